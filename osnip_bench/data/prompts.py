@@ -1,0 +1,21 @@
+"""A prompt, and the secrets marked in it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Secret:
+    """The characters `text[start:end]` of a prompt, and what kind of secret they are."""
+
+    start: int
+    end: int
+    type: str = "secret"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """One text that a user would send. `source` names the corpus that it came from, in a mix."""
+
+    text: str
+    secrets: tuple[Secret, ...] = ()
+    source: str = ""

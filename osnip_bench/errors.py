@@ -1,0 +1,29 @@
+"""The errors that osnip-bench raises on purpose. Their messages never quote a prompt or a key."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class OsnipBenchError(Exception):
+    """A failure whose message is complete without a traceback."""
+
+
+class InputError(OsnipBenchError, ValueError):
+    """Bad usage or input. It stops the run, and the command exits with 2."""
+
+
+class PluginError(OsnipBenchError):
+    """A plug-in broke its contract. Its cell fails, the others go on, and the command exits with 3."""
+
+
+class NotApplicable(OsnipBenchError):
+    """Raised by an attack or a benchmark that cannot judge this defense. The cell reads "n/a", with the reason."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: the nearest known one, and the full list."""
+    names = sorted(known)
+    if not names:
+        return "There are none."
+    nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    return (f"Did you mean '{nearest[0]}'? " if nearest else "") + f"Choose from: {', '.join(names)}."
