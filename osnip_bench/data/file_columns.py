@@ -1,0 +1,56 @@
+"""Choose the columns of a table, or the fields of JSON objects, that hold the prompt and its secrets."""
+
+import re
+from collections.abc import Sequence
+
+from osnip_bench.errors import InputError
+
+PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
+_NAMES = "|".join(PROMPT_NAMES)
+_PROMPT_NAME = re.compile(rf"(user[ _-]?)?({_NAMES})(s|[ _-]?text)?")
+_PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,39}( [\w.:()/%#-]{1,20}){0,2}|#)?")
+
+
+def folded(name: str) -> str:
+    """A column's name without what people vary freely: letter case, and spaces around it."""
+    return name.strip().casefold()
+
+
+def prompt_columns(names: Sequence[str], column: str | None) -> list[int]:
+    """The positions of the names that could be the prompt's: `column`, or else a customary name."""
+    if column is None:
+        return [i for i, name in enumerate(names) if _PROMPT_NAME.fullmatch(folded(name))]
+    return [i for i, name in enumerate(names) if name == column] or _named(names, column)
+
+
+def prompt_column(names: Sequence[str], column: str | None) -> int:
+    """The position of the prompt's column: the one that is named so, or else the only one beside the secrets."""
+    found = prompt_columns(names, column)
+    if not found and column is None:
+        others = [i for i, name in enumerate(names) if folded(name) not in ("", "secrets")]
+        found = others if len(others) == 1 else []
+    if len(found) == 1:
+        return found[0]
+    if len({names[i] for i in found}) == 1:
+        raise InputError(f"{len(found)} columns have the name of the prompt's column. Rename all but one.")
+    problem = "cannot tell which column holds the prompts" if column is None else f"no single column is '{column}'"
+    raise InputError(f"{problem}. {_listing(names)} Pick one with --column.")
+
+
+def secrets_column(names: Sequence[str]) -> int | None:
+    """The position of the column of marked secrets, if there is one."""
+    found = _named(names, "secrets")
+    if len(found) > 1:
+        raise InputError(f"{len(found)} columns are named 'secrets'. Rename all but one.")
+    return found[0] if found else None
+
+
+def _named(names: Sequence[str], wanted: str) -> list[int]:
+    return [i for i, name in enumerate(names) if folded(name) == folded(wanted)]
+
+
+def _listing(names: Sequence[str]) -> str:
+    # In a table with no header the names are somebody's prompt, which a message must not quote.
+    if prompt_columns(names, None) or all(_PLAIN_NAME.fullmatch(name.strip()) for name in names):
+        return f"The columns are {', '.join(repr(name.strip()) for name in names if name.strip()) or 'unnamed'}."
+    return "This line looks like data: if it is, add a header above it that names the columns."

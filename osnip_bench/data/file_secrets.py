@@ -1,0 +1,64 @@
+"""Turn the `secrets` field of a prompt file into checked spans."""
+
+import re
+
+from osnip_bench.data.file_lines import parse_json
+from osnip_bench.data.file_records import is_unicode
+from osnip_bench.data.prompts import Secret
+from osnip_bench.errors import InputError
+
+_FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
+
+
+def marked_secrets(prompt: str, marks: object) -> tuple[Secret, ...]:
+    """The secrets of `prompt` in order of position, from a list of marks or that list as JSON."""
+    if isinstance(marks, str):
+        try:
+            marks = parse_json(marks) if marks.strip() else None
+        except InputError as error:
+            raise InputError(f"the secrets must be a JSON list, but: {error}") from None
+    if marks is None:
+        return ()
+    if not isinstance(marks, list):
+        raise InputError(f"the secrets are of type {type(marks).__name__}. Write a list, in square brackets.")
+    secrets: set[Secret] = set()
+    for number, mark in enumerate(marks, start=1):
+        try:
+            secrets.update(_spans(prompt, {"text": mark} if isinstance(mark, str) else mark))
+        except InputError as error:
+            raise InputError(f"secret {number} {error}") from None
+    return tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type)))
+
+
+def _spans(prompt: str, mark: object) -> list[Secret]:
+    if not isinstance(mark, dict):
+        raise InputError(f"is of type {type(mark).__name__}. {_FORMS}")
+    fields = {name.casefold(): value for name, value in mark.items() if value is not None}
+    if fields.keys() - {"type"} not in ({"text"}, {"start", "end"}, {"start", "end", "text"}):
+        raise InputError(f"has missing or unknown fields. {_FORMS}")
+    kind, text = fields.get("type", Secret.type), fields.get("text")
+    if not isinstance(kind, str) or not kind.strip() or not is_unicode(kind):
+        raise InputError('has a type that is empty or not text. Write a name such as "email", or leave it out.')
+    if "start" not in fields:
+        return [Secret(start, end, kind) for start, end in _occurrences(prompt, text)]
+    start, end = fields["start"], fields["end"]
+    if type(start) is not int or type(end) is not int:
+        raise InputError("has a start or an end that is not an integer. Write both without quotes or decimals.")
+    if not 0 <= start < end <= len(prompt):
+        raise InputError(f"spans {start} to {end}. It needs 0 <= start < end <= {len(prompt)}, the prompt's length.")
+    if not prompt[start:end].strip():
+        raise InputError(f"spans only white space, from {start} to {end}. Count characters from 0, end excluded.")
+    if text is not None and text != prompt[start:end]:
+        raise InputError(f"has a text that differs from characters {start} to {end}. Count from 0, end excluded.")
+    return [Secret(start, end, kind)]
+
+
+def _occurrences(prompt: str, text: object) -> list[tuple[int, int]]:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"has a text that is empty or not a string. {_FORMS}")
+    spans = [match.span() for match in re.finditer(re.escape(text), prompt)]
+    if not spans:
+        raise InputError("does not occur in the prompt. Copy it exactly, in the same letter case.")
+    # "Ann" must not mark "Annual" too. Only ASCII neighbours count, as Chinese and Japanese have no spaces.
+    whole = [(a, b) for a, b in spans if not re.search("[0-9A-Za-z]", prompt[max(a - 1, 0) : a] + prompt[b : b + 1])]
+    return whole or spans

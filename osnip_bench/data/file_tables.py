@@ -1,0 +1,129 @@
+"""Tables: find the header of a CSV or TSV file, and read the rows below it."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from osnip_bench.data.file_columns import PROMPT_NAMES, folded, prompt_column, prompt_columns, secrets_column
+from osnip_bench.data.file_records import PromptFile, Record
+from osnip_bench.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+HEADER_WITHIN = 20  # rows that are not empty
+_NO_DELIMITER = "\0"  # which decoded text never holds
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of a row that is not empty, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def csv_records(file: PromptFile) -> Iterator[Record]:
+    return _delimited_records(file, ",;\t|")
+
+
+def tsv_records(file: PromptFile) -> Iterator[Record]:
+    return _delimited_records(file, "\t,;|")
+
+
+def find_header(rows: Sequence[Row], column: str | None) -> Row | None:
+    """The first row that names the prompt's column, if what stands above it can be a title."""
+    for index, row in enumerate(rows):
+        if prompt_columns(row.cells, column):
+            # Below a row that is as full, a cell such as "question" is more likely a value than a name.
+            titled = all(above.filled < max(row.filled, 2) for above in rows[:index])
+            return row if titled or column is not None else None
+    return None
+
+
+def table_records(file: PromptFile, header: Row, rows: Iterable[Row]) -> Iterator[Record]:
+    """A record for each of the rows below `header`."""
+    try:
+        text, secrets = prompt_column(header.cells, file.column), secrets_column(header.cells)
+    except InputError as error:
+        raise file.error(header.line, str(error)) from None
+    named = max(i for i, name in enumerate(header.cells) if name.strip() or i == text) + 1
+    for row in rows:
+        if header.filled > 1 and list(map(folded, row.cells)) == list(map(folded, header.cells)):
+            continue  # Exports joined end to end repeat their header.
+        if len(row.cells) != len(header.cells) or any(cell.strip() for cell in row.cells[named:]):
+            expected = named if len(row.cells) == len(header.cells) else len(header.cells)
+            raise file.error(
+                row.line,
+                f"{len(row.cells)} cell(s), but the header on line {header.line} has {expected}. Give each column one "
+                "cell, and put double quotes around a prompt that holds the delimiter or a line break.",
+            )
+        yield Record(row.line, row.cells[text], None if secrets is None else row.cells[secrets])
+
+
+def _delimited_records(file: PromptFile, delimiters: str) -> Iterator[Record]:
+    text = file.text()
+    # The limit is global, and its default of 128 kB is less than a long prompt.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    tops = {delimiter: _top(file, text, delimiter) for delimiter in delimiters}
+    headers = {delimiter: header for delimiter, top in tops.items() if (header := find_header(top, file.column))}
+    if not headers:
+        if not any(tops.values()) and not any(_rows(file, text, delimiters[0])):
+            return
+        headers = _unfamiliar_header(file, tops)
+    delimiter, header = min(headers.items(), key=lambda item: (item[1].line, -len(item[1].cells)))
+    if header != tops[delimiter][0]:
+        logger.warning("%s: the header is on line %d, so the lines above it are not prompts.", file.path, header.line)
+    # A header typed as "id, text" shows that the space after a delimiter is no part of the cell.
+    spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    # With one column, nothing shows which delimiter the writer would have quoted, so none may cut a prompt.
+    rows = _rows(file, text, delimiter if len(header.cells) > 1 else _NO_DELIMITER, spaced)
+    yield from table_records(file, header, (row for row in rows if row.line > header.line))
+
+
+def _unfamiliar_header(file: PromptFile, tops: dict[str, list[Row]]) -> dict[str, Row]:
+    """The likeliest header, by delimiter, of a table in which no row names the prompt's column."""
+    tables = {}
+    for delimiter, top in tops.items():
+        header = next((row for row in top if row.filled > 1), None)
+        if header and all(len(row.cells) == len(header.cells) for row in top if row.line > header.line):
+            tables[delimiter] = header
+    if tables:
+        return tables
+    wanted = f"'{file.column}'" if file.column is not None else f"for the prompts ({', '.join(PROMPT_NAMES)})"
+    raise InputError(
+        f"{file.path}: no header names a column {wanted}. If the file has a header, give the column's name with "
+        "--column. If it has none, add the line 'text' at the top, or rename the file to .txt for one prompt per line."
+    )
+
+
+def _top(file: PromptFile, text: str, delimiter: str) -> list[Row]:
+    top: list[Row] = []
+    # A wrong delimiter makes sound quoting look broken. Under the right one, the full read reports the fault.
+    with suppress(InputError):
+        for row in islice(_rows(file, text, delimiter), HEADER_WITHIN):
+            top.append(row)
+    return top
+
+
+def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            if (row := Row(line, cells)).filled:
+                yield row
+            line = reader.line_num + 1
+    except csv.Error:
+        raise file.error(
+            line,
+            "a quoted cell is not closed, or goes on after its closing quote. "
+            'Put double quotes around the whole cell, and write each one inside it as "".',
+        ) from None
