@@ -1,0 +1,5 @@
+"""Exact nearest-neighbour search."""
+
+from .index import Index
+
+__all__ = ["Index"]

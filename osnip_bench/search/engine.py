@@ -1,0 +1,45 @@
+"""What an engine does, and which one runs."""
+
+import sys
+from importlib.util import find_spec
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError, suggest
+from ..hardware import native_bfloat16
+from .faiss_engine import FaissEngine, faiss_reaches
+from .torch_engine import TorchEngine
+
+ENGINES = ("auto", "faiss", "torch")
+
+
+class Engine(Protocol):
+    """Finds the highest inner products with a table, in low precision."""
+
+    name: str
+    dtype: torch.dtype
+    device: torch.device
+
+    def load(self, table: Tensor) -> None:
+        """Take over `table` [n, width], which has the engine's dtype and device."""
+
+    def product_error(self) -> float:
+        """The relative error of a product of two numbers, beyond float32's, under the present settings."""
+
+    def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """The `size` highest scores [m, size], in falling order, and their ids [m, size], on the CPU."""
+
+
+def pick_engine(name: str, device: torch.device) -> Engine:
+    """The engine of that name; for `auto`, FAISS where it is safe, unless the hardware multiplies bfloat16."""
+    if name not in ENGINES:
+        raise InputError(f"Unknown search engine '{name}'. {suggest(str(name), ENGINES)}")
+    bfloat16 = native_bfloat16(device)
+    # On macOS and Windows, FAISS and torch each bring an OpenMP runtime, and loading both can abort the process.
+    if name == "auto" and not bfloat16 and sys.platform == "linux" and find_spec("faiss") and faiss_reaches(device):
+        name = "faiss"
+    if name == "faiss":
+        return FaissEngine(device)
+    return TorchEngine(device, torch.bfloat16 if bfloat16 else torch.float32)

@@ -1,0 +1,86 @@
+"""Shortlists by FAISS's flat search."""
+
+import subprocess
+import sys
+from functools import cache
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .torch_engine import TF32_ERROR
+
+GPU_MAX_K = 2048  # FAISS's limit
+GPU_PROBE = """
+import sys, torch, faiss, numpy
+rows = numpy.eye(8, dtype="float32")
+_, ids = faiss.knn_gpu(faiss.StandardGpuResources(), rows, rows, 1, device=int(sys.argv[1]))
+sys.exit(ids[:, 0].tolist() != list(range(8)))
+"""
+
+
+class FaissEngine:
+    """Searches on the GPU if `device` is one that FAISS can use, else on the CPU."""
+
+    name = "faiss"
+    dtype = torch.float32
+    device = torch.device("cpu")  # FAISS sends the table to the GPU itself
+
+    def __init__(self, device: torch.device) -> None:
+        self.faiss = import_faiss()
+        self.gpu = gpu_number(device) if device.type == "cuda" and faiss_reaches(device) else None
+        if self.gpu is not None:
+            self.name = "faiss-gpu"
+            self.resources = self.faiss.StandardGpuResources()
+
+    def load(self, table: Tensor) -> None:
+        self.table = table.numpy()  # searched in place: an IndexFlat would hold a second copy
+
+    def product_error(self) -> float:
+        return 0.0 if self.gpu is None else TF32_ERROR
+
+    def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        task = queries.numpy(), self.table, size
+        metric = self.faiss.METRIC_INNER_PRODUCT
+        if self.gpu is not None and size <= GPU_MAX_K:
+            scores, ids = self.faiss.knn_gpu(self.resources, *task, metric=metric, device=self.gpu)
+        else:
+            scores, ids = self.faiss.knn(*task, metric=metric)
+        return torch.from_numpy(scores), torch.from_numpy(ids)
+
+
+def import_faiss() -> ModuleType:
+    try:
+        import faiss
+    except ImportError as error:
+        raise InputError(
+            f"The search engine 'faiss' cannot be loaded ({error}). Install the extra osnip-bench[cpu] or "
+            "osnip-bench[gpu], or choose the engine 'torch', which gives the same answers."
+        ) from error
+    return faiss
+
+
+def faiss_reaches(device: torch.device) -> bool:
+    """Whether FAISS loads and can search on `device`."""
+    try:
+        faiss = import_faiss()
+    except InputError:
+        return False
+    if device.type == "cuda":
+        return hasattr(faiss, "StandardGpuResources") and gpu_works(gpu_number(device))
+    return device.type == "cpu"
+
+
+def gpu_number(device: torch.device) -> int:
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+@cache
+def gpu_works(number: int) -> bool:
+    """Try a search in another process: a build without kernels for this GPU aborts instead of raising."""
+    try:
+        probe = subprocess.run([sys.executable, "-P", "-c", GPU_PROBE, str(number)], capture_output=True, timeout=120)
+    except subprocess.TimeoutExpired:
+        return False
+    return probe.returncode == 0
