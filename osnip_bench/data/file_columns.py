@@ -8,7 +8,7 @@ from osnip_bench.errors import InputError
 PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
 _NAMES = "|".join(PROMPT_NAMES)
 _PROMPT_NAME = re.compile(rf"(user[ _-]?)?({_NAMES})(s|[ _-]?text)?")
-_PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,39}( [\w.:()/%#-]{1,20}){0,2}|#)?")
+_PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,59}( [\w.:()/%#-]{1,20}){0,3}(?<!\.)|#)?")
 
 
 def folded(name: str) -> str:
@@ -24,11 +24,10 @@ def prompt_columns(names: Sequence[str], column: str | None) -> list[int]:
 
 
 def prompt_column(names: Sequence[str], column: str | None) -> int:
-    """The position of the prompt's column: the one that is named so, or else the only one beside the secrets."""
+    """The position of the prompt's column: the one that is named so, or else the only one."""
     found = prompt_columns(names, column)
-    if not found and column is None:
-        others = [i for i, name in enumerate(names) if folded(name) not in ("", "secrets")]
-        found = others if len(others) == 1 else []
+    if column is None and len(names) == 1:
+        return 0
     if len(found) == 1:
         return found[0]
     if len({names[i] for i in found}) == 1:
@@ -45,12 +44,16 @@ def secrets_column(names: Sequence[str]) -> int | None:
     return found[0] if found else None
 
 
+def are_plain_names(cells: Sequence[str]) -> bool:
+    """Whether every cell is as short as a column's name. Messages quote only such rows, as others may be prompts."""
+    return all(_PLAIN_NAME.fullmatch(cell.strip()) for cell in cells)
+
+
 def _named(names: Sequence[str], wanted: str) -> list[int]:
     return [i for i, name in enumerate(names) if folded(name) == folded(wanted)]
 
 
 def _listing(names: Sequence[str]) -> str:
-    # In a table with no header the names are somebody's prompt, which a message must not quote.
-    if prompt_columns(names, None) or all(_PLAIN_NAME.fullmatch(name.strip()) for name in names):
+    if are_plain_names(names):
         return f"The columns are {', '.join(repr(name.strip()) for name in names if name.strip()) or 'unnamed'}."
     return "This line looks like data: if it is, add a header above it that names the columns."

@@ -13,7 +13,7 @@ def text_records(file: PromptFile) -> Iterator[Record]:
     if file.column is not None:
         raise InputError(f"{file.path} is plain text and has no columns. Drop --column, or rename it to .csv or .tsv.")
     for number, line in _lines(file):
-        yield Record(number, line)
+        yield Record(number, line.rstrip())
 
 
 def json_lines_records(file: PromptFile) -> Iterator[Record]:
@@ -21,6 +21,8 @@ def json_lines_records(file: PromptFile) -> Iterator[Record]:
     column = file.column
     for number, line in _lines(file):
         try:
+            if line.lstrip().startswith("[") or line.strip() == "{":
+                raise InputError("a JSON list or indented JSON. Write one whole string or object on each line.")
             value = parse_json(line)
             if isinstance(value, dict):
                 names, values = list(value), list(value.values())

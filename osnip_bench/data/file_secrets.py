@@ -41,9 +41,7 @@ def _spans(prompt: str, mark: object) -> list[Secret]:
         raise InputError('has a type that is empty or not text. Write a name such as "email", or leave it out.')
     if "start" not in fields:
         return [Secret(start, end, kind) for start, end in _occurrences(prompt, text)]
-    start, end = fields["start"], fields["end"]
-    if type(start) is not int or type(end) is not int:
-        raise InputError("has a start or an end that is not an integer. Write both without quotes or decimals.")
+    start, end = _offset(fields["start"]), _offset(fields["end"])
     if not 0 <= start < end <= len(prompt):
         raise InputError(f"spans {start} to {end}. It needs 0 <= start < end <= {len(prompt)}, the prompt's length.")
     if not prompt[start:end].strip():
@@ -51,6 +49,13 @@ def _spans(prompt: str, mark: object) -> list[Secret]:
     if text is not None and text != prompt[start:end]:
         raise InputError(f"has a text that differs from characters {start} to {end}. Count from 0, end excluded.")
     return [Secret(start, end, kind)]
+
+
+def _offset(value: object) -> int:
+    # A data frame with a gap in it writes 12 as 12.0.
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return int(value)
+    raise InputError("has a start or an end that is not a whole number. Write both as numbers, without quotes.")
 
 
 def _occurrences(prompt: str, text: object) -> list[tuple[int, int]]:

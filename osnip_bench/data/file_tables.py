@@ -3,12 +3,20 @@
 import csv
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from osnip_bench.data.file_columns import PROMPT_NAMES, folded, prompt_column, prompt_columns, secrets_column
+from osnip_bench.data.file_columns import (
+    PROMPT_NAMES,
+    are_plain_names,
+    folded,
+    prompt_column,
+    prompt_columns,
+    secrets_column,
+)
 from osnip_bench.data.file_records import PromptFile, Record
 from osnip_bench.errors import InputError
 
@@ -16,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 HEADER_WITHIN = 20  # rows that are not empty
 _NO_DELIMITER = "\0"  # which decoded text never holds
+_SENTENCE = re.compile(r"\s\S*[.?!]$|[。？！]$|(\s+\S+){6}")
 
 
 @dataclass(frozen=True)
@@ -39,13 +48,20 @@ def tsv_records(file: PromptFile) -> Iterator[Record]:
 
 
 def find_header(rows: Sequence[Row], column: str | None) -> Row | None:
-    """The first row that names the prompt's column, if what stands above it can be a title."""
+    """The first row that names the prompt's column, and that has no more than a title above it."""
+    alone = None
     for index, row in enumerate(rows):
-        if prompt_columns(row.cells, column):
-            # Below a row that is as full, a cell such as "question" is more likely a value than a name.
-            titled = all(above.filled < max(row.filled, 2) for above in rows[:index])
-            return row if titled or column is not None else None
-    return None
+        if not prompt_columns(row.cells, column):
+            continue
+        # Below a row that is as full, a cell such as "question" is more likely a value than a name.
+        if column is None and any(above.filled >= max(row.filled, 2) for above in rows[:index]):
+            break
+        # A cell on its own, such as "Prompts", may be the title of a wider header.
+        if row.filled == 1:
+            alone = alone or row
+        elif alone is None or are_plain_names(row.cells):
+            return row
+    return alone
 
 
 def table_records(file: PromptFile, header: Row, rows: Iterable[Row]) -> Iterator[Record]:
@@ -54,6 +70,12 @@ def table_records(file: PromptFile, header: Row, rows: Iterable[Row]) -> Iterato
         text, secrets = prompt_column(header.cells, file.column), secrets_column(header.cells)
     except InputError as error:
         raise file.error(header.line, str(error)) from None
+    if file.column is None and any(_SENTENCE.search(name.strip()) for name in header.cells):
+        raise file.error(
+            header.line,
+            "this may be a header or data. If it is the header, name the prompts' column with --column. "
+            "If not, add a header above it.",
+        )
     named = max(i for i, name in enumerate(header.cells) if name.strip() or i == text) + 1
     for row in rows:
         if header.filled > 1 and list(map(folded, row.cells)) == list(map(folded, header.cells)):
@@ -73,12 +95,9 @@ def _delimited_records(file: PromptFile, delimiters: str) -> Iterator[Record]:
     # The limit is global, and its default of 128 kB is less than a long prompt.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     tops = {delimiter: _top(file, text, delimiter) for delimiter in delimiters}
-    headers = {delimiter: header for delimiter, top in tops.items() if (header := find_header(top, file.column))}
-    if not headers:
-        if not any(tops.values()) and not any(_rows(file, text, delimiters[0])):
-            return
-        headers = _unfamiliar_header(file, tops)
-    delimiter, header = min(headers.items(), key=lambda item: (item[1].line, -len(item[1].cells)))
+    if not any(tops.values()) and not any(_rows(file, text, delimiters[0])):
+        return
+    delimiter, header = _layout(file, tops)
     if header != tops[delimiter][0]:
         logger.warning("%s: the header is on line %d, so the lines above it are not prompts.", file.path, header.line)
     # A header typed as "id, text" shows that the space after a delimiter is no part of the cell.
@@ -88,20 +107,39 @@ def _delimited_records(file: PromptFile, delimiters: str) -> Iterator[Record]:
     yield from table_records(file, header, (row for row in rows if row.line > header.line))
 
 
-def _unfamiliar_header(file: PromptFile, tops: dict[str, list[Row]]) -> dict[str, Row]:
-    """The likeliest header, by delimiter, of a table in which no row names the prompt's column."""
-    tables = {}
-    for delimiter, top in tops.items():
-        header = next((row for row in top if row.filled > 1), None)
-        if header and all(len(row.cells) == len(header.cells) for row in top if row.line > header.line):
-            tables[delimiter] = header
-    if tables:
-        return tables
+def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
+    """The delimiter and the header, from the first rows as each delimiter splits them."""
+    named = {delimiter: row for delimiter, top in tops.items() if (row := find_header(top, file.column))}
+    wide = {delimiter: row for delimiter, row in named.items() if row.filled > 1}
+    # These name no column of prompts. They are chosen so that the error can list the columns that they have.
+    grids = {delimiter: row for delimiter, top in tops.items() if (row := _top_of_grid(top))}
+    if named and file.column is not None:
+        grids = {}
+    if headers := wide or grids or named:
+        delimiter, header = min(headers.items(), key=lambda item: (item[1].line, -len(item[1].cells)))
+        if header.filled == 1 and file.column is None:
+            _refuse_second_name(file, header, tops[delimiter])
+        return delimiter, header
     wanted = f"'{file.column}'" if file.column is not None else f"for the prompts ({', '.join(PROMPT_NAMES)})"
     raise InputError(
         f"{file.path}: no header names a column {wanted}. If the file has a header, give the column's name with "
-        "--column. If it has none, add the line 'text' at the top, or rename the file to .txt for one prompt per line."
+        "--column. If it has none, add one, or rename the file to .txt for one prompt per line."
     )
+
+
+def _top_of_grid(top: Sequence[Row]) -> Row | None:
+    """The first row of several cells, if they read as names and every row below has as many."""
+    header = next((row for row in top if row.filled > 1), None)
+    # A space after the delimiter is how prose looks: "Hello, world".
+    if header is None or not are_plain_names(header.cells) or any(cell.startswith(" ") for cell in header.cells):
+        return None
+    return header if {len(row.cells) for row in top if row.line > header.line} == {len(header.cells)} else None
+
+
+def _refuse_second_name(file: PromptFile, header: Row, top: Sequence[Row]) -> None:
+    below = next((row for row in top if row.line > header.line), None)
+    if below and below.filled == 1 and prompt_columns(below.cells, None):
+        raise file.error(below.line, f"this line or line {header.line} may be the header. Name it with --column.")
 
 
 def _top(file: PromptFile, text: str, delimiter: str) -> list[Row]:
