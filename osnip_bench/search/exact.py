@@ -7,7 +7,7 @@ from torch import Tensor
 
 Metric = Literal["l2", "cosine"]
 
-BLOCK = 2**18  # float64 values handled at once: few enough to stay in the cache
+BLOCK = 2**20  # float64 values handled at once; smaller blocks leave threads waiting on a busy machine
 
 
 def points(vectors: Tensor, metric: Metric) -> Tensor:

@@ -1,7 +1,10 @@
 """Shortlists by FAISS's flat search."""
 
+import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
 
@@ -11,6 +14,7 @@ from torch import Tensor
 from ..errors import InputError
 from .torch_engine import TF32_ERROR
 
+OPENBLAS_CORES = {"AVX512": "SkylakeX", "AVX2": "Haswell"}
 GPU_MAX_K = 2048  # FAISS's limit
 GPU_PROBE = """
 import sys, torch, faiss, numpy
@@ -52,13 +56,31 @@ class FaissEngine:
 
 def import_faiss() -> ModuleType:
     try:
-        import faiss
+        with openblas_core():
+            import faiss
     except ImportError as error:
         raise InputError(
             f"The search engine 'faiss' cannot be loaded ({error}). Install the extra osnip-bench[cpu] or "
             "osnip-bench[gpu], or choose the engine 'torch', which gives the same answers."
         ) from error
     return faiss
+
+
+@contextmanager
+def openblas_core() -> Iterator[None]:
+    """Name this CPU's kernels while FAISS loads, unless the user has.
+
+    FAISS's wheels carry OpenBLAS 0.3.15, which takes newer CPUs for a Pentium 4 and runs over three times slower.
+    """
+    core = OPENBLAS_CORES.get(torch.backends.cpu.get_cpu_capability())
+    if core is None or "OPENBLAS_CORETYPE" in os.environ:
+        yield
+        return
+    os.environ["OPENBLAS_CORETYPE"] = core
+    try:
+        yield
+    finally:
+        os.environ.pop("OPENBLAS_CORETYPE", None)
 
 
 def faiss_reaches(device: torch.device) -> bool:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -9,6 +10,7 @@ import torch
 from osnip_bench.errors import InputError
 from osnip_bench.search import Index, engine, exact, index, torch_engine
 from osnip_bench.search.bounds import Bounds
+from osnip_bench.search.faiss_engine import openblas_core
 
 CPU = torch.device("cpu")
 needs_faiss = pytest.mark.skipif(sys.platform != "linux" or not find_spec("faiss"), reason="needs FAISS on Linux")
@@ -200,3 +202,16 @@ def test_torch_engine_leaves_faiss_unloaded():
         "Index(torch.eye(99), engine='torch').search(torch.eye(99), 1); print('faiss' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize(
+    ("capability", "chosen", "expected"), [("AVX512", None, "SkylakeX"), ("AVX512", "Zen", "Zen"), ("NEON", None, None)]
+)
+def test_openblas_kernels_are_named_only_while_faiss_loads(capability, chosen, expected, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+    if chosen:
+        monkeypatch.setenv("OPENBLAS_CORETYPE", chosen)
+    with openblas_core():
+        assert os.environ.get("OPENBLAS_CORETYPE") == expected
+    assert os.environ.get("OPENBLAS_CORETYPE") == chosen

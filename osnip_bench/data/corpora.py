@@ -1,0 +1,96 @@
+"""The paper's corpora, and their split into parts that never overlap."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from ..keys import seeded_generator
+from ..storage import digest
+from .hub import Split
+
+Part = Literal["train", "validation", "public", "evaluation"]
+T = TypeVar("T")
+
+ALPACA = Split("tatsu-lab/alpaca", None, "train", 52_002)
+ARC = (Split("allenai/ai2_arc", "ARC-Easy", "train", 2_251), Split("allenai/ai2_arc", "ARC-Challenge", "train", 1_119))
+SCIQ = Split("allenai/sciq", None, "train", 11_679)
+WIKITEXT_103 = Split("Salesforce/wikitext", "wikitext-103-raw-v1", "train", 1_801_350)
+
+# Where each part ends, in percent. Trained encryptors rely on these: moving one puts training text into evaluation.
+_PART_ENDS: tuple[tuple[Part, int], ...] = (("train", 70), ("validation", 73), ("public", 80), ("evaluation", 100))
+
+
+def text_hash(text: str) -> int:
+    """63 bits that identify a text, whatever its letter case and spacing."""
+    plain = " ".join(text.casefold().split())
+    return int.from_bytes(hashlib.sha256(plain.encode()).digest()[:8]) >> 1
+
+
+def part_of(text: str) -> Part:
+    """The part that a text belongs to, on every machine and in every copy of its dataset."""
+    bucket = text_hash(text) % 100
+    return next(part for part, end in _PART_ENDS if bucket < end)
+
+
+def seeded_sample(items: Sequence[T], limit: int | None, seed: int, content: Callable[[T], object] = str) -> list[T]:
+    """`limit` of the items, in their order. The choice ignores that order, and a larger limit only adds to it."""
+    if limit is None or limit >= len(items):
+        return list(items)
+    ranked = sorted(range(len(items)), key=lambda row: digest("sample", seed, content(items[row])))
+    return [items[row] for row in sorted(ranked[:limit])]
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A prompt, and the text that follows it in its dataset."""
+
+    prompt: str
+    source: str
+    answer: str = ""
+
+
+@dataclass
+class Corpora:
+    """Reads the corpora from the mirror `data_dir` or the Hub, and notes which of them are incomplete."""
+
+    data_dir: Path | None
+    partial: dict[str, str] = field(default_factory=dict)
+
+    def alpaca(self, part: Part) -> list[Passage]:
+        """Instruction and input, joined by a line break (paper C.1)."""
+        passages = (
+            Passage(f"{row['instruction']}\n{row['input']}".strip(), "alpaca", row["output"]) for row in self._read(ALPACA)
+        )
+        return [passage for passage in passages if part_of(passage.prompt) == part]
+
+    def science(self, part: Part) -> list[Passage]:
+        """The training questions of ARC and SciQ with their options; SciQ's are shuffled (paper C.2)."""
+        passages = []
+        for row in (row for split in ARC for row in self._read(split) if part_of(row["question"]) == part):
+            passages.append(Passage(_with_options(row["question"], row["choices"]["text"]), "arc"))
+        for row in (row for row in self._read(SCIQ) if part_of(row["question"]) == part):
+            options = [row[name] for name in ("correct_answer", "distractor1", "distractor2", "distractor3")]
+            seeded_generator("options", row["question"]).shuffle(options)
+            passages.append(Passage(_with_options(row["question"], options), "sciq", row["support"]))
+        return passages
+
+    def wikitext(self) -> list[Passage]:
+        """WikiText-103's rows of over 50 characters. Nothing here trains on WikiText, so it is not split."""
+        if self.data_dir is None or WIKITEXT_103.mirror_path(self.data_dir).is_file():
+            rows = self._read(WIKITEXT_103)
+        else:  # the training split is 500 MB, which a mirror may well leave out
+            small = (Split(WIKITEXT_103.dataset, WIKITEXT_103.config, name) for name in ("validation", "test"))
+            rows = [row for split in small for row in self._read(split)]
+            self.partial[str(WIKITEXT_103)] = f"absent, so the {len(rows):,} validation and test rows stand in"
+        return [Passage(text, "wikitext") for row in rows if len(text := row["text"].strip()) > 50]
+
+    def _read(self, split: Split) -> list[dict]:
+        rows = split.read(self.data_dir)
+        self.partial |= split.shortfall(len(rows))
+        return rows
+
+
+def _with_options(question: str, options: Sequence[str]) -> str:
+    return "\n".join([question, *(f"{chr(65 + number)}. {option}" for number, option in enumerate(options))])

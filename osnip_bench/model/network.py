@@ -1,0 +1,146 @@
+"""The served model's weights, run on embeddings, and no further than the caller needs."""
+
+import inspect
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..tensor_files import damaged
+from .files import ModelFiles
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the last module that the caller asked for."""
+
+
+def load_pretrained(files: ModelFiles, auto_class: str, dtype: torch.dtype, device: torch.device) -> Any:
+    """The frozen model, through the transformers class named `auto_class`."""
+    import transformers
+
+    for path in files.fetch_weights():
+        if path.suffix == ".safetensors":
+            try:
+                with safe_open(path, "pt"):
+                    pass
+            except SafetensorError as error:
+                raise damaged(path, error) from error
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would list the heads that go unused; missing ones are refused below
+    transformers.logging.disable_progress_bar()
+    try:
+        network, report = getattr(transformers, auto_class).from_pretrained(
+            files.folder, dtype=dtype, local_files_only=True, output_loading_info=True
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot load the model {files.name}: {str(error).splitlines()[0]}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+        raise InputError(f"The model {files.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
+    return network.to(device).eval().requires_grad_(False)
+
+
+class Network:
+    """A frozen causal language model. `hf` is transformers' own object.
+
+    Methods take `[batch, positions, width]` embeddings of any precision, on any device. Their other keywords go to
+    the model: `attention_mask`, `position_ids`, and `cache`, which the call extends.
+    """
+
+    def __init__(self, hf: Any, name: str) -> None:
+        self.hf = hf
+        self.name = name
+        self.config = hf.config.get_text_config()
+        self.dtype: torch.dtype = hf.dtype
+        self.device: torch.device = hf.get_input_embeddings().weight.device
+        self._cache_keyword = "cache" if "cache" in inspect.signature(hf.forward).parameters else "past_key_values"
+        self._head = hf.get_output_embeddings()
+        self._head_is_last = True
+        self._check_embeddings_are_read()
+
+    @cached_property
+    def blocks(self) -> nn.ModuleList:
+        """The transformer blocks, in order."""
+        for module in self.hf.get_decoder().modules():
+            if isinstance(module, nn.ModuleList) and len(module) == self.config.num_hidden_layers:
+                return module
+        raise InputError(f"Cannot find the {self.config.num_hidden_layers} blocks of the model {self.name}.")
+
+    def new_cache(self) -> Any:
+        """An empty store of keys and values, for the keyword `cache`."""
+        from transformers import DynamicCache
+
+        return DynamicCache(config=self.hf.config)
+
+    def states(self, embeddings: Tensor, layer: int, **inputs: Any) -> Tensor:
+        """F_l: the raw output of block `layer`, counted from 1. No later block runs."""
+        return self.states_at(embeddings, [layer], **inputs)[0]
+
+    def states_at(self, embeddings: Tensor, layers: Sequence[int], **inputs: Any) -> list[Tensor]:
+        """`states` for several layers in one pass."""
+        found: dict[int, Tensor] = {}
+
+        def keep(layer: int, output: Any) -> None:
+            found[layer] = output if isinstance(output, Tensor) else output[0]
+            if layer == max(layers):
+                raise _Reached
+
+        with ExitStack() as hooks, suppress(_Reached):
+            for layer in set(layers):
+                if not 1 <= layer <= len(self.blocks):
+                    raise InputError(f"{self.name} has no layer {layer}. Its layers are 1 to {len(self.blocks)}.")
+                hook = self.blocks[layer - 1].register_forward_hook(lambda _, __, out, at=layer: keep(at, out))
+                hooks.enter_context(hook)
+            self._forward(embeddings, **inputs)
+        return [found[layer] for layer in layers]
+
+    def final_states(self, embeddings: Tensor, **inputs: Any) -> Tensor:
+        """What the output layer would receive. Give `logits` only the positions that matter."""
+        found = []
+
+        def keep(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            found.append(arguments[0])
+            raise _Reached
+
+        with self._head.register_forward_pre_hook(keep), suppress(_Reached):
+            self._forward(embeddings, **inputs)
+        return found[0]
+
+    def logits(self, final_states: Tensor) -> Tensor:
+        """`[..., width]` to `[..., vocabulary]`, in float32."""
+        if self._head_is_last:
+            return self._head(final_states).float()
+        # Some models cap or scale their logits. A pass over one dummy token reaches that code, whatever it is.
+        flat = final_states.reshape(1, -1, final_states.shape[-1])
+        with self._head.register_forward_pre_hook(lambda *_: (flat,)):
+            logits = self.hf(input_ids=torch.zeros(1, 1, dtype=torch.long, device=self.device), use_cache=False).logits
+        return logits.reshape(*final_states.shape[:-1], -1).float()
+
+    def _forward(self, embeddings: Tensor, cache: Any = None, **inputs: Any) -> Any:
+        inputs = {name: value.to(self.device) for name, value in inputs.items() if value is not None}
+        if cache is not None:
+            inputs[self._cache_keyword] = cache
+        return self.hf(inputs_embeds=embeddings.to(self.device, self.dtype), use_cache=cache is not None, **inputs)
+
+    @torch.no_grad()
+    def _check_embeddings_are_read(self) -> None:
+        """A model that ignored or rescaled `inputs_embeds` would make every embedding defense look different."""
+        ids = torch.arange(5, 11, device=self.device)[None]
+        expected = self.hf(input_ids=ids, use_cache=False).logits.float()
+        if not expected.isfinite().all():
+            raise InputError(f"The model {self.name} gives NaN or infinite logits in {self.dtype}. Try --dtype float32.")
+        refusal = f"The model {self.name} cannot be served from embeddings"
+        try:
+            states = self.final_states(self.hf.get_input_embeddings()(ids))
+        except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+            raise InputError(f"{refusal}: it rejects inputs_embeds ({error}).") from error
+        tolerance = 4 * torch.finfo(self.dtype).eps * float(expected.abs().max())
+        self._head_is_last = torch.equal(self.logits(states), expected)
+        if not torch.allclose(self.logits(states), expected, rtol=0, atol=tolerance):
+            raise InputError(f"{refusal}: its logits from ids and from their embeddings differ.")

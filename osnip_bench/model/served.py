@@ -1,0 +1,89 @@
+"""The model on the server. Each part of it loads on first use."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..hardware import DTYPES, pick_device, pick_dtype
+from ..settings import DEFAULT_MODEL
+from .files import ModelFiles
+from .network import Network, load_pretrained
+from .table import embed_vocabulary, read_table
+from .tokenizer import Tokenizer
+
+
+class Model:
+    """A model of transformers, by Hub id or folder. `dtype` governs the weights alone: the table is float32."""
+
+    def __init__(self, name: str | Path = DEFAULT_MODEL, device: str | torch.device = "auto", dtype: str = "auto"):
+        self.name = str(name)
+        self.device = pick_device(device)
+        self.dtype = pick_dtype(dtype, self.device)
+        self.files = ModelFiles(self.name)
+
+    @property
+    def revision(self) -> str:
+        """The Hub's commit, or a hash of the folder's contents."""
+        return self.files.revision
+
+    @cached_property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        self.files.read_json(self.files.require("config.json"))
+        try:
+            return AutoConfig.from_pretrained(self.files.folder, local_files_only=True, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read the configuration of {self.name}: {str(error).splitlines()[0]}") from error
+
+    @property
+    def layers(self) -> int:
+        return int(self.config.get_text_config().num_hidden_layers)
+
+    @property
+    def context_length(self) -> int:
+        """How many positions the model takes."""
+        return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
+
+    @property
+    def stored_dtype(self) -> torch.dtype:
+        """The precision that the weights were published in, which is the default for what is sent."""
+        stored = self.config.dtype or self.config.get_text_config().dtype
+        return stored if stored in DTYPES.values() else torch.float32
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.files)
+
+    @cached_property
+    def table(self) -> Tensor:
+        """The embedding of every token: `[tokens, width]`, float32, on the CPU."""
+        table = read_table(self.files, self.config, len(self.tokenizer))
+        if table is None:
+            table = embed_vocabulary(self.network.hf.get_input_embeddings(), len(self.tokenizer))
+        if not table.sum(dim=1).isfinite().all():
+            raise InputError(f"The embedding table of {self.name} holds NaN or infinite values.")
+        return table
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the table. It tells apart two models of one width, and not two copies of one model."""
+        return hashlib.sha256(self.table.contiguous().numpy().data).hexdigest()[:32]
+
+    @cached_property
+    def network(self) -> Network:
+        """The weights, as a causal language model."""
+        return Network(self.load("AutoModelForCausalLM"), self.name)
+
+    def load(self, auto_class: str) -> Any:
+        """The frozen weights through another class of transformers, such as `AutoModelForMaskedLM`."""
+        return load_pretrained(self.files, auto_class, self.dtype, self.device)
+
+    def embed(self, ids: Any) -> Tensor:
+        """The table's rows for a list or a tensor of ids."""
+        return self.table[torch.as_tensor(ids, dtype=torch.long, device="cpu")]

@@ -1,0 +1,89 @@
+"""The two kinds of defense: one sends vectors, the other sends text."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from ..options import Options
+from .base import Plugin
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..alignment import Edit, Rewrite
+    from ..keys import Key
+    from ..records import Flag
+    from ..training import TrainingJob
+    from .context import Context
+
+Kind = Literal["embedding", "text"]
+Reads = Literal["token", "causal", "full"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the client asked the server, as only the client knows it."""
+
+    prompt: str
+    """The user's whole turn in the clear: the private text with any public instruction around it."""
+    rewrite: Rewrite | None
+    """A text defense's edits to the private text."""
+    max_new_tokens: int
+
+
+class Defense(Plugin):
+    """Subclass `EmbeddingDefense` or `TextDefense`."""
+
+    kind: ClassVar[Kind]
+    reads: ClassVar[Reads] = "full"
+    """What one output position depends on: its own token, the tokens up to it, or the whole prompt."""
+    training_options: ClassVar[type[Options]] = Options
+    """The options that `osnip-bench train` parses for `fit`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def context(self) -> Context: ...
+
+    def fit(self, job: TrainingJob) -> dict[str, float]:
+        """Train, write `job.out`, and return held-out figures to print. `setup` is not called first."""
+        raise NotImplementedError
+
+    def finish(self, answer: str, request: Request) -> str:
+        """The client's last step on the server's answer."""
+        return answer
+
+    def flags(self, prompts: Sequence[str]) -> list[Flag]:
+        """Reasons why this defense's numbers on `prompts` may mislead. Called after `setup`."""
+        return []
+
+
+class EmbeddingDefense(Defense):
+    """A defense that sends vectors in place of the prompt's embeddings."""
+
+    kind: ClassVar[Kind] = "embedding"
+
+    @abstractmethod
+    def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
+        """One prompt: `[tokens, width]` in and out, in float32, on the context's device."""
+
+    def perturb_batch(self, prompts: Sequence[Tensor], keys: Sequence[Key]) -> list[Tensor]:
+        """Override for speed. It must equal `perturb` on each prompt."""
+        return [self.perturb(embeddings, key) for embeddings, key in zip(prompts, keys, strict=True)]
+
+
+class TextDefense(Defense):
+    """A defense that sends another text."""
+
+    kind: ClassVar[Kind] = "text"
+
+    @abstractmethod
+    def rewrite(self, text: str, key: Key) -> str | Sequence[Edit]:
+        """One prompt: edits that do not overlap, or the new text, which the harness aligns word by word."""
+
+    def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
+        """Override for speed. It must equal `rewrite` on each text."""
+        return [self.rewrite(text, key) for text, key in zip(texts, keys, strict=True)]

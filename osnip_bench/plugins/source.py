@@ -1,0 +1,52 @@
+"""A hash of a plug-in's source, so that an edited plug-in gets a new result."""
+
+import ast
+import secrets
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..storage import digest, file_digest
+from .base import Plugin
+
+_HARNESS = Path(__file__).resolve().parent
+
+
+def source_digest(plugin: Plugin) -> str:
+    """Covers the files of the plug-in's classes, and what they import from their own package or folder."""
+    pending: list[Path] = []
+    for kind in type(plugin).__mro__:
+        if not issubclass(kind, Plugin):
+            continue
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        if file is None or not Path(file).is_file():
+            return secrets.token_hex(32)  # defined in a notebook or a shell: with no source to compare, never reuse
+        if Path(file).resolve().parent != _HARNESS:
+            pending.append(Path(file).resolve())
+    seen: set[Path] = set()
+    while pending:
+        path = pending.pop()
+        if path not in seen:
+            seen.add(path)
+            pending.extend(_own_imports(path))
+    return digest(type(plugin).__qualname__, sorted(file_digest(path) for path in seen))
+
+
+def _own_imports(path: Path) -> Iterator[Path]:
+    top = path.parent
+    while (top / "__init__.py").exists():
+        top = top.parent
+    # Beside an installed package lie all the others, so from inside a package only that package counts.
+    own = path.relative_to(top).parts[0] if top != path.parent else None
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            level, modules = 0, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            stem = node.module or ""
+            level, modules = node.level, [stem, *(f"{stem}.{alias.name}".lstrip(".") for alias in node.names)]
+        else:
+            continue
+        for parts in (module.split(".") for module in modules if module):
+            if level or (parts[0] != "osnip_bench" and own in (None, parts[0])):
+                target = (path.parents[level - 1] if level else top).joinpath(*parts)
+                yield from (file for file in (target.with_suffix(".py"), target / "__init__.py") if file.is_file())

@@ -1,0 +1,11 @@
+"""Keeps users' text from steering a terminal."""
+
+import re
+
+# Control characters, and those that reverse the direction of what follows.
+_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with each such character written as its escape, except those in `keep`."""
+    return _STEERING.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)

@@ -1,0 +1,57 @@
+"""What all the cells of a run share."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from .options import Options
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+def default_data_dir() -> Path | None:
+    folder = os.environ.get("OSNIP_BENCH_DATA")
+    return Path(folder) if folder else None
+
+
+class Settings(Options):
+    """The flags of `osnip-bench run`, which are also the keywords of `osnip_bench.run`."""
+
+    data: str | Path = "builtin"
+    """The prompts to attack: builtin, alpaca, composite, or a file."""
+    column: str | None = None
+    """The column or field of the file that holds the prompts."""
+    encoding: str | None = None
+    """The file's encoding, if it is not Unicode."""
+    data_dir: Path | None = Field(default_factory=default_data_dir)
+    """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
+    public_data: str | Path = "public"
+    """The text that an attacker may learn from: public, alpaca, or a file."""
+    stopwords: str | Path = "english"
+    """The words that do not count as content: english, nltk:LANGUAGE, or a file."""
+    limit: PositiveInt | None = None
+    """Take a seeded sample of this many prompts, or of each benchmark's samples."""
+    seed: NonNegativeInt = 42
+    """Decides the sample and the keys."""
+    keys: PositiveInt | None = None
+    """Draws of the defense for each prompt (default: 5 for composite, else 1)."""
+    key_scope: Literal["prompt", "user"] = "prompt"
+    """Renew the secret for each prompt, or keep one for the run."""
+    batch_size: PositiveInt | None = None
+    """Samples worked on at once (default: each attack's or benchmark's own). Results do not depend on it."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    dtype: Literal["auto", Precision] = "auto"
+    """The served model's precision. auto is the fastest that the hardware does natively."""
+    wire_dtype: Precision | None = None
+    """The precision of the vectors that are sent (default: the model's stored one)."""
+    out: Path | None = Path("results/runs")
+    """The folder for the records."""
+    force: bool = False
+    """Run cells again even if their records exist."""
+    save_samples: bool = False
+    """Store each prompt, what was sent and what was recovered, in the records."""

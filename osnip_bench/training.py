@@ -1,0 +1,111 @@
+"""`train`: finds a defense's `fit`, and hands it the model, the text and a budget."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from .errors import InputError
+from .options import Options
+from .settings import DEFAULT_MODEL, Precision, default_data_dir
+
+if TYPE_CHECKING:
+    from .data.training_text import TrainingText
+    from .model.served import Model
+
+
+class TrainingSettings(Options):
+    """The flags of `osnip-bench train`, which are also the keywords of `osnip_bench.train`."""
+
+    model: str | Path = DEFAULT_MODEL
+    """The served model: a Hub id or a folder."""
+    data: str | Path = "paper"
+    """The text to learn from: paper (80% Alpaca, 20% ARC and SciQ), or a file."""
+    column: str | None = None
+    """The column or field of the file that holds the texts."""
+    encoding: str | None = None
+    """The file's encoding, if it is not Unicode."""
+    data_dir: Path | None = Field(default_factory=default_data_dir)
+    """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
+    steps: PositiveInt | None = None
+    """The budget in steps. With one, training is repeatable."""
+    minutes: PositiveFloat | None = None
+    """The budget in minutes, over all resumptions (default: 60, if no steps are given)."""
+    seed: NonNegativeInt = 42
+    """Decides the first weights and every batch."""
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+    dtype: Literal["auto", Precision] = "auto"
+    """The served model's precision. auto is the fastest that the hardware does natively."""
+    force: bool = False
+    """Start afresh, in place of an interrupted or finished training at the same path."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.steps and self.minutes:
+            raise ValueError("Give the budget in steps or in minutes, not both")
+        return self
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How long to train: one of the two is set."""
+
+    steps: int | None = None
+    minutes: float | None = None
+
+    def spent(self, steps: int, seconds: float) -> float:
+        """The share that is used up, from 0 to 1."""
+        return min(1.0, steps / self.steps if self.steps else seconds / 60 / (self.minutes or 0))
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """What `Defense.fit` gets. `options` is an instance of the defense's `training_options`."""
+
+    options: Any
+    model: Model
+    text: TrainingText
+    budget: Budget
+    out: Path
+    seed: int
+    force: bool
+
+
+def train(defense: str, out: str | Path, *, progress: bool = True, **settings: Any) -> dict[str, float]:
+    """Train `defense`, given as `NAME[:option=value,...]`, into the file `out`. Returns its held-out figures."""
+    from .plugins import registry
+    from .plugins.arguments import parse
+    from .plugins.defense import Defense
+    from .progress import showing_progress
+    from .storage import require_writable
+
+    chosen, out = TrainingSettings(**settings), Path(out)
+    choice, *swept = parse(defense)
+    if swept:
+        raise InputError(f"`train` makes one file, so it cannot sweep '{defense}'. Run it once for each value.")
+    kind = registry.find("defense", choice.name)
+    if kind.fit is Defense.fit:
+        raise InputError(f"The defense '{choice.name}' has nothing to train.")
+    # A defense without options for training alone is trained under its ordinary ones.
+    separate = kind.training_options is not Options
+    try:
+        plugin = kind(**({} if separate else choice.options))
+        options = kind.training_options(**(choice.options if separate else {}))
+    except InputError as error:
+        raise InputError(f"Training '{choice.name}': {error}") from None
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder. Give the file to write, such as {out / 'encryptor.safetensors'}.")
+    require_writable(out.parent)
+
+    from .data.training_text import load_training_text
+    from .model.served import Model
+
+    model = Model(chosen.model, chosen.device, chosen.dtype)
+    text = load_training_text(chosen.data, chosen.data_dir, chosen.column, chosen.encoding)
+    budget = Budget(steps=chosen.steps) if chosen.steps else Budget(minutes=chosen.minutes or 60)
+    with showing_progress(progress):
+        return plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force))
