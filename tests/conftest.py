@@ -3,7 +3,6 @@
 import functools
 
 import pytest
-import tiny
 
 
 def pytest_runtest_setup(item):
@@ -31,6 +30,8 @@ def _fresh_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny_folders(tmp_path_factory):
     """A function from an architecture to the folder of a tiny model."""
+    import tiny
+
     return functools.cache(lambda architecture: tiny.build(tmp_path_factory.mktemp(architecture), architecture))
 
 
@@ -48,4 +49,6 @@ def tiny_model(tiny_folder):
 
 @pytest.fixture(scope="session")
 def mirror(tmp_path_factory):
+    import tiny
+
     return tiny.build_mirror(tmp_path_factory.mktemp("mirror"))
