@@ -1,8 +1,16 @@
 """Fixtures for all tests. Those of session scope are shared: copy a folder before you change it."""
 
 import functools
+import sys
+from pathlib import Path
 
 import pytest
+
+
+# With tests/ on the path, tests/osnip_bench would pass for the package, ahead of an editable install.
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import tiny
 
 
 def pytest_runtest_setup(item):
@@ -30,8 +38,6 @@ def _fresh_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny_folders(tmp_path_factory):
     """A function from an architecture to the folder of a tiny model."""
-    import tiny
-
     return functools.cache(lambda architecture: tiny.build(tmp_path_factory.mktemp(architecture), architecture))
 
 
@@ -49,6 +55,4 @@ def tiny_model(tiny_folder):
 
 @pytest.fixture(scope="session")
 def mirror(tmp_path_factory):
-    import tiny
-
     return tiny.build_mirror(tmp_path_factory.mktemp("mirror"))
