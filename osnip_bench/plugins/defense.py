@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from ..alignment import Edit, Rewrite
     from ..keys import Key
-    from ..records import Flag
+    from ..flags import Flag
     from ..training import TrainingJob
     from .context import Context
 

@@ -1,0 +1,1 @@
+"""The way from a prompt, through a defense, to the server."""

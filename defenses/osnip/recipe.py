@@ -1,0 +1,65 @@
+"""The options of `osnip-bench train --defense osnip`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from osnip_bench import Options
+
+Share = Annotated[float, Field(ge=0, le=1)]
+# For options left out: the privacy weight, the diversity weight, and the batch.
+_DEFAULTS = {"paper": (2.0, 1.0, 8), "fast": (0.5, 0.5, 16)}
+
+
+class Recipe(Options):
+    recipe: Literal["paper", "fast"] = "fast"
+    """paper: the paper's losses and nothing else. fast: match early hidden states, then polish with the paper's KL."""
+    epsilon: Share = 0.15
+    """The abs cosine between an embedding and its encryption that goes unpunished (eq. 15)."""
+    margin: Annotated[float, Field(gt=0, le=2)] = 0.3
+    """The distance wanted between two keys' outputs, over the embedding's length (eq. 19)."""
+    keyed: bool = True
+    """Whether the encryptor reads a key."""
+    diversity: bool = True
+    """Whether the diversity loss applies."""
+    norm: Literal["token", "constant"] = "token"
+    """token keeps each embedding's length (eq. 17). constant sends every token at the table's mean length."""
+    privacy_weight: NonNegativeFloat | None = None
+    """λ₁ (default: 2 for paper, 0.5 for fast)."""
+    diversity_weight: NonNegativeFloat | None = None
+    """λ₂ (default: 1 for paper, 0.5 for fast)."""
+    ramp: PositiveInt = 200
+    """paper: the steps over which λ₁ and λ₂ rise (eq. 21)."""
+    gate_low: NonNegativeFloat = 0.3
+    """paper: below this KL, λ₁ and λ₂ apply in full (eq. 22)."""
+    gate_high: PositiveFloat = 0.8
+    """paper: above this KL, they are off."""
+    blocks: PositiveInt = 3
+    """fast: the block whose output is matched."""
+    random_tokens: Share = 0.25
+    """fast: the share of tokens replaced by uniformly random ones, as rare tokens are the private ones."""
+    polish: Share = 0.25
+    """fast: the last share of the budget, which uses the paper's KL."""
+    hidden: PositiveInt = 1024
+    """The encryptor's hidden units."""
+    learning_rate: PositiveFloat = 1.5e-3
+    """AdamW's peak rate. It falls along a cosine."""
+    batch: PositiveInt | None = None
+    """Sequences in a step (default: 8 for paper, 16 for fast)."""
+    tokens: Annotated[int, Field(ge=2)] = 24
+    """The length of a sequence."""
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        if self.gate_low >= self.gate_high:
+            raise ValueError(f"gate_low={self.gate_low} must lie below gate_high={self.gate_high}")
+        for name, value in zip(("privacy_weight", "diversity_weight", "batch"), _DEFAULTS[self.recipe], strict=True):
+            if getattr(self, name) is None:
+                setattr(self, name, value)
+        self.diversity = self.diversity and self.keyed
+        return self
+
+    @property
+    def cosine_target(self) -> float:
+        """The highest mean abs cosine at which an encryptor counts as having met `epsilon`."""
+        return self.epsilon + 0.05

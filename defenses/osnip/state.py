@@ -1,0 +1,63 @@
+"""A training in progress, and the file from which it resumes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from osnip_bench import InputError, load_tensors, save_tensors
+
+from .encryptor import Encryptor
+
+
+@dataclass
+class State:
+    encryptor: Encryptor
+    optimizer: torch.optim.Optimizer
+    identity: dict[str, Any]
+    """What must stay the same for the training to go on."""
+    step: int = 0
+    seconds: float = 0.0
+    log: list[dict[str, float]] = field(default_factory=list)
+    best: dict[str, float] = field(default_factory=dict)
+    """The row of the log whose weights are kept."""
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def note(self, row: dict[str, float], cosine_target: float) -> None:
+        """Log a validation. Keep the lowest KL among the states that meet the target; failing that, the lowest cosine."""
+
+        def rank(figures: dict[str, float]) -> tuple[bool, float]:
+            missed = figures["abs_cos"] > cosine_target
+            return missed, figures["abs_cos" if missed else "kl"]
+
+        self.log.append(row)
+        if not self.best or rank(row) < rank(self.best):
+            self.best = row
+            self.best_weights = {name: weight.clone() for name, weight in self.encryptor.state_dict().items()}
+
+    def save(self, path: Path) -> None:
+        groups = {"weights": self.encryptor.state_dict(), "best": self.best_weights}
+        groups |= self.optimizer.state_dict()["state"]
+        tensors = {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
+        facts = {name: getattr(self, name) for name in ("identity", "step", "seconds", "log", "best")}
+        save_tensors(path, tensors, facts)
+
+    def restore(self, path: Path) -> None:
+        tensors, facts = load_tensors(path)
+        stored = facts.get("identity", {})
+        if changed := [name for name, value in self.identity.items() if stored.get(name) != value]:
+            raise InputError(
+                f"{path} holds an unfinished training with another {', '.join(changed)}. Repeat its command to resume "
+                "it, choose another --out, or add --force to start afresh."
+            )
+        groups: dict[str, dict[str, Tensor]] = {}
+        for label, tensor in tensors.items():
+            group, name = label.split("/")
+            groups.setdefault(group, {})[name] = tensor
+        self.encryptor.load_state_dict(groups.pop("weights"))
+        self.best_weights = groups.pop("best", {})
+        moments = {int(number): named for number, named in groups.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.step, self.seconds, self.log, self.best = (facts[name] for name in ("step", "seconds", "log", "best"))

@@ -1,0 +1,53 @@
+"""A benchmark: what the user loses, or pays, through a defense."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from .base import Plugin
+
+if TYPE_CHECKING:
+    from ..data.hub import Split
+    from ..serving.client import Client
+    from .benchmark_context import BenchmarkContext
+
+Value = float | tuple[float, float] | None
+"""A sample's number, or (part, whole) if samples differ in weight, or None if it is undefined."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How the samples' values become a metric, and how tables show it."""
+
+    aggregate: Literal["mean", "exp", "median", "p95", "sum"] = "mean"
+    """`mean` is the sum of the parts over the sum of the wholes, and `exp` is e to that, as for a perplexity."""
+    unit: Literal["rate", "number", "count"] = "rate"
+    """A rate is a fraction in records and a percentage in tables. A count is shown only if it is not zero."""
+
+
+class Benchmark(Plugin):
+    """It turns samples into numbers. The harness pairs them with the non-private ones, aggregates, and resumes."""
+
+    measures: ClassVar[Mapping[str, Measure]] = {}
+    """The metrics in the order of the table, headline first. One that is not listed is a plain mean."""
+    batch_size: ClassVar[int] = 8
+
+    if TYPE_CHECKING:
+
+        @property
+        def context(self) -> BenchmarkContext: ...
+
+    def datasets(self) -> Sequence[Split]:
+        """What it reads with `context.rows`, so that a missing dataset is named before any model loads."""
+        return []
+
+    @abstractmethod
+    def samples(self) -> Sequence[Any]:
+        """All the samples, as values that JSON can hold. `--limit` takes a seeded sample of them."""
+
+    @abstractmethod
+    def evaluate(self, client: Client, batch: Sequence[Any]) -> Sequence[Mapping[str, Value]]:
+        """The numbers of each sample. `client` scores and generates through the defense."""

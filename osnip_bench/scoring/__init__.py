@@ -1,0 +1,1 @@
+"""From guesses and per-sample numbers to metrics with intervals."""
