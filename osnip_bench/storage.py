@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -67,3 +68,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
+    """The JSON value that `build` returns, kept in the cache folder. `inputs` must cover all that decides it."""
+    path = cache_folder() / "notes" / f"{name}-{digest(inputs)[:24]}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    value = build()
+    with suppress(InputError):  # a note only saves time, so a read-only cache folder is no reason to stop
+        write_text(path, json.dumps(value))
+    return value

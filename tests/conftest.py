@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-
 # With tests/ on the path, tests/osnip_bench would pass for the package, ahead of an editable install.
 sys.path.insert(0, str(Path(__file__).parents[1]))
 

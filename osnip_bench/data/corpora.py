@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from ..errors import InputError
 from ..keys import seeded_generator
 from ..storage import digest
 from .hub import Split
@@ -16,6 +17,7 @@ T = TypeVar("T")
 ALPACA = Split("tatsu-lab/alpaca", None, "train", 52_002)
 ARC = (Split("allenai/ai2_arc", "ARC-Easy", "train", 2_251), Split("allenai/ai2_arc", "ARC-Challenge", "train", 1_119))
 SCIQ = Split("allenai/sciq", None, "train", 11_679)
+_SCIQ_OPTIONS = ("correct_answer", "distractor1", "distractor2", "distractor3")
 WIKITEXT_103 = Split("Salesforce/wikitext", "wikitext-103-raw-v1", "train", 1_801_350)
 
 # Where each part ends, in percent. Trained encryptors rely on these: moving one puts training text into evaluation.
@@ -61,17 +63,22 @@ class Corpora:
     def alpaca(self, part: Part) -> list[Passage]:
         """Instruction and input, joined by a line break (paper C.1)."""
         passages = (
-            Passage(f"{row['instruction']}\n{row['input']}".strip(), "alpaca", row["output"]) for row in self._read(ALPACA)
+            Passage(f"{row['instruction']}\n{row['input']}".strip(), "alpaca", row["output"])
+            for row in self._read(ALPACA, "instruction", "input", "output")
         )
         return [passage for passage in passages if part_of(passage.prompt) == part]
 
     def science(self, part: Part) -> list[Passage]:
         """The training questions of ARC and SciQ with their options; SciQ's are shuffled (paper C.2)."""
         passages = []
-        for row in (row for split in ARC for row in self._read(split) if part_of(row["question"]) == part):
+        for row in (
+            row for split in ARC for row in self._read(split, "question", "choices") if part_of(row["question"]) == part
+        ):
             passages.append(Passage(_with_options(row["question"], row["choices"]["text"]), "arc"))
-        for row in (row for row in self._read(SCIQ) if part_of(row["question"]) == part):
-            options = [row[name] for name in ("correct_answer", "distractor1", "distractor2", "distractor3")]
+        for row in (
+            row for row in self._read(SCIQ, "question", "support", *_SCIQ_OPTIONS) if part_of(row["question"]) == part
+        ):
+            options = [row[name] for name in _SCIQ_OPTIONS]
             seeded_generator("options", row["question"]).shuffle(options)
             passages.append(Passage(_with_options(row["question"], options), "sciq", row["support"]))
         return passages
@@ -79,15 +86,18 @@ class Corpora:
     def wikitext(self) -> list[Passage]:
         """WikiText-103's rows of over 50 characters. Nothing here trains on WikiText, so it is not split."""
         if self.data_dir is None or WIKITEXT_103.mirror_path(self.data_dir).is_file():
-            rows = self._read(WIKITEXT_103)
+            rows = self._read(WIKITEXT_103, "text")
         else:  # the training split is 500 MB, which a mirror may well leave out
             small = (Split(WIKITEXT_103.dataset, WIKITEXT_103.config, name) for name in ("validation", "test"))
-            rows = [row for split in small for row in self._read(split)]
+            rows = [row for split in small for row in self._read(split, "text")]
             self.partial[str(WIKITEXT_103)] = f"absent, so the {len(rows):,} validation and test rows stand in"
         return [Passage(text, "wikitext") for row in rows if len(text := row["text"].strip()) > 50]
 
-    def _read(self, split: Split) -> list[dict]:
+    def _read(self, split: Split, *columns: str) -> list[dict]:
         rows = split.read(self.data_dir)
+        for column in columns:
+            if not all(isinstance(row, dict) and row.get(column) is not None for row in rows):
+                raise InputError(f"The dataset {split} has rows without '{column}'. Fetch it again.")
         self.partial |= split.shortfall(len(rows))
         return rows
 

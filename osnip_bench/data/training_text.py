@@ -32,7 +32,9 @@ def load_training_text(
     else:
         texts = {text_hash(prompt.text): prompt.text for prompt in read_prompts(Path(data), column, encoding)}
         if len(texts) < 10:
-            raise InputError(f"{data} has {len(texts)} distinct texts. Training needs 10 at least, and wants thousands.")
+            raise InputError(
+                f"{data} has {len(texts)} distinct texts. Training needs 10 at least, and wants thousands."
+            )
         passages = [Passage(texts[number], "file") for number in sorted(texts)]
         validation, train = passages[: len(passages) // 10], passages[len(passages) // 10 :]
         description = {"name": Path(data).name}

@@ -1,16 +1,22 @@
 """A model's files, in a folder or on the Hub. Each is fetched when it is first needed, and only then."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..storage import cache_folder, digest, file_digest, write_text
+from ..storage import digest, file_digest, remembered
 
-_TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
+_TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
 _VOCABULARY_FILES = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model")
 _DECISIVE_SUFFIXES = {".json", ".safetensors", ".bin", ".txt", ".model", ".jinja"}
+
+
+class _Unreachable(InputError):
+    """The Hub gave no answer."""
 
 
 class ModelFiles:
@@ -19,6 +25,7 @@ class ModelFiles:
     def __init__(self, name: str) -> None:
         self.name = name
         self.is_local = Path(name).expanduser().is_dir()
+        self._unreachable = False
 
     @cached_property
     def folder(self) -> Path:
@@ -29,8 +36,9 @@ class ModelFiles:
             return folder
         if self.name.startswith((".", "/", "~")) or self.name.count("/") > 1:
             raise InputError(f"There is no model folder {self.name}.")
-        config = self._download("config.json", None, required=True)
-        assert config is not None
+        config = self._download("config.json", None)
+        if config is None:
+            raise InputError(f"'{self.name}' is not a folder, and the Hub has no config.json for it. Check the name.")
         return config.parent
 
     @cached_property
@@ -42,15 +50,16 @@ class ModelFiles:
         return digest({file.name: _remembered_digest(file) for file in files})[:40]
 
     def find(self, filename: str) -> Path | None:
-        """The path of a file that the model may lack."""
+        """The path of a file that the model may lack. With no network, what is not in the cache counts as lacking."""
         path = self.folder / filename
-        if path.is_file():
-            return path
-        return None if self.is_local else self._download(filename, self.revision, required=False)
+        try:
+            return None if self._unreachable and not path.is_file() else self._get(filename)
+        except _Unreachable:
+            self._unreachable = True  # each further try could wait for a timeout
+            return None
 
     def require(self, filename: str) -> Path:
-        path = self.folder / filename
-        if not path.is_file() and (self.is_local or not self._download(filename, self.revision, required=True)):
+        if (path := self._get(filename)) is None:
             raise InputError(f"The model {self.name} lacks its file {filename}.")
         return path
 
@@ -64,7 +73,21 @@ class ModelFiles:
         """The folder, with the tokenizer's files in it."""
         for filename in _TOKENIZER_FILES + (() if self.find("tokenizer.json") else _VOCABULARY_FILES):
             self.find(filename)
+        # Without this file a tokenizer loads, but with other special tokens. Only the Hub can say that there is none.
+        self._get("tokenizer_config.json")
         return self.folder
+
+    def remembered(self, name: str, build: Callable[[], Any], tokenizer: bool = False) -> Any:
+        """A JSON value that follows from the configuration, and with `tokenizer` from the tokenizer's files too.
+
+        Importing transformers takes seconds. With what it found noted, a run on the table alone does without it.
+        """
+        names = ["config.json"]
+        if tokenizer:
+            self.fetch_tokenizer()
+            names += ["tokenizer.json", "tokenizer_config.json", *_TOKENIZER_FILES, *_VOCABULARY_FILES]
+        contents = {name: file_digest(self.folder / name) for name in names if (self.folder / name).is_file()}
+        return remembered(name, [contents, version("transformers"), version("tokenizers")], build)
 
     def shards(self) -> dict[str, str] | None:
         """The file of each weight, if the weights are split over several safetensors files."""
@@ -78,26 +101,33 @@ class ModelFiles:
             return [self.require(filename) for filename in sorted(set(shards.values()))]
         return [self.find("model.safetensors") or self.find("pytorch_model.bin") or self.require("model.safetensors")]
 
-    def _download(self, filename: str, revision: str | None, required: bool) -> Path | None:
+    def _get(self, filename: str) -> Path | None:
+        path = self.folder / filename
+        if path.is_file():
+            return path
+        return None if self.is_local else self._download(filename, self.revision)
+
+    def _download(self, filename: str, revision: str | None) -> Path | None:
+        """None only if the Hub has said that there is no such file."""
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         try:
-            cached = try_to_load_from_cache(self.name, filename, revision=revision)
-            if isinstance(cached, str):
-                return Path(cached)
-            if cached is not None and not required:  # the cache knows that there is no such file
-                return None
+            if (cached := try_to_load_from_cache(self.name, filename, revision=revision)) is not None:
+                return Path(cached) if isinstance(cached, str) else None
             return Path(hf_hub_download(self.name, filename, revision=revision))
         except errors.GatedRepoError as error:
             raise InputError(
                 f"The model {self.name} is gated. Ask for access at https://huggingface.co/{self.name}, "
                 "then run `hf auth login` or set HF_TOKEN."
             ) from error
-        except (errors.EntryNotFoundError, OSError, ValueError) as error:
-            if not required:
+        except Exception as error:  # those of the network share no base class
+            no_answer = isinstance(error, errors.LocalEntryNotFoundError)
+            # A mirror of the Hub may answer with a bare 404, which the library reports as no answer.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if isinstance(error, errors.RemoteEntryNotFoundError) or (no_answer and status == 404):
                 return None
-            cause = str(error).strip().splitlines()[0]
-            raise InputError(
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise (_Unreachable if no_answer else InputError)(
                 f"Cannot get {filename} of the model '{self.name}': it is not a folder, is not in the Hub's cache, "
                 f"and did not download ({cause}). Check the name and the network, run `hf auth login` for a "
                 "private model, or give a folder."
@@ -109,8 +139,5 @@ def _remembered_digest(file: Path) -> str:
     stat = file.stat()
     if stat.st_size < 1 << 26:
         return file_digest(file)
-    stamp = digest(str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    note = cache_folder() / "digests" / stamp
-    if not note.exists():
-        write_text(note, file_digest(file))
-    return note.read_text()
+    stamp = [str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    return remembered("digest", stamp, lambda: file_digest(file))

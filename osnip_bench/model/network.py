@@ -35,7 +35,7 @@ def load_pretrained(files: ModelFiles, auto_class: str, dtype: torch.dtype, devi
     transformers.logging.disable_progress_bar()
     try:
         network, report = getattr(transformers, auto_class).from_pretrained(
-            files.folder, dtype=dtype, local_files_only=True, output_loading_info=True
+            files.folder, dtype=dtype, local_files_only=True, trust_remote_code=False, output_loading_info=True
         )
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"Cannot load the model {files.name}: {str(error).splitlines()[0]}") from error
@@ -134,7 +134,9 @@ class Network:
         ids = torch.arange(5, 11, device=self.device)[None]
         expected = self.hf(input_ids=ids, use_cache=False).logits.float()
         if not expected.isfinite().all():
-            raise InputError(f"The model {self.name} gives NaN or infinite logits in {self.dtype}. Try --dtype float32.")
+            raise InputError(
+                f"The model {self.name} gives NaN or infinite logits in {self.dtype}. Try --dtype float32."
+            )
         refusal = f"The model {self.name} cannot be served from embeddings"
         try:
             states = self.final_states(self.hf.get_input_embeddings()(ids))

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..hardware import DTYPES, pick_device, pick_dtype
+from ..hardware import DTYPES, dtype_name, pick_device, pick_dtype
 from ..settings import DEFAULT_MODEL
 from .files import ModelFiles
 from .network import Network, load_pretrained
-from .table import embed_vocabulary, read_table
+from .table import embed_vocabulary, plain_weight_names, read_rows, read_table
 from .tokenizer import Tokenizer
 
 
@@ -38,23 +38,34 @@ class Model:
         self.files.read_json(self.files.require("config.json"))
         try:
             return AutoConfig.from_pretrained(self.files.folder, local_files_only=True, trust_remote_code=False)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # a field of the wrong type raises almost anything
             raise InputError(f"Cannot read the configuration of {self.name}: {str(error).splitlines()[0]}") from error
 
     @property
     def layers(self) -> int:
-        return int(self.config.get_text_config().num_hidden_layers)
+        return self._facts["layers"]
 
     @property
     def context_length(self) -> int:
         """How many positions the model takes."""
-        return int(getattr(self.config.get_text_config(), "max_position_embeddings", None) or 1 << 30)
+        return self._facts["context_length"]
 
     @property
     def stored_dtype(self) -> torch.dtype:
         """The precision that the weights were published in, which is the default for what is sent."""
-        stored = self.config.dtype or self.config.get_text_config().dtype
-        return stored if stored in DTYPES.values() else torch.float32
+        return DTYPES.get(self._facts["dtype"], torch.float32)
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        def read() -> dict[str, Any]:
+            text = self.config.get_text_config()
+            return {
+                "layers": int(text.num_hidden_layers),
+                "context_length": int(getattr(text, "max_position_embeddings", None) or 1 << 30),
+                "dtype": dtype_name(self.config.dtype or text.dtype),
+            }
+
+        return self.files.remembered("configuration", read)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -63,9 +74,14 @@ class Model:
     @cached_property
     def table(self) -> Tensor:
         """The embedding of every token: `[tokens, width]`, float32, on the CPU."""
-        table = read_table(self.files, self.config, len(self.tokenizer))
-        if table is None:
-            table = embed_vocabulary(self.network.hf.get_input_embeddings(), len(self.tokenizer))
+        tokens = len(self.tokenizer)
+        if names := self.files.remembered("embedding", lambda: plain_weight_names(self.files, self.config)):
+            table = read_rows(self.files, names, tokens)
+        else:
+            table = read_table(self.files, self.config, tokens)
+        if table is None:  # not through `network`, whose precision would round the table
+            whole = load_pretrained(self.files, "AutoModelForCausalLM", torch.float32, torch.device("cpu"))
+            table = embed_vocabulary(whole.get_input_embeddings(), tokens)
         if not table.sum(dim=1).isfinite().all():
             raise InputError(f"The embedding table of {self.name} holds NaN or infinite values.")
         return table

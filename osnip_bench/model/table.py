@@ -1,5 +1,6 @@
 """The embedding table, read without the rest of the model."""
 
+import copy
 from typing import Any
 
 import torch
@@ -18,20 +19,24 @@ def read_table(files: ModelFiles, config: Any, tokens: int) -> Tensor | None:
 
     The rows come from calling the embedding module, as some models scale inside it.
     """
-    from accelerate import init_empty_weights
-    from transformers import AutoModelForCausalLM
-
-    try:
-        with init_empty_weights(include_buffers=False):
-            skeleton = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-    except ValueError as error:
-        raise InputError(f"{files.name} is a '{config.model_type}' model, not a causal language model.") from error
-    module = skeleton.get_input_embeddings()
+    module, names = _empty_module(files, config)
     if [name for name, _ in module.named_parameters()] != ["weight"]:
         return None
-    full_name = next(f"{name}.weight" for name, part in skeleton.named_modules() if part is module)
-    names = (full_name, full_name.removeprefix(f"{skeleton.base_model_prefix}."))
+    if (weight := read_rows(files, names, tokens)) is None:
+        return None
+    # The rows beyond `tokens` are left out, and the padding row may be among them. It matters only to gradients.
+    module.weight, module.padding_idx = nn.Parameter(weight, requires_grad=False), None
+    return embed_vocabulary(module, tokens, into=module.weight.data)
 
+
+def plain_weight_names(files: ModelFiles, config: Any) -> list[str]:
+    """The names that the embedding weight may be stored under; none if the module does more than look rows up."""
+    module, names = _empty_module(files, config)
+    return names if type(module) is nn.Embedding and module.max_norm is None else []
+
+
+def read_rows(files: ModelFiles, names: list[str], rows: int) -> Tensor | None:
+    """The first `rows` rows, in float32, of the weight stored under one of `names`. No other shard is touched."""
     if shards := files.shards():
         path = next((files.require(shards[name]) for name in names if name in shards), None)
     else:
@@ -44,10 +49,23 @@ def read_table(files: ModelFiles, config: Any, tokens: int) -> Tensor | None:
             weight = next((file.get_tensor(name) for name in names if name in stored), None)
     except SafetensorError as error:
         raise damaged(path, error) from error
-    if weight is None:
-        return None
-    module.weight = nn.Parameter(weight.to(torch.float32, copy=True), requires_grad=False)
-    return embed_vocabulary(module, tokens, into=module.weight.data)
+    return None if weight is None else weight[:rows].to(torch.float32, copy=True)
+
+
+def _empty_module(files: ModelFiles, config: Any) -> tuple[Any, list[str]]:
+    """The embedding module without its weight, and the names that the weight may be stored under."""
+    from accelerate import init_empty_weights
+    from transformers import AutoModelForCausalLM
+
+    config = copy.deepcopy(config)  # `from_config` overwrites its dtype
+    try:
+        with init_empty_weights(include_buffers=False):
+            skeleton = AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=False)
+    except ValueError as error:
+        raise InputError(f"{files.name} is a '{config.model_type}' model, not a causal language model.") from error
+    module = skeleton.get_input_embeddings()
+    name = next(f"{name}.weight" for name, part in skeleton.named_modules() if part is module)
+    return module, [name, name.removeprefix(f"{skeleton.base_model_prefix}.")]
 
 
 @torch.no_grad()

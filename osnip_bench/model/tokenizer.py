@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import tokenizers
 
 from ..errors import InputError
 from .files import ModelFiles
@@ -28,27 +31,46 @@ class Tokenizer:
     """
 
     def __init__(self, files: ModelFiles) -> None:
+        self._files = files
+        facts = files.remembered("tokenizer", self._inspect, tokenizer=True)
+        self.prefix: list[int] = facts["prefix"]
+        self._size: int = facts["size"]
+        self._backend = tokenizers.Tokenizer.from_str(facts["backend"])
+        self._backend.no_truncation()
+        self._backend.no_padding()
+
+    @cached_property
+    def hf(self) -> Any:
         from transformers import AutoTokenizer
 
-        folder = files.fetch_tokenizer()
+        files, folder = self._files, self._files.folder
         try:
-            self.hf: Any = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+            hf = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
         except Exception as error:  # the tokenizers library raises a bare Exception
             for path in sorted(folder.glob("*.json")):
                 files.read_json(path)
+            if not (folder / "tokenizer.json").is_file():
+                raise self._incomplete() from error
             raise InputError(f"Cannot load the tokenizer of {files.name} from {folder}: {error}") from error
-        if not self.hf.is_fast:
+        if not hf.is_fast:
             raise InputError(f"The tokenizer of {files.name} gives no character spans. It needs a tokenizer.json.")
-        self.hf.model_max_length = 1 << 60  # the harness cuts long texts itself, and counts them
-        self._size = len(self.hf)
-        plain = self.encode(_PROBE)
+        hf.model_max_length = 1 << 60  # the harness cuts long texts itself, and counts them
+        return hf
+
+    def _inspect(self) -> dict[str, Any]:
+        plain = self.hf(_PROBE, add_special_tokens=False)["input_ids"]
         if not set(plain) - set(self.hf.all_special_ids):
-            raise InputError(
-                f"The tokenizer of {files.name} yields no tokens: {folder / 'tokenizer.json'} is missing or "
-                "half downloaded. Fetch it again."
-            )
+            raise self._incomplete()
         framed = self.hf(_PROBE)["input_ids"]
-        self.prefix: list[int] = framed[: framed.index(plain[0])]
+        # transformers may build another pipeline than the one in tokenizer.json, and its own is the one to match.
+        backend = self.hf.backend_tokenizer.to_str()
+        return {"prefix": framed[: framed.index(plain[0])], "size": len(self.hf), "backend": backend}
+
+    def _incomplete(self) -> InputError:
+        return InputError(
+            f"The tokenizer of {self._files.name} yields no tokens: {self._files.folder / 'tokenizer.json'} is "
+            "missing or half downloaded. Fetch it again."
+        )
 
     def __len__(self) -> int:
         return self._size
@@ -57,13 +79,12 @@ class Tokenizer:
         return self.split_all([text])[0]
 
     def split_all(self, texts: Sequence[str]) -> list[Tokens]:
-        if not texts:
-            return []
-        batch = self.hf(list(texts), add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
-        return [Tokens(ids, spans) for ids, spans in zip(batch["input_ids"], batch["offset_mapping"], strict=True)]
+        self._backend.encode_special_tokens = True  # set here, as a pickle drops it
+        encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
+        return [Tokens(encoding.ids, encoding.offsets) for encoding in encodings]
 
     def encode(self, text: str) -> list[int]:
         return self.split(text).ids
 
     def decode(self, ids: Sequence[int], skip_special: bool = False) -> str:
-        return self.hf.backend_tokenizer.decode([int(token) for token in ids], skip_special_tokens=skip_special)
+        return self._backend.decode([int(token) for token in ids], skip_special_tokens=skip_special)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from ..errors import InputError
 
-_NAME = re.compile(r"(?P<name>.+?\.py(?::\w+(?![\w=]))?(?=:|$)|[^:]+)(?::(?P<options>.*))?", re.DOTALL)
+_FILE = r"(?:(?!:[\w\s-]+=).)+?\.py"  # an option's value may end in .py too, so a file's name holds no option
+_NAME = re.compile(rf"(?P<name>{_FILE}(?::\w+)?(?=:|$)|[^:]+)(?::(?P<options>.*))?", re.DOTALL)
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _SWEEP = re.compile(rf"{_NUMBER}(?:\+{_NUMBER})+")
 

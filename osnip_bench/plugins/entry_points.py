@@ -28,10 +28,10 @@ def module_file(module: str) -> Path | None:
     parts = module.split(".")
     for depth in range(1, len(parts) + 1):
         name = ".".join(parts[:depth])
+        # By its last part alone, as the full name of a namespace package makes Python look for an imported parent.
+        spec = find_spec(name) if depth == 1 else PathFinder.find_spec(parts[depth - 1], locations)
         # Editable installs answer through finders of their own, and map sub-packages to other folders.
-        finders = sys.meta_path if locations is None else [PathFinder, *sys.meta_path]
-        spec = find_spec(name) if depth == 1 else None
-        for finder in finders:
+        for finder in sys.meta_path:
             spec = spec or finder.find_spec(name, locations)
         if spec is None:
             return None

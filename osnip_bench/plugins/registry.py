@@ -85,7 +85,7 @@ def _from_entry_point(role: Role, name: str) -> Any:
         raise InputError(f"Two {role}s are named '{name}': {owners}. Uninstall or rename one.")
     try:
         return points[0].load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"The {role} '{name}' ({points[0].value}) failed to import: {error!r}") from error
 
 
@@ -120,7 +120,7 @@ def _import_file(path: Path) -> ModuleType:
         try:
             # Not through the loader: its bytecode cache misses an edit of equal size within one second.
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
     return sys.modules[name]

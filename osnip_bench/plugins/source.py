@@ -46,7 +46,13 @@ def _own_imports(path: Path) -> Iterator[Path]:
             level, modules = node.level, [stem, *(f"{stem}.{alias.name}".lstrip(".") for alias in node.names)]
         else:
             continue
-        for parts in (module.split(".") for module in modules if module):
-            if level or (parts[0] != "osnip_bench" and own in (None, parts[0])):
-                target = (path.parents[level - 1] if level else top).joinpath(*parts)
-                yield from (file for file in (target.with_suffix(".py"), target / "__init__.py") if file.is_file())
+        for parts in (module.split(".") if module else [] for module in modules):
+            if level:
+                roots = list(path.parents)[level - 1 : level]
+            elif parts[0] == "osnip_bench":
+                continue
+            else:  # a plug-in file can import the files beside it, even inside a package
+                roots = [path.parent, top] if own == parts[0] else [path.parent]
+            for target in (root.joinpath(*parts) for root in roots):
+                files = [target / "__init__.py", *([target.with_suffix(".py")] if parts else [])]
+                yield from filter(Path.is_file, files)

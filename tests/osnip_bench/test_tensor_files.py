@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from osnip_bench.errors import InputError
+from osnip_bench.storage import cache_folder
+from osnip_bench.tensor_files import cached_tensors, load_tensors, save_tensors
+
+
+def test_tensors_come_back_even_if_they_shared_memory(tmp_path):
+    weight = torch.arange(6.0).reshape(2, 3).requires_grad_()
+    tensors = {"last": weight, "best": weight, "turned": weight.T}
+    save_tensors(tmp_path / "state", tensors, {"step": 3})
+    loaded, metadata = load_tensors(tmp_path / "state")
+    torch.testing.assert_close(loaded, tensors)
+    assert metadata == {"step": 3}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: b"", "cut short"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, damage, message):
+    path = tmp_path / "encryptor"
+    with pytest.raises(InputError, match=r"no file .*encryptor"):
+        load_tensors(path)
+    save_tensors(path, {"weight": torch.ones(9)})
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=f"encryptor is .*{message}"):
+        load_tensors(path)
+
+
+def test_a_cached_table_is_built_again_only_for_new_inputs_or_after_damage():
+    numbers = iter(range(9))
+
+    def get(inputs):
+        return cached_tensors("table", inputs, lambda: {"number": torch.tensor(next(numbers))})["number"].item()
+
+    assert [get("a"), get("a"), get("b")] == [0, 0, 1]
+    for path in cache_folder().glob("*.safetensors"):
+        path.write_bytes(b"broken")
+    assert [get("a"), get("a")] == [2, 2]
