@@ -11,6 +11,7 @@ from .base import Plugin
 
 if TYPE_CHECKING:
     from ..data.hub import Split
+    from ..flags import Flag
     from ..serving.client import Client
     from .benchmark_context import BenchmarkContext
 
@@ -51,3 +52,7 @@ class Benchmark(Plugin):
     @abstractmethod
     def evaluate(self, client: Client, batch: Sequence[Any]) -> Sequence[Mapping[str, Value]]:
         """The numbers of each sample. `client` scores and generates through the defense."""
+
+    def flags(self, client: Client) -> list[Flag]:
+        """Reasons why its numbers through this client may mislead."""
+        return []

@@ -1,0 +1,50 @@
+"""The nearest-neighbour attack of the OSNIP paper."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from osnip_bench import Attack, AttackContext, Index, InputError, View
+
+
+class Knn(Attack):
+    """Rank the vocabulary by distance to each received vector.
+
+    The search is exact, since an approximate index would overstate privacy.
+    """
+
+    batch_size = 512
+
+    metric: Literal["l2", "cosine"] = "l2"
+    """l2 or cosine."""
+    center: bool = False
+    """First subtract the mean of the traffic from what was received, and the table's mean from the table."""
+    k: PositiveInt = 10
+    """Guesses for each position. Top-5 and top-10 need that many."""
+    engine: Literal["auto", "faiss", "torch"] = "auto"
+    """auto, faiss or torch. They give the same answers, and auto takes the faster."""
+
+    def setup(self, context: AttackContext) -> None:
+        table = context.table
+        if self.k > len(table):
+            raise InputError(f"knn:k={self.k} is more than the model's {len(table)} tokens.")
+        self.offset = torch.zeros(table.shape[1])
+        if self.center:
+            total, count = self.offset.double(), 0
+            for view in context.traffic():
+                total, count = total + view.embeddings.double().sum(0), count + len(view)
+            self.offset, table = (total / max(count, 1)).float(), table - table.mean(0)
+        self.index = Index(table, self.metric, self.engine, context.device)
+
+    def recover(self, view: View) -> Tensor:
+        return self.recover_batch([view])[0]
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        received = torch.cat([view.embeddings for view in views]).sub_(self.offset)
+        return self.index.search(received, self.k).split([len(view) for view in views])
+
+    def details(self) -> dict[str, Any]:
+        return {"engine": self.index.engine}

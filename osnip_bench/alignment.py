@@ -1,0 +1,112 @@
+"""Follows each character of a prompt into the text that a defense sends in its place."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+from rapidfuzz.distance import LCSseq
+
+from .scoring.words import units
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Put `text` in place of the prompt's characters `[start:end]`. No text deletes them, and an empty span inserts."""
+
+    start: int
+    end: int
+    text: str
+
+
+class Rewrite:
+    """A prompt, the `text` sent for it, and the `edits` between them.
+
+    However the change was given, each edit here changes something, and covers one word, sign or gap at most.
+    """
+
+    def __init__(self, original: str, change: str | Sequence[Edit]) -> None:
+        given = [Edit(0, len(original), change)] if isinstance(change, str) else _checked(change, len(original))
+        self.original = original
+        self.edits = [part for edit in given for part in _refined(original, edit)]
+        pieces, position, length = [], 0, 0
+        self.images: list[Span] = []
+        """Where each edit's text lies in `text`."""
+        for edit in self.edits:
+            pieces += [original[position : edit.start], edit.text]
+            length += edit.start - position + len(edit.text)
+            self.images.append((length - len(edit.text), length))
+            position = edit.end
+        self.text = "".join([*pieces, original[position:]])
+        self._starts, self._ends = [edit.start for edit in self.edits], [edit.end for edit in self.edits]
+
+    def touching(self, start: int, end: int) -> range:
+        """The numbers of the edits that change something within the prompt's `[start:end]`."""
+        return range(bisect_right(self._ends, start), bisect_left(self._starts, end))
+
+    def follow(self, start: int, end: int) -> Span:
+        """Where the prompt's `[start:end]` went in `text`. Part of a replaced word leads to its whole replacement."""
+        touched = self.touching(start, end)
+        first, last = touched.start, touched.stop - 1
+        begins_inside = bool(touched) and self._starts[first] <= start
+        ends_inside = bool(touched) and self._ends[last] >= end
+        new_start = self.images[first][0] if begins_inside else start + self._shift(first)
+        new_end = self.images[last][1] if ends_inside else end + self._shift(max(first, touched.stop))
+        return new_start, new_end
+
+    def _shift(self, edits: int) -> int:
+        """How far the first `edits` edits move what follows them."""
+        return self.images[edits - 1][1] - self._ends[edits - 1] if edits else 0
+
+
+def _checked(edits: Sequence[Edit], length: int) -> list[Edit]:
+    if not isinstance(edits, Sequence) or not all(isinstance(edit, Edit) for edit in edits):
+        raise ValueError(f"a {type(edits).__name__} that is neither a text nor a list of Edit")
+    for edit in edits:
+        if not (isinstance(edit.start, Integral) and isinstance(edit.end, Integral) and isinstance(edit.text, str)):
+            raise ValueError("an Edit that is not (whole number, whole number, text)")
+    ordered, position = sorted(edits, key=lambda edit: (edit.start, edit.end)), 0
+    for edit in ordered:
+        if not 0 <= edit.start <= edit.end <= length:
+            raise ValueError(f"an edit of [{edit.start}:{edit.end}], outside the prompt's {length} characters")
+        if edit.start < position:
+            raise ValueError(f"edits that overlap at character {edit.start}")
+        position = edit.end
+    return ordered
+
+
+def _refined(original: str, edit: Edit) -> Iterator[Edit]:
+    """The edit as small ones. Words common to both sides anchor them, and the words between pair up in order."""
+    old, new = original[edit.start : edit.end], edit.text
+    if old == new:
+        return
+    old_units, new_units = units(old), units(new)
+    numbers: dict[str, int] = {}
+    old_codes, new_codes = (
+        [numbers.setdefault(text[start:end].casefold(), len(numbers)) for start, end in spans]
+        for text, spans in ((old, old_units), (new, new_units))
+    )
+    pairs: list[tuple[Span, Span]] = []
+    i = j = 0
+    for block in LCSseq.editops(old_codes, new_codes).as_matching_blocks():
+        olds, news = old_units[i : block.a], new_units[j : block.b]
+        if olds and len(news) > len(olds):  # the last word takes the surplus
+            news[len(olds) - 1 :] = [(news[len(olds) - 1][0], news[-1][1])]
+        pairs += zip(olds, news, strict=False)
+        reached = pairs[-1][1][1] if pairs else 0
+        pairs += [(unit, (reached, reached)) for unit in olds[len(news) :]]
+        i, j = block.a + block.size, block.b + block.size
+        pairs += zip(old_units[block.a : i], new_units[block.b : j], strict=True)
+
+    here = there = 0
+    for (start, end), (new_start, new_end) in [*pairs, ((len(old), len(old)), (len(new), len(new)))]:
+        gap, new_gap = old[here:start], new[there:new_start]
+        if gap and gap != new_gap and new_gap.endswith(gap):  # an insertion, which leaves the word its own space
+            yield Edit(edit.start + here, edit.start + here, new_gap.removesuffix(gap))
+        elif gap != new_gap:
+            yield Edit(edit.start + here, edit.start + start, new_gap)
+        if old[start:end] != new[new_start:new_end]:
+            yield Edit(edit.start + start, edit.start + end, new[new_start:new_end])
+        here, there = end, new_end

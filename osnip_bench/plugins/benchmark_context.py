@@ -1,0 +1,29 @@
+"""What a benchmark may use."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..data.hub import Split
+from ..data.prompt_sets import PromptSet
+from ..keys import seeded_generator
+from ..model.served import Model
+from ..settings import Settings
+from .context import Context
+
+
+class BenchmarkContext(Context):
+    def __init__(self, model: Model, settings: Settings, prompts: Callable[[], PromptSet]) -> None:
+        super().__init__(model, seeded_generator("benchmark", settings.seed))
+        self._data_dir, self._prompts = settings.data_dir, prompts
+        self.partial: dict[str, str] = {}
+        """The datasets read so far that are only part of their official split. The record lists them."""
+
+    def rows(self, split: Split) -> list[dict[str, Any]]:
+        """A dataset's rows, from the run's mirror or else the Hub."""
+        rows = split.read(self._data_dir)
+        self.partial |= split.shortfall(len(rows))
+        return rows
+
+    def prompts(self) -> list[str]:
+        """The prompts that the run's attacks get."""
+        return [prompt.text for prompt in self._prompts().prompts]

@@ -1,0 +1,59 @@
+"""The finished samples of an unfinished cell, from which it resumes."""
+
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ..storage import write_text
+from .schema import Sample
+
+SECONDS_BETWEEN_WRITES = 5
+log = logging.getLogger(__name__)
+
+
+class _Page(BaseModel):
+    seconds: float
+    samples: list[Sample]
+
+
+class Journal:
+    """With None for `folder`, it lives in memory alone."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.samples: dict[tuple[int, int], Sample] = {}
+        """By key number and index."""
+        self.seconds = 0.0
+        self._unwritten = _Page(seconds=0, samples=[])
+        self._written_at = time.monotonic()
+        for path in sorted(folder.glob("*.json")) if folder else []:
+            try:
+                self._take(_Page.model_validate_json(path.read_bytes()))
+            except (OSError, ValueError):
+                log.warning("%s is damaged. Its samples run again.", path)
+
+    def add(self, samples: Sequence[Sample], seconds: float) -> None:
+        self._take(_Page(seconds=seconds, samples=list(samples)))
+        self._unwritten.samples += samples
+        self._unwritten.seconds += seconds
+        if time.monotonic() - self._written_at >= SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self.folder and self._unwritten.samples:
+            write_text(self.folder / f"{secrets.token_hex(8)}.json", self._unwritten.model_dump_json())
+        self._unwritten, self._written_at = _Page(seconds=0, samples=[]), time.monotonic()
+
+    def discard(self) -> None:
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self.samples, self.seconds, self._unwritten = {}, 0.0, _Page(seconds=0, samples=[])
+
+    def _take(self, page: _Page) -> None:
+        self.samples |= {(sample.key, sample.index): sample for sample in page.samples}
+        self.seconds += page.seconds

@@ -1,0 +1,127 @@
+"""The record of one cell. docs/records.md describes the format."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..flags import Flag
+
+SCHEMA = 1
+Status = Literal["ok", "partial", "not_applicable", "failed"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, populate_by_name=True, protected_namespaces=())
+
+
+class Estimate(_Part):
+    """A value and its 95% interval. What is undefined is None, never 0."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+class Metric(Estimate):
+    n: int
+    """How many tokens, words, secrets or samples the value rests on."""
+    unit: Literal["rate", "number", "count"] = "rate"
+    floor: float | None = None
+    """What guessing the most frequent tokens scores."""
+    baseline: float | None = None
+    """The non-private value on the same samples."""
+    difference: Estimate | None = None
+    by: dict[str, "Metric"] | None = None
+
+
+class Sample(_Part):
+    """The numbers of one prompt under one key."""
+
+    index: int
+    key: int = 0
+    group: int
+    """Equal for equal prompts, which the bootstrap draws together."""
+    values: dict[str, tuple[float, float]]
+    """Each as (part, whole)."""
+    saved: dict[str, Any] | None = None
+    """The prompt, what was sent and what was recovered. Only with `save_samples`."""
+
+
+class PluginSpec(_Part):
+    name: str
+    options: dict[str, Any] = {}
+
+
+class Spec(_Part):
+    """All that the user chose, with the defaults resolved."""
+
+    model: dict[str, Any]
+    defense: PluginSpec
+    attack: PluginSpec | None = None
+    benchmark: PluginSpec | None = None
+    data: dict[str, Any]
+    seed: int
+    keys: int = 1
+    key_scope: Literal["prompt", "user"] = "prompt"
+
+
+class Labels(_Part):
+    """How tables name the cell."""
+
+    defense: str
+    task: str
+    """The attack or the benchmark."""
+    variant: str = ""
+    task_variant: str = ""
+    kind: Literal["embedding", "text"] = "embedding"
+    access: str | None = None
+
+
+class Record(_Part):
+    schema_version: int = Field(SCHEMA, alias="schema")
+    id: str
+    status: Status
+    reason: str | None = None
+    spec: Spec
+    labels: Labels
+    metrics: dict[str, Metric] = {}
+    flags: list[Flag] = []
+    details: dict[str, Any] = {}
+    contents: dict[str, Any] = {}
+    """Hashes of what decides the result besides the spec: sources, checkpoints, other models."""
+    timing: dict[str, float] = {}
+    environment: dict[str, Any] = {}
+    samples: list[Sample] = []
+
+    @property
+    def is_control(self) -> bool:
+        return self.spec.defense.name == "none"
+
+    def value(self, metric: str) -> float | None:
+        return self.metrics[metric].value if metric in self.metrics else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """As the file holds it. Optional fields that are not set are left out; an undefined value stays as null."""
+        record = self.model_dump(mode="json", by_alias=True)
+        _drop_unset(record["spec"], ("attack", "benchmark"))
+        for sample in record["samples"]:
+            _drop_unset(sample, ("saved",))
+        pending = list(record["metrics"].values())
+        while pending:
+            metric = pending.pop()
+            pending += (metric["by"] or {}).values()
+            _drop_unset(metric, ("floor", "baseline", "difference", "by"))
+        return record
+
+    def to_json(self) -> str:
+        """Indented, except that each sample takes one line."""
+        record = self.to_dict()
+        samples = ",\n".join(f"    {json.dumps(sample, separators=(',', ':'))}" for sample in record.pop("samples"))
+        return json.dumps(record, indent=2).removesuffix("\n}") + f',\n  "samples": [\n{samples}\n  ]\n}}\n'
+
+
+def _drop_unset(fields: dict[str, Any], names: tuple[str, ...]) -> None:
+    for name in names:
+        if fields[name] is None:
+            del fields[name]

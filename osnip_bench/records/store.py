@@ -1,0 +1,99 @@
+"""A folder of records: one JSON file for each cell."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from ..errors import InputError
+from ..storage import require_writable, write_text
+from .results import Results
+from .schema import SCHEMA, Record
+
+log = logging.getLogger(__name__)
+
+
+class DamagedRecord(InputError):
+    """A file that should hold a record, and does not."""
+
+
+def read_record(path: Path) -> Record:
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise DamagedRecord(f"{path} is cut short or is not JSON ({error}).") from error
+    version = fields.get("schema") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > SCHEMA:
+        raise InputError(f"{path} has format {version}, and this release reads up to {SCHEMA}. Upgrade osnip-bench.")
+    if version != SCHEMA:
+        raise DamagedRecord(f"{path} is not a record: it names no known format.")
+    try:
+        return Record.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise DamagedRecord(
+            f"{path} is not a whole record ({'.'.join(map(str, fault['loc']))}: {fault['msg']})."
+        ) from None
+
+
+def load_records(folder: str | Path) -> Results:
+    """The records in a folder. A damaged one is skipped, with a warning that names it."""
+    if not Path(folder).is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    return Results(record for path in sorted(Path(folder).glob("*.json")) if (record := _read_or_skip(path)))
+
+
+def _read_or_skip(path: Path) -> Record | None:
+    try:
+        return read_record(path)
+    except DamagedRecord as error:
+        log.warning("%s It is skipped.", error)
+        return None
+
+
+class Store:
+    """The output folder. With None for `folder`, nothing is kept."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        if folder is not None:
+            require_writable(folder)
+
+    def finished(self, cell_id: str) -> Record | None:
+        """The record of that id, unless it is absent, damaged or failed."""
+        for path in self.folder.glob(f"*-{cell_id}.json") if self.folder else []:
+            record = _read_or_skip(path)
+            if record and record.id == cell_id and record.status != "failed":
+                return record
+        return None
+
+    def write(self, record: Record) -> None:
+        """A failure never takes the place of a finished result."""
+        if self.folder is None or (record.status == "failed" and self.finished(record.id)):
+            return
+        names = (re.sub(r"\W+", "-", label, flags=re.ASCII) for label in (record.labels.defense, record.labels.task))
+        stem = "-".join(name.strip("-")[-48:] or "plugin" for name in names).lstrip("-")
+        write_text(self.folder / f"{stem}-{record.id}.json", record.to_json())
+
+    @contextmanager
+    def claim(self, cell_id: str) -> Iterator[Path | None]:
+        """Keep other runs off this cell. Yields the folder for its unfinished work."""
+        if self.folder is None:
+            yield None
+            return
+        require_writable(self.folder / ".partial")
+        lock = FileLock(self.folder / ".partial" / f"{cell_id}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another run, which works on the same cell in %s.", self.folder)
+            lock.acquire()
+        try:
+            yield self.folder / ".partial" / cell_id
+        finally:
+            lock.release()

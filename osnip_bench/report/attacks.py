@@ -1,0 +1,40 @@
+"""The table of attack success rates."""
+
+from collections.abc import Sequence
+
+from ..records.schema import Record
+from .captions import counted, data_notes, defense_entry, setting, status_entries, status_notes
+from .flags import flag_notes
+from .table import Entry, Table, figure, number
+
+HEADINGS = {
+    "top1": "Top-1",
+    "top5": "Top-5",
+    "top10": "Top-10",
+    "content": "Content",
+    "leaked": "Leaked",
+    "secret": "Secret",
+}
+
+
+def attack_table(records: Sequence[Record]) -> Table:
+    table = Table(
+        "What the server recovers (measured; % with 95% interval; lower is more private)",
+        setting(records, "prompt"),
+        ["Defense", "Attack", *HEADINGS.values()],
+        labels=2,
+    )
+    for record in records:
+        row = [defense_entry(record), Entry(record.labels.task, record.labels.task_variant)]
+        numbers = [figure(record.metrics.get(name)) for name in HEADINGS]
+        table.rows.append(row + (numbers if record.metrics else status_entries(record, len(HEADINGS))))
+    if scored := next((record for record in records if record.metrics), None):
+        floors = [Entry(number(scored.metrics[name].floor)) for name in HEADINGS]
+        table.rows.append([Entry("floor"), Entry("guessing"), *floors])
+        if not scored.metrics["secret"].n:
+            table.notes.append("Secret is undefined: this data marks none.")
+        if "truncated" in scored.metrics:
+            cut = len({sample.index for sample in scored.samples if "truncated" in sample.values})
+            table.notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")
+    table.notes += data_notes(records) + status_notes(records) + flag_notes(records)
+    return table

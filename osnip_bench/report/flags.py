@@ -1,0 +1,43 @@
+"""Warnings under a table: those that the cells stored, and those that come from comparing them."""
+
+from collections.abc import Iterator, Sequence
+
+from ..flags import Flag
+from ..records.schema import Record
+from .table import number
+
+CONTROL_RECOVERY = 0.95
+GAP = 0.2
+UNTOUCHED = 0.3
+SAME_LENGTH = 0.99
+FEW_PROMPTS = 30
+
+
+def flag_notes(records: Sequence[Record]) -> list[str]:
+    """`records` share a model and data."""
+    subjects: dict[Flag, list[str]] = {}
+    for record in records:
+        for flag in [*record.flags, *(_compared(record, records) if record.spec.attack else [])]:
+            subjects.setdefault(flag, []).append(record.labels.defense)
+    notes = [f"! {', '.join(dict.fromkeys(names))} [{flag.name}]: {flag.message}" for flag, names in subjects.items()]
+    distinct = max((len({sample.group for sample in record.samples}) for record in records), default=0)
+    if 0 < distinct < FEW_PROMPTS:
+        notes.append(f"! [few-prompts]: With {distinct} distinct samples, the intervals mean little.")
+    return notes
+
+
+def _compared(record: Record, records: Sequence[Record]) -> Iterator[Flag]:
+    task, leaked, content = record.labels.task, record.value("leaked"), record.value("content")
+    if record.is_control:
+        recovered = leaked if record.value("top1") is None else record.value("top1")
+        if recovered is not None and recovered < CONTROL_RECOVERY:
+            yield Flag(
+                "control", f"{task} recovers only {number(recovered)}% with no defense, so its low rates prove little."
+            )
+        return
+    if (record.value("same_length") or 0) >= SAME_LENGTH:
+        yield Flag("lengths", "Each vector keeps its token's length, and lengths can identify tokens.")
+    if (untouched := record.value("untouched_content") or 0) > UNTOUCHED:
+        yield Flag("untouched", f"{number(untouched)}% of the content tokens pass unchanged.")
+    if leaked is not None and content is not None and leaked - content > GAP:
+        yield Flag("moved", f"Under {task}, Leaked is far above Content: words are moved or respelled, and not hidden.")

@@ -1,0 +1,67 @@
+"""Tables for a terminal. Names and notes are never read as markup."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.text import Text
+
+from ..printable import printable
+from .table import Entry, Table
+
+FILE_WIDTH = 120
+
+
+def plain_console() -> Console:
+    """For stdout. A stream that cannot encode a character gets a stand-in, and no error after an hour's work."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else FILE_WIDTH)
+
+
+def print_tables(tables: Sequence[Table], console: Console) -> None:
+    for number, table in enumerate(tables):
+        if number:
+            console.print()
+        console.print(Text(printable(table.title), style="bold"))
+        console.print(Text(printable(table.subtitle), style="dim"))
+        console.print()
+        console.print(_grid(table, console.width), crop=False)
+        if table.notes:
+            console.print()
+        for note in table.notes:
+            console.print(Text(printable(note)))
+
+
+def as_text(tables: Sequence[Table]) -> str:
+    stream = io.StringIO()
+    print_tables(tables, Console(file=stream, width=FILE_WIDTH, color_system=None, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
+
+
+def _grid(table: Table, width: int) -> rich.table.Table:
+    """Names fold in a narrow terminal. Numbers are never cut: the table grows past the edge instead."""
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    rows = [[_text(entry) for entry in row] for row in table.rows]
+    least = 0
+    for place, name in enumerate(table.columns):
+        lines = [name, *(line for row in rows for line in row[place].plain.splitlines())]
+        widest = max(Text(line).cell_len for line in lines)
+        if place < table.labels:
+            grid.add_column(Text(printable(name)), overflow="fold", min_width=min(widest, 11))
+        else:
+            grid.add_column(Text(printable(name)), justify="right", no_wrap=True, min_width=widest)
+        least += (grid.columns[-1].min_width or 0) + 2
+    if least - 2 > width:
+        grid.width = least - 2
+    for row in rows:
+        grid.add_row(*row)
+    return grid
+
+
+def _text(entry: Entry) -> Text:
+    text = Text(printable(entry.text))
+    return text.append(f"\n{printable(entry.detail)}", style="dim") if entry.detail else text

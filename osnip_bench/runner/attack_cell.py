@@ -1,0 +1,143 @@
+"""Sends the prompts through a defense, hands the attack what arrived, and scores its guesses."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..errors import NotApplicable, PluginError
+from ..flags import Flag
+from ..keys import Key, seeded_generator
+from ..plugins.attack import Recovery, View
+from ..plugins.attack_context import AttackContext
+from ..plugins.base import attach
+from ..plugins.benchmark import Measure
+from ..plugins.calls import blaming, call_batch
+from ..progress import progress_bar
+from ..records.schema import Record, Sample
+from ..scoring.exposure import exposure
+from ..scoring.intervals import summarize
+from ..scoring.recovery import RATES, Reconstruction, hits, read_guesses, score
+from ..scoring.truth import Truth
+from ..serving.channel import Message
+from ..storage import digest
+from .cell import Cell
+
+TRAFFIC_BATCH = 64
+PROBED_PROMPTS = 8
+_NUMBERS = {"cosine": Measure(unit="number"), "truncated": Measure("sum", "count")}
+
+
+class AttackCell(Cell):
+    role = "attack"
+
+    def data(self) -> dict[str, Any]:
+        return self.stage.prompt_set().description | {"stopwords": str(self.stage.settings.stopwords)}
+
+    def inputs(self) -> dict[str, Any]:
+        return {"stopwords": digest(sorted(self.stage.stop_words))}
+
+    def contents(self) -> list[str]:
+        return [prompt.text for prompt in self.stage.prompts]
+
+    def default_keys(self) -> int:
+        return self.stage.prompt_set().keys
+
+    def prepare(self) -> None:
+        if self.defense.kind not in self.task.kinds:
+            raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
+        self.channel = self.stage.channel(self.defense)
+        context = AttackContext(self.task.required_access(), self.channel, self._traffic)
+        with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
+            attach(self.task, context)
+
+    def release(self) -> None:
+        del self.task
+
+    def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
+        messages = dict(zip(indices, self._send(indices, key), strict=True))
+        arrived = [index for index in indices if len(messages[index].embeddings)]
+        views = [self._view(index, messages[index], key) for index in arrived]
+        answers = call_batch(self.who, [index + 1 for index in arrived], self.task.recover_batch, views)
+        by_index = dict(zip(arrived, answers, strict=True))
+        return [self._sample(index, key, messages[index], by_index.get(index)) for index in indices]
+
+    def conclude(self, record: Record) -> None:
+        record.labels.access = self.task.required_access()
+        self._drop_unsupported_ranks(record.samples)
+        names = sorted({name for sample in record.samples for name in sample.values if "/" not in name})
+        record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in [*RATES, *names]})
+        for name, floor in self.stage.floor.items():
+            record.metrics[name].floor = floor
+        record.flags = list(self.defense.flags(self.contents()))
+        if not self.is_control and self._ignores_key():
+            record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
+        if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
+            record.status = "partial"
+            record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
+
+    def _send(self, indices: Sequence[int], key: int) -> list[Message]:
+        texts = [self.stage.prompts[index].text for index in indices]
+        return self.channel.send(texts, key, [index + 1 for index in indices])
+
+    def _view(self, index: int, message: Message, key_number: int) -> View:
+        key = None
+        if self.task.required_access() == "key":
+            key = self.channel.key(self.stage.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
+        if message.rewrite is None or message.received is None:
+            return View(message.embeddings.clone(), key=key)
+        return View(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
+
+    def _traffic(self) -> Iterator[View]:
+        order = sorted(range(len(self.groups)), key=self.groups.__getitem__)  # the file's order must not matter
+        for key in range(self.spec.keys):
+            for batch in (order[start : start + TRAFFIC_BATCH] for start in range(0, len(order), TRAFFIC_BATCH)):
+                for index, message in zip(batch, self._send(batch, key), strict=True):
+                    if len(message.embeddings):
+                        yield self._view(index, message, key)
+
+    def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
+        stage, positions = self.stage, len(message.embeddings)
+        recovery = answer if isinstance(answer, Recovery) else Recovery(answer)
+        truth = Truth(stage.prompts[index], message, stage.stop_words)
+        try:
+            # A prompt that was deleted whole counts as hidden.
+            found = read_guesses(recovery.guesses, positions, stage.model.tokenizer) if positions else _NOTHING
+            values = score(truth, found) | exposure(truth, self.channel.rounded(stage.model.embed(message.tokens.ids)))
+            if clash := values.keys() & recovery.shares.keys() or recovery.shares.keys() & set(RATES):
+                raise ValueError(f"its own '{min(clash)}', which only the harness may score")
+            values |= recovery.shares
+            if recovery.exhausted:
+                values["exhausted"] = 1, 1
+            if stage.prompts[index] is not stage.prompt_set().prompts[index]:
+                values["truncated"] = 1, 1
+            sample = Sample(index=index, key=key, group=self.groups[index], values=values)
+        except ValueError as error:
+            raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
+        if stage.settings.save_samples:
+            sample.saved = _saved(truth, found)
+        return sample
+
+    def _drop_unsupported_ranks(self, samples: Sequence[Sample]) -> None:
+        """A rate that the guesses gave for some prompts alone, or only deleted ones, would be no rate of the data."""
+        for name in ("top1", "top5", "top10", "content"):
+            if any(name not in sample.values for sample in samples):
+                for sample in samples:
+                    sample.values.pop(name, None)
+
+    def _ignores_key(self) -> bool:
+        texts = [text for _, text in sorted(set(zip(self.groups, self.contents(), strict=True)))[:PROBED_PROMPTS]]
+        first, second = (self.channel.apply(texts, [Key.derive(0, draw, text) for text in texts]) for draw in (0, 1))
+        return all(a.embeddings.equal(b.embeddings) for a, b in zip(first, second, strict=True))
+
+
+_NOTHING = Reconstruction("", [])
+
+
+def _saved(truth: Truth, found: Reconstruction) -> dict[str, Any]:
+    message = truth.message
+    return {
+        "prompt": truth.prompt.text,
+        "sent": message.rewrite.text if message.rewrite else None,
+        "recovered": found.text,
+        "spans": message.tokens.spans,
+        "hits": None if found.ranked is None else hits(truth, found.ranked, 1),
+    }

@@ -1,0 +1,98 @@
+"""Runs a benchmark through a defense, and pairs its numbers with the non-private ones."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from ..data.corpora import seeded_sample
+from ..errors import PluginError
+from ..plugins.base import attach
+from ..plugins.benchmark_context import BenchmarkContext
+from ..plugins.calls import blaming, call_batch
+from ..plugins.registry import label
+from ..progress import progress_bar
+from ..records.schema import Record, Sample
+from ..scoring.intervals import summarize
+from ..serving.client import Client
+from ..storage import digest
+from .cell import Cell
+from .stage import Stage
+
+
+class Workload:
+    """A benchmark that is set up, with its samples. All defenses share it."""
+
+    def __init__(self, stage: Stage, benchmark: Any) -> None:
+        settings, name = stage.settings, label(benchmark)
+        self.benchmark = benchmark
+        self.samples: list[Any] = []
+        self.fault: PluginError | None = None
+        self.control: Record | None = None
+        """The non-private run, once it is done."""
+        context = BenchmarkContext(stage.model, settings, stage.prompt_set)
+        content = None
+        try:
+            with progress_bar(f"Setting up {name}", None), blaming(f"The benchmark '{name}'", "in setup"):
+                attach(benchmark, context)
+                self.samples = seeded_sample(benchmark.samples(), settings.limit, settings.seed, lambda sample: sample)
+                content = digest(self.samples)
+            if not self.samples:
+                raise PluginError(f"The benchmark '{name}' has no samples.")
+        except PluginError as error:
+            self.samples, self.fault = [], error
+        self.description = {
+            "name": ", ".join(dict.fromkeys(split.dataset for split in benchmark.datasets())) or str(settings.data),
+            "partial": context.partial,
+            "limit": settings.limit,
+            "count": len(self.samples),
+            "content": content,
+        }
+
+
+class BenchmarkCell(Cell):
+    role = "benchmark"
+
+    def __init__(self, stage: Stage, defense: Any, workload: Workload) -> None:
+        super().__init__(stage, defense, workload.benchmark)
+        self.workload = workload
+
+    def data(self) -> dict[str, Any]:
+        return self.workload.description
+
+    def contents(self) -> list[Any]:
+        return self.workload.samples
+
+    def prepare(self) -> None:
+        if self.workload.fault:
+            raise self.workload.fault
+        control = self.workload.control
+        if not self.is_control and (control is None or control.status == "failed"):
+            raise PluginError(f"{self.who} failed with no defense, so there is nothing to compare with.")
+
+    def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
+        client = Client(self.stage.channel(self.defense), key)
+        batch = [self.workload.samples[index] for index in indices]
+        results = call_batch(self.who, [index + 1 for index in indices], lambda b: self.task.evaluate(client, b), batch)
+        return [
+            Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
+            for index, result in zip(indices, results, strict=True)
+        ]
+
+    def conclude(self, record: Record) -> None:
+        control = None if self.is_control else self.workload.control
+        record.metrics = summarize(record.samples, self.task.measures, control.samples if control else None)
+        record.flags = [*self.defense.flags([]), *self.task.flags(Client(self.stage.channel(self.defense)))]
+
+    def _values(self, result: Any, number: int) -> dict[str, tuple[float, float]]:
+        if not isinstance(result, Mapping):
+            raise PluginError(f"{self.who} returned a {type(result).__name__}, not a dict, on sample {number}.")
+        values = {}
+        for name, value in result.items():
+            if value is None:
+                continue
+            pair: Any = value if isinstance(value, tuple) else (value, 1)
+            if len(pair) != 2 or not all(isinstance(part, Real) and math.isfinite(part) for part in pair):
+                raise PluginError(f"{self.who} returned no finite number for '{name}' on sample {number}.")
+            values[str(name)] = float(pair[0]), float(pair[1])
+        return values

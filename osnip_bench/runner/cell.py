@@ -1,0 +1,143 @@
+"""A cell: one model and one defense, under one attack or benchmark."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from ..errors import NotApplicable, PluginError
+from ..plugins.calls import blaming
+from ..plugins.registry import label, name_of
+from ..plugins.source import source_digest
+from ..progress import progress_bar
+from ..records.journal import Journal
+from ..records.schema import SCHEMA, Labels, PluginSpec, Record, Sample, Spec
+from ..scoring.recovery import VERSION
+from ..storage import digest
+from .environment import environment
+from .stage import Stage
+
+CONTROL = "none"
+log = logging.getLogger(__name__)
+
+
+class Cell(ABC):
+    role: ClassVar[Literal["attack", "benchmark"]]
+
+    def __init__(self, stage: Stage, defense: Any, task: Any) -> None:
+        self.stage, self.defense, self.task = stage, defense, task
+        self.is_control = name_of(defense) == CONTROL
+        self.title = f"{label(task)} on {label(defense)}"
+        self.who = f"The {self.role} '{label(task)}'"
+
+    @abstractmethod
+    def data(self) -> dict[str, Any]:
+        """The data, for the spec."""
+
+    @abstractmethod
+    def contents(self) -> Sequence[Any]:
+        """The samples, as values that JSON can hold. Equal ones are one group in the bootstrap."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Set up the plug-ins."""
+
+    @abstractmethod
+    def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
+        """One batch of samples under one key."""
+
+    @abstractmethod
+    def conclude(self, record: Record) -> None:
+        """Add the metrics and flags to a record that holds all the samples."""
+
+    def default_keys(self) -> int:
+        return 1
+
+    def release(self) -> None:  # noqa: B027
+        """Free what the cell's plug-in built, once it is done."""
+
+    def inputs(self) -> dict[str, Any]:
+        """What else decides the result, by content."""
+        return {}
+
+    @cached_property
+    def spec(self) -> Spec:
+        settings = self.stage.settings
+        task = PluginSpec(name=name_of(self.task), options=self.task.options())
+        return Spec(
+            model=self.stage.description,
+            defense=PluginSpec(name=name_of(self.defense), options=self.defense.options()),
+            attack=task if self.role == "attack" else None,
+            benchmark=task if self.role == "benchmark" else None,
+            data=self.data(),
+            seed=settings.seed,
+            keys=1 if self.is_control else settings.keys or self.default_keys(),
+            key_scope=settings.key_scope,
+        )
+
+    @cached_property
+    def hashes(self) -> dict[str, Any]:
+        plugins = {"defense": self.defense, self.role: self.task}
+        hashes = {role: {"source": source_digest(plugin), **plugin.fingerprint()} for role, plugin in plugins.items()}
+        return hashes | self.inputs() | {"scoring": VERSION}
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.spec.model_dump(mode="json"), self.hashes)[:20]
+
+    @cached_property
+    def groups(self) -> list[int]:
+        """Each sample's rank by hash. That ignores their order, and unlike the hash it tells nothing of the text."""
+        hashes = [digest(content) for content in self.contents()]
+        ranks = {value: rank for rank, value in enumerate(sorted(set(hashes)))}
+        return [ranks[value] for value in hashes]
+
+    def run(self, journal: Journal) -> Record:
+        """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
+        record = Record(
+            schema=SCHEMA,
+            id=self.id,
+            status="ok",
+            spec=self.spec,
+            labels=Labels(defense=label(self.defense), task=label(self.task), kind=self.defense.kind),
+            contents=self.hashes,
+            environment=environment(self.stage.model.device),
+        )
+        started = time.perf_counter()
+        try:
+            self.stage.channel(self.defense)
+            record.labels.variant = self.defense.variant()
+            self.prepare()
+            record.timing["setup_seconds"] = round(time.perf_counter() - started, 3)
+            self._fill(journal)
+            record.samples = [journal.samples[place] for place in sorted(journal.samples)]
+            with blaming(f"The cell '{self.title}'", "in summing up"):
+                record.labels.task_variant = self.task.variant()
+                record.details = {"defense": self.defense.details(), self.role: self.task.details()}
+                self.conclude(record)
+                record.to_json()
+        except NotApplicable as error:
+            record.status, record.reason = "not_applicable", str(error)
+        except PluginError as error:
+            record.status, record.reason = "failed", str(error)
+            record.samples, record.metrics, record.details = [], {}, {}
+            log.warning("%s%s", error, f" It said: {error.__cause__}" if error.__cause__ else "")
+            log.debug("", exc_info=True)
+        finally:
+            journal.flush()
+        record.timing["seconds"] = round(journal.seconds + record.timing.get("setup_seconds", 0), 3)
+        return record
+
+    def _fill(self, journal: Journal) -> None:
+        count, size = len(self.groups), self.stage.settings.batch_size or self.task.batch_size
+        if journal.samples:
+            log.info("Resuming %s after %d of %d samples.", self.title, len(journal.samples), count * self.spec.keys)
+        with progress_bar(self.title, count * self.spec.keys, len(journal.samples)) as advance:
+            for key in range(self.spec.keys):
+                pending = [index for index in range(count) if (key, index) not in journal.samples]
+                for batch in (pending[start : start + size] for start in range(0, len(pending), size)):
+                    started = time.perf_counter()
+                    journal.add(self.evaluate(batch, key), time.perf_counter() - started)
+                    advance(len(batch))

@@ -1,0 +1,73 @@
+"""What the cells on one model share. Each part is made once, on first use."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from ..data.prompt_sets import PromptSet
+from ..data.prompts import Prompt
+from ..errors import PluginError
+from ..hardware import dtype_name
+from ..keys import seeded_generator
+from ..model.served import Model
+from ..plugins.base import attach
+from ..plugins.calls import blaming
+from ..plugins.context import Context
+from ..plugins.registry import label
+from ..progress import progress_bar
+from ..scoring.floor import guessing_floor
+from ..serving.channel import Channel
+from ..settings import Settings
+
+
+class Stage:
+    def __init__(
+        self, model: Model, settings: Settings, prompt_set: Callable[[], PromptSet], stop_words: frozenset[str]
+    ) -> None:
+        self.model, self.settings, self.prompt_set, self.stop_words = model, settings, prompt_set, stop_words
+        self._channels: dict[int, Channel | PluginError] = {}
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The model, for a record's spec."""
+        return {
+            "name": self.model.name,
+            "revision": self.model.revision,
+            "dtype": dtype_name(self.model.dtype),
+            "wire_dtype": self.settings.wire_dtype or dtype_name(self.model.stored_dtype),
+        }
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        """The prompts to attack. One that is longer than the model's context keeps its beginning."""
+        room = self.model.context_length - len(self.model.tokenizer.prefix)
+        return [self._cut(prompt, room) for prompt in self.prompt_set().prompts]
+
+    @cached_property
+    def floor(self) -> dict[str, float]:
+        return guessing_floor(self.prompts, self.model.tokenizer, self.stop_words)
+
+    def channel(self, defense: Any) -> Channel:
+        """The defense, set up. If that fails, it fails alike for each of its cells."""
+        if id(defense) not in self._channels:
+            settings, name = self.settings, label(defense)
+            try:
+                with progress_bar(f"Setting up {name}", None), blaming(f"The defense '{name}'", "in setup"):
+                    attach(defense, Context(self.model, seeded_generator("defense", settings.seed)))
+                channel = Channel(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
+                self._channels[id(defense)] = channel
+            except PluginError as error:
+                self._channels[id(defense)] = error
+        found = self._channels[id(defense)]
+        if isinstance(found, PluginError):
+            raise found
+        return found
+
+    def _cut(self, prompt: Prompt, room: int) -> Prompt:
+        if len(prompt.text.encode()) < room:  # no token is shorter than a byte
+            return prompt
+        spans = self.model.tokenizer.split(prompt.text).spans
+        if len(spans) <= room:
+            return prompt
+        end = spans[room][0]
+        return Prompt(prompt.text[:end], tuple(secret for secret in prompt.secrets if secret.end <= end), prompt.source)

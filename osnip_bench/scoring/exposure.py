@@ -1,0 +1,40 @@
+"""What a defense did to a prompt, whatever the attack."""
+
+import torch
+from rapidfuzz.distance import LCSseq
+from torch import Tensor
+
+from .recovery import Share
+from .truth import Spans, Truth
+from .words import folded_words
+
+LENGTH_TOLERANCE = 0.01
+
+
+def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
+    """`clean` is the prompt's own embeddings `[tokens, width]`, at the precision of the wire."""
+    message, shares = truth.message, {}
+    if message.rewrite is None:
+        same = (message.embeddings == clean).all(dim=1).tolist()
+        tokens = Spans(message.tokens.spans)
+        kept = [all(same[place] for place in tokens.overlapping(*word)) for word in truth.words]
+        lengths = clean.norm(dim=1)
+        as_long = (message.embeddings.norm(dim=1) - lengths).abs() <= LENGTH_TOLERANCE * lengths
+        shares["cosine"] = round(float(torch.cosine_similarity(message.embeddings, clean).sum()), 4), len(clean)
+        shares["same_length"] = int(as_long.sum()), len(clean)
+    else:
+        same = [not message.rewrite.touching(*span) for span in truth.token_spans]
+        kept = [not message.rewrite.touching(*word) for word in truth.words]
+        shares["deleted"] = int(not message.rewrite.text.strip()), 1
+        if truth.words:
+            shares["rouge_l"] = round(rouge_l(truth.prompt.text, message.rewrite.text), 6), 1
+    shares["untouched"] = sum(kept), len(kept)
+    shares["untouched_content"] = sum(same[place] for place in truth.content_tokens), len(truth.content_tokens)
+    return shares
+
+
+def rouge_l(reference: str, candidate: str) -> float:
+    """The F1 of the longest common subsequence of words. The rouge-score package would drop all that are not ASCII."""
+    numbers: dict[str, int] = {}
+    a, b = ([numbers.setdefault(word, len(numbers)) for word in folded_words(text)] for text in (reference, candidate))
+    return 2 * LCSseq.similarity(a, b) / (len(a) + len(b)) if a and b else 0.0

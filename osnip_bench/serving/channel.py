@@ -1,0 +1,124 @@
+"""Applies a defense, checks what it returns, and rounds it as the wire does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..alignment import Rewrite
+from ..errors import PluginError
+from ..hardware import DTYPES, dtype_name
+from ..keys import Key, KeyScope
+from ..model.served import Model
+from ..model.tokenizer import Tokens
+from ..plugins.calls import call_batch
+from ..plugins.defense import EmbeddingDefense, TextDefense
+from ..plugins.registry import label
+
+
+@dataclass(frozen=True)
+class Message:
+    """One text on its way to the server."""
+
+    tokens: Tokens
+    """The clean text's."""
+    embeddings: Tensor
+    """What the server feeds its model: `[positions, width]`, float32, on the CPU, with no BOS."""
+    rewrite: Rewrite | None = None
+    """Under a text defense, the text that is sent."""
+    received: Tokens | None = None
+    """Under a text defense, the tokens of that text."""
+
+
+class Channel:
+    """A defense that is set up, between the user and one model. `numbers` name the prompts in errors."""
+
+    def __init__(
+        self,
+        defense: EmbeddingDefense | TextDefense,
+        model: Model,
+        wire_dtype: str | None = None,
+        seed: int = 0,
+        key_scope: KeyScope = "prompt",
+    ) -> None:
+        self.defense, self.model = defense, model
+        self.wire_dtype = DTYPES[wire_dtype] if wire_dtype else model.stored_dtype
+        self._seed, self._key_scope = seed, key_scope
+        self._who = f"The defense '{label(defense)}'"
+        self._rewrites: dict[tuple[int, str], Rewrite] = {}
+
+    def key(self, content: str, key_number: int) -> Key:
+        return Key.derive(self._seed, key_number, content, self._key_scope)
+
+    def send(self, texts: Sequence[str], key_number: int, numbers: Sequence[int] | None = None) -> list[Message]:
+        """Under the run's keys. A text defense rewrites each text only once for each key."""
+        if isinstance(self.defense, EmbeddingDefense):
+            return self.apply(texts, [self.key(text, key_number) for text in texts], numbers)
+        numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
+        fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
+        rewrites = self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values()))
+        self._rewrites |= {(key_number, rewrite.original): rewrite for rewrite in rewrites}
+        return self._as_messages([self._rewrites[key_number, text] for text in texts])
+
+    def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
+        """Under the given keys."""
+        if isinstance(self.defense, TextDefense):
+            return self._as_messages(self.rewrite(texts, keys, numbers))
+        tokens = self.model.tokenizer.split_all(texts)
+        sent = self.perturb([piece.ids for piece in tokens], keys, numbers)
+        return [Message(piece, vectors) for piece, vectors in zip(tokens, sent, strict=True)]
+
+    def perturb(
+        self, sequences: Sequence[Sequence[int]], keys: Sequence[Key], numbers: Sequence[int] | None = None
+    ) -> list[Tensor]:
+        """An embedding defense on token ids."""
+        assert isinstance(self.defense, EmbeddingDefense)
+        numbers = numbers or range(1, len(sequences) + 1)
+        sent = [self.model.embed(ids) for ids in sequences]
+        rows = [row for row, clean in enumerate(sent) if len(clean)]
+        inputs = [sent[row].to(self.model.device) for row in rows], [keys[row] for row in rows]
+        outputs = call_batch(self._who, [numbers[row] for row in rows], self.defense.perturb_batch, *inputs)
+        for row, output in zip(rows, outputs, strict=True):
+            sent[row] = self._checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
+        return sent
+
+    def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Rewrite]:
+        """A text defense on texts."""
+        assert isinstance(self.defense, TextDefense)
+        numbers = numbers or range(1, len(texts) + 1)
+        changes = call_batch(self._who, numbers, self.defense.rewrite_batch, texts, keys)
+        rewrites = []
+        for text, change, number in zip(texts, changes, numbers, strict=True):
+            try:
+                rewrites.append(Rewrite(text, change))
+                rewrites[-1].text.encode()
+            except ValueError as error:
+                fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
+                raise PluginError(f"{self._who} returned {fault}, on prompt {number}.") from None
+        return rewrites
+
+    def rounded(self, vectors: Tensor) -> Tensor:
+        return vectors.to(self.wire_dtype).float()
+
+    def _checked(self, output: Any, shape: tuple[int, int], number: int) -> Tensor:
+        if not isinstance(output, Tensor) or not output.is_floating_point():
+            fault = f"{output.dtype if isinstance(output, Tensor) else type(output).__name__}, not a float tensor"
+        elif output.shape != shape:
+            fault = f"the shape {list(output.shape)}, not {list(shape)}"
+        elif (sent := output.detach().to("cpu", self.wire_dtype, copy=True).float()).isfinite().all():
+            return sent
+        elif torch.isfinite(output).all():
+            fault = f"values too large for the wire's {dtype_name(self.wire_dtype)}"
+        else:
+            fault = "NaN or infinite values"
+        raise PluginError(f"{self._who} returned {fault}, on prompt {number}.")
+
+    def _as_messages(self, rewrites: Sequence[Rewrite]) -> list[Message]:
+        clean = self.model.tokenizer.split_all([rewrite.original for rewrite in rewrites])
+        received = self.model.tokenizer.split_all([rewrite.text for rewrite in rewrites])
+        return [
+            Message(tokens, self.model.embed(arrived.ids), rewrite, arrived)
+            for tokens, rewrite, arrived in zip(clean, rewrites, received, strict=True)
+        ]

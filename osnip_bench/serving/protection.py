@@ -1,0 +1,56 @@
+"""A defense in real use: from a text to what to send."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from ..errors import InputError
+from ..hardware import pick_dtype
+from ..keys import Key, seeded_generator
+from ..model.served import Model
+from ..plugins import registry
+from ..plugins.base import attach
+from ..plugins.context import Context
+from ..plugins.defense import Defense
+from ..settings import DEFAULT_MODEL
+from .channel import Channel
+
+
+class Protector:
+    """A defense that is set up once, for many texts."""
+
+    def __init__(
+        self, defense: str | Defense, model: str | Path | Model = DEFAULT_MODEL, wire_dtype: str | None = None
+    ) -> None:
+        plugin, *swept = registry.create("defense", defense)
+        if swept:
+            raise InputError(f"'{defense}' sweeps {len(swept) + 1} defenses. Give one value for each option.")
+        model = model if isinstance(model, Model) else Model(model)
+        if wire_dtype is not None:
+            if wire_dtype == "auto":
+                raise InputError("For the model's stored precision, leave out wire_dtype.")
+            pick_dtype(wire_dtype, model.device)
+        # Draws that a defense makes once, such as DynText's noise, protect nothing if others can repeat them.
+        attach(plugin, Context(model, seeded_generator(Key.random().fingerprint)))
+        self._channel = Channel(plugin, model, wire_dtype)
+
+    def __call__(self, text: str, key: Key | None = None) -> Tensor | str:
+        """Vectors `[tokens, width]` at the wire's precision, with no BOS; or, from a text defense, the new text."""
+        if not isinstance(text, str):
+            raise InputError(f"Give one text to protect, not a {type(text).__name__}.")
+        if key is not None and not isinstance(key, Key):
+            raise InputError(f"The key is a {type(key).__name__}. Give a Key, such as Key.random().")
+        (message,) = self._channel.apply([text], [key or Key.random()])
+        return message.rewrite.text if message.rewrite else message.embeddings.to(self._channel.wire_dtype)
+
+
+def protect(
+    text: str,
+    defense: str | Defense,
+    key: Key | None = None,
+    *,
+    model: str | Path | Model = DEFAULT_MODEL,
+    wire_dtype: str | None = None,
+) -> Tensor | str:
+    """What to send in place of `text`, under a fresh random key unless one is given. For many, use `Protector`."""
+    return Protector(defense, model, wire_dtype)(text, key)
