@@ -36,7 +36,8 @@ def progress_bar(description: str, total: float | None, done: float = 0) -> Iter
     if display is None:
         yield lambda _: None
         return
-    task = display.add_task(printable(description), total=total, completed=done)
+    task = display.add_task(printable(description), total=total)
+    display.update(task, completed=done)
     try:
         yield lambda amount: display.advance(task, amount)
     finally:

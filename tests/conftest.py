@@ -1,14 +1,8 @@
 """Fixtures for all tests. Those of session scope are shared: copy a folder before you change it."""
 
 import functools
-import sys
-from pathlib import Path
 
 import pytest
-
-# With tests/ on the path, tests/osnip_bench would pass for the package, ahead of an editable install.
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 import tiny
 
 

@@ -31,7 +31,7 @@ class Encryptor(nn.Module):
             nn.init.normal_(self.a.weight, std=0.08 / width**0.5)
 
     def forward(self, h: Tensor, k: Tensor) -> Tensor:
-        """Embeddings `[..., tokens, width]` and one key for each prompt `[..., KEY_SIZE]`, to `[..., tokens, width]`."""
+        """Embeddings `[..., tokens, width]` and a key for each prompt `[..., KEY_SIZE]`, to `[..., tokens, width]`."""
         u = normalize(h, dim=-1) * h.shape[-1] ** 0.5
         hidden, direction = self.w1(u), u + self.a(u)
         if self.keyed:

@@ -26,7 +26,7 @@ class State:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     def note(self, row: dict[str, float], cosine_target: float) -> None:
-        """Log a validation. Keep the lowest KL among the states that meet the target; failing that, the lowest cosine."""
+        """Log a validation. Keep the lowest KL among states that meet the target; failing that, the lowest cosine."""
 
         def rank(figures: dict[str, float]) -> tuple[bool, float]:
             missed = figures["abs_cos"] > cosine_target

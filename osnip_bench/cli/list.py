@@ -47,7 +47,7 @@ def _describe(name: str) -> list[str]:
         raise faults[0] if faults else InputError(f"Unknown plug-in '{name}'. {suggest(name, known)}")
     lines = []
     for role, kind in found:
-        facts = [role]
+        facts: list[str] = [role]
         if role == "defense":
             facts += [f"sends: {kind.kind}", f"reads: {kind.reads}"]
         elif role == "attack":

@@ -13,7 +13,8 @@ LENGTH_TOLERANCE = 0.01
 
 def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
     """`clean` is the prompt's own embeddings `[tokens, width]`, at the precision of the wire."""
-    message, shares = truth.message, {}
+    message = truth.message
+    shares: dict[str, Share] = {}
     if message.rewrite is None:
         same = (message.embeddings == clean).all(dim=1).tolist()
         tokens = Spans(message.tokens.spans)

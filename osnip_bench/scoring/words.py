@@ -61,7 +61,8 @@ def _from_nltk(language: str) -> frozenset[str]:
         return frozenset(map(fold, stopwords.words(language)))
     except (ImportError, LookupError, OSError, ValueError) as error:
         raise InputError(
-            f"NLTK has no stop words for '{language}' here. Check the name, and run `python -m nltk.downloader stopwords`."
+            f"NLTK has no stop words for '{language}' here. Check the name, and run "
+            "`python -m nltk.downloader stopwords`."
         ) from error
 
 
