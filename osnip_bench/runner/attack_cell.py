@@ -1,6 +1,8 @@
 """Sends the prompts through a defense, hands the attack what arrived, and scores its guesses."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from ..errors import NotApplicable, PluginError
@@ -23,7 +25,12 @@ from .cell import Cell
 
 TRAFFIC_BATCH = 64
 PROBED_PROMPTS = 8
-_NUMBERS = {"cosine": Measure(unit="number"), "truncated": Measure("sum", "count")}
+_NUMBERS = {
+    "cosine": Measure(unit="number"),
+    "truncated": Measure("sum", "count"),
+    "exhausted": Measure("sum", "count"),
+}
+_RESERVED = {*RATES, *_NUMBERS, "blank"}
 
 
 class AttackCell(Cell):
@@ -65,6 +72,8 @@ class AttackCell(Cell):
         self._drop_unsupported_ranks(record.samples)
         names = sorted({name for sample in record.samples for name in sample.values if "/" not in name})
         record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in [*RATES, *names]})
+        if record.value("blank") == 1:
+            raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
         for name, floor in self.stage.floor.items():
             record.metrics[name].floor = floor
         record.flags = list(self.defense.flags(self.contents()))
@@ -102,12 +111,12 @@ class AttackCell(Cell):
             # A prompt that was deleted whole counts as hidden.
             found = read_guesses(recovery.guesses, positions, stage.model.tokenizer) if positions else _NOTHING
             values = score(truth, found) | exposure(truth, self.channel.rounded(stage.model.embed(message.tokens.ids)))
-            if clash := values.keys() & recovery.shares.keys() or recovery.shares.keys() & set(RATES):
-                raise ValueError(f"its own '{min(clash)}', which only the harness may score")
-            values |= recovery.shares
+            values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
+            if found.ranked is None and not values.get("deleted", (0, 1))[0]:
+                values["blank"] = int(not found.text.strip()), 1
             if recovery.exhausted:
                 values["exhausted"] = 1, 1
-            if stage.prompts[index] is not stage.prompt_set().prompts[index]:
+            if key == 0 and stage.prompts[index] is not stage.prompt_set().prompts[index]:
                 values["truncated"] = 1, 1
             sample = Sample(index=index, key=key, group=self.groups[index], values=values)
         except ValueError as error:
@@ -124,12 +133,29 @@ class AttackCell(Cell):
                     sample.values.pop(name, None)
 
     def _ignores_key(self) -> bool:
-        texts = [text for _, text in sorted(set(zip(self.groups, self.contents(), strict=True)))[:PROBED_PROMPTS]]
-        first, second = (self.channel.apply(texts, [Key.derive(0, draw, text) for text in texts]) for draw in (0, 1))
+        index_of = {group: index for index, group in enumerate(self.groups)}
+        indices = [index_of[group] for group in sorted(index_of)[:PROBED_PROMPTS]]
+        texts, numbers = [self.stage.prompts[index].text for index in indices], [index + 1 for index in indices]
+        first, second = (
+            self.channel.apply(texts, [Key.derive(0, draw, text) for text in texts], numbers) for draw in (0, 1)
+        )
         return all(a.embeddings.equal(b.embeddings) for a, b in zip(first, second, strict=True))
 
 
 _NOTHING = Reconstruction("", [])
+
+
+def _checked_shares(shares: Any, reserved: Collection[str]) -> dict[str, tuple[float, float]]:
+    """An attack's own rates. The message never quotes a value, which may hold recovered text."""
+    if not isinstance(shares, Mapping) or not all(isinstance(name, str) for name in shares):
+        raise ValueError("shares that are not a dict from names to (part, whole)")
+    for name, pair in shares.items():
+        if name.partition("/")[0] in reserved:
+            raise ValueError(f"its own '{name}', which only the harness may score")
+        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+        if not is_pair or not all(isinstance(part, Real) and math.isfinite(part) for part in pair):
+            raise ValueError(f"a share '{name}' that is not two finite numbers")
+    return dict(shares)
 
 
 def _saved(truth: Truth, found: Reconstruction) -> dict[str, Any]:

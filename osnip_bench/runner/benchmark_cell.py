@@ -1,12 +1,14 @@
 """Runs a benchmark through a defense, and pairs its numbers with the non-private ones."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from ..data.corpora import seeded_sample
-from ..errors import PluginError
+from ..errors import NotApplicable, PluginError
 from ..plugins.base import attach
 from ..plugins.benchmark_context import BenchmarkContext
 from ..plugins.calls import blaming, call_batch
@@ -27,7 +29,7 @@ class Workload:
         settings, name = stage.settings, label(benchmark)
         self.benchmark = benchmark
         self.samples: list[Any] = []
-        self.fault: PluginError | None = None
+        self.fault: PluginError | NotApplicable | None = None
         self.control: Record | None = None
         """The non-private run, once it is done."""
         context = BenchmarkContext(stage.model, settings, stage.prompt_set)
@@ -39,7 +41,7 @@ class Workload:
                 content = digest(self.samples)
             if not self.samples:
                 raise PluginError(f"The benchmark '{name}' has no samples.")
-        except PluginError as error:
+        except (PluginError, NotApplicable) as error:
             self.samples, self.fault = [], error
         self.description = {
             "name": ", ".join(dict.fromkeys(split.dataset for split in benchmark.datasets())) or str(settings.data),
@@ -72,8 +74,7 @@ class BenchmarkCell(Cell):
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
         client = Client(self.stage.channel(self.defense), key)
-        batch = [self.workload.samples[index] for index in indices]
-        results = call_batch(self.who, [index + 1 for index in indices], lambda b: self.task.evaluate(client, b), batch)
+        results = call_batch(self.who, [index + 1 for index in indices], partial(self._measure, client), indices)
         return [
             Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
             for index, result in zip(indices, results, strict=True)
@@ -83,6 +84,14 @@ class BenchmarkCell(Cell):
         control = None if self.is_control else self.workload.control
         record.metrics = summarize(record.samples, self.task.measures, control.samples if control else None)
         record.flags = [*self.defense.flags([]), *self.task.flags(Client(self.stage.channel(self.defense)))]
+
+    def _measure(self, client: Client, indices: Sequence[int]) -> Any:
+        try:
+            return self.task.evaluate(client, [self.workload.samples[index] for index in indices])
+        except PluginError as error:
+            # The channel counts texts within one call of the client. Only the cell knows which sample they belong to.
+            where = f"sample {indices[0] + 1}" + (" or a later one of its batch" if len(indices) > 1 else "")
+            raise PluginError(re.sub(r"prompt \d+\.$", f"{where}.", str(error))) from error.__cause__
 
     def _values(self, result: Any, number: int) -> dict[str, tuple[float, float]]:
         if not isinstance(result, Mapping):

@@ -108,7 +108,8 @@ class Cell(ABC):
         started = time.perf_counter()
         try:
             self.stage.channel(self.defense)
-            record.labels.variant = self.defense.variant()
+            with blaming(f"The defense '{record.labels.defense}'", "in naming its variant"):
+                record.labels.variant = self.defense.variant()
             self.prepare()
             record.timing["setup_seconds"] = round(time.perf_counter() - started, 3)
             self._fill(journal)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import PluginError
+from ..errors import NotApplicable, PluginError
 from ..model.served import Model
 from ..plugins.attack import Attack
 from ..plugins.benchmark import Benchmark
@@ -40,9 +41,10 @@ def run(
     Plug-ins are given as on the command line, or as instances. `settings` are the flags of `osnip-bench run`; with
     `out=None`, nothing is stored. Bad input raises InputError. A cell that fails is a record with that status.
     """
-    plan = Plan(defense, attack, benchmark, Settings(**settings))
-    runner, results = Runner(plan.settings), Results()
-    with showing_progress(progress):
+    # stdout is for the results alone: a plug-in's `print` would break `--json`.
+    with showing_progress(progress), redirect_stdout(sys.stderr):
+        plan = Plan(defense, attack, benchmark, Settings(**settings))
+        runner, results = Runner(plan.settings), Results()
         for each in listed(model) or [DEFAULT_MODEL]:
             with progress_bar("Loading", None):
                 cells = plan.cells(each)
@@ -65,7 +67,7 @@ class Runner:
         # A defense that does not fit the model should say so now, and not an hour into the run.
         for cell in cells:
             if self._reusable(cell) is None:
-                with suppress(PluginError):
+                with suppress(PluginError, NotApplicable):
                     cell.stage.channel(cell.defense)
         return [self.run_one(cell) for cell in cells]
 

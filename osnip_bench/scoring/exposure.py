@@ -19,9 +19,10 @@ def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
         same = (message.embeddings == clean).all(dim=1).tolist()
         tokens = Spans(message.tokens.spans)
         kept = [all(same[place] for place in tokens.overlapping(*word)) for word in truth.words]
+        sent, clean = message.embeddings.double(), clean.double()  # the squares of large finite values overflow float32
         lengths = clean.norm(dim=1)
-        as_long = (message.embeddings.norm(dim=1) - lengths).abs() <= LENGTH_TOLERANCE * lengths
-        shares["cosine"] = round(float(torch.cosine_similarity(message.embeddings, clean).sum()), 4), len(clean)
+        as_long = (sent.norm(dim=1) - lengths).abs() <= LENGTH_TOLERANCE * lengths
+        shares["cosine"] = round(float(torch.cosine_similarity(sent, clean).sum()), 4), len(clean)
         shares["same_length"] = int(as_long.sum()), len(clean)
     else:
         same = [not message.rewrite.touching(*span) for span in truth.token_spans]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ..data.file_records import is_unicode
 from ..errors import InputError
 from ..hardware import pick_dtype
 from ..keys import Key, seeded_generator
@@ -38,6 +39,8 @@ class Protector:
         """Vectors `[tokens, width]` at the wire's precision, with no BOS; or, from a text defense, the new text."""
         if not isinstance(text, str):
             raise InputError(f"Give one text to protect, not a {type(text).__name__}.")
+        if not is_unicode(text):
+            raise InputError("The text holds a lone surrogate, often half of an emoji. Remove it.")
         if key is not None and not isinstance(key, Key):
             raise InputError(f"The key is a {type(key).__name__}. Give a Key, such as Key.random().")
         (message,) = self._channel.apply([text], [key or Key.random()])

@@ -1,0 +1,62 @@
+import math
+
+import pytest
+from scipy.stats import binomtest
+
+from osnip_bench import Measure
+from osnip_bench.records.schema import Sample
+from osnip_bench.scoring.intervals import estimate, summarize, wilson
+
+
+def samples(pairs, keys=1):
+    return [
+        Sample(index=index, key=key, group=index, values={"x": pair})
+        for key in range(keys)
+        for index, pair in enumerate(pairs)
+    ]
+
+
+@pytest.mark.parametrize(("hits", "n"), [(0, 10), (10, 10), (3, 20), (0, 1000)])
+def test_wilson_equals_scipy(hits, n):
+    assert wilson(hits / n, n) == pytest.approx(tuple(binomtest(hits, n).proportion_ci(method="wilson")), abs=1e-7)
+
+
+@pytest.mark.parametrize(("part", "bounds"), [(0, (0, 0.27753)), (50, (0.72247, 1))])
+def test_the_ends_rest_on_prompts_and_not_on_tokens_or_keys(part, bounds):
+    metric = estimate(samples([(part, 50)] * 10, keys=3), "x", Measure())
+    assert (metric.low, metric.high) == pytest.approx(bounds, abs=1e-5)
+    assert metric.n == 1500
+
+
+def test_the_bootstrap_is_near_the_normal_interval_and_keys_do_not_narrow_it():
+    pairs = [(index % 2, 1) for index in range(400)]
+    one, five = (estimate(samples(pairs, keys), "x", Measure()) for keys in (1, 5))
+    assert (one.low, one.value, one.high) == pytest.approx((0.451, 0.5, 0.549), abs=0.008)
+    assert (five.low, five.high) == pytest.approx((one.low, one.high))
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "value"), [("mean", 2.5), ("exp", math.exp(2.5)), ("sum", 15), ("median", 2), ("p95", 3.8)]
+)
+def test_aggregates(aggregate, value):
+    metric = estimate(samples([(1, 1), (6, 3), (8, 2)]), "x", Measure(aggregate, "number"))
+    assert metric.value == pytest.approx(value)
+
+
+def test_a_paired_interval_cancels_what_the_samples_share():
+    control, shifted = (samples([(10 * index + shift, 1) for index in range(30)]) for shift in (0, 2))
+    metric = estimate(shifted, "x", Measure(unit="number"), control)
+    assert metric.baseline == 145 and metric.high - metric.low > 40
+    assert (metric.difference.low, metric.difference.value, metric.difference.high) == pytest.approx((2, 2, 2))
+    assert estimate(shifted, "x", Measure(unit="number"), control[1:]).difference is None
+
+
+def test_nothing_to_count_is_undefined():
+    metric = estimate(samples([(0, 0)] * 3), "x", Measure())
+    assert (metric.value, metric.low, metric.high, metric.n) == (None, None, None, 0)
+
+
+def test_a_slash_makes_a_breakdown():
+    sample = Sample(index=0, group=0, values={"secret": (1, 3), "secret/name": (1, 1), "secret/card": (0, 2)})
+    by = summarize([sample], {"secret": Measure()})["secret"].by
+    assert {name: metric.value for name, metric in by.items()} == {"name": 1, "card": 0}
