@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from .errors import InputError
+from .errors import InputError, PluginError
 from .options import Options
 from .settings import DEFAULT_MODEL, Precision, default_data_dir
 
@@ -74,6 +75,15 @@ class TrainingJob:
     seed: int
     force: bool
 
+    @property
+    def state_path(self) -> Path:
+        """Where a `fit` that can resume keeps its unfinished training."""
+        return _state_path(self.out)
+
+
+def _state_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.state")
+
 
 def train(defense: str, out: str | Path, *, progress: bool = True, **settings: Any) -> dict[str, float]:
     """Train `defense`, given as `NAME[:option=value,...]`, into the file `out`. Returns its held-out figures."""
@@ -83,7 +93,7 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     from .progress import showing_progress
     from .storage import require_writable
 
-    chosen, out = TrainingSettings(**settings), Path(out)
+    chosen, out = TrainingSettings(**settings), Path(out).expanduser()
     choice, *swept = parse(defense)
     if swept:
         raise InputError(f"`train` makes one file, so it cannot sweep '{defense}'. Run it once for each value.")
@@ -99,6 +109,8 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
         raise InputError(f"Training '{choice.name}': {error}") from None
     if out.is_dir():
         raise InputError(f"--out {out} is a folder. Give the file to write, such as {out / 'encryptor.safetensors'}.")
+    if out.exists() and not chosen.force and not _state_path(out).exists():
+        raise InputError(f"{out} exists. Choose another --out, or add --force to train it again.")
     require_writable(out.parent)
 
     from .data.training_text import load_training_text
@@ -108,4 +120,9 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     text = load_training_text(chosen.data, chosen.data_dir, chosen.column, chosen.encoding)
     budget = Budget(steps=chosen.steps) if chosen.steps else Budget(minutes=chosen.minutes or 60)
     with showing_progress(progress):
-        return plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force))
+        figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force))
+    if not out.exists():
+        raise PluginError(f"The `fit` of '{choice.name}' did not write {out}. It must write `job.out`.")
+    if not isinstance(figures, Mapping):
+        raise PluginError(f"The `fit` of '{choice.name}' wrote {out}, but returned {figures!r}, not a dict of figures.")
+    return dict(figures)

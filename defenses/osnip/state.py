@@ -46,8 +46,10 @@ class State:
 
     def restore(self, path: Path) -> None:
         tensors, facts = load_tensors(path)
-        stored = facts.get("identity", {})
-        if changed := [name for name, value in self.identity.items() if stored.get(name) != value]:
+        if "identity" not in facts:
+            raise InputError(f"{path} is not the state of an OSNIP training. Remove it, or choose another --out.")
+        stored = facts["identity"]
+        if changed := [name for name, value in self.identity.items() if stored.get(name, value) != value]:
             raise InputError(
                 f"{path} holds an unfinished training with another {', '.join(changed)}. Repeat its command to resume "
                 "it, choose another --out, or add --force to start afresh."

@@ -42,10 +42,8 @@ class Trainer:
     def __init__(self, job: TrainingJob) -> None:
         self.job = job
         self.recipe: Recipe = job.options
-        self.state_path = job.out.with_name(f"{job.out.name}.state")
+        self.state_path = job.state_path
         resuming = self.state_path.exists() and not job.force
-        if job.out.exists() and not resuming and not job.force:
-            raise InputError(f"{job.out} exists. Choose another --out, or add --force to train it again.")
         model, recipe = job.model, self.recipe
         if recipe.tokens + len(model.tokenizer.prefix) > model.context_length:
             raise InputError(f"tokens={recipe.tokens} is more than the {model.context_length} that {model.name} takes.")
@@ -55,6 +53,7 @@ class Trainer:
             torch.default_generator.manual_seed(int(seeded_generator("weights", job.seed).integers(2**32)))
             encryptor = Encryptor(model.table.shape[1], recipe.hidden, recipe.keyed, length).to(model.device)
         identity = {"model": model.fingerprint, "text": job.text.description["content"], "seed": job.seed}
+        identity["budget"] = [job.budget.steps, job.budget.minutes]  # the schedules follow it
         optimizer = torch.optim.AdamW(encryptor.parameters(), weight_decay=0.0)
         self.state = State(encryptor, optimizer, identity | recipe.options())
         if resuming:
@@ -86,11 +85,13 @@ class Trainer:
                             self._validate()
                         advance(self.spent - before)
             if not state.log or state.log[-1]["step"] < state.step:
-                self._validate()
+                with deferred_interrupts():
+                    self._validate()
         except KeyboardInterrupt:
             with deferred_interrupts():
                 state.save(self.state_path)
-            log.warning("Stopped at step %d. The same command resumes from %s.", state.step, self.state_path)
+            command = "The same command without --force" if self.job.force else "The same command"
+            log.warning("Stopped at step %d. %s resumes from %s.", state.step, command, self.state_path)
             raise
         return self._finish()
 
@@ -124,6 +125,10 @@ class Trainer:
         state = self.state
         row = {"step": state.step, "seconds": state.seconds} | {name: fmean(seen) for name, seen in self.recent.items()}
         row |= self.objective.validate(*self.validation)
+        if broken := [name for name, value in row.items() if not math.isfinite(value)]:
+            raise PluginError(
+                f"Validation at step {state.step} gave no finite {', '.join(broken)}. Try --dtype float32."
+            )
         self.recent.clear()
         state.note({name: round(value, 6) for name, value in row.items()}, self.recipe.cosine_target)
         state.save(self.state_path)

@@ -1,5 +1,6 @@
 """From a name to a plug-in: through the entry points, or from a file."""
 
+import ast
 import importlib.util
 import inspect
 import sys
@@ -19,6 +20,10 @@ from .entry_points import ROLES, Role, installed
 
 _BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}
 _names: dict[type, str] = {}
+
+
+class _NameTaken(InputError):
+    """A file beside a plug-in file has the name of another module."""
 
 
 def find(role: Role, name: str) -> Any:
@@ -118,9 +123,33 @@ def _import_file(path: Path) -> ModuleType:
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         try:
+            _require_own_neighbours(path, {path})
             # Not through the loader: its bytecode cache misses an edit of equal size within one second.
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
             del sys.modules[name]
+            if isinstance(error, _NameTaken):
+                raise
             raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
     return sys.modules[name]
+
+
+def _require_own_neighbours(path: Path, seen: set[Path]) -> None:
+    """Python holds one module for each name, so another folder's `helper.py` would silently stand in for this one's."""
+    names: set[str] = set()
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module.partition(".")[0])
+    for name in sorted(names - sys.stdlib_module_names - {"osnip_bench"}):
+        beside = next(filter(Path.is_file, [path.parent / name / "__init__.py", path.parent / f"{name}.py"]), None)
+        if beside is None or beside in seen:
+            continue
+        seen.add(beside)
+        importlib.invalidate_caches()
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve() != beside.resolve():
+            raise _NameTaken(f"{path} imports '{name}', which is {spec.origin} and not {beside}. Rename one of them.")
+        if beside.parent == path.parent:
+            _require_own_neighbours(beside, seen)

@@ -1,11 +1,13 @@
 """Scores a clean text token by token, while the model reads the protected one."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from ..alignment import Rewrite
+from ..alignment import Rewrite, Span
 from ..model.served import Model
 from ..model.tokenizer import Tokenizer, Tokens
 from .channel import Message
@@ -15,42 +17,53 @@ LOGITS_AT_ONCE = 2**23
 
 @dataclass
 class Tree:
-    """A trunk of protected tokens. Where a word was replaced, its clean tokens branch off, seen by no later token."""
+    """A trunk of the tokens that the server gets. Clean tokens that differ branch off, seen by no later word."""
 
     ids: list[int] = field(default_factory=list)
     parents: list[int] = field(default_factory=list)
     predictors: list[int] = field(default_factory=list)
     """For each clean token, the node whose output predicts it. -1 is the start of the text."""
+    _children: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def grow(self, parent: int, ids: list[int]) -> list[int]:
-        """Add a chain of nodes. Returns them, after their parent."""
-        chain = [parent, *range(len(self.ids), len(self.ids) + len(ids))]
-        self.ids += ids
-        self.parents += chain[:-1]
+        """Follow a chain of tokens, adding the nodes that it lacks. Returns its nodes, after their parent."""
+        chain = [parent]
+        for token in ids:
+            if (chain[-1], token) not in self._children:
+                self._children[chain[-1], token] = len(self.ids)
+                self.ids.append(token)
+                self.parents.append(chain[-1])
+            chain.append(self._children[chain[-1], token])
         return chain
 
 
 def build_tree(tokens: Tokens, rewrite: Rewrite, tokenizer: Tokenizer) -> Tree:
-    tree, tip, sent_until = Tree(), -1, 0
-    for group in _groups(tokens, rewrite):
-        clean = tokens.ids[group.start : group.stop]
-        start, end = tokens.spans[group.start][0], tokens.spans[group.stop - 1][1]
-        new_start, new_end = rewrite.follow(start, end)
-        changed = bool(rewrite.touching(start, end))
-        inserted = tokenizer.encode(rewrite.text[sent_until:new_start]) if new_start > sent_until else []
-        tip = tree.grow(tip, inserted)[-1]
-        tree.predictors += tree.grow(tip, clean[:-1]) if changed else []
-        chain = tree.grow(tip, tokenizer.encode(rewrite.text[new_start:new_end]) if changed else clean)
-        tree.predictors += [] if changed else chain[:-1]
-        tip, sent_until = chain[-1], max(sent_until, new_end)
+    tree, received = Tree(), tokenizer.split(rewrite.text)
+    trunk = tree.grow(-1, received.ids)
+    spans, sent = _without_gaps(tokens.spans), _without_gaps(received.spans)
+    ends = [0, *(end for _, end in sent)]
+    for group in _groups(spans, rewrite):
+        before, _ = rewrite.follow(spans[group.start][0], spans[group.stop - 1][1])
+        whole = bisect_right(ends, before) - 1
+        while 0 < whole < len(sent) and sent[whole][0] < ends[whole]:  # never stop inside a character
+            whole -= 1
+        # A sent token that reaches into this word would give it away, so only its earlier characters are read.
+        rest = rewrite.text[ends[whole] : before]
+        tip = tree.grow(trunk[whole], tokenizer.encode(rest) if rest else [])[-1]
+        tree.predictors += tree.grow(tip, tokens.ids[group.start : group.stop - 1])
     return tree
 
 
-def _groups(tokens: Tokens, rewrite: Rewrite) -> list[range]:
+def _without_gaps(spans: list[Span]) -> list[Span]:
+    """Some tokenizers leave a token's leading space out of its span."""
+    return [(min(start, reached), end) for (_, reached), (start, end) in pairwise([(0, 0), *spans])]
+
+
+def _groups(spans: list[Span], rewrite: Rewrite) -> list[range]:
     """Runs of tokens that share an edit or a character."""
     groups: list[range] = []
     reach = -1
-    for place, (start, end) in enumerate(tokens.spans):
+    for place, (start, end) in enumerate(spans):
         groups.append(range(groups.pop().start if start < reach else place, place + 1))
         reach = max(reach, end, *(rewrite.edits[number].end for number in rewrite.touching(start, end)))
     return groups
