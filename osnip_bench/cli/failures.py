@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ..errors import InputError, OsnipBenchError
+from ..errors import InputError, OsnipBenchError, PluginError
 from ..printable import printable
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
@@ -50,6 +50,8 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
             logger.debug("", exc_info=True)
             known = isinstance(error, OsnipBenchError)
             message = str(error) if known else f"{type(error).__name__}: {error}. --debug shows where."
+            if isinstance(error, PluginError) and error.__cause__:
+                message += f" It said: {error.__cause__}"
             click.echo("Error: " + printable(message, keep="\n"), err=True)
             sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
         finally:

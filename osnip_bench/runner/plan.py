@@ -9,6 +9,7 @@ from ..data.prompt_sets import PromptSet, load_prompts
 from ..errors import InputError
 from ..model.served import Model
 from ..plugins import registry
+from ..plugins.calls import blaming
 from ..plugins.entry_points import Role
 from ..scoring.words import load_stop_words
 from ..settings import Settings
@@ -28,12 +29,12 @@ class Plan:
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
             )
         for plugin in self.defenses + self.attacks:
-            plugin.fingerprint()  # names a file that is missing
+            _ask(plugin, "fingerprint")  # names a file that is missing
         self.stop_words = load_stop_words(settings.stopwords)
         self.prompt_set = cache(self._load_prompts)
         if self.attacks:
             self.prompt_set()
-        for split in dict.fromkeys(split for benchmark in self.benchmarks for split in benchmark.datasets()):
+        for split in dict.fromkeys(split for benchmark in self.benchmarks for split in _ask(benchmark, "datasets")):
             split.read(settings.data_dir)
 
     def cells(self, model: str | Path | Model) -> list[Cell]:
@@ -42,7 +43,7 @@ class Plan:
             model = Model(model, self.settings.device, self.settings.dtype)
         stage = Stage(model, self.settings, self.prompt_set, self.stop_words)
         defenses = [defense.model_copy() for defense in self.defenses]
-        attacks = list(_distinct(cell for attack in self.attacks for cell in attack.expand(model.layers)))
+        attacks = list(_distinct(cell for attack in self.attacks for cell in _ask(attack, "expand", model.layers)))
         cells: list[Cell] = [AttackCell(stage, defense, task.model_copy()) for defense in defenses for task in attacks]
         for workload in (Workload(stage, benchmark.model_copy()) for benchmark in self.benchmarks):
             cells += [BenchmarkCell(stage, defense, workload) for defense in defenses]
@@ -55,6 +56,12 @@ class Plan:
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _ask(plugin: Any, method: str, *arguments: Any) -> Any:
+    """With no answer there are no cells to fail, so a fault here stops the run before it starts."""
+    with blaming(f"The plug-in '{registry.label(plugin)}'", f"in {method}"):
+        return getattr(plugin, method)(*arguments)
 
 
 def _create(role: Role, arguments: Sequence[Any]) -> list[Any]:
