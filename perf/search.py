@@ -12,7 +12,7 @@ import torch
 from timing import best_of, matmul_rate
 from torch import Tensor
 
-from osnip_bench import Model, load_prompts, protect
+from osnip_bench import Model, Protector, load_prompts
 from osnip_bench.errors import InputError
 from osnip_bench.hardware import dtype_name, native_bfloat16, pick_device
 from osnip_bench.search import Index
@@ -67,9 +67,9 @@ def main() -> None:
     args = parser.parse_args()
 
     model, device = Model(), pick_device(args.device)
-    vectors, count = [], 0
+    protect, vectors, count = Protector("osnip", model), [], 0
     for prompt in load_prompts(args.data, data_dir=args.data_dir).prompts:
-        vectors.append(protect(prompt.text, "osnip", model=model))
+        vectors.append(protect(prompt.text).float())
         count += len(vectors[-1])
         if count >= args.queries:
             break
