@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ..alignment import Edit, Rewrite
-    from ..keys import Key
     from ..flags import Flag
+    from ..keys import Key
     from ..training import TrainingJob
     from .context import Context
 
