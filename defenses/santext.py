@@ -1,0 +1,23 @@
+"""Yue et al. 2021, "Differential Privacy for Text Analytics via Natural Text Sanitization"."""
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from osnip_bench import Context
+
+from .sampling import draw, exponential_mechanism
+from .word_by_word import TokenDefense
+
+
+class SanText(TokenDefense):
+    """Samples any word of the lexicon, with weight exp(−ε · distance / 2) (Yue et al. 2021)."""
+
+    epsilon: PositiveFloat = 3.0
+    """The privacy budget of each word, per unit of distance."""
+
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self.distances = self.vocabulary.distances
+
+    def sample(self, word: int, generator: np.random.Generator) -> int:
+        return draw(exponential_mechanism(-self.distances[word], self.epsilon), generator)
