@@ -41,6 +41,7 @@ from .runner.matrix import run as run
 from .scoring.words import STOP_WORDS as STOP_WORDS
 from .search import Index as Index
 from .serving.channel import Message as Message
+from .serving.client import Answer as Answer
 from .serving.client import Client as Client
 from .serving.protection import Protector as Protector
 from .serving.protection import protect as protect

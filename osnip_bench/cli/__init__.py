@@ -6,7 +6,7 @@ import click
 
 from .. import __version__
 
-COMMANDS = ("run", "train", "list")
+COMMANDS = ("run", "show", "train", "list")
 
 
 class Commands(click.Group):

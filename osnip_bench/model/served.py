@@ -1,6 +1,7 @@
 """The model on the server. Each part of it loads on first use."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ..errors import InputError
 from ..hardware import DTYPES, dtype_name, pick_device, pick_dtype
 from ..settings import DEFAULT_MODEL
 from .files import ModelFiles
+from .generation import Frame, generate
 from .network import Network, load_pretrained
 from .table import embed_vocabulary, plain_weight_names, read_rows, read_table
 from .tokenizer import Tokenizer
@@ -103,3 +105,21 @@ class Model:
     def embed(self, ids: Any) -> Tensor:
         """The table's rows for a list or a tensor of ids."""
         return self.table[torch.as_tensor(ids, dtype=torch.long, device="cpu")]
+
+    def generate(self, prompts: Sequence[Tensor], new_tokens: int, stop: bool = True) -> list[list[int]]:
+        """The greedy continuation of each of the embedded `prompts`. Without `stop`, it runs past an end of text."""
+        hf, eos = self.network.hf, self.tokenizer.hf.eos_token_id
+        ends = getattr(hf.generation_config, "eos_token_id", None)
+        stops = {eos, *(ends if isinstance(ends, list) else [ends])} - {None} if stop else set()
+        opening = self.embed([eos or 0])  # the model needs something to continue
+        inputs = [prompt if len(prompt) else opening for prompt in prompts]
+        return generate(self.network, inputs, new_tokens, stops, len(self.tokenizer))
+
+    def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
+        """The greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""
+        frame = Frame.around(self.tokenizer)
+        room = frame.room(self.context_length, new_tokens)
+        prompts = [
+            self.embed(frame.head + tokens.ids[:room] + frame.tail) for tokens in self.tokenizer.split_all(texts)
+        ]
+        return [self.tokenizer.decode(ids, skip_special=True) for ids in self.generate(prompts, new_tokens)]

@@ -86,5 +86,10 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return self.split(text).ids
 
+    def cut(self, text: str, tokens: int) -> str:
+        """The beginning of `text`, up to where its token number `tokens` would begin."""
+        spans = self.split(text).spans
+        return text[: spans[tokens][0]] if len(spans) > tokens else text
+
     def decode(self, ids: Sequence[int], skip_special: bool = False) -> str:
         return self._backend.decode([int(token) for token in ids], skip_special_tokens=skip_special)

@@ -56,6 +56,10 @@ class Defense(Plugin):
         """The client's last step on the server's answer."""
         return answer
 
+    def answer_alone(self, request: Request) -> str | None:
+        """If `finish` uses a local model that sees the raw prompt: what that model answers with no server."""
+        return None
+
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
         """Reasons why this defense's numbers on `prompts` may mislead. Called after `setup`."""
         return []

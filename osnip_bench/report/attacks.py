@@ -38,3 +38,18 @@ def attack_table(records: Sequence[Record]) -> Table:
             table.notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")
     table.notes += data_notes(records) + status_notes(records) + flag_notes(records)
     return table
+
+
+def rewrite_table(records: Sequence[Record]) -> Table | None:
+    """What each text defense does to the prompts, whatever the attack."""
+    rewriting = {record.labels.defense: record for record in records if "deleted" in record.metrics}
+    if not rewriting:
+        return None
+    headings = {"untouched": "Words untouched", "rouge_l": "Rouge-L to the prompt", "deleted": "Prompts deleted whole"}
+    rows = [
+        [defense_entry(record), *(figure(record.metrics.get(name)) for name in headings)]
+        for record in rewriting.values()
+    ]
+    notes = ["A prompt that is deleted whole counts as hidden."] * any(r.value("deleted") for r in rewriting.values())
+    title = "What the text defenses send (measured; % with 95% interval)"
+    return Table(title, "", ["Defense", *headings.values()], rows=rows, notes=notes)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..records.schema import Record
-from .attacks import attack_table
+from .attacks import attack_table, rewrite_table
 from .benchmarks import benchmark_table
 from .table import Table
 
@@ -14,4 +14,7 @@ def summary(records: Sequence[Record]) -> list[Table]:
         spec = record.spec
         task = record.labels.task if spec.benchmark else None
         groups.setdefault((str(spec.model), str(spec.data), spec.seed, spec.key_scope, task), []).append(record)
-    return [attack_table(group) if group[0].spec.attack else benchmark_table(group) for group in groups.values()]
+    tables: list[Table | None] = []
+    for group in groups.values():
+        tables += [attack_table(group), rewrite_table(group)] if group[0].spec.attack else [benchmark_table(group)]
+    return [table for table in tables if table]

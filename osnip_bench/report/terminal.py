@@ -27,7 +27,8 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
         if number:
             console.print()
         console.print(Text(printable(table.title), style="bold"))
-        console.print(Text(printable(table.subtitle), style="dim"))
+        if table.subtitle:
+            console.print(Text(printable(table.subtitle), style="dim"))
         console.print()
         console.print(_grid(table, console.width), crop=False)
         if table.notes:

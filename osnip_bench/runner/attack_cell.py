@@ -17,7 +17,8 @@ from ..progress import progress_bar
 from ..records.schema import Record, Sample
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
-from ..scoring.recovery import RATES, Reconstruction, hits, read_guesses, score
+from ..scoring.marking import marked_pieces
+from ..scoring.recovery import RATES, Reconstruction, read_guesses, score
 from ..scoring.truth import Truth
 from ..serving.channel import Message
 from ..storage import digest
@@ -122,7 +123,12 @@ class AttackCell(Cell):
         except ValueError as error:
             raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
         if stage.settings.save_samples:
-            sample.saved = _saved(truth, found)
+            sample.saved = {
+                "prompt": truth.prompt.text,
+                "sent": message.rewrite.text if message.rewrite else None,
+                "recovered": found.text,
+                "pieces": marked_pieces(truth, found, stage.model.tokenizer),
+            }
         return sample
 
     def _drop_unsupported_ranks(self, samples: Sequence[Sample]) -> None:
@@ -156,14 +162,3 @@ def _checked_shares(shares: Any, reserved: Collection[str]) -> dict[str, tuple[f
         if not is_pair or not all(isinstance(part, Real) and math.isfinite(part) for part in pair):
             raise ValueError(f"a share '{name}' that is not two finite numbers")
     return dict(shares)
-
-
-def _saved(truth: Truth, found: Reconstruction) -> dict[str, Any]:
-    message = truth.message
-    return {
-        "prompt": truth.prompt.text,
-        "sent": message.rewrite.text if message.rewrite else None,
-        "recovered": found.text,
-        "spans": message.tokens.spans,
-        "hits": None if found.ranked is None else hits(truth, found.ranked, 1),
-    }

@@ -20,7 +20,9 @@ from .stage import Stage
 
 
 class Plan:
-    def __init__(self, defenses: Any, attacks: Any, benchmarks: Any, settings: Settings) -> None:
+    def __init__(
+        self, defenses: Any, attacks: Any, benchmarks: Any, settings: Settings, prompts: PromptSet | None = None
+    ) -> None:
         self.settings = settings
         self.defenses = _create("defense", [CONTROL, *listed(defenses)])
         self.attacks, self.benchmarks = _create("attack", listed(attacks)), _create("benchmark", listed(benchmarks))
@@ -31,7 +33,7 @@ class Plan:
         for plugin in self.defenses + self.attacks:
             _ask(plugin, "fingerprint")  # names a file that is missing
         self.stop_words = load_stop_words(settings.stopwords)
-        self.prompt_set = cache(self._load_prompts)
+        self.prompt_set = cache(lambda: prompts or self._load_prompts())
         if self.attacks:
             self.prompt_set()
         for split in dict.fromkeys(split for benchmark in self.benchmarks for split in _ask(benchmark, "datasets")):

@@ -66,8 +66,7 @@ class Stage:
     def _cut(self, prompt: Prompt, room: int) -> Prompt:
         if len(prompt.text.encode()) < room:  # no token is shorter than a byte
             return prompt
-        spans = self.model.tokenizer.split(prompt.text).spans
-        if len(spans) <= room:
+        end = len(self.model.tokenizer.cut(prompt.text, room))
+        if end == len(prompt.text):
             return prompt
-        end = spans[room][0]
         return Prompt(prompt.text[:end], tuple(secret for secret in prompt.secrets if secret.end <= end), prompt.source)

@@ -32,8 +32,8 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer) -> Reconstr
     """Raises ValueError with what is wrong. A bad answer must never be scored as a failed attack."""
     if isinstance(guesses, str):
         guesses = guesses.encode(errors="replace").decode()
-        spans = tokenizer.split(guesses).spans  # cut at twice the length, so that listing the dictionary gains nothing
-        return Reconstruction(guesses[: spans[2 * positions][0]] if len(spans) > 2 * positions else guesses, None)
+        # Cut at twice the length, so that listing the dictionary gains nothing.
+        return Reconstruction(tokenizer.cut(guesses, 2 * positions), None)
     try:
         ids = torch.as_tensor(guesses)
     except (TypeError, ValueError, RuntimeError):

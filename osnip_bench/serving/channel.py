@@ -46,7 +46,7 @@ class Channel:
         self.defense, self.model = defense, model
         self.wire_dtype = DTYPES[wire_dtype] if wire_dtype else model.stored_dtype
         self._seed, self._key_scope = seed, key_scope
-        self._who = f"The defense '{label(defense)}'"
+        self.who = f"The defense '{label(defense)}'"
         self._rewrites: dict[tuple[int, str], Rewrite] = {}
 
     def key(self, content: str, key_number: int) -> Key:
@@ -79,7 +79,7 @@ class Channel:
         sent = [self.model.embed(ids) for ids in sequences]
         rows = [row for row, clean in enumerate(sent) if len(clean)]
         inputs = [sent[row].to(self.model.device) for row in rows], [keys[row] for row in rows]
-        outputs = call_batch(self._who, [numbers[row] for row in rows], self.defense.perturb_batch, *inputs)
+        outputs = call_batch(self.who, [numbers[row] for row in rows], self.defense.perturb_batch, *inputs)
         for row, output in zip(rows, outputs, strict=True):
             sent[row] = self._checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
         return sent
@@ -88,7 +88,7 @@ class Channel:
         """A text defense on texts."""
         assert isinstance(self.defense, TextDefense)
         numbers = numbers or range(1, len(texts) + 1)
-        changes = call_batch(self._who, numbers, self.defense.rewrite_batch, texts, keys)
+        changes = call_batch(self.who, numbers, self.defense.rewrite_batch, texts, keys)
         rewrites = []
         for text, change, number in zip(texts, changes, numbers, strict=True):
             try:
@@ -96,7 +96,7 @@ class Channel:
                 rewrites[-1].text.encode()
             except ValueError as error:
                 fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
-                raise PluginError(f"{self._who} returned {fault}, on prompt {number}.") from None
+                raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
         return rewrites
 
     def rounded(self, vectors: Tensor) -> Tensor:
@@ -113,7 +113,7 @@ class Channel:
             fault = f"values too large for the wire's {dtype_name(self.wire_dtype)}"
         else:
             fault = "NaN or infinite values"
-        raise PluginError(f"{self._who} returned {fault}, on prompt {number}.")
+        raise PluginError(f"{self.who} returned {fault}, on prompt {number}.")
 
     def _as_messages(self, rewrites: Sequence[Rewrite]) -> list[Message]:
         clean = self.model.tokenizer.split_all([rewrite.original for rewrite in rewrites])

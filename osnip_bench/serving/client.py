@@ -1,13 +1,29 @@
 """What a benchmark uses to reach the model through the defense."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..errors import PluginError
+from ..model.generation import Frame
 from ..model.tokenizer import Tokens
+from ..plugins.calls import blaming
+from ..plugins.defense import Request
 from .channel import Channel, Message
 from .reading import read_through
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    """What the user ends up with, after the defense's `finish`."""
+    raw: str
+    """What the server generated."""
+    request: Request
+    truncated: bool
+    """The private text, or what was sent for it, did not fit the context and kept its beginning."""
 
 
 class Client:
@@ -21,6 +37,26 @@ class Client:
     def send(self, texts: Sequence[str]) -> list[Message]:
         """Protect each text. An equal text gets an equal draw."""
         return self._channel.send(texts, self._key_number)
+
+    def generate(self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "") -> list[Answer]:
+        """Greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public."""
+        model, defense = self.model, self._channel.defense
+        frame = Frame.around(model.tokenizer, before, after)
+        room = frame.room(model.context_length, new_tokens)
+        fitted = [model.tokenizer.cut(text, room) for text in texts]
+        messages = self.send(fitted)
+        head, tail = model.embed(frame.head), model.embed(frame.tail)
+        generated = model.generate([torch.cat([head, sent.embeddings[:room], tail]) for sent in messages], new_tokens)
+        answers = []
+        for text, kept, sent, ids in zip(texts, fitted, messages, generated, strict=True):
+            raw = model.tokenizer.decode(ids, skip_special=True)
+            request = Request(before + kept + after, sent.rewrite, new_tokens)
+            with blaming(self._channel.who, "in finish"):
+                final = defense.finish(raw, request)
+            if not isinstance(final, str):
+                raise PluginError(f"{self._channel.who} finished with a {type(final).__name__}, not a text.")
+            answers.append(Answer(final, raw, request, kept != text or len(sent.embeddings) > room))
+        return answers
 
     @torch.no_grad()
     def log_probabilities(self, text: str, tokens: Tokens | None = None, first: int = 0) -> Tensor:

@@ -1,0 +1,57 @@
+"""One text, followed through each defense, each attack and the model: Table 8 of the OSNIP paper."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..data.prompt_sets import PromptSet
+from ..data.prompts import Prompt
+from ..errors import InputError, NotApplicable, PluginError
+from ..plugins.calls import blaming
+from ..records.schema import Record
+from ..serving.channel import Message
+from ..serving.client import Answer, Client
+from ..settings import Settings
+from .matrix import Runner
+from .plan import Plan
+
+
+@dataclass
+class Case:
+    """What happened to the text under one defense. With a `fault`, it has no message or no answer."""
+
+    records: list[Record] = field(default_factory=list)
+    message: Message | None = None
+    answer: Answer | None = None
+    fault: str | None = None
+
+
+def follow(
+    text: str, defenses: Sequence[str], attacks: Sequence[str], model: str | Path, new_tokens: int, **settings: Any
+) -> list[Case]:
+    """A case for each defense, the control first. Nothing is stored."""
+    if not text.strip():
+        raise InputError("The text is empty.")
+    if text != text.encode(errors="replace").decode():
+        raise InputError("The text is not valid Unicode. Check the terminal's encoding.")
+    prompts = PromptSet([Prompt(text)], {"name": "text", "count": 1})
+    plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)
+    with redirect_stdout(sys.stderr):
+        cells = plan.cells(model)
+        cases: dict[int, Case] = {}
+        for cell, record in zip(cells, Runner(plan.settings).run_all(cells), strict=True):
+            case = cases.setdefault(id(cell.defense), Case())
+            case.records.append(record)
+            if len(case.records) > 1:
+                continue
+            try:
+                client, fitted = Client(cell.stage.channel(cell.defense)), cell.stage.prompts[0].text
+                (case.message,) = client.send([fitted])
+                with blaming("The model", "in answering"):
+                    case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
+            except (PluginError, NotApplicable) as error:
+                case.fault = str(error)
+    return list(cases.values())

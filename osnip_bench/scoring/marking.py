@@ -1,0 +1,25 @@
+"""A reconstruction for people to read, with its right and wrong parts told apart."""
+
+from itertools import groupby
+
+from ..model.tokenizer import Tokenizer
+from .recovery import Reconstruction
+from .truth import Truth
+from .words import fold, units
+
+
+def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
+    """Runs of text, each right or wrong: by token where the attack gave tokens, and otherwise by word."""
+    if found.ranked is not None:
+        pairs = zip(truth.message.tokens.ids, truth.targets, strict=True)
+        right = {place for token, places in pairs for place in places if found.ranked[place][0] == token}
+        runs = groupby(range(len(found.ranked)), right.__contains__)
+        return [(tokenizer.decode([found.ranked[place][0] for place in run]), is_right) for is_right, run in runs]
+    known = {fold(truth.prompt.text[start:end]) for start, end in units(truth.prompt.text)}
+    spans = units(found.text)
+    pieces, reached = [], 0
+    for is_right, words in groupby(spans, lambda span: fold(found.text[span[0] : span[1]]) in known):
+        end = list(words)[-1][1]
+        pieces.append((found.text[reached:end], is_right))
+        reached = end
+    return pieces
