@@ -63,7 +63,8 @@ class TokenDefense(LexiconDefense):
 
     def rewrite(self, text: str, key: Key) -> list[Edit]:
         generator = key.generator()
-        edits = [Edit(*token.span(), self.replace(token[0], generator)) for token in TOKEN.finditer(text)]
+        tokens = TOKEN.finditer(text)
+        edits = [Edit(token.start(), token.end(), self.replace(token[0], generator)) for token in tokens]
         return edits if self.oov == "keep" else joined_by_spaces(edits, len(text))
 
 
