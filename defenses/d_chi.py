@@ -1,9 +1,11 @@
 """Feyisetan et al. 2020, "Privacy- and Utility-Preserving Textual Analysis via Calibrated Multivariate
 Perturbations"."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
@@ -42,8 +44,14 @@ class DChi(EmbeddingDefense):
         return {"epsilon": self.budget}
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
-        tokens, width = embeddings.shape
-        noisy = embeddings + embeddings.new_tensor(laplace_noise(tokens, width, self.budget, key.generator()))
-        if self.index is None:
+        return self.perturb_batch([embeddings], [key])[0]
+
+    def perturb_batch(self, prompts: Sequence[Tensor], keys: Sequence[Key]) -> list[Tensor]:
+        noisy = [
+            h + h.new_tensor(laplace_noise(len(h), h.shape[1], self.budget, key.generator()))
+            for h, key in zip(prompts, keys, strict=True)
+        ]
+        if self.index is None or not noisy:
             return noisy
-        return self.context.table[self.index.search(noisy, 1)[:, 0]].to(embeddings)
+        nearest = self.index.search(torch.cat(noisy), 1)[:, 0]  # exact, so the batch does not change it
+        return list(self.context.table[nearest].to(noisy[0]).split([len(z) for z in noisy]))

@@ -49,3 +49,9 @@ def test_a_prefix_gets_the_same_noise(tiny_model, snap, length):
 def test_a_bad_budget_is_refused(epsilon):
     with pytest.raises(InputError, match="epsilon="):
         DChi(epsilon=epsilon)
+
+
+def test_snapping_a_batch_equals_snapping_each_prompt(tiny_model):
+    defense, prompts = ready(DChi(epsilon=8, snap=True), tiny_model), tiny_model.table[:12].split([5, 0, 7])
+    batch = defense.perturb_batch(prompts, [Key.derive(number) for number in range(3)])
+    assert all(torch.equal(batch[n], defense.perturb(prompts[n], Key.derive(n))) for n in range(3))
