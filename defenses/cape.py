@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AliasChoices, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from osnip_bench import STOP_WORDS, Context, Edit, Key, Model, TextDefense
 
@@ -20,9 +20,8 @@ class Cape(TextDefense):
 
     epsilon: PositiveFloat = 14.0
     """The budget for each token."""
-    # No field can be called `context`, as the harness keeps every plug-in's Context under that name.
-    window: PositiveInt = Field(default=512, validation_alias=AliasChoices("window", "context"))
-    """The most tokens that the local model reads for one mask. Also accepted as `context`."""
+    context: PositiveInt = 512  # type: ignore[assignment]
+    """The most tokens that the local model reads for one mask."""
     buckets: PositiveInt = 50
     """How many buckets of equal width the range of utilities is cut into."""
     clip: PositiveFloat = 10.0
@@ -45,7 +44,7 @@ class Cape(TextDefense):
         original = [bert.spellings[token] for token in tokens.ids]
         sensitive = [position for position, token in enumerate(original) if token not in KEPT]
         sampled = original.copy()
-        scores = bert.scores(tokens.ids, sensitive, self.window)
+        scores = bert.scores(tokens.ids, sensitive, self.context)
         for position, (logits, distances) in zip(sensitive, scores, strict=True):
             fit = contextual_fit(logits.double().numpy(), self.clip)
             utilities = fit**self.logit_exponent * nearness(distances.double().numpy()) ** self.distance_exponent

@@ -44,13 +44,13 @@ def main() -> None:
     parser.add_argument("--data", default="builtin", help="the prompts to rewrite")
     parser.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
     parser.add_argument("--limit", type=int, default=20, help="how many prompts")
-    parser.add_argument("--window", type=int, default=512, help="the most tokens read for one mask")
+    parser.add_argument("--context", type=int, default=512, help="the most tokens read for one mask")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each side; the fastest counts")
     parser.add_argument("--device", default="auto")
     args = parser.parse_args()
 
     texts = [prompt.text for prompt in load_prompts(args.data, data_dir=args.data_dir).prompts[: args.limit]]
-    cape, context = Cape(window=args.window), Context(Model(device=args.device))
+    cape, context = Cape(context=args.context), Context(Model(device=args.device))
     cape.setup(context)
     rewrite_all(cape, texts[:1])  # the first pass pages the weights in
     work = partial(rewrite_all, cape, texts)

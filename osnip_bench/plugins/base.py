@@ -43,6 +43,7 @@ class Plugin(Options):
 
 
 def attach(plugin: Plugin, context: Context) -> None:
-    """Hand a plug-in its context and set it up."""
-    object.__setattr__(plugin, "context", context)
+    """Hand a plug-in its context and set it up. An option named `context` keeps its value."""
+    if "context" not in type(plugin).model_fields:
+        object.__setattr__(plugin, "context", context)
     plugin.setup(context)

@@ -20,6 +20,7 @@ from .environment import environment
 from .stage import Stage
 
 CONTROL = "none"
+TEXT_BATCH = 32
 log = logging.getLogger(__name__)
 
 
@@ -133,6 +134,8 @@ class Cell(ABC):
 
     def _fill(self, journal: Journal) -> None:
         count, size = len(self.groups), self.stage.settings.batch_size or self.task.batch_size
+        if self.defense.kind == "text":  # rewriting can take a second for each prompt, which an interruption would lose
+            size = min(size, self.stage.settings.batch_size or TEXT_BATCH)
         if journal.samples:
             log.info("Resuming %s after %d of %d samples.", self.title, len(journal.samples), count * self.spec.keys)
         with progress_bar(self.title, count * self.spec.keys, len(journal.samples)) as advance:

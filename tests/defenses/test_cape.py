@@ -169,7 +169,7 @@ def test_a_local_model_that_is_no_bert_is_refused(cape, tiny_folder):
 
 def test_the_record_has_the_window_and_the_revision(cape, folder):
     defense = cape(context=32)
-    assert defense.options()["window"] == 32
+    assert defense.options()["context"] == 32
     assert defense.fingerprint() == {"local_model": Model(folder).revision}
 
 
