@@ -1,7 +1,7 @@
 """The nearest-neighbour attack of the OSNIP paper."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import PositiveInt
@@ -45,6 +45,13 @@ class Knn(Attack):
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         received = torch.cat([view.embeddings for view in views]).sub_(self.offset)
         return self.index.search(received, self.k).split([len(view) for view in views])
+
+    @classmethod
+    def trials(cls) -> list[Self]:
+        return [cls(), cls(metric="cosine", center=True)]
+
+    def work(self) -> float:
+        return 1.0
 
     def details(self) -> dict[str, Any]:
         return {"engine": self.index.engine}

@@ -15,6 +15,7 @@ from .flags import Flag as Flag
 from .interrupts import deferred_interrupts as deferred_interrupts
 from .keys import Key as Key
 from .keys import seeded_generator as seeded_generator
+from .model.generation import Frame as Frame
 from .model.network import Network as Network
 from .model.served import Model as Model
 from .model.tokenizer import Tokenizer as Tokenizer

@@ -8,8 +8,7 @@ from numbers import Integral
 from rapidfuzz.distance import LCSseq
 
 from .scoring.words import units
-
-Span = tuple[int, int]
+from .spans import Span
 
 
 @dataclass(frozen=True)

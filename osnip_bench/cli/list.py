@@ -11,6 +11,8 @@ from ..plugins.entry_points import ROLES, installed, summary
 from ..printable import printable
 from .failures import reporting_failures
 
+AUTO = "All that apply, and then the strongest at each access level on more prompts."
+
 
 @click.command("list")
 @click.argument("name", required=False)
@@ -28,13 +30,16 @@ def _overview() -> list[str]:
     for role in ROLES:
         lines.append(f"{role.capitalize()}s")
         lines += [f"  {name:{width}}{summary(point)}" for name, points in installed(role).items() for point in points]
-        lines.append("")
+        lines += [f"  {'auto':{width}}{AUTO}", ""] if role == "attack" else [""]
     return [*lines, "`osnip-bench list NAME` shows a plug-in's options."]
 
 
 def _describe(name: str) -> list[str]:
     from ..plugins import registry
+    from ..plugins.auto import Auto
 
+    if name == "auto":
+        return ["auto (attack)", "", AUTO, "", *_options("Options", Auto)]
     from_file = name.endswith(".py") or ".py:" in name
     found, faults = [], []
     for role in (role for role in ROLES if from_file or name in installed(role)):

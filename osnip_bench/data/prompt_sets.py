@@ -24,6 +24,15 @@ class PromptSet:
     keys: int = 1
     """How many keys the data's protocol draws for each prompt."""
 
+    def sample(self, limit: int | None, seed: int, default: int | None = None) -> "PromptSet":
+        """A seeded sample of `limit` prompts, or else of `default`, or else all."""
+        prompts = seeded_sample(self.prompts, limit or default, seed, lambda prompt: prompt.text)
+        content = digest([(prompt.text, list(map(astuple, prompt.secrets))) for prompt in prompts])
+        description = self.description | {"limit": limit, "count": len(prompts), "content": content}
+        if any(prompt.source for prompt in prompts):
+            description["mix"] = dict(Counter(prompt.source for prompt in prompts))
+        return PromptSet(prompts, description, self.keys)
+
 
 def load_prompts(
     data: str | Path = "builtin",
@@ -44,19 +53,17 @@ def load_prompts(
         pool = [
             Prompt(passage.prompt, source=passage.source) for passage in passages if 20 <= len(passage.prompt) <= 512
         ]
-        prompts = seeded_sample(pool, limit or _SIZES[data], seed, lambda prompt: prompt.text)
-        description |= {"partial": corpora.partial, "mix": dict(Counter(prompt.source for prompt in prompts))}
+        description["partial"] = corpora.partial
     else:
         path = Path(__file__).with_name("builtin.jsonl") if data == "builtin" else Path(data).expanduser()
         if not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
-        prompts = seeded_sample(read_prompts(path, column, encoding), limit, seed, lambda prompt: prompt.text)
+        pool = read_prompts(path, column, encoding)
         description |= {name: value for name, value in (("column", column), ("encoding", encoding)) if value}
-    if not prompts:
+    if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
-    content = digest([(prompt.text, list(map(astuple, prompt.secrets))) for prompt in prompts])
-    description |= {"limit": limit, "count": len(prompts), "content": content}
-    return PromptSet(prompts, description, _COMPOSITE_KEYS if data == "composite" else 1)
+    everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1)
+    return everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
 
 
 def _composite(corpora: Corpora, seed: int) -> list[Passage]:

@@ -81,3 +81,16 @@ class Attack(Plugin):
     def expand(self, layers: int) -> list[Self]:
         """The cells that these options stand for, on a model of that many layers. Raise InputError if none."""
         return [self]
+
+    def prompts_at_once(self) -> int:
+        """`batch_size`. Override if the options decide it."""
+        return self.batch_size
+
+    @classmethod
+    def trials(cls) -> list[Self]:
+        """The cheap settings that `auto` tries."""
+        return [] if any(field.is_required() for field in cls.model_fields.values()) else [cls()]
+
+    def work(self) -> float:
+        """What one position costs, in searches of the table. `auto` divides its budget by it."""
+        return 50.0

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..errors import OsnipBenchError, PluginError
+from .registry import label
 
 
 @contextmanager
@@ -16,6 +17,12 @@ def blaming(who: str, when: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise PluginError(f"{who} raised {type(error).__name__} {when}.") from error
+
+
+def ask(plugin: Any, method: str, *arguments: Any) -> Any:
+    """For planning. With no answer there are no cells to fail, so a fault stops the run."""
+    with blaming(f"The plug-in '{label(plugin)}'", f"in {method}"):
+        return getattr(plugin, method)(*arguments)
 
 
 def call_batch(who: str, numbers: Sequence[int], method: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:

@@ -83,7 +83,9 @@ def _from_entry_point(role: Role, name: str) -> Any:
     points = installed(role).get(name)
     if not points:
         other = next((other for other in ROLES if name in installed(other)), None)
-        hint = f"Give it with --{other}." if other else suggest(name, installed(role))
+        hint = (
+            f"Give it with --{other}." if other else suggest(name, [*installed(role), *["auto"] * (role == "attack")])
+        )
         raise InputError(f"Unknown {role} '{name}'. {hint}")
     if len(points) > 1:
         owners = " and ".join(f"{point.value} (from {point.dist.name if point.dist else '?'})" for point in points)

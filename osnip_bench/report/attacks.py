@@ -31,13 +31,19 @@ def attack_table(records: Sequence[Record]) -> Table:
     if scored := next((record for record in records if record.metrics), None):
         floors = [Entry(number(scored.metrics[name].floor)) for name in HEADINGS]
         table.rows.append([Entry("floor"), Entry("guessing"), *floors])
+    return table
+
+
+def attack_notes(records: Sequence[Record]) -> list[str]:
+    """For records of the same model and prompts."""
+    notes = []
+    if scored := next((record for record in records if record.metrics), None):
         if not scored.metrics["secret"].n:
-            table.notes.append("Secret is undefined: this data marks none.")
+            notes.append("Secret is undefined: this data marks none.")
         if "truncated" in scored.metrics:
             cut = len({sample.index for sample in scored.samples if "truncated" in sample.values})
-            table.notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")
-    table.notes += data_notes(records) + status_notes(records) + flag_notes(records)
-    return table
+            notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")
+    return notes + data_notes(records) + status_notes(records) + flag_notes(records)
 
 
 def rewrite_table(records: Sequence[Record]) -> Table | None:

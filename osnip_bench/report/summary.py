@@ -1,20 +1,58 @@
 """The tables that `run` prints. Records of different models or data never share one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..records.schema import Record
-from .attacks import attack_table, rewrite_table
+from .attacks import attack_notes, attack_table, rewrite_table
 from .benchmarks import benchmark_table
+from .headline import headline, headline_table
+from .layers import layer_sweeps, layer_table
 from .table import Table
+
+LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tries stronger attacks."
 
 
 def summary(records: Sequence[Record]) -> list[Table]:
-    groups: dict[tuple[object, ...], list[Record]] = {}
+    attacks = [record for record in records if record.spec.attack]
+    tables = [table for family in _grouped(attacks, _dataset) for table in _attack_tables(family)]
+    benchmarks = [record for record in records if record.spec.benchmark]
+    return tables + [benchmark_table(group) for group in _grouped(benchmarks, lambda r: (_samples(r), r.labels.task))]
+
+
+def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
+    found = headline(family)
+    featured = {record.id for levels in found.values() for record in levels.values()}
+    only_knn = all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
+    folded: list[Record] = []
+    for group in _grouped(family, _samples):
+        if all(record.id in featured for record in group):  # auto's winners, which the headline shows
+            folded += group
+            continue
+        sweeps = layer_sweeps(group)
+        swept = {record.id for sweep in sweeps for record in sweep}
+        rest = [record for record in group if record.id not in swept]
+        tables = ([attack_table(rest)] if rest else []) + [layer_table(sweep) for sweep in sweeps]
+        tables[-1].notes += [LOWER_BOUND] * only_knn + attack_notes(group)
+        yield from tables
+        if rewrites := rewrite_table(group):
+            yield rewrites
+    if found:
+        printed = {flag for record in family if record not in folded for flag in record.flags}
+        yield headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
+
+
+def _dataset(record: Record) -> object:
+    spec = record.spec
+    data = {name: value for name, value in spec.data.items() if name not in ("limit", "count", "content", "mix")}
+    return spec.model, data, spec.seed, spec.key_scope
+
+
+def _samples(record: Record) -> object:
+    return _dataset(record), record.spec.data.get("content")
+
+
+def _grouped(records: Sequence[Record], key: Callable[[Record], object]) -> list[list[Record]]:
+    groups: dict[str, list[Record]] = {}
     for record in records:
-        spec = record.spec
-        task = record.labels.task if spec.benchmark else None
-        groups.setdefault((str(spec.model), str(spec.data), spec.seed, spec.key_scope, task), []).append(record)
-    tables: list[Table | None] = []
-    for group in groups.values():
-        tables += [attack_table(group), rewrite_table(group)] if group[0].spec.attack else [benchmark_table(group)]
-    return [table for table in tables if table]
+        groups.setdefault(str(key(record)), []).append(record)
+    return list(groups.values())

@@ -25,6 +25,7 @@ from ..storage import digest
 from .cell import Cell
 
 TRAFFIC_BATCH = 64
+TEXT_BATCH = 32
 PROBED_PROMPTS = 8
 _NUMBERS = {
     "cosine": Measure(unit="number"),
@@ -38,24 +39,33 @@ class AttackCell(Cell):
     role = "attack"
 
     def data(self) -> dict[str, Any]:
-        return self.stage.prompt_set().description | {"stopwords": str(self.stage.settings.stopwords)}
+        return self.stage.texts.prompt_set.description | {
+            name: str(getattr(self.stage.settings, name)) for name in ("stopwords", "public_data")
+        }
 
     def inputs(self) -> dict[str, Any]:
-        return {"stopwords": digest(sorted(self.stage.stop_words))}
+        return {"stopwords": digest(sorted(self.stage.texts.stop_words)), "public_data": self.stage.texts.public_digest}
 
     def contents(self) -> list[str]:
         return [prompt.text for prompt in self.stage.prompts]
 
     def default_keys(self) -> int:
-        return self.stage.prompt_set().keys
+        return self.stage.texts.prompt_set.keys
 
     def prepare(self) -> None:
         if self.defense.kind not in self.task.kinds:
             raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
         self.channel = self.stage.channel(self.defense)
-        context = AttackContext(self.task.required_access(), self.channel, self._traffic)
+        context = AttackContext(
+            self.task.required_access(), self.channel, self._traffic, lambda: self.stage.texts.public
+        )
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
             attach(self.task, context)
+
+    def batch_size(self) -> int:
+        # Rewriting can take a second for each prompt, and an interruption loses the batch.
+        size = self.task.prompts_at_once()
+        return min(size, TEXT_BATCH) if self.defense.kind == "text" else size
 
     def release(self) -> None:
         del self.task
@@ -107,7 +117,7 @@ class AttackCell(Cell):
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
         stage, positions = self.stage, len(message.embeddings)
         recovery = answer if isinstance(answer, Recovery) else Recovery(answer)
-        truth = Truth(stage.prompts[index], message, stage.stop_words)
+        truth = Truth(stage.prompts[index], message, stage.texts.stop_words)
         try:
             # A prompt that was deleted whole counts as hidden.
             found = read_guesses(recovery.guesses, positions, stage.model.tokenizer) if positions else _NOTHING
@@ -117,7 +127,7 @@ class AttackCell(Cell):
                 values["blank"] = int(not found.text.strip()), 1
             if recovery.exhausted:
                 values["exhausted"] = 1, 1
-            if key == 0 and stage.prompts[index] is not stage.prompt_set().prompts[index]:
+            if key == 0 and stage.prompts[index] is not stage.texts.prompt_set.prompts[index]:
                 values["truncated"] = 1, 1
             sample = Sample(index=index, key=key, group=self.groups[index], values=values)
         except ValueError as error:

@@ -32,7 +32,7 @@ class Workload:
         self.fault: PluginError | NotApplicable | None = None
         self.control: Record | None = None
         """The non-private run, once it is done."""
-        context = BenchmarkContext(stage.model, settings, stage.prompt_set)
+        context = BenchmarkContext(stage.model, settings, lambda: stage.texts.prompt_set)
         content = None
         try:
             with progress_bar(f"Setting up {name}", None), blaming(f"The benchmark '{name}'", "in setup"):

@@ -20,7 +20,6 @@ from .environment import environment
 from .stage import Stage
 
 CONTROL = "none"
-TEXT_BATCH = 32
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +54,9 @@ class Cell(ABC):
 
     def default_keys(self) -> int:
         return 1
+
+    def batch_size(self) -> int:
+        return self.task.batch_size
 
     def release(self) -> None:  # noqa: B027
         """Free what the cell's plug-in built, once it is done."""
@@ -133,9 +135,7 @@ class Cell(ABC):
         return record
 
     def _fill(self, journal: Journal) -> None:
-        count, size = len(self.groups), self.stage.settings.batch_size or self.task.batch_size
-        if self.defense.kind == "text":  # rewriting can take a second for each prompt, which an interruption would lose
-            size = min(size, self.stage.settings.batch_size or TEXT_BATCH)
+        count, size = len(self.groups), self.stage.settings.batch_size or self.batch_size()
         if journal.samples:
             log.info("Resuming %s after %d of %d samples.", self.title, len(journal.samples), count * self.spec.keys)
         with progress_bar(self.title, count * self.spec.keys, len(journal.samples)) as advance:

@@ -14,7 +14,7 @@ from ..model.served import Model
 from ..plugins.attack import Attack
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
-from ..progress import progress_bar, showing_progress
+from ..progress import showing_progress
 from ..records.journal import Journal
 from ..records.results import Results
 from ..records.schema import Record, Sample
@@ -46,9 +46,7 @@ def run(
         plan = Plan(defense, attack, benchmark, Settings(**settings))
         runner, results = Runner(plan.settings), Results()
         for each in listed(model) or [DEFAULT_MODEL]:
-            with progress_bar("Loading", None):
-                cells = plan.cells(each)
-            results += runner.run_all(cells)
+            results += plan.execute(plan.stage(each), runner.run_all)
     if runner.reused:
         log.info(
             "Reused %d of %d cells from %s. --force runs them again.", runner.reused, len(results), plan.settings.out

@@ -1,22 +1,26 @@
 """From the arguments of a run to its cells. What can be refused without a model is refused before one loads."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data.prompt_sets import PromptSet, load_prompts
+from ..data.prompt_sets import PromptSet
 from ..errors import InputError
 from ..model.served import Model
 from ..plugins import registry
-from ..plugins.calls import blaming
+from ..plugins.arguments import parse
+from ..plugins.auto import Auto
+from ..plugins.calls import ask
 from ..plugins.entry_points import Role
-from ..scoring.words import load_stop_words
+from ..progress import progress_bar
+from ..records.schema import Record
 from ..settings import Settings
 from .attack_cell import AttackCell
+from .auto import contestants, run_contest
 from .benchmark_cell import BenchmarkCell, Workload
 from .cell import CONTROL, Cell
 from .stage import Stage
+from .texts import Texts
 
 
 class Plan:
@@ -25,45 +29,54 @@ class Plan:
     ) -> None:
         self.settings = settings
         self.defenses = _create("defense", [CONTROL, *listed(defenses)])
-        self.attacks, self.benchmarks = _create("attack", listed(attacks)), _create("benchmark", listed(benchmarks))
-        if not self.attacks and not self.benchmarks:
+        self.attacks = _create("attack", [attack for attack in listed(attacks) if not _is_auto(attack)])
+        autos = [options for attack in listed(attacks) if _is_auto(attack) for options in _auto_options(attack)]
+        self.contests = [(options, contestants(options)) for options in autos]
+        self.benchmarks = _create("benchmark", listed(benchmarks))
+        if not (self.attacks or self.contests or self.benchmarks):
             raise InputError(
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
             )
         for plugin in self.defenses + self.attacks:
-            _ask(plugin, "fingerprint")  # names a file that is missing
-        self.stop_words = load_stop_words(settings.stopwords)
-        self.prompt_set = cache(lambda: prompts or self._load_prompts())
-        if self.attacks:
-            self.prompt_set()
-        for split in dict.fromkeys(split for benchmark in self.benchmarks for split in _ask(benchmark, "datasets")):
+            ask(plugin, "fingerprint")  # names a file that is missing
+        self.texts = Texts(settings, prompts)
+        if self.attacks or self.contests:
+            self.texts.load()
+        for split in dict.fromkeys(split for benchmark in self.benchmarks for split in ask(benchmark, "datasets")):
             split.read(settings.data_dir)
 
-    def cells(self, model: str | Path | Model) -> list[Cell]:
-        """The cells on one model. The control comes first, as the others are compared with it."""
+    def stage(self, model: str | Path | Model) -> Stage:
         if not isinstance(model, Model):
             model = Model(model, self.settings.device, self.settings.dtype)
-        stage = Stage(model, self.settings, self.prompt_set, self.stop_words)
-        defenses = [defense.model_copy() for defense in self.defenses]
-        attacks = list(_distinct(cell for attack in self.attacks for cell in _ask(attack, "expand", model.layers)))
-        cells: list[Cell] = [AttackCell(stage, defense, task.model_copy()) for defense in defenses for task in attacks]
-        for workload in (Workload(stage, benchmark.model_copy()) for benchmark in self.benchmarks):
-            cells += [BenchmarkCell(stage, defense, workload) for defense in defenses]
-        return cells
+        return Stage(model, self.settings, self.texts, [defense.model_copy() for defense in self.defenses])
 
-    def _load_prompts(self) -> PromptSet:
-        names = ("limit", "seed", "data_dir", "column", "encoding")
-        return load_prompts(self.settings.data, **{name: getattr(self.settings, name) for name in names})
+    def execute(self, stage: Stage, run_all: Callable[[Sequence[Cell]], list[Record]]) -> list[Record]:
+        """The cells on one model. The control comes first, as the others are compared with it."""
+        with progress_bar("Loading", None):
+            layers, defenses = stage.model.layers, stage.defenses
+            attacks = list(_distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
+            cells: list[Cell] = [AttackCell(stage, each, task.model_copy()) for each in defenses for task in attacks]
+            for workload in (Workload(stage, benchmark.model_copy()) for benchmark in self.benchmarks):
+                cells += [BenchmarkCell(stage, defense, workload) for defense in defenses]
+        records = run_all(cells)
+        for options, entrants in self.contests:
+            records += run_contest(options, entrants, stage, run_all)
+        return list({record.id: record for record in records}.values())
 
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _ask(plugin: Any, method: str, *arguments: Any) -> Any:
-    """With no answer there are no cells to fail, so a fault here stops the run before it starts."""
-    with blaming(f"The plug-in '{registry.label(plugin)}'", f"in {method}"):
-        return getattr(plugin, method)(*arguments)
+def _is_auto(attack: Any) -> bool:
+    return isinstance(attack, str) and attack.strip().partition(":")[0] == "auto"
+
+
+def _auto_options(argument: str) -> list[Auto]:
+    try:
+        return [Auto(**choice.options) for choice in parse(argument)]
+    except InputError as error:
+        raise InputError(f"The attack 'auto': {error}") from None
 
 
 def _create(role: Role, arguments: Sequence[Any]) -> list[Any]:

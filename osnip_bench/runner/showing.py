@@ -11,6 +11,7 @@ from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
 from ..errors import InputError, NotApplicable, PluginError
 from ..plugins.calls import blaming
+from ..plugins.registry import label
 from ..records.schema import Record
 from ..serving.channel import Message
 from ..serving.client import Answer, Client
@@ -40,18 +41,17 @@ def follow(
     prompts = PromptSet([Prompt(text)], {"name": "text", "count": 1})
     plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)
     with redirect_stdout(sys.stderr):
-        cells = plan.cells(model)
-        cases: dict[int, Case] = {}
-        for cell, record in zip(cells, Runner(plan.settings).run_all(cells), strict=True):
-            case = cases.setdefault(id(cell.defense), Case())
-            case.records.append(record)
-            if len(case.records) > 1:
-                continue
+        stage = plan.stage(model)
+        records = plan.execute(stage, Runner(plan.settings).run_all)
+        cases = []
+        for defense in stage.defenses:
+            case = Case([record for record in records if record.labels.defense == label(defense)])
+            cases.append(case)
             try:
-                client, fitted = Client(cell.stage.channel(cell.defense)), cell.stage.prompts[0].text
+                client, fitted = Client(stage.channel(defense)), stage.prompts[0].text
                 (case.message,) = client.send([fitted])
                 with blaming("The model", "in answering"):
                     case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
             except (PluginError, NotApplicable) as error:
                 case.fault = str(error)
-    return list(cases.values())
+    return [case for case in cases if case.records]

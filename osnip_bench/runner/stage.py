@@ -1,10 +1,8 @@
 """What the cells on one model share. Each part is made once, on first use."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
 from ..errors import PluginError
 from ..hardware import dtype_name
@@ -18,14 +16,23 @@ from ..progress import progress_bar
 from ..scoring.floor import guessing_floor
 from ..serving.channel import Channel
 from ..settings import Settings
+from .texts import Texts
 
 
 class Stage:
-    def __init__(
-        self, model: Model, settings: Settings, prompt_set: Callable[[], PromptSet], stop_words: frozenset[str]
-    ) -> None:
-        self.model, self.settings, self.prompt_set, self.stop_words = model, settings, prompt_set, stop_words
+    def __init__(self, model: Model, settings: Settings, texts: Texts, defenses: list[Any]) -> None:
+        self.model, self.settings, self.texts = model, settings, texts
+        self.defenses = defenses
+        """The control first."""
         self._channels: dict[int, Channel | PluginError] = {}
+
+    def limited(self, count: int) -> "Stage":
+        """The same model and defenses, on a seeded sample of the prompts."""
+        if count >= len(self.prompts):
+            return self
+        smaller = Stage(self.model, self.settings, self.texts.limited(count), self.defenses)
+        smaller._channels = self._channels
+        return smaller
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -41,11 +48,11 @@ class Stage:
     def prompts(self) -> list[Prompt]:
         """The prompts to attack. One that is longer than the model's context keeps its beginning."""
         room = self.model.context_length - len(self.model.tokenizer.prefix)
-        return [self._cut(prompt, room) for prompt in self.prompt_set().prompts]
+        return [self._cut(prompt, room) for prompt in self.texts.prompt_set.prompts]
 
     @cached_property
     def floor(self) -> dict[str, float]:
-        return guessing_floor(self.prompts, self.model.tokenizer, self.stop_words)
+        return guessing_floor(self.prompts, self.model.tokenizer, self.texts.stop_words)
 
     def channel(self, defense: Any) -> Channel:
         """The defense, set up. If that fails, it fails alike for each of its cells."""

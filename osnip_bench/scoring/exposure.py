@@ -4,8 +4,9 @@ import torch
 from rapidfuzz.distance import LCSseq
 from torch import Tensor
 
+from ..spans import Spans, trimmed
 from .recovery import Share
-from .truth import Spans, Truth
+from .truth import Truth
 from .words import folded_words
 
 LENGTH_TOLERANCE = 0.01
@@ -25,7 +26,7 @@ def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
         shares["cosine"] = round(float(torch.cosine_similarity(sent, clean).sum()), 4), len(clean)
         shares["same_length"] = int(as_long.sum()), len(clean)
     else:
-        same = [not message.rewrite.touching(*span) for span in truth.token_spans]
+        same = [not message.rewrite.touching(*trimmed(truth.prompt.text, *span)) for span in message.tokens.spans]
         kept = [not message.rewrite.touching(*word) for word in truth.words]
         shares["deleted"] = int(not message.rewrite.text.strip()), 1
         if truth.words:

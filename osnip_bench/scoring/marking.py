@@ -11,7 +11,7 @@ from .words import fold, units
 def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
     """Runs of text, each right or wrong: by token where the attack gave tokens, and otherwise by word."""
     if found.ranked is not None:
-        pairs = zip(truth.message.tokens.ids, truth.targets, strict=True)
+        pairs = zip(truth.message.tokens.ids, truth.message.targets, strict=True)
         right = {place for token, places in pairs for place in places if found.ranked[place][0] == token}
         runs = groupby(range(len(found.ranked)), right.__contains__)
         return [(tokenizer.decode([found.ranked[place][0] for place in run]), is_right) for is_right, run in runs]

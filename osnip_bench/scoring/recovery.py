@@ -52,7 +52,7 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer) -> Reconstr
 
 def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
     """For each original token, whether it is among the first `k` guesses at a position that stands for it."""
-    pairs = zip(truth.message.tokens.ids, truth.targets, strict=True)
+    pairs = zip(truth.message.tokens.ids, truth.message.targets, strict=True)
     return [any(token in ranked[place][:k] for place in places) for token, places in pairs]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from ..model.tokenizer import Tokens
 from ..plugins.calls import call_batch
 from ..plugins.defense import EmbeddingDefense, TextDefense
 from ..plugins.registry import label
+from ..spans import Spans, trimmed
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,15 @@ class Message:
     """Under a text defense, the text that is sent."""
     received: Tokens | None = None
     """Under a text defense, the tokens of that text."""
+
+    @cached_property
+    def targets(self) -> list[range]:
+        """For each clean token, the received positions that stand for it: none if it was deleted."""
+        rewrite = self.rewrite
+        if rewrite is None or self.received is None or not rewrite.edits:
+            return [range(place, place + 1) for place in range(len(self.tokens))]
+        received = Spans(self.received.spans)
+        return [received.overlapping(*rewrite.follow(*trimmed(rewrite.original, *span))) for span in self.tokens.spans]
 
 
 class Channel:

@@ -1,0 +1,32 @@
+"""The text that an attacker may learn from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import InputError, suggest
+from .corpora import Corpora, text_hash
+from .files import read_prompts
+
+NAMES = ("public", "alpaca")
+
+
+def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
+    """The shipped `public` text, the attacker's part of `alpaca`, or a file. The order is that of their hashes."""
+    if source == "alpaca":
+        texts = [passage.prompt for passage in Corpora(data_dir).alpaca("public")]
+    else:
+        path = Path(__file__).with_name("public.jsonl") if source == "public" else Path(source).expanduser()
+        if not path.exists():
+            raise InputError(
+                f"--public-data {source} is neither a file nor a known text. {suggest(str(source), NAMES)}"
+            )
+        texts = [prompt.text for prompt in read_prompts(path)]
+    return sorted(set(texts), key=lambda text: (text_hash(text), text))
+
+
+def without(public: Sequence[str], evaluated: Sequence[str]) -> list[str]:
+    """An attacker who had read the very prompts would look stronger than any real one."""
+    hashes = set(map(text_hash, evaluated))
+    if kept := [text for text in public if text_hash(text) not in hashes]:
+        return kept
+    raise InputError("Every text of --public-data is among the evaluated prompts. Give the attacker other text.")

@@ -1,0 +1,114 @@
+import pytest
+import tiny
+import torch
+from toys import Words
+
+from osnip_bench import Attack, EmbeddingDefense, InputError
+from osnip_bench.plugins import registry
+from osnip_bench.plugins.entry_points import installed
+from osnip_bench.report.headline import headline
+from osnip_bench.runner import auto
+
+PROMPTS = [f"{first} {second}" for first in tiny.SENTENCES[:6] for second in tiny.SENTENCES[6:10]]
+
+
+class Reversed(EmbeddingDefense):
+    """Defeats knn, and hides nothing from an attacker who can run it."""
+
+    reads = "token"
+
+    def perturb(self, embeddings, key):
+        return torch.nn.functional.normalize(embeddings.flip(-1), dim=-1)
+
+
+class Costly(Attack):
+    access = "key"
+
+    def recover(self, view):
+        raise AssertionError("auto must never use the victim's key")
+
+
+@pytest.fixture
+def entrants(monkeypatch):
+    """Limits the contest to the named attacks."""
+
+    def only(*names, **extra):
+        monkeypatch.setattr(auto, "installed", lambda role: [*names, *extra])
+        find = registry.find
+        monkeypatch.setattr(registry, "find", lambda role, name: extra.get(name) or find(role, name))
+
+    return only
+
+
+def test_it_finds_the_attack_that_breaks_an_unknown_defense(run):
+    records = run(Reversed(), "auto:prompts=3,budget=1", prompts=PROMPTS)
+    tried = {record.spec.attack.name for record in records if not record.is_control}
+    assert tried == {name for name in installed("attack") if "embedding" in registry.find("attack", name).kinds}
+    levels = headline(records)["Reversed"]
+    assert levels["table"].value("leaked") < 0.3 and levels["defense"].value("leaked") > 0.95
+    assert {record.labels.task for record in records if record.is_control} == {r.labels.task for r in levels.values()}
+    text = str(records)
+    assert "[beats-knn]" in text and "strongest attack" in text and "lower bound" not in text
+
+
+def test_the_winner_runs_on_as_many_prompts_as_the_budget_buys(run, entrants, tiny_model):
+    entrants("knn", "codebook", costly=Costly)
+    records = run(Reversed(), "auto:prompts=4,budget=600", prompts=PROMPTS)
+    winner = headline(records)["Reversed"]["table"]
+    assert 4 < winner.spec.data["count"] < len(PROMPTS)
+    assert 450 < winner.metrics["top1"].n < 750
+    same = run(Reversed(), winner.labels.task, prompts=PROMPTS, limit=winner.spec.data["count"])
+    assert same[-1].id == winner.id
+    assert all(record.status == "ok" for record in records)
+    assert str(records).count("What the server recovers") == 1
+
+
+def test_access_limits_the_contest(run):
+    records = run(Reversed(), "auto:access=table", prompts=PROMPTS[:3])
+    assert {record.labels.access for record in records} == {"table"}
+
+
+def test_a_text_defense_meets_only_the_attacks_that_apply(run, entrants):
+    entrants("knn", "norm", "bayes")
+    records = run(Words(how="shuffle"), "auto", prompts=PROMPTS[:3])
+    assert {record.spec.attack.name for record in records if not record.is_control} == {"knn", "bayes"}
+    assert "[moved]" in str(records)
+
+
+def test_a_bad_option_is_refused(run):
+    with pytest.raises(InputError, match=r"'auto'.*access=key"):
+        run(Reversed(), "auto:access=key")
+
+
+def test_knn_alone_is_called_a_lower_bound(run):
+    assert "lower bound. --attack auto" in str(run("gaussian", ["knn", "knn:metric=cosine"]))
+
+
+def test_the_victims_key_is_never_the_headline(run):
+    records = run(Reversed(), ["knn", "norm", "codebook:key=oracle"], key_scope="user")
+    assert list(headline(records)["Reversed"]) == ["table"]
+
+
+def test_layers_make_one_table(run):
+    text = str(run("gaussian", "vocab-match:layer=1+3", prompts=PROMPTS[:2]))
+    assert "by layer" in text and "L1" in text and "L3" in text and text.count("Clean") == 3
+
+
+class Reading(Attack):
+    def setup(self, context):
+        self.seen = context.public_text()
+
+    def recover(self, view):
+        return " ".join(self.seen)
+
+
+def test_public_text_never_holds_an_evaluated_prompt(run, tmp_path):
+    public = tmp_path / "public.txt"
+    public.write_text("WATER  boils quickly\nsomething else\n")
+    (record,) = run(attack=Reading(), prompts=["Water boils quickly"], public_data=public)
+    assert record.value("leaked") == 0
+    public.write_text("boils, water\n")
+    (changed,) = run(attack=Reading(), prompts=["Water boils quickly"], public_data=public)
+    assert changed.id != record.id and changed.value("leaked") > 0
+    with pytest.raises(InputError, match="among the evaluated"):
+        run(attack=Reading(), prompts=["boils, water"], public_data=public)
