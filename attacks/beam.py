@@ -1,0 +1,140 @@
+"""Kale et al. 2025, "BeamClean: Language Aware Embedding Reconstruction"."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from osnip_bench import Attack, AttackContext, NotApplicable, View
+
+from .noise import fit_noise, log_distances
+
+RANKS = 10
+PATHS_AT_ONCE = 64
+WINDOW = 256
+"""A longer prompt is searched in pieces, which bounds the cache."""
+FITTED_POSITIONS, FITTED_CANDIDATES = 256, 2048
+
+
+class Beam(Attack):
+    """Beam search for the text that best explains the vectors and reads as language (BeamClean, Kale et al. 2025).
+
+    It maximises Σ log p(z_i | x_i) + prior · log P(x_i | x_<i), with the noise fitted to the traffic. The later
+    guesses at a position are the best other tokens after the winning path's prefix.
+    """
+
+    access = "weights"
+    kinds = ("embedding",)
+
+    width: PositiveInt = 8
+    """Paths kept for each prompt."""
+    candidates: PositiveInt = 1024
+    """Tokens considered at each position: the likeliest by the noise and their frequency in public text."""
+    prior: NonNegativeFloat = 1.0
+    """The weight of the model's log-probability."""
+
+    def setup(self, context: AttackContext) -> None:
+        tokenizer = context.tokenizer
+        self.opening = tokenizer.prefix or tokenizer.encode("\n")  # the first token needs something to follow
+        self.window = min(WINDOW, context.model.context_length - len(self.opening))
+        self.table = context.table.to(context.device)
+        self.lengths = self.table.norm(dim=1).clamp(min=1e-12)
+        public = [token for tokens in tokenizer.split_all(context.public_text()) for token in tokens.ids]
+        counts = torch.tensor(public, dtype=torch.long).bincount(minlength=len(self.table)) + 0.25
+        self.log_frequency = (counts / counts.sum()).log().to(context.device)
+
+        log_distance = log_distances(self._sample_traffic(), self.table, self.lengths)
+        dimensions = self.table.shape[1]
+        plausible = self.log_frequency - dimensions * log_distance
+        ids = plausible.topk(min(FITTED_CANDIDATES, len(self.table))).indices
+        self.noise = fit_noise(
+            log_distance.gather(1, ids), self.lengths[ids].log(), self.log_frequency[ids], dimensions
+        )
+
+    def recover(self, view: View) -> Tensor:
+        return self.recover_batch([view])[0]
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        pieces = [piece for view in views for piece in view.embeddings.split(self.window)]
+        step = self.prompts_at_once()
+        found = [guesses for at in range(0, len(pieces), step) for guesses in self.search(pieces[at : at + step])]
+        return torch.cat(found).split([len(view) for view in views])
+
+    def shortlist(self, received: Tensor) -> tuple[Tensor, Tensor]:
+        """The candidates for `[positions, width]` vectors and their log-densities, both `[positions, candidates]`."""
+        log_distance = log_distances(received.to(self.table.device), self.table, self.lengths)
+        density = self.noise.log_density(log_distance, self.lengths.log())
+        density -= density.amax(1, keepdim=True)  # keeps a path's sum small enough for float32
+        ids = (density + self.prior * self.log_frequency).topk(min(self.candidates, len(self.table))).indices
+        return ids, density.gather(1, ids)
+
+    @torch.no_grad()
+    def search(self, prompts: Sequence[Tensor]) -> list[Tensor]:
+        """Ranked ids `[positions, k]` for each prompt. All advance together, and each leaves where it ends."""
+        network, device = self.context.model.network, self.table.device
+        shortlists = [self.shortlist(prompt) for prompt in prompts]
+        candidates, densities = (pad_sequence(list(part)) for part in zip(*shortlists, strict=True))
+        count = candidates.shape[-1]
+        ranks = min(RANKS, count)
+        lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
+
+        running = torch.arange(len(prompts), device=device)
+        scores = torch.zeros(len(prompts), 1, device=device)  # [running, paths]
+        # [running, paths, positions, 1 + ranks]: each chosen token, then the best that could have stood there
+        paths = torch.zeros(len(prompts), 1, 0, 1 + ranks, dtype=torch.long, device=device)
+        inputs, cache = self.table[self.opening].expand(len(prompts), -1, -1), network.new_cache()
+        found: dict[int, Tensor] = {}
+        for position in range(len(candidates)):
+            logits = network.logits(network.final_states(inputs, cache=cache)[:, -1])[:, : len(self.table)]
+            ids = candidates[position, running, None].expand(-1, scores.shape[1], -1)
+            language = logits.log_softmax(-1).unflatten(0, scores.shape).gather(2, ids)
+            if language.isnan().any():
+                raise FloatingPointError(f"the model's logits are NaN in {network.dtype}")
+            extended = scores[..., None] + densities[position, running, None] + self.prior * language
+            scores, best = extended.flatten(1).topk(min(self.width, extended[0].numel()))
+
+            rows, parents = torch.arange(len(running), device=device)[:, None], best // count
+            chosen = ids[rows, parents, best % count]
+            rivals = ids.gather(2, extended.topk(ranks).indices)[rows, parents]
+            paths = torch.cat([paths[rows, parents], torch.cat([chosen[..., None], rivals], 2)[:, :, None]], 2)
+
+            going = lengths[running] > position + 1
+            found.update(zip(running[~going].tolist(), paths[~going, 0], strict=True))
+            if going.any():
+                cache.reorder_cache((rows * ids.shape[1] + parents)[going].flatten())
+                running, scores, paths = running[going], scores[going], paths[going]
+                inputs = self.table[chosen[going].reshape(-1, 1)]
+        return [
+            torch.tensor([list(dict.fromkeys(guesses))[:ranks] for guesses in found[index].tolist()])
+            for index in range(len(prompts))
+        ]
+
+    def prompts_at_once(self) -> int:
+        return max(1, PATHS_AT_ONCE // self.width)
+
+    @classmethod
+    def trials(cls) -> list[Self]:
+        return [cls(width=2)]
+
+    def work(self) -> float:
+        # On the default model a pass is 5 searches, and decoding in small batches runs at a third of their speed.
+        return 10.0 + 15.0 * self.width
+
+    def details(self) -> dict[str, Any]:
+        noise = self.noise
+        return {"noise_relative": noise.relative, "noise_length": math.exp(noise.centre), "noise_spread": noise.spread}
+
+    def _sample_traffic(self) -> Tensor:
+        """`[positions, width]`, from the first prompts of the traffic."""
+        sample: list[Tensor] = []
+        for view in self.context.traffic():
+            sample.extend(view.embeddings[: FITTED_POSITIONS - len(sample)])
+            if len(sample) == FITTED_POSITIONS:
+                break
+        if not sample:
+            raise NotApplicable("No vector arrived, so there is no noise to fit.")
+        return torch.stack(sample).to(self.table.device)
