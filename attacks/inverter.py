@@ -1,0 +1,114 @@
+"""A learned inverse of an embedding defense."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy, gelu, normalize
+
+from osnip_bench import Attack, AttackContext, Index, View
+
+from .observations import vector_pairs
+
+GUESSES = 10
+BATCH, NEGATIVES = 512, 512
+TEMPERATURE, LEARNING_RATE = 0.05, 3e-3
+
+
+def ridge(inputs: Tensor, targets: Tensor, penalty: float) -> Tensor:
+    """The W `[width, width]` that minimises the mean of |x·W - y|², plus `penalty` times |W|², for `[pairs, width]`."""
+    gram = penalty * len(inputs) * torch.eye(inputs.shape[1], dtype=torch.float64)
+    cross = torch.zeros(inputs.shape[1], targets.shape[1], dtype=torch.float64)
+    for x, y in zip(inputs.split(4096), targets.split(4096), strict=True):
+        gram += x.double().T @ x.double()
+        cross += x.double().T @ y.double()
+    return torch.linalg.solve(gram, cross).float()
+
+
+def mlp(inputs: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor:
+    """`[positions, width]` in and out."""
+    return gelu(inputs @ first + bias) @ second
+
+
+def contrastive_loss(estimates: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
+    """InfoNCE: each of `estimates` [batch, width] should pick its row `answers` [batch] of `candidates` [n, width]."""
+    return cross_entropy(normalize(estimates, dim=1) @ normalize(candidates, dim=1).T / TEMPERATURE, answers)
+
+
+class Inverter(Attack):
+    """Fit received vectors to their embeddings on public text, and rank the vocabulary by cosine to the estimate.
+
+    By cosine about the mean, since a regression shrinks its estimates, and distance would favour the central tokens.
+    """
+
+    access = "defense"
+    kinds = ("embedding",)
+    batch_size = 512
+
+    tokens: PositiveInt | None = None
+    """The training budget (default: 32,768, or 8,192 if the defense reads the full prompt)."""
+    random_share: float = Field(default=0.5, ge=0, le=1)
+    """The share of the public text that is replaced by random tokens, so that rare ones occur."""
+    penalty: PositiveFloat = 1e-3
+    """The ridge penalty, over the variance of a received coordinate."""
+    hidden: NonNegativeInt = 0
+    """The width of an MLP that corrects the ridge's estimate, trained with a contrastive loss. 0 is none."""
+    steps: PositiveInt = 150
+    """The MLP's training steps, of 512 tokens each."""
+
+    def setup(self, context: AttackContext) -> None:
+        self.budget = self.tokens or (8192 if context.reads == "full" else 32768)
+        ids, sent = vector_pairs(context, self.budget, self.random_share)
+        # Both sides get a mean of 0 and a variance of 1, so that one penalty and learning rate suit every model.
+        self.offset = sent.mean(0)
+        self.scale = float(sent.sub_(self.offset).square().mean().sqrt()) or 1.0
+        inputs, rows = sent.div_(self.scale), context.table - context.table[ids].mean(0)
+        rows /= rows.std()
+        self.linear = ridge(inputs, rows[ids], self.penalty)
+        self.weights = self.fit_mlp(inputs, ids, rows) if self.hidden else []
+        self.index = Index(rows, "cosine", device=context.device)
+
+    def fit_mlp(self, inputs: Tensor, ids: Tensor, rows: Tensor) -> list[Tensor]:
+        """The weights of `mlp`, on the CPU, from `inputs` [pairs, width], their `ids` [pairs] and the table's rows."""
+        generator, device, width = self.context.generator, self.context.device, inputs.shape[1]
+        first = torch.from_numpy(generator.standard_normal((width, self.hidden), dtype=np.float32)) / width**0.5
+        weights = [first, torch.zeros(self.hidden), torch.zeros(self.hidden, width)]  # it starts as the ridge alone
+        weights, linear = [weight.to(device).requires_grad_() for weight in weights], self.linear.to(device)
+        optimizer = torch.optim.Adam(weights, LEARNING_RATE)
+        for step in range(self.steps):
+            batch = torch.from_numpy(generator.integers(len(ids), size=BATCH))
+            negatives = torch.from_numpy(generator.integers(len(rows), size=NEGATIVES))
+            candidates, places = torch.cat([ids[batch], negatives]).unique(return_inverse=True)
+            x, answers = inputs[batch].to(device), places[:BATCH].to(device)
+            with torch.enable_grad():
+                contrastive_loss(x @ linear + mlp(x, *weights), rows[candidates].to(device), answers).backward()
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / self.steps)
+            optimizer.step()
+            optimizer.zero_grad()
+        return [weight.detach().cpu() for weight in weights]
+
+    def estimate(self, received: Tensor) -> Tensor:
+        """The centred embeddings behind `received`: `[positions, width]` in and out."""
+        x = (received - self.offset) / self.scale
+        return x @ self.linear + (mlp(x, *self.weights) if self.weights else 0)
+
+    def recover(self, view: View) -> Tensor:
+        return self.recover_batch([view])[0]
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        # Prompt by prompt, since a product's last bits depend on the size of its batch.
+        estimates = torch.cat([self.estimate(view.embeddings) for view in views])
+        return self.index.search(estimates, GUESSES).split([len(view) for view in views])
+
+    @classmethod
+    def trials(cls) -> list[Self]:
+        return [cls(), cls(hidden=512)]
+
+    def work(self) -> float:
+        return 1.0
+
+    def details(self) -> dict[str, Any]:
+        return {"training_tokens": self.budget, "training_steps": self.steps if self.hidden else 0}
