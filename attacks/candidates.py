@@ -1,0 +1,109 @@
+"""The states of many candidates for the next token, after prefixes whose keys and values are stored once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from osnip_bench import Network, NotApplicable
+
+CHUNK = 128
+"""Candidates in one sequence. Attention costs the square of it, and at this size a twentieth of a small block."""
+CPU_VALUES, GPU_VALUES = 2**20, 2**24
+"""Tokens times width in one pass: few enough for a processor's cache, and enough to fill a GPU."""
+
+
+def tokens_at_once(network: Network) -> int:
+    values = CPU_VALUES if network.device.type == "cpu" else GPU_VALUES
+    return max(CHUNK, values // network.config.hidden_size)
+
+
+def finite(values: Tensor, network: Network) -> Tensor:
+    """An overflow would rank tokens at random, which looks like privacy."""
+    if not values.isfinite().all():
+        raise FloatingPointError(f"the states of {network.name} are not finite in {network.dtype}")
+    return values
+
+
+class Prefixes:
+    """`count` prefixes of one length, each starting as `opening`, run no further than block `layer`.
+
+    Candidates follow a prefix as one sequence, all at the same position, under a mask that shows each the prefix and
+    itself. Tensors of ids and rows are on the network's device.
+    """
+
+    def __init__(self, network: Network, layer: int, opening: Sequence[int], count: int = 1) -> None:
+        self.network, self.layer, self.length = network, layer, 0
+        self.embed = network.hf.get_input_embeddings()
+        self._stored: dict[int, tuple[Tensor, Tensor]] = {}
+        for token in opening:
+            self.extend(torch.full((count,), token, device=network.device))
+
+    def extend(self, ids: Tensor) -> None:
+        """Append `ids` [n] to the first n prefixes, and drop the others."""
+        self._run(self.embed(ids[:, None]), torch.arange(len(ids), device=ids.device), keep=True)
+        self.length += 1
+
+    def states(self, embeddings: Tensor) -> Tensor:
+        """F_l [n, width] of each of `embeddings` [n, width] after the first prefix, in the network's precision."""
+        chunks = pad(embeddings, (0, 0, 0, -len(embeddings) % CHUNK)).unflatten(0, (-1, CHUNK))
+        rows = torch.zeros(len(chunks), dtype=torch.long, device=self.network.device)
+        step = self._sequences_at_once(CHUNK)
+        found = [self._run(*part) for part in zip(chunks.split(step), rows.split(step), strict=True)]
+        return finite(torch.cat(found).flatten(0, 1)[: len(embeddings)], self.network)
+
+    def distances(self, rows: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
+        """L1 distances [m, n] from `targets` [m, width] to the states of `candidates` [m, n] after prefixes `rows`."""
+        m, n = candidates.shape
+        pieces = -(-n // CHUNK)
+        size = -(-n // pieces)
+        chunks = pad(candidates, (0, pieces * size - n)).reshape(m * pieces, size)
+        owners = torch.arange(m * pieces, device=rows.device) // pieces
+        step = self._sequences_at_once(size)
+        found = [
+            (self._run(self.embed(ids), rows[owner]).float() - targets[owner, None]).abs_().sum(-1)
+            for ids, owner in zip(chunks.split(step), owners.split(step), strict=True)
+        ]
+        return finite(torch.cat(found).view(m, -1)[:, :n], self.network)
+
+    def _sequences_at_once(self, size: int) -> int:
+        # Within a block, each sequence holds a copy of its prefix's keys, which is lighter than a candidate's work.
+        return max(1, tokens_at_once(self.network) // (size + self.length // 8))
+
+    @torch.no_grad()
+    def _run(self, embeddings: Tensor, rows: Tensor, keep: bool = False) -> Tensor:
+        """F_l [m, n, width] of the candidates `embeddings` [m, n, width] after the prefixes `rows` [m]."""
+
+        def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+            if self.length:
+                old_keys, old_values = self._stored[layer_idx]
+                keys, values = torch.cat([old_keys[rows], keys], -2), torch.cat([old_values[rows], values], -2)
+            if keep:
+                self._stored[layer_idx] = keys, values
+            return keys, values
+
+        network, (m, n, _) = self.network, embeddings.shape
+        cache = network.new_cache()
+        cache.update = update  # transformers' own would keep every candidate
+        others = torch.full((n, n), torch.finfo(network.dtype).min, dtype=network.dtype, device=network.device)
+        mask = pad(others.fill_diagonal_(0), (self.length, 0)).expand(m, 1, -1, -1)
+        positions = torch.full((1, n), self.length, device=network.device)
+        return network.states(embeddings, self.layer, attention_mask=mask, position_ids=positions, cache=cache)
+
+
+@torch.no_grad()
+def require_shared_prefix(network: Network, layer: int) -> None:
+    """Refuse a model that ignores the mask or the positions, such as a recurrent one: its ranking would be noise."""
+    opening, last = [5, 6, 7], torch.arange(8, 16, device=network.device)
+    embed = network.hf.get_input_embeddings()
+    sequences = torch.cat([torch.tensor(opening, device=network.device).expand(len(last), -1), last[:, None]], 1)
+    expected = network.states(embed(sequences), layer)[:, -1].float()
+    refusal = f"Candidates cannot share a prefix in the model {network.name}"
+    try:
+        found = Prefixes(network, layer, opening).states(embed(last)).float()
+    except (TypeError, ValueError, KeyError, AttributeError) as error:
+        raise NotApplicable(f"{refusal} ({error}).") from error
+    if (found - expected).abs().sum() > max(5e-3, 16 * torch.finfo(network.dtype).eps) * expected.abs().sum():
+        raise NotApplicable(f"{refusal}: their states differ from those of a plain pass.")

@@ -1,0 +1,39 @@
+"""A nearest-neighbour attack after the first block."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from osnip_bench import Attack, AttackContext, View
+
+from .candidates import Prefixes, require_shared_prefix
+from .token_states import StateIndex, token_states
+
+GUESSES = 10
+
+
+class LayerTable(Attack):
+    """Run each received vector alone through the first block, and look it up among all tokens run the same way.
+
+    A defense that keeps the model's answer must put back, early in the model, what it took from the embedding.
+    """
+
+    access = "weights"
+    batch_size = 128
+
+    def setup(self, context: AttackContext) -> None:
+        model, opening = context.model, context.tokenizer.prefix
+        require_shared_prefix(model.network, 1)
+        self.prefix = Prefixes(model.network, 1, opening)
+        self.index = StateIndex(token_states(model, 1, opening), context.device)
+
+    def recover(self, view: View) -> Tensor:
+        return self.recover_batch([view])[0]
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        states = self.prefix.states(torch.cat([view.embeddings for view in views]))
+        return self.index.search(states, GUESSES).split([len(view) for view in views])
+
+    def work(self) -> float:
+        return 1.2  # one search, and one token through one block
