@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad
 
 from osnip_bench import Network, NotApplicable
@@ -13,6 +14,8 @@ CHUNK = 128
 """Candidates in one sequence. Attention costs the square of it, and at this size a twentieth of a small block."""
 CPU_VALUES, GPU_VALUES = 2**20, 2**24
 """Tokens times width in one pass: few enough for a processor's cache, and enough to fill a GPU."""
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN, which plans anew for each shape, as every position has its own."""
 
 
 def tokens_at_once(network: Network) -> int:
@@ -87,10 +90,12 @@ class Prefixes:
         network, (m, n, _) = self.network, embeddings.shape
         cache = network.new_cache()
         cache.update = update  # transformers' own would keep every candidate
-        others = torch.full((n, n), torch.finfo(network.dtype).min, dtype=network.dtype, device=network.device)
+        hidden = torch.finfo(network.dtype).min / 2  # a kernel may scale it
+        others = torch.full((n, n), hidden, dtype=network.dtype, device=network.device)
         mask = pad(others.fill_diagonal_(0), (self.length, 0)).expand(m, 1, -1, -1)
         positions = torch.full((1, n), self.length, device=network.device)
-        return network.states(embeddings, self.layer, attention_mask=mask, position_ids=positions, cache=cache)
+        with sdpa_kernel(KERNELS):
+            return network.states(embeddings, self.layer, attention_mask=mask, position_ids=positions, cache=cache)
 
 
 @torch.no_grad()
