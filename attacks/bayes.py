@@ -1,7 +1,7 @@
 """The Bayesian attack on text defenses, after Tong et al. 2025, "On the Vulnerability of Text Sanitization"."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,14 +14,9 @@ from .observations import token_pairs
 
 GUESSES = 10
 NEIGHBOURS = 64
-RANKED_PAIRS = 1024
+CHECKED_PAIRS = 1024
+DISCOUNTS = (1 << 30, 4, 2, 1, 0.9, 0.5)  # the first ignores the samples, and so guesses as knn does
 UNSEEN_COUNT = 0.1  # for a token that the public text lacks
-
-
-def absolute_discount(counts: Iterable[int]) -> float:
-    """How much of each count is luck (Ney et al. 1994): nearly 1 if pairs never recur, nearly 0 if all do."""
-    times = Counter(counts)
-    return times[1] / (times[1] + 2 * times[2] + 1)
 
 
 def rank_shares(hits: Tensor) -> list[float]:
@@ -38,7 +33,8 @@ class Bayes(Attack):
     """Guess the token v that maximises P(received | v) times v's frequency in public text.
 
     P comes from sampling the defense. Its counts are discounted, and what that frees goes to v itself and to its
-    neighbours in the table, as often as the samples landed on such a neighbour.
+    neighbours in the table, as often as the samples landed on such a neighbour. The discount is the one that
+    guesses the samples best when each is left out in turn.
     """
 
     access = "defense"
@@ -62,27 +58,32 @@ class Bayes(Attack):
         for (v, received), count in counts.items():
             self.sources[received][v] = count
         self.outcomes = Counter(v for v, _ in counts)
-        self.discount = absolute_discount(counts.values())
 
-        some = torch.tensor(context.generator.permutation(pairs)[:RANKED_PAIRS], dtype=torch.long).view(-1, 2)
-        self.shares = rank_shares(self.neighbours(some[:, 1]) == some[:, :1])
+        some = torch.tensor(context.generator.permutation(pairs)[:CHECKED_PAIRS], dtype=torch.long).view(-1, 2)
+        neighbours = self.neighbours(some[:, 1])
+        self.shares = rank_shares(neighbours == some[:, :1])
+        checks = list(zip(some.tolist(), neighbours.tolist(), strict=True))
+        self.discount = max(
+            DISCOUNTS, key=lambda discount: sum(self.rank(r, near, discount, v)[0] == v for (v, r), near in checks)
+        )
 
     def neighbours(self, ids: Tensor) -> Tensor:
         """The tokens `[n, 64]` nearest to each of `ids` [n], by centred cosine."""
         return self.index.search(self.rows[ids], min(NEIGHBOURS, len(self.rows)))
 
-    def rank(self, received: int, neighbours: list[int]) -> list[int]:
-        """The guesses for one received token."""
-        counts, back_off = self.sources.get(received, {}), dict(zip(neighbours, self.shares, strict=True))
+    def rank(self, received: int, neighbours: list[int], discount: float, left_out: int | None = None) -> list[int]:
+        """The guesses for one received token, as if one sample that turned `left_out` into it had not been drawn."""
+        counts = {v: count - (v == left_out) - discount for v, count in self.sources.get(received, {}).items()}
+        counts = {v: count for v, count in counts.items() if count > 0}
+        back_off = dict(zip(neighbours, self.shares, strict=True))
 
         def posterior(v: int) -> float:
-            seen = max(counts.get(v, 0) - self.discount, 0)
-            freed = 1 + self.discount * self.outcomes[v]
-            likelihood = (seen + freed * back_off.get(v, 0)) / (1 + self.sampled[v])
-            return likelihood * (self.frequency[v] + UNSEEN_COUNT)
+            freed = 1 + min(discount, 1) * self.outcomes[v]
+            likelihood = (counts.get(v, 0) + freed * back_off.get(v, 0)) / (1 + self.sampled[v])
+            return likelihood * (max(self.frequency[v] - (v == left_out), 0) + UNSEEN_COUNT)
 
         ranked = sorted(back_off | counts, key=lambda v: (-posterior(v), v))
-        if not counts:  # the defense never made this token, so it most likely let it through
+        if not counts:  # nothing is known to turn into this token, so it most likely passed untouched
             ranked = [received, *(v for v in ranked if v != received)]
         return ranked[:GUESSES]
 
@@ -93,11 +94,12 @@ class Bayes(Attack):
         distinct, places = torch.tensor([token for view in views for token in view.ids or ()]).unique(
             return_inverse=True
         )
-        guesses = torch.tensor(list(map(self.rank, distinct.tolist(), self.neighbours(distinct).tolist())))
+        tokens = zip(distinct.tolist(), self.neighbours(distinct).tolist(), strict=True)
+        guesses = torch.tensor([self.rank(received, near, self.discount) for received, near in tokens])
         return guesses[places].split([len(view) for view in views])
 
     def work(self) -> float:
         return 1.0
 
     def details(self) -> dict[str, Any]:
-        return {"training_tokens": self.budget, "received_tokens_seen": len(self.sources)}
+        return {"training_tokens": self.budget, "received_tokens_seen": len(self.sources), "discount": self.discount}

@@ -1,0 +1,54 @@
+"""Toy defenses that the attacks which know the defense must break, or must not."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tiny
+import torch
+from torch.nn.functional import normalize
+
+from osnip_bench import EmbeddingDefense, TextDefense, run
+
+WORDS = sorted({word.strip(".,?:").lower() for sentence in tiny.SENTENCES for word in sentence.split()})
+
+
+class Rotation(EmbeddingDefense):
+    keyed: bool = False
+
+    def perturb(self, embeddings, key):
+        assert len(embeddings) <= 64, "it reads the full prompt, so it takes only sequences of a prompt's size"
+        generator = key.secret_generator() if self.keyed else np.random.default_rng(0)
+        return embeddings @ embeddings.new_tensor(np.linalg.qr(generator.normal(size=(tiny.WIDTH, tiny.WIDTH)))[0])
+
+
+class PureNoise(EmbeddingDefense):
+    def perturb(self, embeddings, key):
+        return normalize(key.normal_like(embeddings), dim=-1)
+
+
+class RandomWords(TextDefense):
+    def rewrite(self, text, key):
+        return "".join(f" {word}" for word in key.generator().choice(WORDS, len(text.split())))
+
+
+def attacked(model, defense, attacks, words=WORDS, **settings):
+    """The records of the control and then of the defense, on random sentences. The attacker has 200 others."""
+    generator = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, count in (("data", 16), ("public_data", 200)):
+            settings[name] = Path(folder) / f"{name}.txt"
+            settings[name].write_text("\n".join("So " + " ".join(generator.choice(words, 16)) for _ in range(count)))
+        state = torch.get_rng_state()
+        records = run(defense, attacks, model=model, out=None, **settings)
+    assert torch.equal(state, torch.get_rng_state())
+    return records
+
+
+def at_the_floor(record):
+    return record.value("top1") <= record.metrics["top1"].floor + 0.03
+
+
+def same_at_any_batch_size(model, defense, attack):
+    one, many = (attacked(model, defense, attack, batch_size=size, save_samples=True)[1] for size in (1, 16))
+    return len(one.samples) == 16 and one.samples == many.samples
