@@ -1,4 +1,4 @@
-"""The Bayesian attack on text defenses, after Tong et al. 2025, "On the Vulnerability of Text Sanitization"."""
+"""The Bayesian attack on text defenses, after Tong et al. 2025."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The server sees the answer too (after Zhang et al. 2024, "Effective Prompt Extraction from Language Models")."""
+"""The server sees the answer too."""
 
 import math
 from collections.abc import Sequence

@@ -74,7 +74,7 @@ def _is_auto(attack: Any) -> bool:
 
 def _auto_options(argument: str) -> list[Auto]:
     try:
-        return [Auto(**choice.options) for choice in parse(argument)]
+        return [Auto(**dict[str, Any](choice.options)) for choice in parse(argument)]
     except InputError as error:
         raise InputError(f"The attack 'auto': {error}") from None
 
