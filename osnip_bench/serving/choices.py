@@ -1,0 +1,175 @@
+"""The log-likelihood of each choice of a question whose context is protected, tokenized as lm-eval does it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..keys import Key, seeded_generator
+from ..model.served import Model
+from ..plugins.defense import TextDefense
+from .channel import Channel
+from .packing import Path, score_paths
+
+UNSETTLED = 2
+"""How the last tokens of a public text split depends on what follows, so they are not stored with the others."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """The model reads `public + context + choice`."""
+
+    context: str
+    choices: tuple[str, ...]
+    public: str = ""
+    """Never protected, such as few-shot examples."""
+    protect_choices: bool = False
+
+
+@dataclass(frozen=True)
+class Scores:
+    log_likelihoods: list[float]
+    """Minus infinity for a choice that is empty, or of which a text defense left only white space."""
+    greedy: list[bool]
+    """Whether each token of the choice is the model's likeliest."""
+    truncated: bool
+    """The input for some choice did not fit the model, and kept its end."""
+
+
+@dataclass
+class _Layout:
+    """A question's tokens. Those of `context` and `inputs` become rows of what was sent, once they are protected."""
+
+    public: list[int]
+    settled: int
+    """How many of `public` do not depend on the context."""
+    context: list[int]
+    targets: list[list[int]]
+    inputs: list[list[int]]
+    """For each choice, all of its tokens but the last."""
+    private: list[int]
+    """For each choice, how many of its first inputs are to be protected."""
+    cut: bool
+
+
+def score_choices(channel: Channel, key_number: int, questions: Sequence[Question]) -> list[Scores]:
+    """Each context is protected once, under the key of its text, and all its choices follow that draw."""
+    model = channel.model
+    if isinstance(channel.defense, TextDefense):
+        layouts = [_lay_out(model, question) for question in _rewrite(channel, key_number, questions)]
+        sent = model.embed([])
+    else:
+        layouts = [_lay_out(model, question) for question in questions]
+        sent = _perturb(channel, key_number, questions, layouts)
+    paths = [_paths(layout, model.context_length) for layout in layouts]
+    found = score_paths(model, sent, [[path for path in family if path] for family in paths])
+    scores = []
+    for layout, family in zip(layouts, paths, strict=True):
+        results = [found[path] if path else (-math.inf, False) for path in family]
+        longest = len(layout.public) + len(layout.context) + max(map(len, layout.inputs), default=0)
+        truncated = layout.cut or longest > model.context_length
+        scores.append(Scores([value for value, _ in results], [greedy for _, greedy in results], truncated))
+    return scores
+
+
+def _lay_out(model: Model, question: Question) -> _Layout:
+    tokenizer, text = model.tokenizer, question.public + question.context
+    stem = text.rstrip()  # white space at the end belongs to the choice's first token
+    alone, head, *wholes = tokenizer.split_all([question.public, stem, *(text + choice for choice in question.choices)])
+    opening = tokenizer.prefix
+    if not opening and not head.ids:  # something must come before a token, for the model to predict it
+        bos, eos = tokenizer.hf.bos_token_id, tokenizer.hf.eos_token_id
+        opening = [bos if bos is not None else eos or 0]
+    public = sum(1 for _ in takewhile(lambda span: span[1] <= len(question.public), head.spans))
+    targets, private = [], []
+    for choice, whole in zip(question.choices, wholes, strict=True):
+        # Where the context's last token swallows the whole choice, the choice is tokenized by itself.
+        ids = (whole.ids[len(head) :] or tokenizer.encode(text[len(stem) :] + choice)) if choice else []
+        if len(ids) > model.context_length:
+            raise InputError(
+                f"A choice has {len(ids)} tokens, and {model.name} takes only {model.context_length}. "
+                "Use a model with a longer context."
+            )
+        # The split may also leave the context's last characters in a token of the choice, which is then private.
+        reaching = sum(start < len(stem) for start, _ in whole.spans[len(head) :])
+        targets.append(ids)
+        private.append(min(len(ids[:-1]), len(ids) if question.protect_choices else reaching))
+    context = head.ids[public:]
+    return _Layout(
+        public=opening + head.ids[:public],
+        settled=len(opening) + max(0, min(public, len(alone) - UNSETTLED)),
+        context=context[-model.context_length :],
+        targets=targets,
+        inputs=[ids[:-1] for ids in targets],
+        private=private,
+        cut=len(context) > model.context_length,
+    )
+
+
+def _choice_key(channel: Channel, key_number: int, context: str, choice: str) -> Key:
+    """The context's secret with fresh noise, so a choice that many questions share is drawn anew for each."""
+    return channel.key(context, key_number).renewed(seeded_generator("choice", context, choice))
+
+
+def _rewrite(channel: Channel, key_number: int, questions: Sequence[Question]) -> list[Question]:
+    """The questions as the server gets them from a text defense."""
+    messages = channel.send([question.context for question in questions], key_number)
+    numbers = {
+        (question.context, choice): number
+        for number, question in enumerate(questions, 1)
+        for choice in question.choices
+        if question.protect_choices and choice.strip()
+    }
+    keys = [_choice_key(channel, key_number, *pair) for pair in numbers]
+    rewrites = channel.rewrite([choice for _, choice in numbers], keys, list(numbers.values()))
+    # The space that a deleted choice leaves is a likely token, and would win.
+    changed = {pair: new.text if new.text.strip() else "" for pair, new in zip(numbers, rewrites, strict=True)}
+    received = []
+    for question, message in zip(questions, messages, strict=True):
+        assert message.rewrite is not None
+        choices = question.choices
+        if question.protect_choices:
+            choices = tuple(changed.get((question.context, choice), choice) for choice in choices)
+        received.append(replace(question, context=message.rewrite.text, choices=choices))
+    return received
+
+
+def _perturb(channel: Channel, key_number: int, questions: Sequence[Question], layouts: Sequence[_Layout]) -> Tensor:
+    """`[rows, width]`: what an embedding defense sends. The layouts' private tokens are replaced by its rows."""
+    rows: dict[tuple[str, str | None, tuple[int, ...]], range] = {}
+    keys, numbers = [], []
+
+    def enlist(number: int, context: str, choice: str | None, ids: list[int]) -> range:
+        job = context, choice, tuple(ids)
+        if job not in rows:
+            start = next(reversed(rows.values())).stop if rows else len(channel.model.table)
+            rows[job] = range(start, start + len(ids))
+            keys.append(
+                channel.key(context, key_number)
+                if choice is None
+                else _choice_key(channel, key_number, context, choice)
+            )
+            numbers.append(number)
+        return rows[job]
+
+    for number, (question, layout) in enumerate(zip(questions, layouts, strict=True), 1):
+        layout.context = list(enlist(number, question.context, None, layout.context))
+        for place, (choice, private) in enumerate(zip(question.choices, layout.private, strict=True)):
+            if private:
+                protected = enlist(number, question.context, choice, layout.targets[place])
+                layout.inputs[place][:private] = protected[:private]
+    return torch.cat([channel.model.embed([]), *channel.perturb([ids for *_, ids in rows], keys, numbers)])
+
+
+def _paths(layout: _Layout, context_length: int) -> list[Path | None]:
+    """One for each choice that has tokens. One that is too long is cut from the left, BOS and all."""
+    paths: list[Path | None] = []
+    for inputs, targets in zip(layout.inputs, layout.targets, strict=True):
+        rows = (*layout.public, *layout.context, *inputs)
+        public = layout.settled if len(rows) <= context_length else 0
+        paths.append(Path(rows[-context_length:], tuple(targets), public) if targets else None)
+    return paths

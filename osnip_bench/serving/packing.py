@@ -1,0 +1,192 @@
+"""Scores many sequences in few passes. What several of them begin with runs once, and nothing is padded."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import pad
+
+from ..errors import InputError
+from ..model.network import Network
+from ..model.served import Model
+from .reading import LOGITS_AT_ONCE, Tree
+
+CPU_TOKENS, GPU_TOKENS = 512, 2048
+"""Tokens in one pass. Attention costs the square of it."""
+SHORTEST_STORED = 32
+"""A shorter opening costs less to repeat in each pass than a pass of its own does."""
+STORED_BYTES = 2**28
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN, which plans anew for each shape, as every pass has its own."""
+
+Layers = dict[int, tuple[Tensor, Tensor]]
+"""Each block's keys and values."""
+
+_openings: WeakKeyDictionary[Network, OrderedDict[tuple[int, ...], Layers]] = WeakKeyDictionary()
+_reaches: WeakKeyDictionary[Network, int] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Path:
+    """One sequence, whose last outputs predict `targets`."""
+
+    rows: tuple[int, ...]
+    """Its inputs: a row of the embedding table or, past the table's end, a row of the vectors that were sent."""
+    targets: tuple[int, ...]
+    public: int = 0
+    """How many of the first rows are public tokens, whose keys and values may be kept for later calls."""
+
+
+@torch.no_grad()
+def score_paths(model: Model, sent: Tensor, families: Sequence[Sequence[Path]]) -> dict[Path, tuple[float, bool]]:
+    """Each path's log-likelihood, and whether its targets are the likeliest tokens.
+
+    `sent` is `[rows, width]`. The paths of a family begin alike, and stay in one pass.
+    """
+    if not any(families):
+        return {}
+    network, reach = model.network, _reach(model)
+    packed: dict[tuple[int, ...], list[Sequence[Path]]] = defaultdict(list)
+    plain: dict[tuple[int, ...], list[Path]] = defaultdict(list)
+    for family in filter(None, families):
+        if max(len(path.rows) for path in family) < reach:
+            stored = min(min(path.public, len(path.rows) - len(path.targets)) for path in family)
+            packed[family[0].rows[:stored] if stored >= SHORTEST_STORED else ()].append(family)
+        else:
+            for path in family:
+                plain[path.rows].append(path)
+    scores = {}
+    with sdpa_kernel(KERNELS):
+        for rows, paths in plain.items():
+            states = network.final_states(_vectors(model, sent, rows)[None])[0]
+            scores |= _read(network, states, {path: range(len(rows)) for path in paths})
+        for opening, members in packed.items():
+            layers = _stored(model, opening) if opening else {}
+            for tree, nodes in _packs(
+                members, len(opening), CPU_TOKENS if network.device.type == "cpu" else GPU_TOKENS
+            ):
+                states = _run_tree(network, _vectors(model, sent, tree.ids), tree.parents, layers, len(opening))
+                scores |= _read(network, states, nodes)
+    return scores
+
+
+def _packs(
+    families: Sequence[Sequence[Path]], skip: int, size: int
+) -> Iterator[tuple[Tree, dict[Path, Sequence[int]]]]:
+    """Trees of about `size` nodes, with the nodes of each path after its first `skip` rows."""
+    tree, nodes = Tree(), dict[Path, Sequence[int]]()
+    for family in families:
+        needed = len(family[0].rows) - skip + sum(len(path.targets) - 1 for path in family[1:])
+        if nodes and len(tree.ids) + needed > size:
+            yield tree, nodes
+            tree, nodes = Tree(), {}
+        for path in family:
+            nodes[path] = tree.grow(-1, list(path.rows[skip:]))[1:]
+    yield tree, nodes
+
+
+def _vectors(model: Model, sent: Tensor, rows: Sequence[int]) -> Tensor:
+    places, tokens = torch.tensor(rows), len(model.table)
+    private = places >= tokens
+    vectors = model.embed(places.masked_fill(private, 0))
+    vectors[private] = sent[places[private] - tokens]
+    return vectors
+
+
+def _run_tree(network: Network, vectors: Tensor, parents: Sequence[int], layers: Layers, before: int) -> Tensor:
+    """`[nodes, width]` final states. A node sees its ancestors, and the `before` tokens stored in `layers`."""
+
+    def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        old_keys, old_values = layers[layer_idx]
+        return torch.cat([old_keys, keys], -2), torch.cat([old_values, values], -2)
+
+    cache = None
+    if before:
+        cache = network.new_cache()
+        cache.update = update  # transformers' own would extend the stored keys with private ones
+    visible = torch.eye(len(parents), dtype=torch.bool)
+    for node, parent in enumerate(parents):
+        if parent >= 0:
+            visible[node] |= visible[parent]
+    hidden = torch.finfo(network.dtype).min / 2  # a kernel may scale it
+    mask = pad(torch.zeros(visible.shape, dtype=network.dtype).masked_fill(~visible, hidden), (before, 0))
+    positions = visible.sum(dim=1) - 1 + before
+    inputs = {"attention_mask": mask[None, None], "position_ids": positions[None], "cache": cache}
+    return network.final_states(vectors[None], **inputs)[0]
+
+
+def _keys_and_values(model: Model, ids: Sequence[int]) -> Layers:
+    layers: Layers = {}
+
+    def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        layers[layer_idx] = keys.contiguous(), values.contiguous()
+        return keys, values
+
+    cache = model.network.new_cache()
+    cache.update = update
+    model.network.final_states(model.embed(ids)[None], cache=cache)
+    return layers
+
+
+def _stored(model: Model, ids: tuple[int, ...]) -> Layers:
+    """The keys and values of a public opening. The most recent ones are kept, up to `STORED_BYTES`."""
+    kept = _openings.setdefault(model.network, OrderedDict())
+    if ids not in kept:
+        kept[ids] = _keys_and_values(model, ids)
+    kept.move_to_end(ids)
+    sizes = [sum(keys.nbytes + values.nbytes for keys, values in layers.values()) for layers in kept.values()]
+    while len(kept) > 1 and sum(sizes[-len(kept) :]) > STORED_BYTES:
+        kept.popitem(last=False)
+    return kept[ids]
+
+
+def _reach(model: Model) -> int:
+    """Only shorter paths are packed: a tree's mask knows no sliding window, and paths that were cut share nothing."""
+    network = model.network
+    if network not in _reaches:
+        names = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
+        limits = [getattr(network.config, name, None) or model.context_length for name in names]
+        _reaches[network] = min(model.context_length, *limits) if _follows_trees(model) else 0
+    return _reaches[network]
+
+
+def _follows_trees(model: Model) -> bool:
+    """Whether a packed pass equals a plain one. In a recurrent model, for one, it does not."""
+    network = model.network
+    if getattr(network.config, "window_size", None):  # GPT-Neo's window counts places in the pass, not positions
+        return False
+    expected = network.final_states(model.embed([5, 6, 7, 8])[None])[0, -1].float()
+    try:
+        vectors, parents = model.embed([7, *range(9, 17), 8]), [-1, *range(8), 0]
+        found = _run_tree(network, vectors, parents, _keys_and_values(model, [5, 6]), 2)[-1].float()
+    except (TypeError, ValueError, KeyError, AttributeError, IndexError, RuntimeError):
+        return False
+    return bool((found - expected).abs().sum() <= max(1e-4, 8 * torch.finfo(network.dtype).eps) * expected.abs().sum())
+
+
+def _read(network: Network, states: Tensor, nodes: dict[Path, Sequence[int]]) -> dict[Path, tuple[float, bool]]:
+    """Scores from `[nodes, width]` states. Logits are computed once for each node that predicts a target."""
+    predictors = [node for path, chain in nodes.items() for node in chain[-len(path.targets) :]]
+    targets = torch.tensor([token for path in nodes for token in path.targets], device=states.device)
+    wanted, places = torch.tensor(predictors, device=states.device).unique(return_inverse=True)
+    chances = torch.empty(len(targets), dtype=torch.float32, device=states.device)
+    likeliest = torch.empty_like(targets)
+    step = max(1, LOGITS_AT_ONCE // network.config.vocab_size)
+    for start in range(0, len(wanted), step):
+        logits = network.logits(states[wanted[start : start + step]])
+        here = (places >= start) & (places < start + step)
+        chances[here] = logits.log_softmax(-1)[places[here] - start, targets[here]]
+        likeliest[here] = logits.max(-1).indices[places[here] - start]
+    if not chances.isfinite().all():
+        raise InputError(
+            f"The model {network.name} gives NaN or infinite logits in {network.dtype} on what was sent. "
+            "Try --dtype float32, or a defense that sends smaller values."
+        )
+    lengths = [len(path.targets) for path in nodes]
+    parts = zip(nodes, chances.cpu().double().split(lengths), (likeliest == targets).cpu().split(lengths), strict=True)
+    return {path: (float(part.sum()), bool(hits.all())) for path, part, hits in parts}
