@@ -16,7 +16,7 @@ class WikiText(Benchmark):
     A sample is one window of WikiText-2's test split, so --limit counts windows.
     """
 
-    measures: ClassVar[Mapping[str, Measure]] = {"ppl": Measure("exp", "number")}
+    measures: ClassVar[Mapping[str, Measure]] = {"ppl": Measure("exp", "number", relative=True)}
     batch_size = 1
 
     window: Annotated[int, Field(ge=2)] = 512

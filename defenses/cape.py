@@ -39,6 +39,9 @@ class Cape(TextDefense):
     def setup(self, context: Context) -> None:
         self.bert = shared_masked_model(self.local_model, context.device)
 
+    def forget(self) -> None:
+        self.bert.final_states.cache_clear()
+
     def rewrite(self, text: str, key: Key) -> list[Edit]:
         bert, tokens = self.bert, self.bert.tokenizer.split(text)
         original = [bert.spellings[token] for token in tokens.ids]

@@ -1,5 +1,6 @@
 from .alignment import Edit as Edit
 from .alignment import Rewrite as Rewrite
+from .data.corpora import ALPACA as ALPACA
 from .data.corpora import text_hash as text_hash
 from .data.hub import Split as Split
 from .data.prompt_sets import PromptSet as PromptSet
@@ -42,10 +43,13 @@ from .runner.matrix import run as run
 from .scoring.words import STOP_WORDS as STOP_WORDS
 from .search import Index as Index
 from .serving.channel import Message as Message
+from .serving.choices import Question as Question
+from .serving.choices import Scores as Scores
 from .serving.client import Answer as Answer
 from .serving.client import Client as Client
 from .serving.protection import Protector as Protector
 from .serving.protection import protect as protect
+from .serving.stopwatch import Timing as Timing
 from .storage import file_digest as file_digest
 from .storage import write_text as write_text
 from .tensor_files import cached_tensors as cached_tensors

@@ -1,5 +1,9 @@
 """Which device and precision this machine is good at."""
 
+import platform
+from contextlib import suppress
+from pathlib import Path
+
 import torch
 
 from .errors import InputError, suggest
@@ -45,3 +49,14 @@ def synchronize(device: torch.device) -> None:
     """Wait for the device, so that a clock read next includes its work."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def describe(device: torch.device) -> str:
+    """The name of the processor or accelerator."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{name}, {'MPS' if device.type == 'mps' else f'{torch.get_num_threads()} threads'}"

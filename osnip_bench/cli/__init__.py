@@ -6,7 +6,7 @@ import click
 
 from .. import __version__
 
-COMMANDS = ("run", "show", "train", "list")
+COMMANDS = ("run", "show", "train", "list", "data")
 
 
 class Commands(click.Group):

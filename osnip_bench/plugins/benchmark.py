@@ -27,6 +27,8 @@ class Measure:
     """`mean` is the sum of the parts over the sum of the wholes, and `exp` is e to that, as for a perplexity."""
     unit: Literal["rate", "number", "count"] = "rate"
     """A rate is a fraction in records and a percentage in tables. A count is shown only if it is not zero."""
+    relative: bool = False
+    """Also give it as a share of the non-private value."""
 
 
 class Benchmark(Plugin):
@@ -35,11 +37,21 @@ class Benchmark(Plugin):
     measures: ClassVar[Mapping[str, Measure]] = {}
     """The metrics in the order of the table, headline first. One that is not listed is a plain mean."""
     batch_size: ClassVar[int] = 8
+    needs_floor: ClassVar[bool] = False
+    """For an accuracy: also run it on random tokens, since choices alone can beat chance."""
 
     if TYPE_CHECKING:
 
         @property
         def context(self) -> BenchmarkContext: ...
+
+    def expand(self) -> Sequence[Benchmark]:
+        """The benchmarks that this one stands for. A group returns its members."""
+        return [self]
+
+    def metrics(self) -> Mapping[str, Measure]:
+        """`measures`. Override if the options decide them."""
+        return self.measures
 
     def datasets(self) -> Sequence[Split]:
         """What it reads with `context.rows`, so that a missing dataset is named before any model loads."""

@@ -60,6 +60,9 @@ class Defense(Plugin):
         """If `finish` uses a local model that sees the raw prompt: what that model answers with no server."""
         return None
 
+    def forget(self) -> None:
+        """Drop whatever is remembered of earlier prompts. Called before one is timed."""
+
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
         """Reasons why this defense's numbers on `prompts` may mislead. Called after `setup`."""
         return []

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..flags import Flag
 
 SCHEMA = 1
+CONTROL, FLOOR = "none", "random-tokens"
+"""The defenses that the harness adds to a run."""
 Status = Literal["ok", "partial", "not_applicable", "failed"]
 
 
@@ -32,6 +34,8 @@ class Metric(Estimate):
     baseline: float | None = None
     """The non-private value on the same samples."""
     difference: Estimate | None = None
+    ratio: float | None = None
+    """The value over the baseline, for a measure that asks for it."""
     by: dict[str, "Metric"] | None = None
 
 
@@ -76,6 +80,8 @@ class Labels(_Part):
     task_variant: str = ""
     kind: Literal["embedding", "text"] = "embedding"
     access: str | None = None
+    has_floor: bool = False
+    """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""
 
 
 class Record(_Part):
@@ -96,7 +102,7 @@ class Record(_Part):
 
     @property
     def is_control(self) -> bool:
-        return self.spec.defense.name == "none"
+        return self.spec.defense.name == CONTROL
 
     def value(self, metric: str) -> float | None:
         return self.metrics[metric].value if metric in self.metrics else None
@@ -111,7 +117,7 @@ class Record(_Part):
         while pending:
             metric = pending.pop()
             pending += (metric["by"] or {}).values()
-            _drop_unset(metric, ("floor", "baseline", "difference", "by"))
+            _drop_unset(metric, ("floor", "baseline", "difference", "ratio", "by"))
         return record
 
     def to_json(self) -> str:

@@ -51,6 +51,7 @@ def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
             table.rows.append(names + [figure(record.metrics.get(name)) for name in SHOWN])
     table.notes = [
         "Access: the embedding table; also the model's weights; also the defense, without the user's key.",
+        "These are general attacks. One that is made for the defense may do better.",
         *status_notes(shown_only_here),
         *flag_notes(shown_only_here, stored_only=True),
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from ..records.schema import Record
+from .accuracy import accuracy_table
 from .attacks import attack_notes, attack_table, rewrite_table
 from .benchmarks import benchmark_table
 from .headline import headline, headline_table
@@ -15,8 +16,10 @@ LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tri
 def summary(records: Sequence[Record]) -> list[Table]:
     attacks = [record for record in records if record.spec.attack]
     tables = [table for family in _grouped(attacks, _dataset) for table in _attack_tables(family)]
-    benchmarks = [record for record in records if record.spec.benchmark]
-    return tables + [benchmark_table(group) for group in _grouped(benchmarks, lambda r: (_samples(r), r.labels.task))]
+    closed = [record for record in records if record.labels.has_floor]
+    tables += map(accuracy_table, _grouped(closed, _conditions))
+    others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
+    return tables + [benchmark_table(group) for group in _grouped(others, lambda r: (_samples(r), r.labels.task))]
 
 
 def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
@@ -39,6 +42,10 @@ def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
     if found:
         printed = {flag for record in family if record not in folded for flag in record.flags}
         yield headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
+
+
+def _conditions(record: Record) -> object:
+    return record.spec.model, record.spec.data.get("limit"), record.spec.seed, record.spec.key_scope
 
 
 def _dataset(record: Record) -> object:

@@ -14,7 +14,7 @@ from ..plugins.benchmark_context import BenchmarkContext
 from ..plugins.calls import blaming, call_batch
 from ..plugins.registry import label
 from ..progress import progress_bar
-from ..records.schema import Record, Sample
+from ..records.schema import Labels, Record, Sample
 from ..scoring.intervals import summarize
 from ..serving.client import Client
 from ..storage import digest
@@ -62,6 +62,9 @@ class BenchmarkCell(Cell):
     def data(self) -> dict[str, Any]:
         return self.workload.description
 
+    def labels(self) -> Labels:
+        return super().labels().model_copy(update={"has_floor": self.task.needs_floor})
+
     def contents(self) -> list[Any]:
         return self.workload.samples
 
@@ -82,7 +85,7 @@ class BenchmarkCell(Cell):
 
     def conclude(self, record: Record) -> None:
         control = None if self.is_control else self.workload.control
-        record.metrics = summarize(record.samples, self.task.measures, control.samples if control else None)
+        record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
         record.flags = [*self.defense.flags([]), *self.task.flags(Client(self.stage.channel(self.defense)))]
 
     def _measure(self, client: Client, indices: Sequence[int]) -> Any:

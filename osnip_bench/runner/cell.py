@@ -13,13 +13,12 @@ from ..plugins.registry import label, name_of
 from ..plugins.source import source_digest
 from ..progress import progress_bar
 from ..records.journal import Journal
-from ..records.schema import SCHEMA, Labels, PluginSpec, Record, Sample, Spec
+from ..records.schema import CONTROL, SCHEMA, Labels, PluginSpec, Record, Sample, Spec
 from ..scoring.recovery import VERSION
 from ..storage import digest
 from .environment import environment
 from .stage import Stage
 
-CONTROL = "none"
 log = logging.getLogger(__name__)
 
 
@@ -54,6 +53,9 @@ class Cell(ABC):
 
     def default_keys(self) -> int:
         return 1
+
+    def labels(self) -> Labels:
+        return Labels(defense=label(self.defense), task=label(self.task), kind=self.defense.kind)
 
     def batch_size(self) -> int:
         return self.task.batch_size
@@ -104,7 +106,7 @@ class Cell(ABC):
             id=self.id,
             status="ok",
             spec=self.spec,
-            labels=Labels(defense=label(self.defense), task=label(self.task), kind=self.defense.kind),
+            labels=self.labels(),
             contents=self.hashes,
             environment=environment(self.stage.model.device),
         )

@@ -13,12 +13,12 @@ from ..plugins.auto import Auto
 from ..plugins.calls import ask
 from ..plugins.entry_points import Role
 from ..progress import progress_bar
-from ..records.schema import Record
+from ..records.schema import CONTROL, FLOOR, Record
 from ..settings import Settings
 from .attack_cell import AttackCell
 from .auto import contestants, run_contest
 from .benchmark_cell import BenchmarkCell, Workload
-from .cell import CONTROL, Cell
+from .cell import Cell
 from .stage import Stage
 from .texts import Texts
 
@@ -32,7 +32,8 @@ class Plan:
         self.attacks = _create("attack", [attack for attack in listed(attacks) if not _is_auto(attack)])
         autos = [options for attack in listed(attacks) if _is_auto(attack) for options in _auto_options(attack)]
         self.contests = [(options, contestants(options)) for options in autos]
-        self.benchmarks = _create("benchmark", listed(benchmarks))
+        groups = _create("benchmark", listed(benchmarks))
+        self.benchmarks = list(_distinct(member for group in groups for member in ask(group, "expand")))
         if not (self.attacks or self.contests or self.benchmarks):
             raise InputError(
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
@@ -56,8 +57,10 @@ class Plan:
             layers, defenses = stage.model.layers, stage.defenses
             attacks = list(_distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
             cells: list[Cell] = [AttackCell(stage, each, task.model_copy()) for each in defenses for task in attacks]
+            with_floor = list(_distinct([*defenses, registry.build("defense", FLOOR, {})]))
             for workload in (Workload(stage, benchmark.model_copy()) for benchmark in self.benchmarks):
-                cells += [BenchmarkCell(stage, defense, workload) for defense in defenses]
+                contested = with_floor if workload.benchmark.needs_floor else defenses
+                cells += [BenchmarkCell(stage, defense, workload) for defense in contested]
         records = run_all(cells)
         for options, entrants in self.contests:
             records += run_contest(options, entrants, stage, run_all)

@@ -1,5 +1,6 @@
 """What the cells on one model share. Each part is made once, on first use."""
 
+import time
 from functools import cached_property
 from typing import Any
 
@@ -58,10 +59,12 @@ class Stage:
         """The defense, set up. If that fails, it fails alike for each of its cells."""
         if id(defense) not in self._channels:
             settings, name = self.settings, label(defense)
+            started = time.perf_counter()
             try:
                 with progress_bar(f"Setting up {name}", None), blaming(f"The defense '{name}'", "in setup"):
                     attach(defense, Context(self.model, seeded_generator("defense", settings.seed)))
                 channel = Channel(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
+                channel.setup_seconds = time.perf_counter() - started
                 self._channels[id(defense)] = channel
             except PluginError as error:
                 self._channels[id(defense)] = error

@@ -61,6 +61,7 @@ def estimate(samples: Sequence[Sample], name: str, measure: Measure, control: Se
         metric.baseline, clean_draws = _bootstrap(paired, name, measure, groups)
         low, high = (None, None) if measure.aggregate == "sum" else _bounds(draws - clean_draws)
         metric.difference = Estimate(value=value - metric.baseline, low=low, high=high)
+        metric.ratio = value / metric.baseline if measure.relative and metric.baseline else None
     return metric
 
 

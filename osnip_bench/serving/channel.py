@@ -56,6 +56,7 @@ class Channel:
     ) -> None:
         self.defense, self.model = defense, model
         self.wire_dtype = DTYPES[wire_dtype] if wire_dtype else model.stored_dtype
+        self.setup_seconds = 0.0
         self._seed, self._key_scope = seed, key_scope
         self.who = f"The defense '{label(defense)}'"
         self._rewrites: dict[tuple[int, str], Rewrite] = {}

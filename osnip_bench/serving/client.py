@@ -12,7 +12,9 @@ from ..model.tokenizer import Tokens
 from ..plugins.calls import blaming
 from ..plugins.defense import Request
 from .channel import Channel, Message
+from .choices import Question, Scores, score_choices
 from .reading import read_through
+from .stopwatch import Timing, time_request
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Client:
         self._channel, self._key_number = channel, key_number
         self.model = channel.model
         self.kind, self.reads = channel.defense.kind, channel.defense.reads
+        self.setup_seconds = channel.setup_seconds
 
     def send(self, texts: Sequence[str]) -> list[Message]:
         """Protect each text. An equal text gets an equal draw."""
@@ -57,6 +60,19 @@ class Client:
                 raise PluginError(f"{self._channel.who} finished with a {type(final).__name__}, not a text.")
             answers.append(Answer(final, raw, request, kept != text or len(sent.embeddings) > room))
         return answers
+
+    def answer_alone(self, request: Request) -> str | None:
+        """What the defense's local model answers with no server, or None if it has none."""
+        with blaming(self._channel.who, "in answer_alone"):
+            return self._channel.defense.answer_alone(request)
+
+    def score(self, questions: Sequence[Question]) -> list[Scores]:
+        """The log-likelihood of each choice after its protected context."""
+        return score_choices(self._channel, self._key_number, questions)
+
+    def time(self, text: str, padded_to: int, new_tokens: int) -> Timing:
+        """Clock one request, stage by stage."""
+        return time_request(self._channel, self._key_number, text, padded_to, new_tokens)
 
     @torch.no_grad()
     def log_probabilities(self, text: str, tokens: Tokens | None = None, first: int = 0) -> Tensor:

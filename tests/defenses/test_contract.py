@@ -50,6 +50,7 @@ def fresh(request, small_parts, tiny_model):
 
 
 def sent(channel, texts, seed=0):
+    channel.defense.forget()
     messages = channel.apply(texts, [Key.derive(seed, 0, text) for text in texts])
     return [message.rewrite.text if message.rewrite else message.embeddings.tolist() for message in messages]
 

@@ -1,0 +1,101 @@
+"""The closed-ended tasks side by side: Table 1 of the OSNIP paper."""
+
+from collections.abc import Sequence
+
+from ..records.schema import FLOOR, Estimate, Record
+from ..scoring.retention import Retention, headline_metric, retention
+from .captions import counted, data_notes, status_entries, status_notes
+from .flags import flag_notes
+from .table import MISSING, Entry, Table, figure, interval, number
+
+Grid = dict[str, dict[str, Record]]
+"""By defense and task."""
+
+
+def accuracy_table(records: Sequence[Record]) -> Table:
+    """A row for each task, and a column for each defense, so that ten tasks fit a terminal."""
+    grid: Grid = {}
+    for record in sorted(records, key=lambda record: record.spec.defense.name == FLOOR):
+        grid.setdefault(record.labels.defense, {})[record.labels.task] = record
+    tasks = {record.labels.task: record for record in reversed(records)}
+    names = list(dict.fromkeys(record.labels.task for record in records))
+    firsts = [next(iter(own.values())) for own in grid.values()]
+    model = records[0].spec.model
+    table = Table(
+        "Closed-ended tasks (measured; accuracy in %)",
+        f"{model['name']} · {model['wire_dtype']} on the wire · served in {model['dtype']}",
+        ["Task", *("floor" if first.spec.defense.name == FLOOR else first.labels.defense for first in firsts)],
+    )
+    for name in names:
+        known = tasks[name]
+        detail = f"{headline_metric(known)}, n={known.spec.data['count']}" if known.metrics else ""
+        table.rows.append([Entry(name, detail), *(_entry(own.get(name)) for own in grid.values())])
+    table.rows += _summary_rows(grid, names)
+    table.notes = [
+        "Under each value is the 95% interval: for none, its own; for the others, that of the paired difference.",
+        "floor sends random tokens. RP is Avg over the non-private Avg. Above floor counts both from the floor's, and "
+        "is undefined where the non-private interval includes the floor.",
+        *(f"{first.labels.defense}: {first.labels.variant}." for first in firsts if first.labels.variant),
+        *(note for name in names for note in data_notes([tasks[name]])),
+        *_truncation_notes(records),
+        *status_notes(records),
+        *flag_notes(records),
+    ]
+    return table
+
+
+def _entry(record: Record | None) -> Entry:
+    if record is None or not record.metrics:
+        return Entry(MISSING) if record is None else status_entries(record, 1)[0]
+    metric = record.metrics[headline_metric(record)]
+    return _paired(metric, metric.difference, metric.unit)
+
+
+def _paired(estimate: Estimate, difference: Estimate | None, unit: str = "rate") -> Entry:
+    if difference is None:
+        return figure(estimate, unit)
+    return Entry(number(estimate.value, unit), interval(difference, unit, signed=True))
+
+
+def _summary_rows(grid: Grid, tasks: Sequence[str]) -> list[list[Entry]]:
+    """A defense that lacks a task gets no average: one over the rest would not compare."""
+    whole = {
+        defense: [own[task] for task in tasks]
+        for defense, own in grid.items()
+        if all(task in own and own[task].metrics for task in tasks)
+    }
+    control = next((records for records in whole.values() if records[0].is_control), None)
+    floor = next((records for records in whole.values() if records[0].spec.defense.name == FLOOR), None)
+    found: dict[str, Retention] = {name: retention(own, control, floor) for name, own in whole.items() if control}
+    rows = [[Entry("Avg")], [Entry("RP")], [Entry("Above floor")]]
+    for defense in grid:
+        result = found.get(defense)
+        entries = [Entry(MISSING)] * 3
+        if result and whole[defense] is control:
+            entries[0] = figure(result.average)
+        elif result:
+            entries[:2] = _paired(result.average, result.difference), _share(result.retained)
+            entries[2] = entries[2] if whole[defense] is floor else _share(result.above_floor)
+        for row, entry in zip(rows, entries, strict=True):
+            row.append(entry)
+    return rows
+
+
+def _share(estimate: Estimate) -> Entry:
+    """Unlike a rate, it can fall below 0 or pass 100%."""
+    if estimate.value is None:
+        return Entry(MISSING)
+    bounds = (
+        ""
+        if estimate.low is None or estimate.high is None
+        else f"{100 * estimate.low:.0f} to {100 * estimate.high:.0f}"
+    )
+    return Entry(f"{100 * estimate.value:.1f}", bounds)
+
+
+def _truncation_notes(records: Sequence[Record]) -> list[str]:
+    return [
+        f"Cut to the context: {counted(round(cut), 'sample')} of {record.labels.task} under {record.labels.defense}."
+        for record in records
+        if (cut := record.value("truncated"))
+    ]
