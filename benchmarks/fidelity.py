@@ -1,0 +1,77 @@
+"""How closely the model's predictions through a defense follow its predictions without one."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from osnip_bench import Benchmark, BenchmarkContext, Client, Frame, Measure, Value
+
+
+class Fidelity(Benchmark):
+    """Top-1 agreement with the clean model, and KL from it, along its greedy continuation of each attack prompt.
+
+    The prompt is protected and the continuation is not. A prompt that does not fit the context keeps its beginning.
+    """
+
+    measures: ClassVar[Mapping[str, Measure]] = {
+        "agreement": Measure("mean", "rate"),
+        "kl": Measure("mean", "number"),
+        "truncated": Measure("sum", "count"),
+    }
+
+    tokens: PositiveInt = 16
+    """The length of the continuation. It runs past an end of text, so that all prompts weigh the same."""
+
+    def setup(self, context: BenchmarkContext) -> None:
+        self.room = Frame(context.tokenizer.prefix, []).room(context.model.context_length, self.tokens)
+        self.remembered: dict[str, tuple[list[int], Tensor]] = {}
+
+    def samples(self) -> list[str]:
+        return self.context.prompts()
+
+    @torch.no_grad()
+    def evaluate(self, client: Client, batch: Sequence[str]) -> list[dict[str, Value]]:
+        # One prompt at a time: the rounding of a padded batch could flip a near tie, and the continuation with it.
+        return [self._compare(client, prompt) for prompt in batch]
+
+    def _compare(self, client: Client, prompt: str) -> dict[str, Value]:
+        kept = self.context.tokenizer.cut(prompt, self.room)
+        (sent,) = client.send([kept])
+        continuation, states = self._clean(kept)
+        clean = self._log_probabilities(states)
+        defended = self._log_probabilities(self._states(self._opened(sent.embeddings), continuation))
+        return {
+            "agreement": float((clean.argmax(-1) == defended.argmax(-1)).double().mean()),
+            "kl": float((clean.exp() * (clean - defended)).sum(-1).mean()),
+            "truncated": float(kept != prompt or len(sent.embeddings) > self.room),
+        }
+
+    def _clean(self, prompt: str) -> tuple[list[int], Tensor]:
+        """The continuation, and the states `[tokens, width]` that predict it. Its logits are too large to keep."""
+        if prompt not in self.remembered:
+            model = self.context.model
+            opened = self._opened(model.embed(model.tokenizer.encode(prompt)))
+            (continuation,) = model.generate([opened], self.tokens, stop=False)
+            self.remembered[prompt] = continuation, self._states(opened, continuation)
+        return self.remembered[prompt]
+
+    def _opened(self, prompt: Tensor) -> Tensor:
+        """The BOS and what fits of `prompt` `[positions, width]`. With neither, an end of text stands in."""
+        model = self.context.model
+        opened = torch.cat([model.embed(model.tokenizer.prefix), prompt[: self.room]])
+        return opened if len(opened) else model.embed([model.tokenizer.hf.eos_token_id or 0])
+
+    def _states(self, opened: Tensor, continuation: list[int]) -> Tensor:
+        """The final states `[tokens, width]` that predict each token of the continuation."""
+        model = self.context.model
+        inputs = torch.cat([opened, model.embed(continuation[:-1])])
+        return model.network.final_states(inputs[None])[0, -self.tokens :].to("cpu", copy=True)
+
+    def _log_probabilities(self, states: Tensor) -> Tensor:
+        """`[tokens, width]` to `[tokens, vocabulary]`, in float64, where a small KL is not lost to rounding."""
+        network = self.context.model.network
+        logits = network.logits(states.to(network.device))[:, : len(self.context.tokenizer)]
+        return logits.cpu().double().log_softmax(-1)
