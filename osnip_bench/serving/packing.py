@@ -60,7 +60,7 @@ def score_paths(model: Model, sent: Tensor, families: Sequence[Sequence[Path]]) 
         else:
             for path in family:
                 plain[path.rows].append(path)
-    scores = {}
+    scores: dict[Path, tuple[float, bool]] = {}
     with sdpa_kernel(KERNELS):
         for rows, paths in plain.items():
             states = network.final_states(_vectors(model, sent, rows)[None])[0]
