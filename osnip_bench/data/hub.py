@@ -3,14 +3,20 @@
 import gzip
 import json
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..storage import atomic_path, cache_folder
+
+Row = dict[str, Any]
 
 # Datasets that the mirror keeps under the name of their first publisher.
 _MIRROR_NAMES = {"baber/piqa": "ybisk/piqa"}
+_PROBE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -29,38 +35,99 @@ class Split:
         folder = _MIRROR_NAMES.get(self.dataset, self.dataset).replace("/", "__")
         return data_dir / folder / (self.config or "default") / f"{self.split}.jsonl.gz"
 
-    def read(self, data_dir: Path | None) -> list[dict[str, Any]]:
+    def read(self, data_dir: Path | None) -> list[Row]:
         """Every row, from the mirror `data_dir`, or from the Hub if that is None."""
-        rows = self._from_hub() if data_dir is None else self._from_mirror(data_dir)
+        rows = self._from_hub() if data_dir is None else list(self._from_mirror(data_dir))
         if not rows:
             raise InputError(f"The dataset {self} has no rows.")
         return rows
+
+    def require(self, data_dir: Path | None) -> None:
+        """Fail now if `read` would. It downloads what is not cached, and holds no mirror's rows in memory."""
+        if data_dir is not None:
+            self.count(data_dir)
+        elif not self.is_cached():
+            self.read(None)
+
+    def count(self, data_dir: Path) -> int:
+        """How many rows the mirror has."""
+        if rows := sum(1 for _ in self._from_mirror(data_dir)):
+            return rows
+        raise InputError(f"The dataset {self} has no rows.")
+
+    def write(self, data_dir: Path, rows: Iterable[Row]) -> None:
+        """Put the split into the mirror `data_dir`, whole or not at all."""
+        with atomic_path(self.mirror_path(data_dir)) as draft, gzip.open(draft, "wt", 5, encoding="utf-8") as file:
+            try:
+                file.writelines(json.dumps(row) + "\n" for row in rows)
+            except TypeError as error:
+                raise InputError(f"A mirror cannot hold the dataset {self}: {error}.") from error
+
+    def is_cached(self) -> bool:
+        """Whether `read(None)` works with no network."""
+        return self.mirror_path(_downloads()).is_file() or bool(self._arrow_files())
 
     def shortfall(self, rows: int) -> dict[str, str]:
         """For a record: a note if `rows` is only part of the official split."""
         return {str(self): f"{rows:,} of {self.size:,} rows"} if self.size and rows < self.size else {}
 
-    def _from_mirror(self, data_dir: Path) -> list[dict[str, Any]]:
+    def _from_mirror(self, data_dir: Path) -> Iterator[Row]:
         path = self.mirror_path(data_dir)
+        remedy = f"`osnip-bench data --write {data_dir} NAME`, with the name of what needs it"
         if not path.is_file():
             raise InputError(
-                f"The mirror has no {self}: {path} is missing. Add it, or leave out --data-dir and "
+                f"The mirror has no {self}: {path} is missing. Add it with {remedy}, or leave out --data-dir and "
                 "OSNIP_BENCH_DATA to use the Hub."
             )
         try:
             with gzip.open(path, "rb") as file:
-                return [json.loads(line) for line in file if line.strip()]
+                yield from (json.loads(line) for line in file if line.strip())
         except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise InputError(f"{path} is cut short or is not gzipped JSON Lines ({error}).") from error
+            raise InputError(
+                f"{path} is cut short or is not gzipped JSON Lines ({error}). Replace it with {remedy}."
+            ) from error
 
-    def _from_hub(self) -> list[dict[str, Any]]:
-        import datasets
-
+    def _from_hub(self) -> list[Row]:
+        with suppress(InputError):  # not downloaded yet, or damaged since
+            return list(self._from_mirror(_downloads()))
         try:
-            return datasets.load_dataset(self.dataset, self.config, split=self.split).to_list()
+            rows = self._download()
         except Exception as error:  # its errors share no base class
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise InputError(
-                f"Cannot get the dataset {self} from the Hub ({cause}). Connect to the Hub, or give a mirror "
-                "with --data-dir or OSNIP_BENCH_DATA."
+                f"Cannot get the dataset {self} from the Hub ({cause}). Connect to the Hub, or give a mirror with "
+                "--data-dir or OSNIP_BENCH_DATA. `osnip-bench data --write DIR` makes one on a connected machine."
             ) from error
+        if rows:
+            with suppress(InputError):  # the copy only saves time, so a read-only cache folder is no reason to stop
+                self.write(_downloads(), rows)
+        return rows
+
+    def _download(self) -> list[Row]:
+        import datasets
+        from huggingface_hub import get_session
+
+        if files := self._arrow_files():
+            return [row for file in files for row in datasets.Dataset.from_file(str(file)).to_list()]
+        # With no Hub, `datasets` would retry for a long time before it says so.
+        get_session().head(f"{datasets.config.HF_ENDPOINT}/api/datasets/{self.dataset}", timeout=_PROBE_SECONDS)
+        # Only as a stream does it leave the other splits alone, which can be many times larger.
+        return list(datasets.load_dataset(self.dataset, self.config, split=self.split, streaming=True))
+
+    def _arrow_files(self) -> list[Path]:
+        """The newest copy that another program left in the cache of `datasets`."""
+        import datasets
+
+        owner, _, name = self.dataset.rpartition("/")
+        name = datasets.naming.camelcase_to_snakecase(name)
+        root = Path(datasets.config.HF_DATASETS_CACHE, f"{owner}___{name}" if owner else name, self.config or "default")
+        copies = [folder for folder in root.glob("*/*") if folder.is_dir() and folder.suffix != ".incomplete"]
+        if not copies:
+            return []
+        newest, stem = max(copies, key=lambda folder: folder.stat().st_mtime), f"{name}-{self.split}"
+        return sorted([*newest.glob(f"{stem}.arrow"), *newest.glob(f"{stem}-?????-of-?????.arrow")])
+
+
+def _downloads() -> Path:
+    """What came from the Hub, laid out as a mirror."""
+    return cache_folder() / "datasets"

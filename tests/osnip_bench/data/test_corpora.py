@@ -1,13 +1,13 @@
 """Datasets, their parts, and the text that training takes from them."""
 
 import shutil
-import sys
 from types import SimpleNamespace
 
 import pytest
 import tiny
 
 from osnip_bench.data.corpora import ALPACA, SCIQ, WIKITEXT_103, Corpora, part_of, seeded_sample, text_hash
+from osnip_bench.data.hub import Split
 from osnip_bench.data.training_text import load_training_text
 from osnip_bench.errors import InputError
 
@@ -19,12 +19,12 @@ def hub(monkeypatch):
     """Stands in for the datasets library, and has no network until a test gives it `rows`."""
     hub = SimpleNamespace(rows=None)
 
-    def load_dataset(dataset, config, split):
+    def download(split):
         if hub.rows is None:
             raise ConnectionError("no route")
-        return SimpleNamespace(to_list=lambda: hub.rows[dataset, config, split])
+        return hub.rows[split.dataset, split.config, split.split]
 
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+    monkeypatch.setattr(Split, "_download", download)
     return hub
 
 

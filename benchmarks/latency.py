@@ -1,0 +1,56 @@
+"""The time and the bytes that a defense adds to a request: Table 4 and appendix D.5 of the OSNIP paper."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from pydantic import PositiveInt
+
+from osnip_bench import ALPACA, Benchmark, Client, Measure, Split, Value
+
+PROMPTS = 2_000
+
+
+class Latency(Benchmark):
+    """Time to protect a prompt, to answer it and to post-process the answer, and the bytes sent.
+
+    Held-out Alpaca prompts go one at a time, after a warm-up. Run nothing else on the machine meanwhile.
+    """
+
+    measures: ClassVar[Mapping[str, Measure]] = {
+        "perturb_ms": Measure("median", "number"),
+        "perturb_ms_p95": Measure("p95", "number"),
+        "generate_ms": Measure("median", "number"),
+        "generate_ms_p95": Measure("p95", "number"),
+        "postprocess_ms": Measure("median", "number"),
+        "postprocess_ms_p95": Measure("p95", "number"),
+        "perturb_share": Measure("median", "rate"),
+        "bytes": Measure("mean", "number"),
+        "setup_s": Measure("median", "number"),
+    }
+    batch_size = 1
+
+    tokens: PositiveInt = 64
+    """The client cuts each prompt to this length, and the server cuts or pads what it receives to it."""
+    new_tokens: PositiveInt = 32
+    """The server generates exactly this many, even past an end of text."""
+
+    def datasets(self) -> Sequence[Split]:
+        return [ALPACA]
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"hardware": self.context.hardware}
+
+    def samples(self) -> list[str]:
+        """Chosen by content, so that the dataset's order does not matter."""
+        return sorted(set(self.context.alpaca()), key=lambda text: hashlib.sha256(text.encode()).digest())[:PROMPTS]
+
+    def evaluate(self, client: Client, batch: Sequence[str]) -> list[dict[str, Value]]:
+        results: list[dict[str, Value]] = []
+        for text in batch:
+            timing = client.time(text, self.tokens, self.new_tokens)
+            parts = {"perturb": timing.perturb, "generate": timing.generate, "postprocess": timing.postprocess}
+            times = {f"{part}_{unit}": 1000 * seconds for part, seconds in parts.items() for unit in ("ms", "ms_p95")}
+            share = timing.perturb / timing.generate
+            results.append({**times, "perturb_share": share, "bytes": timing.bytes, "setup_s": client.setup_seconds})
+        return results

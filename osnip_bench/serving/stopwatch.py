@@ -1,0 +1,94 @@
+"""Times one request: the defense's work, the server's, and the client's last step. The harness's own is left out."""
+
+from dataclasses import dataclass
+from time import perf_counter
+from weakref import WeakKeyDictionary
+
+import torch
+
+from ..alignment import Rewrite
+from ..errors import InputError, PluginError
+from ..hardware import synchronize
+from ..plugins.calls import blaming
+from ..plugins.defense import EmbeddingDefense, Request
+from .channel import Channel
+
+# Not a timed prompt, so that a defense which remembers more than `forget` drops gains nothing from the warm-up.
+_WARM_UP = "Describe how 3 rivers shaped the old town, and explain why people still travel there in winter. "
+_warm: WeakKeyDictionary[Channel, set[tuple[int, int]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One request. Times are in seconds."""
+
+    perturb: float
+    """The defense's `rewrite`, or its `perturb` with the client's tokenizing and look-up."""
+    generate: float
+    """From what the server receives to the text of its answer."""
+    postprocess: float
+    """The defense's `finish`."""
+    bytes: int
+    """What was sent: vectors at the wire's precision, or UTF-8."""
+
+
+def time_request(channel: Channel, key_number: int, text: str, padded_to: int, new_tokens: int) -> Timing:
+    """The first `padded_to` tokens of `text` are protected. The server reads that many, and writes `new_tokens`."""
+    model = channel.model
+    if len(model.tokenizer.prefix) + padded_to + new_tokens > model.context_length:
+        raise InputError(
+            f"{padded_to} tokens and {new_tokens} new ones do not fit a context of {model.context_length}. Lower them."
+        )
+    shapes = _warm.setdefault(channel, set())
+    if (padded_to, new_tokens) not in shapes:
+        _request(channel, key_number, _WARM_UP * padded_to, padded_to, new_tokens)
+        shapes.add((padded_to, new_tokens))
+    return _request(channel, key_number, text, padded_to, new_tokens)
+
+
+def _request(channel: Channel, key_number: int, text: str, padded_to: int, new_tokens: int) -> Timing:
+    model, defense, tokenizer = channel.model, channel.defense, channel.model.tokenizer
+    text = tokenizer.cut(text, padded_to)
+    key, rewrite, line_break = channel.key(text, key_number), None, tokenizer.encode("\n")[-1]
+    with blaming(channel.who, "in forget"):
+        defense.forget()
+
+    def now() -> float:
+        synchronize(model.device)
+        return perf_counter()
+
+    start = now()
+    if isinstance(defense, EmbeddingDefense):
+        ids = tokenizer.encode(text)
+        vectors = model.embed(ids).to(model.device)
+        with blaming(channel.who, "on prompt 1"):
+            vectors = defense.perturb(vectors, key) if ids else vectors
+        perturb = now() - start
+        received = channel._checked(vectors, (len(ids), model.table.shape[1]), 1)
+        size = received.numel() * channel.wire_dtype.itemsize
+        start = now()
+    else:
+        with blaming(channel.who, "on prompt 1"):
+            change = defense.rewrite(text, key)
+        perturb = now() - start
+        try:
+            rewrite = Rewrite(text, change)
+            size = len(rewrite.text.encode())
+        except ValueError as error:
+            fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
+            raise PluginError(f"{channel.who} returned {fault}, on prompt 1.") from None
+        start = now()
+        received = model.embed(tokenizer.encode(rewrite.text))
+
+    # The padding is line breaks that the model reads, on the left, so that the answer still continues the prompt.
+    received = received[:padded_to]
+    head = model.embed(tokenizer.prefix + [line_break] * (padded_to - len(received)))
+    (generated,) = model.generate([torch.cat([head, received])], new_tokens, stop=False)
+    answer = tokenizer.decode(generated, skip_special=True)
+    answered = now()
+    with blaming(channel.who, "in finish"):
+        final = defense.finish(answer, Request(text, rewrite, new_tokens))
+    finished = now()
+    if not isinstance(final, str):
+        raise PluginError(f"{channel.who} finished with a {type(final).__name__}, not a text.")
+    return Timing(perturb, answered - start, finished - answered, size)

@@ -1,0 +1,89 @@
+"""Latency, on a clock that moves only when a step says so."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from osnip_bench import Client, EmbeddingDefense, InputError, PluginError, TextDefense, run
+from osnip_bench.benchmarks.latency import Latency
+from osnip_bench.serving import stopwatch
+from osnip_bench.serving.channel import Channel
+
+TEXT = "The quick brown fox jumps over the lazy dog."
+
+
+@pytest.fixture
+def clock(monkeypatch, tiny_model):
+    state = SimpleNamespace(now=0, steps=[], shapes=[])
+
+    def step(name, seconds, result=None):
+        state.now += seconds
+        state.steps.append(name)
+        return result
+
+    def generate(prompts, new_tokens, stop, real=tiny_model.generate):
+        generated = real(prompts, new_tokens, stop)
+        state.shapes.append((len(prompts), len(prompts[0]) - len(tiny_model.tokenizer.prefix), len(generated[0])))
+        return step("generate", 10, generated)
+
+    def slow(function):
+        return lambda *arguments: step("harness", 1000, function(*arguments))
+
+    state.step = step
+    monkeypatch.setattr(stopwatch, "perf_counter", lambda: state.now)
+    monkeypatch.setattr(stopwatch, "Rewrite", slow(stopwatch.Rewrite))
+    monkeypatch.setattr(Channel, "_checked", slow(Channel._checked))
+    monkeypatch.setattr(tiny_model, "generate", generate)
+    return state
+
+
+def defense(clock, kind, change):
+    class Stepping(kind):
+        def perturb(self, given, key):
+            return clock.step("protect", 2, change(given))
+
+        rewrite = perturb
+
+        def forget(self):
+            clock.step("forget", 100)
+
+        def finish(self, answer, request):
+            return clock.step("finish", 3, answer)
+
+    return Stepping()
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [(EmbeddingDefense, torch.neg), (TextDefense, lambda text: "é" * 200), (TextDefense, lambda text: "")],
+)
+@pytest.mark.parametrize("tokens", [4, 64])
+def test_each_part_is_timed_alone_on_one_shape(clock, tiny_model, kind, change, tokens):
+    channel = Channel(defense(clock, kind, change), tiny_model, "float16")
+    first, again = Latency(tokens=tokens, new_tokens=3).evaluate(Client(channel), [TEXT, TEXT])
+    assert first == again
+    assert list(first) == list(Latency.measures)
+    assert list(first.values())[:7] == [2000, 2000, 10_000, 10_000, 3000, 3000, 0.2]
+    vectors = min(tokens, len(tiny_model.tokenizer.encode(TEXT))) * tiny_model.table.shape[1] * 2
+    assert first["bytes"] == (vectors if kind is EmbeddingDefense else len(change("").encode()))
+    assert clock.steps == ["forget", "protect", "harness", "generate", "finish"] * 3  # a warm-up, and two requests
+    assert clock.shapes == [(1, tokens, 3)] * 3
+
+
+@pytest.mark.parametrize(("kind", "change"), [(EmbeddingDefense, lambda given: given / 0), (TextDefense, len)])
+def test_a_broken_defense_gets_no_time(clock, tiny_model, kind, change):
+    with pytest.raises(PluginError, match="returned"):
+        stopwatch.time_request(Channel(defense(clock, kind, change), tiny_model), 0, TEXT, 8, 2)
+
+
+def test_a_request_beyond_the_context_is_refused(clock, tiny_model):
+    with pytest.raises(InputError, match="do not fit"):
+        stopwatch.time_request(Channel(defense(clock, TextDefense, str), tiny_model), 0, TEXT, 100_000, 2)
+
+
+def test_a_run_records_every_metric(tiny_folder, mirror, tmp_path):
+    settings = {"model": tiny_folder, "data_dir": mirror, "limit": 3, "out": tmp_path, "progress": False}
+    *_, record = run("gaussian", benchmark="latency:new_tokens=2", **settings)
+    assert list(record.metrics) == list(Latency.measures)
+    assert len(record.samples) == 3
