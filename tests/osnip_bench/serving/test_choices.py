@@ -205,3 +205,16 @@ def test_a_choice_that_the_context_swallows_is_tokenized_alone(tiny_model):
 def test_a_choice_longer_than_the_model_takes_is_refused(tiny_model):
     with pytest.raises(InputError, match="takes only 256"):
         score(tiny_model, Vectors(), [Question("fox", (" dog" * 300,))])
+
+
+def test_a_choices_token_that_reaches_into_the_context_is_private(tiny_model, passes):
+    split = tiny_model.tokenizer.split
+    words = [word for word in " ".join(tiny.SENTENCES).split() if word.isalpha()]
+    pairs = ((f" {word}", f"{ending} dog") for word in words for ending in ("e", "r", "n", "t", "s", "ing", "he"))
+    context, choice = next(
+        (context, choice)
+        for context, choice in pairs
+        if any(start < len(context) for start, _ in split(context + choice).spans[len(split(context)) :])
+    )
+    score(tiny_model, Vectors(noise), [Question(context, (choice,))])
+    assert split(context + choice).ids[len(split(context))] not in clean_tokens(tiny_model, passes)
