@@ -44,7 +44,7 @@ class Plan:
         if self.attacks or self.contests:
             self.texts.load()
         for split in dict.fromkeys(split for benchmark in self.benchmarks for split in ask(benchmark, "datasets")):
-            split.read(settings.data_dir)
+            split.require(settings.data_dir)
 
     def stage(self, model: str | Path | Model) -> Stage:
         if not isinstance(model, Model):

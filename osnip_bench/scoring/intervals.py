@@ -48,7 +48,8 @@ def estimate(samples: Sequence[Sample], name: str, measure: Measure, control: Se
     groups = sorted({sample.group for sample in counted})
     value, draws = _bootstrap(counted, name, measure, groups)
     low, high = _bounds(draws)
-    if measure.unit == "rate" and (value in (0, 1) or low is None) and 0 <= value <= 1:
+    is_share = measure.unit == "rate" and measure.aggregate == "mean"
+    if is_share and (value in (0, 1) or low is None) and 0 <= value <= 1:
         low, high = wilson(value, len(groups))
     if measure.aggregate == "sum":
         low = high = None

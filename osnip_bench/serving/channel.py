@@ -93,7 +93,7 @@ class Channel:
         inputs = [sent[row].to(self.model.device) for row in rows], [keys[row] for row in rows]
         outputs = call_batch(self.who, [numbers[row] for row in rows], self.defense.perturb_batch, *inputs)
         for row, output in zip(rows, outputs, strict=True):
-            sent[row] = self._checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
+            sent[row] = self.checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
         return sent
 
     def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Rewrite]:
@@ -114,7 +114,8 @@ class Channel:
     def rounded(self, vectors: Tensor) -> Tensor:
         return vectors.to(self.wire_dtype).float()
 
-    def _checked(self, output: Any, shape: tuple[int, int], number: int) -> Tensor:
+    def checked(self, output: Any, shape: tuple[int, int], number: int) -> Tensor:
+        """A defense's output as the server receives it."""
         if not isinstance(output, Tensor) or not output.is_floating_point():
             fault = f"{output.dtype if isinstance(output, Tensor) else type(output).__name__}, not a float tensor"
         elif output.shape != shape:

@@ -64,7 +64,7 @@ def _request(channel: Channel, key_number: int, text: str, padded_to: int, new_t
         with blaming(channel.who, "on prompt 1"):
             vectors = defense.perturb(vectors, key) if ids else vectors
         perturb = now() - start
-        received = channel._checked(vectors, (len(ids), model.table.shape[1]), 1)
+        received = channel.checked(vectors, (len(ids), model.table.shape[1]), 1)
         size = received.numel() * channel.wire_dtype.itemsize
         start = now()
     else:

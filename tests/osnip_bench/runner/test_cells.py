@@ -82,7 +82,7 @@ def test_a_benchmark_is_paired_with_the_control(run, tiny_model):
     metric = records[1].metrics["positions"]
     assert (metric.value, metric.baseline, metric.difference.value) == pytest.approx((0, mean, -mean))
     assert metric.difference.low < -mean < metric.difference.high
-    assert "(-100.0%)" in str(records)
+    assert f"{metric.difference.low:+.2f} to {metric.difference.high:+.2f}" in str(records)
 
 
 def test_records_become_a_frame(run):
