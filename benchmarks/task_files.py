@@ -23,17 +23,23 @@ def task_file(relative: str) -> Path:
 
 
 @cache
-def find_file(name: str) -> Path:
-    """The file that defines the task. It searches their text, as a TaskManager takes 20 s to parse them all."""
-    tasks, groups = [], []
+def _index() -> tuple[dict[str, Path], set[str]]:
+    """Each task's file, and the groups' names. It searches the files' text: a TaskManager takes 20 s to parse them."""
+    tasks: dict[str, Path] = {}
+    groups = set()
     for path in sorted(task_file("").rglob("*.yaml"), key=Path.as_posix):
         names = dict(_NAME.findall(path.read_text(encoding="utf-8", errors="replace")))
         if "group" in names:
-            groups.append(names["group"])
-        elif names.get("task") == name:
-            return path
+            groups.add(names["group"])
         elif names:
-            tasks.append(names["task"])
+            tasks.setdefault(names["task"], path)
+    return tasks, groups
+
+
+def find_file(name: str) -> Path:
+    tasks, groups = _index()
+    if name in tasks:
+        return tasks[name]
     nearest = get_close_matches(name.lower(), tasks, n=1, cutoff=0.5)
     fault = f"'{name}' is a group in lm-eval, not one task." if name in groups else f"lm-eval has no task '{name}'."
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
