@@ -22,8 +22,8 @@ class CnnDailyMail(Benchmark):
     """
 
     measures: ClassVar[Mapping[str, Measure]] = {
-        "rouge_l": Measure("mean", "number"),
-        "bertscore": Measure("mean", "number"),
+        "rouge_l": Measure("mean", "number", relative=True),
+        "bertscore": Measure("mean", "number", relative=True),
         "bertscore_rescaled": Measure("mean", "number"),
         "empty": Measure("sum", "count"),
         "truncated": Measure("sum", "count"),
