@@ -77,7 +77,7 @@ def build_task(config: Config, shots: int, splits: Mapping[str, Rows]) -> Any:
 
     _remember_templates()
     fewshot = (config.get("fewshot_config") or {}) | {"split": example_split(config)}
-    overrides = {
+    overrides: Config = {
         "custom_dataset": lambda **_: {name: Dataset.from_list(rows) for name, rows in splits.items()},
         "training_split": None,
         "validation_split": None,

@@ -73,7 +73,7 @@ def compare(title: str, target: float, work: Work, client: Client, peers: dict[i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
-    parser.add_argument("--limit", type=int, default=6, help="questions for each of the ten tasks")
+    parser.add_argument("--limit", type=int, default=4, help="questions for each of the ten tasks")
     parser.add_argument("--subjects", type=int, default=2, help="subjects of 5-shot MMLU")
     parser.add_argument("--per-subject", type=int, help="questions for each of them; twice --limit by default")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 4, 16], help="HFLM's; the fastest counts")
