@@ -13,6 +13,11 @@ from .encryptor import KEY_SIZE
 from .recipe import Recipe
 from .trainer import Trainer
 
+NO_OPENINGS = (
+    "This encryptor was trained with no public text before the prompt. It may fail behind a chat template, a task "
+    "description or few-shot examples. The shipped checkpoint=chat was trained for those."
+)
+
 
 class Osnip(EmbeddingDefense):
     """A small keyed network turns each embedding nearly orthogonal to itself.
@@ -50,6 +55,8 @@ class Osnip(EmbeddingDefense):
         flags = []
         if missed := self.loaded.facts["missed_targets"]:
             flags.append(Flag("missed-target", f"The encryptor missed its training targets: {'; '.join(missed)}."))
+        if not prompts and not self.loaded.facts["recipe"].get("openings"):
+            flags.append(Flag("no-openings", NO_OPENINGS))
         hashes = torch.tensor([text_hash(prompt) for prompt in prompts], dtype=torch.long)
         if seen := int(torch.isin(hashes, self.loaded.prompt_hashes).sum()):
             flags.append(Flag("overlap", f"{seen} of the {len(prompts)} prompts are in the encryptor's training text."))

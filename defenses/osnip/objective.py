@@ -10,7 +10,7 @@ from torch import Tensor
 from osnip_bench import Model
 
 from . import losses
-from .batches import draw_keys, with_random_tokens
+from .batches import draw_keys, draw_public, with_random_tokens
 from .encryptor import Encryptor
 from .recipe import Recipe
 
@@ -27,14 +27,14 @@ class Objective:
         early = recipe.recipe == "fast" and spent < 1 - recipe.polish
         epsilon = recipe.epsilon
         if recipe.recipe == "fast":
-            epsilon += (1 - epsilon) * max(0.0, 1 - 3 * spent)
+            epsilon += 0.0 if recipe.start else (1 - epsilon) * max(0.0, 1 - 3 * spent)
             mixed = with_random_tokens(ids, recipe.random_tokens, len(self.table), generator)
             # The polish leaves every other sequence as it is, since the KL that matters is that of real text.
             ids = mixed if early else torch.cat([ids[::2], mixed[1::2]])
         h, z, other = self._encrypt(ids, draw_keys(len(ids), generator))
         with torch.no_grad():
             clean = self._states(h, early)
-        defended = self._states(z, early)
+        defended = self._states(_sent(h, z, draw_public(ids.shape, recipe.openings, generator)), early)
         if early:
             utility = losses.state_loss(clean, defended)
         else:
@@ -49,13 +49,15 @@ class Objective:
         return {"loss": loss, "utility": utility, "privacy": privacy, "diversity": diversity, "gate": gate}
 
     @torch.no_grad()
-    def validate(self, ids: Tensor, keys: Tensor) -> dict[str, float]:
+    def validate(self, ids: Tensor, keys: Tensor, public: Tensor) -> dict[str, float]:
         """Figures on sequences `[count, tokens]`. `top10` is the success of a Euclidean nearest-neighbour attack."""
         figures = defaultdict(list)
         rows = max(1, losses.LOGITS_AT_ONCE // len(self.table) // ids.shape[1])
-        for part, part_keys in zip(ids.to(self.table.device).split(rows), keys.split(rows, dim=1), strict=True):
+        parts = ids.to(self.table.device).split(rows), keys.split(rows, dim=1), public.split(rows)
+        for part, part_keys, part_public in zip(*parts, strict=True):
             h, z, other = self._encrypt(part, part_keys)
-            log_p, log_q = (self.network.logits(self._states(x, early=False)).log_softmax(-1) for x in (h, z))
+            inputs = h, _sent(h, z, part_public)
+            log_p, log_q = (self.network.logits(self._states(x, early=False)).log_softmax(-1) for x in inputs)
             gap = log_p - log_q
             figures["kl"].append((log_p.exp() * gap).sum(-1))
             figures["ppl_ratio"].append(gap[:, :-1].gather(-1, part[:, 1:, None].to(gap.device)))
@@ -77,3 +79,7 @@ class Objective:
         block = min(self.recipe.blocks, len(self.network.blocks))
         states = self.network.states(inputs, block) if early else self.network.final_states(inputs)
         return states[:, len(self.prefix) :]
+
+
+def _sent(h: Tensor, z: Tensor, public: Tensor) -> Tensor:
+    return torch.where(public.to(h.device)[..., None], h, z)

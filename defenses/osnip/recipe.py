@@ -40,6 +40,10 @@ class Recipe(Options):
     """fast: the share of tokens replaced by uniformly random ones, as rare tokens are the private ones."""
     polish: Share = 0.25
     """fast: the last share of the budget, which uses the paper's KL."""
+    openings: Share = 0.5
+    """The share of sequences that begin with unprotected text, as behind a chat template or few-shot examples."""
+    start: str | None = None
+    """An encryptor to go on from, by shipped name or file, in place of fresh weights."""
     hidden: PositiveInt = 1024
     """The encryptor's hidden units."""
     learning_rate: PositiveFloat = 1.5e-3

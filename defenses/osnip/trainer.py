@@ -19,8 +19,8 @@ from osnip_bench import (
     write_text,
 )
 
-from .batches import Stream, draw_keys
-from .checkpoint import Checkpoint, log_path
+from .batches import Stream, draw_keys, draw_public
+from .checkpoint import Checkpoint, locate, log_path
 from .encryptor import Encryptor
 from .objective import Objective
 from .recipe import Recipe
@@ -29,6 +29,7 @@ from .state import State
 VALIDATIONS = 40
 VALIDATION_TOKENS = 3072
 LEAST_STEPS_BETWEEN_VALIDATIONS = 10
+VALIDATION_SHARE = 0.1  # of a budget in minutes, at most
 WARM_UP_STEPS = 20
 HELD_OUT = ("kl", "ppl_ratio", "abs_cos", "key_distance", "top10")
 log = logging.getLogger(__name__)
@@ -52,6 +53,9 @@ class Trainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(seeded_generator("weights", job.seed).integers(2**32)))
             encryptor = Encryptor(model.table.shape[1], recipe.hidden, recipe.keyed, length).to(model.device)
+        self.prompt_hashes = set(job.text.prompt_hashes)
+        if recipe.start:
+            self._go_on_from(recipe.start, encryptor)
         identity = {"model": model.fingerprint, "text": job.text.description["content"], "seed": job.seed}
         identity["budget"] = [job.budget.steps, job.budget.minutes]  # the schedules follow it
         optimizer = torch.optim.AdamW(encryptor.parameters(), weight_decay=0.0)
@@ -64,7 +68,9 @@ class Trainer:
         self.stream = Stream(job.text.train, model.tokenizer, recipe.tokens)
         held_out, generator = Stream(job.text.validation, model.tokenizer, recipe.tokens), seeded_generator("held out")
         count = max(1, min(VALIDATION_TOKENS, len(held_out.ids)) // recipe.tokens)
-        self.validation = held_out.sample(count, generator), draw_keys(count, generator)
+        ids, keys = held_out.sample(count, generator), draw_keys(count, generator)
+        self.validation = ids, keys, draw_public(ids.shape, recipe.openings, generator)
+        self.validation_seconds = 0.0
         self.recent: dict[str, list[float]] = defaultdict(list)
 
     @property
@@ -95,6 +101,14 @@ class Trainer:
             raise
         return self._finish()
 
+    def _go_on_from(self, name: str, encryptor: Encryptor) -> None:
+        earlier = Checkpoint.load(locate(name))
+        earlier.require_fit(self.job.model, name)
+        if any(earlier.encryptor.shape[part] != encryptor.shape[part] for part in ("hidden", "keyed")):
+            raise InputError(f"start={name} has the shape {earlier.encryptor.shape}. Give the same hidden and keyed.")
+        encryptor.load_state_dict(earlier.encryptor.state_dict())
+        self.prompt_hashes.update(earlier.prompt_hashes.tolist())
+
     def _step(self) -> None:
         state = self.state
         generator = seeded_generator("batch", self.job.seed, state.step)
@@ -118,13 +132,20 @@ class Trainer:
         last = self.state.log[-1] if self.state.log else {"step": 0, "seconds": 0.0}
         if self.state.step - last["step"] < LEAST_STEPS_BETWEEN_VALIDATIONS:
             return False
+        if (
+            self.job.budget.minutes
+            and self.state.seconds - last["seconds"] < self.validation_seconds / VALIDATION_SHARE
+        ):
+            return False
         return self.spent - self.job.budget.spent(int(last["step"]), last["seconds"]) >= 1 / VALIDATIONS
 
     def _validate(self) -> None:
         """Add a row to the log: the mean training losses since the last one, and the figures on held-out text."""
         state = self.state
         row = {"step": state.step, "seconds": state.seconds} | {name: fmean(seen) for name, seen in self.recent.items()}
+        started = time.monotonic()
         row |= self.objective.validate(*self.validation)
+        self.validation_seconds = time.monotonic() - started
         if broken := [name for name, value in row.items() if not math.isfinite(value)]:
             raise PluginError(
                 f"Validation at step {state.step} gave no finite {', '.join(broken)}. Try --dtype float32."
@@ -174,6 +195,6 @@ class Trainer:
             "missed_targets": missed,
         }
         state.encryptor.load_state_dict(state.best_weights)
-        Checkpoint(state.encryptor, facts, torch.tensor(sorted(job.text.prompt_hashes))).save(job.out)
+        Checkpoint(state.encryptor, facts, torch.tensor(sorted(self.prompt_hashes))).save(job.out)
         self.state_path.unlink(missing_ok=True)
         return held_out

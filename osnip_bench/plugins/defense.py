@@ -64,7 +64,7 @@ class Defense(Plugin):
         """Drop whatever is remembered of earlier prompts. Called before one is timed."""
 
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
-        """Reasons why this defense's numbers on `prompts` may mislead. Called after `setup`."""
+        """Reasons why this defense's numbers on `prompts` may mislead. For its utility, `prompts` is empty."""
         return []
 
 

@@ -39,6 +39,7 @@ def _rows(case: Case) -> list[tuple[str, Text]]:
         rows.append(("answer", _quoted(answer.text)))
     truncated = (answer and answer.truncated) or case.records[0].value("truncated")
     rows += [("note", Text("The text was cut to the model's context."))] if truncated else []
+    rows += [("note", Text(printable(flag.message))) for flag in case.flags]
     return rows + ([("failed", Text(printable(case.fault)))] if case.fault else [])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
 from ..errors import InputError, NotApplicable, PluginError
+from ..flags import Flag
 from ..plugins.calls import blaming
 from ..plugins.registry import label
 from ..records.schema import Record
@@ -27,6 +28,8 @@ class Case:
     records: list[Record] = field(default_factory=list)
     message: Message | None = None
     answer: Answer | None = None
+    flags: list[Flag] = field(default_factory=list)
+    """Why the answer may mislead."""
     fault: str | None = None
 
 
@@ -50,6 +53,7 @@ def follow(
             try:
                 client, fitted = Client(stage.channel(defense)), stage.prompts[0].text
                 (case.message,) = client.send([fitted])
+                case.flags = list(defense.flags([])) if new_tokens else []
                 with blaming("The model", "in answering"):
                     case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
             except (PluginError, NotApplicable) as error:

@@ -211,3 +211,36 @@ def test_training_text_among_the_prompts_and_missed_targets_are_flagged(checkpoi
     assert "2 of the 3 prompts" in str(defense.flags([*seen, TEXT]))
     [flag] = defense.flags([TEXT])
     assert "missed its training targets" in str(flag)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_openings_reach_the_model_unprotected(fit, tmp_path, monkeypatch, share):
+    inputs, states = [], Objective._states
+    monkeypatch.setattr(Objective, "_states", lambda self, x, early: inputs.append(x) or states(self, x, early))
+    fit(tmp_path / "e.safetensors", f"openings={share}", steps=1)
+    for clean, sent in zip(inputs[::2], inputs[1::2], strict=True):  # the step's, and then the validation's
+        public = (clean == sent).all(-1)
+        assert public[:, 0].tolist() == [bool(share)] * len(public)
+        assert not public[:, 3:].any()
+    assert len(inputs) >= 4
+
+
+def test_an_encryptor_without_openings_is_flagged_where_utility_is_measured(fit, checkpoint, tmp_path, tiny_model):
+    fit(tmp_path / "bare.safetensors", "openings=0")
+    flagged = []
+    for path, prompts in (
+        (tmp_path / "bare.safetensors", []),
+        (tmp_path / "bare.safetensors", [TEXT]),
+        (checkpoint, []),
+    ):
+        defense = Osnip(checkpoint=str(path))
+        attach(defense, Context(tiny_model))
+        flagged.append("no-openings" in [flag.name for flag in defense.flags(prompts)])
+    assert flagged == [True, False, False]
+
+
+def test_training_goes_on_from_an_earlier_encryptor(fit, checkpoint, tmp_path):
+    fit(tmp_path / "next.safetensors", f"start={checkpoint},learning_rate=1e-9", seed=7)
+    assert_close(load_tensors(tmp_path / "next.safetensors")[0], load_tensors(checkpoint)[0])
+    with pytest.raises(InputError, match="same hidden and keyed"):
+        fit(tmp_path / "other.safetensors", f"start={checkpoint},keyed=false")
