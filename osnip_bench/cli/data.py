@@ -28,7 +28,7 @@ _LARGE = (
 Needs = dict[Split, list[str]]
 
 
-@click.command("data")
+@click.command("data", short_help="List the datasets that are needed, or write a mirror.")
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--write", metavar="DIR", help="Write a mirror there, from the Hub or from --data-dir.")
 @flags_of(Settings, only=("data_dir",))

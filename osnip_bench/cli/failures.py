@@ -1,6 +1,7 @@
 """Turns errors into a message and an exit code, and sends the log to stderr."""
 
 import functools
+import io
 import logging
 import os
 import sys
@@ -32,6 +33,8 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--debug", is_flag=True, help="Show tracebacks.")
     @functools.wraps(command)
     def guarded(debug: bool, **arguments: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a stand-in for a character, and no error after an hour's work
+            sys.stdout.reconfigure(errors="replace")
         logger, handler = logging.getLogger("osnip_bench"), _ToStderr()
         earlier = logger.level, logger.propagate
         logger.setLevel(logging.DEBUG if debug else logging.INFO)

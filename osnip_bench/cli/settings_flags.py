@@ -19,7 +19,7 @@ def flags_of(settings: type[Options], only: Collection[str] | None = None) -> Ca
         for name, field in reversed(settings.model_fields.items()):
             if only is not None and name not in only:
                 continue
-            flag, default = f"--{name.replace('_', '-')}", field.get_default()
+            flag, default = f"--{name.replace('_', '-')}", None if field.default_factory else field.default
             shown = "" if default is None or field.annotation is bool else f"  [default: {default}]"
             metavar = "|".join(_choices(field.annotation)) or _PLACEHOLDERS.get(name, "NAME")
             option = click.option(

@@ -16,9 +16,6 @@ FILE_WIDTH = 120
 
 
 def plain_console() -> Console:
-    """For stdout. A stream that cannot encode a character gets a stand-in, and no error after an hour's work."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
     return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else FILE_WIDTH)
 
 
