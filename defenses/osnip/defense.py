@@ -15,7 +15,7 @@ from .trainer import Trainer
 
 NO_OPENINGS = (
     "This encryptor was trained with no public text before the prompt. It may fail behind a chat template, a task "
-    "description or few-shot examples. The shipped checkpoint=chat was trained for those."
+    "description or few-shot examples. Training with openings above 0 prevents that."
 )
 
 
@@ -28,7 +28,7 @@ class Osnip(EmbeddingDefense):
     reads = "token"
     training_options: ClassVar[type[Options]] = Recipe
 
-    checkpoint: str = "fast"
+    checkpoint: str = "chat"
     """A shipped encryptor for the default model, by name, or a file from `osnip-bench train`."""
 
     def setup(self, context: Context) -> None:

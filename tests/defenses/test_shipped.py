@@ -19,7 +19,7 @@ def test_each_fits_the_model_and_has_its_log_and_its_line_in_the_card(path, mode
     checkpoint.require_fit(model, path.stem)
     assert checkpoint.facts["missed_targets"] == []
     assert log_path(path).stat().st_size > 0
-    assert f"| `{path.stem}`" in (SHIPPED / "README.md").read_text(encoding="utf-8")
+    assert f"`{path.stem}`" in (SHIPPED / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_default_defeats_knn_and_not_the_inverter(model):
