@@ -7,7 +7,7 @@ import numpy as np
 
 from ..keys import seeded_generator
 from ..records.schema import Estimate, Record
-from .intervals import RESAMPLES
+from .intervals import RESAMPLES, wilson
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,11 @@ def retention(defended: Sequence[Record], control: Sequence[Record], floor: Sequ
         lowest = _averages(floor)
         if lowest[0] < np.quantile(clean[1:], 0.025):
             above_floor = _ratio(own - lowest, clean - lowest)
-    return Retention(_estimate(own), _estimate(own - clean), _ratio(own, clean), above_floor)
+    average = _estimate(own)
+    if average.value in (0, 1):  # resampling shows nothing there
+        distinct = sum(len({sample.group for sample in record.samples}) for record in defended)
+        average.low, average.high = wilson(float(own[0]), distinct)
+    return Retention(average, _estimate(own - clean), _ratio(own, clean), above_floor)
 
 
 def _averages(records: Sequence[Record]) -> np.ndarray:

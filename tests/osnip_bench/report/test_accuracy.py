@@ -63,3 +63,9 @@ def test_a_defense_with_a_failed_task_gets_no_average(tiny_model):
     records, _ = by_defense(tiny_model, Quiz(), Broken())
     average = next(line for line in str(records).splitlines() if line.startswith("Avg"))
     assert average.split() == ["Avg", "80.0", "–", "20.0"]
+
+
+def test_a_perfect_average_still_has_an_interval(tiny_model):
+    _, cells = by_defense(tiny_model, Quiz(free=100))
+    average = retention(*cells).average
+    assert (average.value, average.low, average.high) == pytest.approx((1, 0.963, 1), abs=1e-3)
