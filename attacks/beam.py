@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from osnip_bench import Attack, AttackContext, NotApplicable, View
 
 from .noise import fit_noise, log_distances
+from .priors import public_counts
 
 RANKS = 10
 PATHS_AT_ONCE = 64
@@ -43,8 +44,7 @@ class Beam(Attack):
         self.window = min(WINDOW, context.model.context_length - len(self.opening))
         self.table = context.table.to(context.device)
         self.lengths = self.table.norm(dim=1).clamp(min=1e-12)
-        public = [token for tokens in tokenizer.split_all(context.public_text()) for token in tokens.ids]
-        counts = torch.tensor(public, dtype=torch.long).bincount(minlength=len(self.table)) + 0.25
+        counts = public_counts(context) + 0.25
         self.log_frequency = (counts / counts.sum()).log().to(context.device)
 
         log_distance = log_distances(self._sample_traffic(), self.table, self.lengths)

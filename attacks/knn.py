@@ -9,6 +9,8 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, InputError, View
 
+from .priors import traffic_mean
+
 
 class Knn(Attack):
     """Rank the vocabulary by distance to each received vector.
@@ -33,10 +35,7 @@ class Knn(Attack):
             raise InputError(f"knn:k={self.k} is more than the model's {len(table)} tokens.")
         self.offset = torch.zeros(table.shape[1])
         if self.center:
-            total, count = self.offset.double(), 0
-            for view in context.traffic():
-                total, count = total + view.embeddings.double().sum(0), count + len(view)
-            self.offset, table = (total / max(count, 1)).float(), table - table.mean(0)
+            self.offset, table = traffic_mean(context), table - table.mean(0)
         self.index = Index(table, self.metric, self.engine, context.device)
 
     def recover(self, view: View) -> Tensor:

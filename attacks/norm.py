@@ -9,6 +9,8 @@ from torch.nn.functional import normalize
 
 from osnip_bench import Attack, AttackContext, View
 
+from .priors import traffic_mean
+
 GUESSES = 10
 
 
@@ -40,10 +42,7 @@ class Norm(Attack):
         self.coarse = torch.finfo(context.wire_dtype).bits < 32
         if self.coarse:
             self.directions = normalize(table[self.ids].sub_(table.mean(0)), dim=1)
-            total, count = torch.zeros(table.shape[1], dtype=torch.float64), 0
-            for view in context.traffic():
-                total, count = total + view.embeddings.double().sum(0), count + len(view)
-            self.offset = (total / max(count, 1)).float()
+            self.offset = traffic_mean(context)
 
     def recover(self, view: View) -> Tensor:
         received = view.embeddings.double()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from osnip_bench import AttackContext
 
+from .priors import public_counts
 from .token_states import StateIndex, token_states
 
 FROM_LAYER, FROM_FIRST_LAYER, FREQUENT = 48, 16, 16
@@ -54,7 +55,4 @@ class Shortlist:
 
     @cached_property
     def by_frequency(self) -> Tensor:
-        tokenizer = self._context.tokenizer
-        ids = [token for tokens in tokenizer.split_all(self._context.public_text()) for token in tokens.ids]
-        counts = torch.tensor(ids, dtype=torch.long).bincount(minlength=len(tokenizer))
-        return counts.argsort(descending=True, stable=True)
+        return public_counts(self._context).argsort(descending=True, stable=True)

@@ -14,8 +14,8 @@ from ..hardware import DTYPES, dtype_name
 from ..keys import Key, KeyScope
 from ..model.served import Model
 from ..model.tokenizer import Tokens
-from ..plugins.calls import call_batch
-from ..plugins.defense import EmbeddingDefense, TextDefense
+from ..plugins.calls import blaming, call_batch
+from ..plugins.defense import EmbeddingDefense, Request, TextDefense
 from ..plugins.registry import label
 from ..spans import Spans, trimmed
 
@@ -101,15 +101,25 @@ class Channel:
         assert isinstance(self.defense, TextDefense)
         numbers = numbers or range(1, len(texts) + 1)
         changes = call_batch(self.who, numbers, self.defense.rewrite_batch, texts, keys)
-        rewrites = []
-        for text, change, number in zip(texts, changes, numbers, strict=True):
-            try:
-                rewrites.append(Rewrite(text, change))
-                rewrites[-1].text.encode()
-            except ValueError as error:
-                fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
-                raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
-        return rewrites
+        return [self.aligned(*row) for row in zip(texts, changes, numbers, strict=True)]
+
+    def aligned(self, text: str, change: Any, number: int) -> Rewrite:
+        """A text defense's output, checked."""
+        try:
+            rewrite = Rewrite(text, change)
+            rewrite.text.encode()
+        except ValueError as error:
+            fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
+            raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
+        return rewrite
+
+    def finish(self, answer: str, request: Request) -> str:
+        """The defense's last step on the server's answer, checked."""
+        with blaming(self.who, "in finish"):
+            final = self.defense.finish(answer, request)
+        if not isinstance(final, str):
+            raise PluginError(f"{self.who} finished with a {type(final).__name__}, not a text.")
+        return final
 
     def rounded(self, vectors: Tensor) -> Tensor:
         return vectors.to(self.wire_dtype).float()

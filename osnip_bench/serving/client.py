@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..errors import PluginError
 from ..model.generation import Frame
 from ..model.tokenizer import Tokens
 from ..plugins.calls import blaming
@@ -43,7 +42,7 @@ class Client:
 
     def generate(self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "") -> list[Answer]:
         """Greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public."""
-        model, defense = self.model, self._channel.defense
+        model = self.model
         frame = Frame.around(model.tokenizer, before, after)
         room = frame.room(model.context_length, new_tokens)
         fitted = [model.tokenizer.cut(text, room) for text in texts]
@@ -54,10 +53,7 @@ class Client:
         for text, kept, sent, ids in zip(texts, fitted, messages, generated, strict=True):
             raw = model.tokenizer.decode(ids, skip_special=True)
             request = Request(before + kept + after, sent.rewrite, new_tokens)
-            with blaming(self._channel.who, "in finish"):
-                final = defense.finish(raw, request)
-            if not isinstance(final, str):
-                raise PluginError(f"{self._channel.who} finished with a {type(final).__name__}, not a text.")
+            final = self._channel.finish(raw, request)
             answers.append(Answer(final, raw, request, kept != text or len(sent.embeddings) > room))
         return answers
 

@@ -9,12 +9,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import pad
 
 from ..errors import InputError
 from ..model.network import Network
 from ..model.served import Model
-from .reading import LOGITS_AT_ONCE, Tree
+from .reading import LOGITS_AT_ONCE, Tree, tree_inputs
 
 CPU_TOKENS, GPU_TOKENS = 512, 2048
 """Tokens in one pass. Attention costs the square of it."""
@@ -109,15 +108,7 @@ def _run_tree(network: Network, vectors: Tensor, parents: Sequence[int], layers:
     if before:
         cache = network.new_cache()
         cache.update = update  # transformers' own would extend the stored keys with private ones
-    visible = torch.eye(len(parents), dtype=torch.bool)
-    for node, parent in enumerate(parents):
-        if parent >= 0:
-            visible[node] |= visible[parent]
-    hidden = torch.finfo(network.dtype).min / 2  # a kernel may scale it
-    mask = pad(torch.zeros(visible.shape, dtype=network.dtype).masked_fill(~visible, hidden), (before, 0))
-    positions = visible.sum(dim=1) - 1 + before
-    inputs = {"attention_mask": mask[None, None], "position_ids": positions[None], "cache": cache}
-    return network.final_states(vectors[None], **inputs)[0]
+    return network.final_states(vectors[None], cache=cache, **tree_inputs(parents, network.dtype, before))[0]
 
 
 def _keys_and_values(model: Model, ids: Sequence[int]) -> Layers:

@@ -1,11 +1,13 @@
 """Scores a clean text token by token, while the model reads the protected one."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..alignment import Rewrite, Span
 from ..model.served import Model
@@ -85,7 +87,9 @@ def read_through(model: Model, message: Message, first: int) -> Tensor:
         opening = [model.tokenizer.hf.eos_token_id or 0]
     if parents is not None:
         lineage = [*range(-1, len(opening) - 1), *(parent + len(opening) for parent in parents)]
-        inputs = _tree_inputs(lineage, model)
+        inputs = tree_inputs(lineage, model.dtype)
+        # A rewrite can be longer than the context. Its last tokens then share the last position.
+        inputs["position_ids"].clamp_(max=model.context_length - 1)
     network = model.network
     states = network.final_states(torch.cat([model.embed(opening), vectors])[None], **inputs)[0, wanted + len(opening)]
     targets, rows = torch.tensor(message.tokens.ids[first:]), max(1, LOGITS_AT_ONCE // len(model.tokenizer))
@@ -96,13 +100,12 @@ def read_through(model: Model, message: Message, first: int) -> Tensor:
     return torch.cat(scores)
 
 
-def _tree_inputs(parents: list[int], model: Model) -> dict[str, Tensor]:
-    """A mask that shows each node its ancestors, and its depth as its position."""
+def tree_inputs(parents: Sequence[int], dtype: torch.dtype, before: int = 0) -> dict[str, Tensor]:
+    """A mask that shows each node its ancestors and the `before` stored tokens, and its depth as its position."""
     visible = torch.eye(len(parents), dtype=torch.bool)
     for node, parent in enumerate(parents):
         if parent >= 0:
             visible[node] |= visible[parent]
-    mask = torch.zeros(visible.shape, dtype=model.dtype).masked_fill(~visible, torch.finfo(model.dtype).min)
-    # A rewrite can be longer than the context. Its last tokens then share the last position.
-    positions = (visible.sum(dim=1) - 1).clamp(max=model.context_length - 1)
-    return {"attention_mask": mask[None, None], "position_ids": positions[None]}
+    hidden = torch.finfo(dtype).min / 2  # a kernel may scale it
+    mask = pad(torch.zeros(visible.shape, dtype=dtype).masked_fill(~visible, hidden), (before, 0))
+    return {"attention_mask": mask[None, None], "position_ids": (visible.sum(dim=1) - 1 + before)[None]}

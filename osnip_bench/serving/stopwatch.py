@@ -6,8 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..alignment import Rewrite
-from ..errors import InputError, PluginError
+from ..errors import InputError
 from ..hardware import synchronize
 from ..plugins.calls import blaming
 from ..plugins.defense import EmbeddingDefense, Request
@@ -71,12 +70,8 @@ def _request(channel: Channel, key_number: int, text: str, padded_to: int, new_t
         with blaming(channel.who, "on prompt 1"):
             change = defense.rewrite(text, key)
         perturb = now() - start
-        try:
-            rewrite = Rewrite(text, change)
-            size = len(rewrite.text.encode())
-        except ValueError as error:
-            fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
-            raise PluginError(f"{channel.who} returned {fault}, on prompt 1.") from None
+        rewrite = channel.aligned(text, change, 1)
+        size = len(rewrite.text.encode())
         start = now()
         received = model.embed(tokenizer.encode(rewrite.text))
 
@@ -86,9 +81,6 @@ def _request(channel: Channel, key_number: int, text: str, padded_to: int, new_t
     (generated,) = model.generate([torch.cat([head, received])], new_tokens, stop=False)
     answer = tokenizer.decode(generated, skip_special=True)
     answered = now()
-    with blaming(channel.who, "in finish"):
-        final = defense.finish(answer, Request(text, rewrite, new_tokens))
+    channel.finish(answer, Request(text, rewrite, new_tokens))
     finished = now()
-    if not isinstance(final, str):
-        raise PluginError(f"{channel.who} finished with a {type(final).__name__}, not a text.")
     return Timing(perturb, answered - start, finished - answered, size)

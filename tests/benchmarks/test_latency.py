@@ -32,7 +32,7 @@ def clock(monkeypatch, tiny_model):
 
     state.step = step
     monkeypatch.setattr(stopwatch, "perf_counter", lambda: state.now)
-    monkeypatch.setattr(stopwatch, "Rewrite", slow(stopwatch.Rewrite))
+    monkeypatch.setattr(Channel, "aligned", slow(Channel.aligned))
     monkeypatch.setattr(Channel, "checked", slow(Channel.checked))
     monkeypatch.setattr(tiny_model, "generate", generate)
     return state
