@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import PositiveInt
 
@@ -14,7 +14,7 @@ PROMPTS = 2_000
 class Latency(Benchmark):
     """Time to protect a prompt, to answer it and to post-process the answer, and the bytes sent.
 
-    Held-out Alpaca prompts go one at a time, after a warm-up. Run nothing else on the machine meanwhile.
+    The prompts go one at a time, after a warm-up. Run nothing else on the machine meanwhile.
     """
 
     measures: ClassVar[Mapping[str, Measure]] = {
@@ -30,20 +30,23 @@ class Latency(Benchmark):
     }
     batch_size = 1
 
+    prompts: Literal["alpaca", "data"] = "alpaca"
+    """alpaca, as in the paper, or data: the prompts of `--data`."""
     tokens: PositiveInt = 64
     """The client cuts each prompt to this length, and the server cuts or pads what it receives to it."""
     new_tokens: PositiveInt = 32
     """The server generates exactly this many, even past an end of text."""
 
     def datasets(self) -> Sequence[Split]:
-        return [ALPACA]
+        return [ALPACA] if self.prompts == "alpaca" else []
 
     def fingerprint(self) -> dict[str, str]:
         return {"hardware": self.context.hardware}
 
     def samples(self) -> list[str]:
         """Chosen by content, so that the dataset's order does not matter."""
-        return sorted(set(self.context.alpaca()), key=lambda text: hashlib.sha256(text.encode()).digest())[:PROMPTS]
+        texts = self.context.alpaca() if self.prompts == "alpaca" else self.context.prompts()
+        return sorted(set(texts), key=lambda text: hashlib.sha256(text.encode()).digest())[:PROMPTS]
 
     def evaluate(self, client: Client, batch: Sequence[str]) -> list[dict[str, Value]]:
         results: list[dict[str, Value]] = []

@@ -13,6 +13,7 @@ from .errors import OsnipBenchError as OsnipBenchError
 from .errors import PluginError as PluginError
 from .errors import suggest as suggest
 from .flags import Flag as Flag
+from .gate.limits import over_limits as over_limits
 from .interrupts import deferred_interrupts as deferred_interrupts
 from .keys import Key as Key
 from .keys import seeded_generator as seeded_generator
@@ -40,6 +41,7 @@ from .records.schema import Metric as Metric
 from .records.schema import Record as Record
 from .records.store import load_records as load_records
 from .runner.matrix import run as run
+from .runner.preview import preview as preview
 from .scoring.words import STOP_WORDS as STOP_WORDS
 from .search import Index as Index
 from .serving.channel import Message as Message

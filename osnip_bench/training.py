@@ -85,15 +85,12 @@ def _state_path(out: Path) -> Path:
     return out.with_name(f"{out.name}.state")
 
 
-def train(defense: str, out: str | Path, *, progress: bool = True, **settings: Any) -> dict[str, float]:
-    """Train `defense`, given as `NAME[:option=value,...]`, into the file `out`. Returns its held-out figures."""
+def trainee(defense: str) -> tuple[Any, Options]:
+    """The defense that an argument names, and its checked options for training."""
     from .plugins import registry
     from .plugins.arguments import parse
     from .plugins.defense import Defense
-    from .progress import showing_progress
-    from .storage import require_writable
 
-    chosen, out = TrainingSettings(**settings), Path(out).expanduser()
     choice, *swept = parse(defense)
     if swept:
         raise InputError(f"`train` makes one file, so it cannot sweep '{defense}'. Run it once for each value.")
@@ -103,13 +100,29 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     # A defense without options for training alone is trained under its ordinary ones.
     separate = kind.training_options is not Options
     try:
-        plugin = kind(**({} if separate else choice.options))
-        options = kind.training_options(**(choice.options if separate else {}))
+        return kind(**({} if separate else choice.options)), kind.training_options(
+            **(choice.options if separate else {})
+        )
     except InputError as error:
         raise InputError(f"Training '{choice.name}': {error}") from None
+
+
+def is_trained(out: Path) -> bool:
+    return out.exists() and not _state_path(out).exists()
+
+
+def train(defense: str, out: str | Path, *, progress: bool = True, **settings: Any) -> dict[str, float]:
+    """Train `defense`, given as `NAME[:option=value,...]`, into the file `out`. Returns its held-out figures."""
+    from .plugins.registry import name_of
+    from .progress import showing_progress
+    from .storage import require_writable
+
+    chosen, out = TrainingSettings(**settings), Path(out).expanduser()
+    plugin, options = trainee(defense)
+    name = name_of(plugin)
     if out.is_dir():
         raise InputError(f"--out {out} is a folder. Give the file to write, such as {out / 'encryptor.safetensors'}.")
-    if out.exists() and not chosen.force and not _state_path(out).exists():
+    if is_trained(out) and not chosen.force:
         raise InputError(f"{out} exists. Choose another --out, or add --force to train it again.")
     require_writable(out.parent)
 
@@ -122,7 +135,7 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     with showing_progress(progress):
         figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force))
     if not out.exists():
-        raise PluginError(f"The `fit` of '{choice.name}' did not write {out}. It must write `job.out`.")
+        raise PluginError(f"The `fit` of '{name}' did not write {out}. It must write `job.out`.")
     if not isinstance(figures, Mapping):
-        raise PluginError(f"The `fit` of '{choice.name}' wrote {out}, but returned {figures!r}, not a dict of figures.")
+        raise PluginError(f"The `fit` of '{name}' wrote {out}, but returned {figures!r}, not a dict of figures.")
     return dict(figures)

@@ -6,7 +6,7 @@ import click
 
 from .. import __version__
 
-COMMANDS = ("run", "show", "train", "list", "data")
+COMMANDS = ("run", "report", "check", "analyze", "show", "train", "new", "list", "data", "doctor")
 
 
 class Commands(click.Group):
@@ -28,5 +28,5 @@ def main() -> None:
 
     Start with: osnip-bench run --defense osnip --attack knn
 
-    Exit codes: 0 done, 2 bad usage or input, 3 a cell failed, 130 interrupted.
+    Exit codes: 0 done, 1 a gate failed, 2 bad usage or input, 3 a cell failed, 130 interrupted.
     """

@@ -13,7 +13,7 @@ import click
 from ..errors import InputError, OsnipBenchError, PluginError
 from ..printable import printable
 
-BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
+GATE_FAILED, BAD_INPUT, FAILED, INTERRUPTED = 1, 2, 3, 130
 
 
 class _ToStderr(logging.Handler):

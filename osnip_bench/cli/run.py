@@ -2,12 +2,16 @@
 
 import json
 import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import click
 
+from ..errors import InputError
+from ..printable import printable
 from ..settings import DEFAULT_MODEL, Settings
-from .failures import FAILED, reporting_failures
+from .failures import FAILED, GATE_FAILED, reporting_failures
 from .settings_flags import flags_of, given
 
 PLUGIN = "NAME[:option=value,...]"
@@ -17,18 +21,14 @@ PLUGIN = "NAME[:option=value,...]"
 @click.option("--defense", multiple=True, metavar=PLUGIN, help="A defense, or FILE.py:Class. `none` is always added.")
 @click.option("--attack", multiple=True, metavar=PLUGIN, help="An attack on each defense.")
 @click.option("--benchmark", multiple=True, metavar=PLUGIN, help="A measure of what each defense costs.")
+@click.option("--suite", metavar="NAME", help="quick, reference, paper, or a YAML file. Other flags add to it or win.")
 @click.option("--model", multiple=True, metavar="NAME", help=f"A Hub id or a folder.  [default: {DEFAULT_MODEL}]")
 @flags_of(Settings)
+@click.option("--max", "limits", multiple=True, metavar="RATE=LIMIT", help="Exit 1 if a rate may be over its limit.")
+@click.option("--dry-run", is_flag=True, help="List the cells and which are done, and run none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and no table.")
 @reporting_failures
-def command(
-    defense: tuple[str, ...],
-    attack: tuple[str, ...],
-    benchmark: tuple[str, ...],
-    model: tuple[str, ...],
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
     """Attack defenses and measure what they cost.
 
     Repeat --defense, --attack, --benchmark or --model for a matrix, and join numbers with + to sweep them. Finished
@@ -37,15 +37,56 @@ def command(
     \b
     osnip-bench run --defense osnip --attack knn
     osnip-bench run --defense gaussian:scale=1+4 --attack knn --benchmark wikitext --limit 20
+    osnip-bench run --suite quick --defense ./mine.py
+    osnip-bench run --defense osnip --attack inverter --max secret=0.05
     """
+    from ..gate.limits import parse_limits
+
+    parsed = parse_limits(limits)
+    if parsed and not (arguments["attack"] or arguments["suite"]):
+        raise InputError("--max limits what attacks recover. Give an --attack.")
+    if dry_run:
+        _preview(given(arguments), as_json)
+    else:
+        _run(given(arguments), parsed, as_json)
+
+
+def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool) -> None:
+    from ..gate.limits import over_limits
     from ..report.summary import summary
-    from ..report.terminal import plain_console, print_tables
     from ..runner.matrix import run
 
-    records = run(defense, attack, benchmark, model=model, **given(settings))
+    records = run(**arguments)
     if as_json:
         click.echo(json.dumps([record.to_dict() for record in records]))
+    elif "suite" in arguments:
+        from ..report.document import report_tables
+
+        _print(report_tables(records))
     else:
-        print_tables(summary(records), plain_console())
+        _print(summary(records))
+    if limits:
+        faults = over_limits(records, limits)
+        for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every interval is within its limit."]:
+            click.echo(printable(line), err=as_json)
+        if faults:
+            sys.exit(GATE_FAILED)
     if any(record.status == "failed" for record in records):
         sys.exit(FAILED)
+
+
+def _preview(arguments: Mapping[str, Any], as_json: bool) -> None:
+    from ..report.steps import step_tables
+    from ..runner.preview import preview
+
+    steps = preview(**arguments)
+    if as_json:
+        click.echo(json.dumps([asdict(step) for step in steps]))
+    else:
+        _print(step_tables(steps))
+
+
+def _print(tables: Sequence[Any]) -> None:
+    from ..report.terminal import plain_console, print_tables
+
+    print_tables(tables, plain_console())

@@ -1,10 +1,12 @@
 """The options of `--attack auto`. It is no plug-in, since choosing among attacks needs their scores."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
+from ..errors import InputError
 from ..options import Options
+from .arguments import parse
 
 
 class Auto(Options):
@@ -14,3 +16,14 @@ class Auto(Options):
     """How many prompts each attack is tried on."""
     budget: PositiveInt = 30_000
     """The work for each winner, in searches of the table. One search is what knn spends on one token."""
+
+
+def is_auto(attack: Any) -> bool:
+    return isinstance(attack, str) and attack.strip().partition(":")[0] == "auto"
+
+
+def auto_options(argument: str) -> list[Auto]:
+    try:
+        return [Auto(**dict[str, Any](choice.options)) for choice in parse(argument)]
+    except InputError as error:
+        raise InputError(f"The attack 'auto': {error}") from None

@@ -99,9 +99,9 @@ class Cell(ABC):
         ranks = {value: rank for rank, value in enumerate(sorted(set(hashes)))}
         return [ranks[value] for value in hashes]
 
-    def run(self, journal: Journal) -> Record:
-        """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
-        record = Record(
+    def blank(self) -> Record:
+        """The record, before anything is measured."""
+        return Record(
             schema=SCHEMA,
             id=self.id,
             status="ok",
@@ -110,7 +110,10 @@ class Cell(ABC):
             contents=self.hashes,
             environment=environment(self.stage.model.device),
         )
-        started = time.perf_counter()
+
+    def run(self, journal: Journal) -> Record:
+        """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
+        record, started = self.blank(), time.perf_counter()
         try:
             self.stage.channel(self.defense)
             with blaming(f"The defense '{record.labels.defense}'", "in naming its variant"):

@@ -1,6 +1,7 @@
 """From the arguments of a run to its cells. What can be refused without a model is refused before one loads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,7 @@ from ..data.prompt_sets import PromptSet
 from ..errors import InputError
 from ..model.served import Model
 from ..plugins import registry
-from ..plugins.arguments import parse
-from ..plugins.auto import Auto
+from ..plugins.auto import auto_options, is_auto
 from ..plugins.calls import ask
 from ..plugins.entry_points import Role
 from ..progress import progress_bar
@@ -29,8 +29,8 @@ class Plan:
     ) -> None:
         self.settings = settings
         self.defenses = _create("defense", [CONTROL, *listed(defenses)])
-        self.attacks = _create("attack", [attack for attack in listed(attacks) if not _is_auto(attack)])
-        autos = [options for attack in listed(attacks) if _is_auto(attack) for options in _auto_options(attack)]
+        self.attacks = _create("attack", [attack for attack in listed(attacks) if not is_auto(attack)])
+        autos = [options for attack in listed(attacks) if is_auto(attack) for options in auto_options(attack)]
         self.contests = [(options, contestants(options)) for options in autos]
         groups = _create("benchmark", listed(benchmarks))
         self.benchmarks = list(_distinct(member for group in groups for member in ask(group, "expand")))
@@ -45,6 +45,11 @@ class Plan:
             self.texts.load()
         for split in dict.fromkeys(split for benchmark in self.benchmarks for split in ask(benchmark, "datasets")):
             split.require(settings.data_dir)
+
+    def with_defenses(self, defenses: Sequence[Any]) -> "Plan":
+        other = copy(self)
+        other.defenses = _create("defense", [CONTROL, *defenses])
+        return other
 
     def stage(self, model: str | Path | Model) -> Stage:
         if not isinstance(model, Model):
@@ -69,17 +74,6 @@ class Plan:
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
-def _is_auto(attack: Any) -> bool:
-    return isinstance(attack, str) and attack.strip().partition(":")[0] == "auto"
-
-
-def _auto_options(argument: str) -> list[Auto]:
-    try:
-        return [Auto(**dict[str, Any](choice.options)) for choice in parse(argument)]
-    except InputError as error:
-        raise InputError(f"The attack 'auto': {error}") from None
 
 
 def _create(role: Role, arguments: Sequence[Any]) -> list[Any]:

@@ -17,7 +17,7 @@ from ..records.schema import Record
 from ..serving.channel import Message
 from ..serving.client import Answer, Client
 from ..settings import Settings
-from .matrix import Runner
+from .local import Runner
 from .plan import Plan
 
 

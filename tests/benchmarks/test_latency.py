@@ -87,3 +87,8 @@ def test_a_run_records_every_metric(tiny_folder, mirror, tmp_path):
     *_, record = run("gaussian", benchmark="latency:new_tokens=2", **settings)
     assert list(record.metrics) == list(Latency.measures)
     assert len(record.samples) == 3
+
+
+def test_it_can_time_the_runs_own_prompts_with_no_dataset(tiny_model):
+    (record,) = run(benchmark="latency:prompts=data,new_tokens=1", model=tiny_model, limit=2, out=None)
+    assert (record.status, record.spec.data["name"], record.metrics["bytes"].n) == ("ok", "builtin", 2)

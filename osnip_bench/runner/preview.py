@@ -1,0 +1,95 @@
+"""`--dry-run`: the cells of a command, and which of them are done. Nothing is trained, measured or stored."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..progress import showing_progress
+from ..records.schema import Record
+from ..records.store import Store
+from .agenda import Agenda
+from .benchmark_cell import BenchmarkCell
+from .cell import Cell
+from .local import reusable
+
+
+@dataclass(frozen=True)
+class Step:
+    """A cell, or a training."""
+
+    model: str
+    part: str
+    defense: str
+    task: str
+    state: Literal["done", "to run", "to train", "after training", "after trials", "cannot run"]
+    data: str = ""
+    samples: int | None = None
+    """Prompts or questions, times keys."""
+    id: str | None = None
+    reason: str | None = None
+
+
+def preview(
+    defense: Any = (),
+    attack: Any = (),
+    benchmark: Any = (),
+    *,
+    model: Any = (),
+    suite: str | Path | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> list[Step]:
+    """What `run` would do with the same arguments. It reads the data and the model's tokenizer, but not its weights."""
+    steps: list[Step] = []
+    with showing_progress(progress), redirect_stdout(sys.stderr):
+        agenda = Agenda(defense, attack, benchmark, model, suite, settings)
+        for each in agenda.models:
+            trainings = agenda.untrained(each)
+            for part, plan, stage in agenda.stages(each):
+                name, survey = stage.model.name, _Survey(part.name, agenda.out)
+                steps += [
+                    Step(name, "train", own.defense, file.as_posix(), "to train") for file, own in trainings.items()
+                ]
+                trainings = {}
+                plan.execute(stage, survey.look)
+                steps += survey.steps.values()
+                tasks = {step.task: step for step in survey.steps.values()}
+                for waiting in agenda.waiting(part, each):
+                    steps += [
+                        Step(name, part.name, waiting, task, "after training", step.data)
+                        for task, step in tasks.items()
+                    ]
+                if plan.contests and any(step.state != "done" for step in survey.steps.values()):
+                    steps.append(Step(name, part.name, "each", "auto's winners", "after trials"))
+    return steps
+
+
+class _Survey:
+    """Stands in for the runner."""
+
+    def __init__(self, part: str, out: Path | None) -> None:
+        self.part, self.store = part, Store(out if out and out.is_dir() else None)
+        self.steps: dict[str, Step] = {}
+
+    def look(self, cells: Sequence[Cell]) -> list[Record]:
+        """Unless all are done, the records are empty, so that `auto` picks no winner from half of its trials."""
+        found = [reusable(cell, self.store) for cell in cells]
+        for cell, record in zip(cells, found, strict=True):
+            labels, spec = cell.labels(), cell.spec
+            fault = cell.workload.fault if isinstance(cell, BenchmarkCell) else None
+            self.steps[cell.id] = Step(
+                model=spec.model["name"],
+                part=self.part,
+                defense=labels.defense,
+                task=labels.task,
+                state="done" if record else "cannot run" if fault else "to run",
+                data=spec.data["name"],
+                samples=spec.data["count"] * spec.keys,
+                id=cell.id,
+                reason=str(fault) if fault else None,
+            )
+        done = [record for record in found if record]
+        return done if len(done) == len(cells) else [cell.blank() for cell in cells]

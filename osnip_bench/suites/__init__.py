@@ -1,0 +1,1 @@
+"""Suites: several runs, and the trainings that they need, in one YAML file."""
