@@ -1,0 +1,44 @@
+# Copy to .github/workflows/privacy-gate.yml in the repository of your defense, and commit a baseline:
+#   osnip-bench check baseline.json --update --defense mine --attack knn --attack inverter --benchmark fidelity --limit 24
+name: Privacy gate
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      OSNIP_BENCH_CACHE: ${{ github.workspace }}/.cache/osnip-bench
+      HF_HOME: ${{ github.workspace }}/.cache/huggingface
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          lfs: true # for checkpoints
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      # Models, and tables that are slow to build. The check never reuses a result.
+      - uses: actions/cache@v4
+        with:
+          path: .cache
+          key: osnip-bench-${{ hashFiles('baseline.json') }}
+          restore-keys: osnip-bench-
+      # Your package must depend on osnip-bench. Pin its version, so that the gate moves only when your code does.
+      - run: pip install .
+      - name: Check for drift
+        run: osnip-bench check baseline.json --junit gate.xml --summary "$GITHUB_STEP_SUMMARY"
+      # Drift is not safety. To hold the defense to a limit as well:
+      # - run: osnip-bench run --defense mine --attack auto --max secret=0.05
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: gate
+          path: gate.xml

@@ -1,0 +1,62 @@
+"""`osnip-bench check`."""
+
+import sys
+from typing import Any
+
+import click
+
+from ..settings import DEFAULT_MODEL, Settings
+from .failures import GATE_FAILED, reporting_failures
+from .run import PLUGIN
+from .settings_flags import flags_of, given
+
+_SETTINGS = Settings.model_fields.keys() - {"out", "force", "save_samples", "dtype"}
+
+
+@click.command("check")
+@click.argument("baseline")
+@click.option("--junit", metavar="FILE", help="Also write the result as JUnit XML.")
+@click.option("--summary", metavar="FILE", help="Also append the result as Markdown, as to $GITHUB_STEP_SUMMARY.")
+@click.option(
+    "--update", "updating", is_flag=True, help="Write the baseline. Alone, it refreshes the file's own cells."
+)
+@click.option("--suite", metavar="NAME|FILE", help="With --update: take the cells of a suite.")
+@click.option("--records", metavar="DIR", help="With --update: take the records in a folder, and run nothing.")
+@click.option(
+    "--defense", multiple=True, metavar=PLUGIN, help="With --update: a defense to run, or whose records count."
+)
+@click.option("--attack", multiple=True, metavar=PLUGIN, help="With --update: an attack on each defense.")
+@click.option("--benchmark", multiple=True, metavar=PLUGIN, help="With --update: a measure of what each defense costs.")
+@click.option("--model", multiple=True, metavar="NAME", help=f"With --update: the model.  [default: {DEFAULT_MODEL}]")
+@click.option("--dtype", metavar="float32|bfloat16|float16", help="With --update: its precision.  [default: float32]")
+@flags_of(Settings, _SETTINGS)
+@reporting_failures
+def command(baseline: str, junit: str | None, summary: str | None, updating: bool, **flags: Any) -> None:
+    """Rerun the cells of a baseline, and fail if a result moved.
+
+    Exits with 1 if an attack's success or a benchmark's score moved either way, if data, a checkpoint or a model
+    changed, or if a cell is missing, failed or null. The baseline decides every setting but --device, --batch-size and
+    --data-dir.
+
+    \b
+    osnip-bench check baseline.json --update --defense osnip --attack knn --benchmark fidelity --limit 24
+    osnip-bench check baseline.json
+    """
+    from ..gate import check, update
+    from ..gate.rerun import MACHINE_SETTINGS
+    from ..report.terminal import plain_console, print_tables
+
+    arguments = {name: value for name, value in given(flags).items() if value != ()}
+    if updating:
+        if junit or summary:
+            raise click.UsageError("--junit and --summary report a check. Drop them, or drop --update.")
+        click.echo(str(update(baseline, **arguments)))
+        return
+    for name in sorted(arguments.keys() - set(MACHINE_SETTINGS)):
+        raise click.UsageError(f"--{name.replace('_', '-')} needs --update. A check runs the baseline's own cells.")
+    verdict = check(baseline, junit=junit, summary=summary, **arguments)
+    try:
+        print_tables(verdict.tables(), plain_console())
+    finally:
+        if not verdict.passed:  # even if the reader of a pipe has left
+            sys.exit(GATE_FAILED)

@@ -1,0 +1,176 @@
+"""The baseline file: tolerances, and records cut down to what the gate compares."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ..errors import InputError
+from ..records.schema import SCHEMA, Metric, Record
+from ..scoring.recovery import RATES
+from ..settings import Settings
+from ..storage import digest, write_text
+from .paths import local_path, plugins_of
+from .tolerances import Tolerance, Tolerances, default_tolerance
+
+FORMAT = 1
+_TIMING = re.compile(r"(_s|(^|_)(ms|seconds))(_p95)?$")
+_DIGITS = 6
+
+
+class Baseline(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: int = FORMAT
+    tolerances: Tolerances = {}
+    records: list[Record] = []
+
+    def tolerance(self, record: Record, name: str) -> Tolerance:
+        dtype = record.spec.model["dtype"]
+        return self.tolerances.get(dtype, {}).get(name) or default_tolerance(dtype, name, record.metrics[name])
+
+
+def is_timed(record: Record) -> bool:
+    """A benchmark that measures time puts the hardware in its fingerprint."""
+    return "hardware" in record.contents.get("benchmark", {})
+
+
+def gated_metrics(record: Record) -> dict[str, Metric]:
+    """An attack's success rates, or all of a benchmark's metrics but timings, where they have a value."""
+    names = RATES if record.spec.attack else [name for name in record.metrics if not _TIMING.search(name)]
+    return {name: record.metrics[name] for name in names if record.value(name) is not None}
+
+
+def trimmed(record: Record) -> Record:
+    """Without what changes from run to run, or could quote a prompt."""
+    metrics = {
+        name: Metric(
+            value=_rounded(metric.value),
+            low=_rounded(metric.low),
+            high=_rounded(metric.high),
+            n=metric.n,
+            unit=metric.unit,
+        )
+        for name, metric in gated_metrics(record).items()
+    }
+    return Record(
+        schema=SCHEMA,
+        id=digest(record.spec.model_dump(mode="json"), record.contents)[:20],
+        status=record.status,
+        spec=record.spec,
+        labels=record.labels,
+        metrics=metrics,
+        contents=record.contents,
+    )
+
+
+def settings_of(record: Record, folder: Path) -> dict[str, Any]:
+    """The settings of `run` that give this cell."""
+    spec = record.spec
+    files = {"data": spec.data["name"]} | {name: spec.data.get(name) for name in ("stopwords", "public_data")}
+    return {
+        **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
+        **{name: spec.data.get(name) for name in ("limit", "column", "encoding")},
+        **{name: spec.model[name] for name in ("dtype", "wire_dtype")},
+        **{"seed": spec.seed, "keys": spec.keys, "key_scope": spec.key_scope},
+    }
+
+
+def read_baseline(path: Path) -> Baseline:
+    fields = _read_json(path)
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged(path, "names no known format")
+    _refuse_newer(path, version, FORMAT)
+    for record in fields["records"] if isinstance(fields.get("records"), list) else []:
+        _refuse_newer(path, record.get("schema") if isinstance(record, dict) else None, SCHEMA)
+    try:
+        baseline = Baseline.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _damaged(path, f"is damaged ({'.'.join(map(str, fault['loc']))}: {fault['msg']})") from None
+    if not baseline.records:
+        raise _damaged(path, "holds no cells")
+    for place, record in enumerate(baseline.records):
+        if reason := _fault(record, path.parent):
+            raise _damaged(path, f"is damaged (records.{place}: {reason})")
+    return baseline
+
+
+def write_baseline(path: Path, baseline: Baseline) -> None:
+    """Each tolerance, each metric and each part of a spec takes one line, so that a diff shows what moved."""
+    tolerances = {
+        dtype: {name: rule.model_dump(exclude_defaults=True) for name, rule in sorted(rules.items())}
+        for dtype, rules in sorted(baseline.tolerances.items())
+    }
+    records = []
+    for record in baseline.records:
+        fields = {name: value for name, value in record.to_dict().items() if value not in (None, {}, [])}
+        records.append(_Line(_spread(fields | {"labels": _Line(json.dumps(fields["labels"]))}, 2, "    ")))
+    listing = _Line("[\n    " + ",\n    ".join(records) + "\n  ]")
+    write_text(path, _spread({"format": FORMAT, "tolerances": tolerances, "records": listing}, 3, "") + "\n")
+
+
+class _Line(str):
+    """JSON that is laid out already."""
+
+
+def _spread(value: Any, depth: int, indent: str) -> str:
+    """JSON with a line for each key, down to `depth` levels."""
+    if isinstance(value, _Line):
+        return value
+    if not (depth and value and isinstance(value, dict)):
+        return json.dumps(value, sort_keys=True)
+    inner = indent + "  "
+    lines = (f"{inner}{json.dumps(key)}: {_spread(item, depth - 1, inner)}" for key, item in value.items())
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+
+
+def _rounded(value: float | None) -> float | None:
+    """Whole numbers stay exact, as counts have no tolerance."""
+    return value if value is None or value == round(value) else float(f"{value:.{_DIGITS}g}")
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"There is no baseline {path}. Write one with --update and the cells to hold.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from error
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError(f"The baseline {path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
+    if not content.strip():
+        raise _damaged(path, "is empty")
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, f"is cut short or is not JSON ({error})") from error
+
+
+def _fault(record: Record, folder: Path) -> str | None:
+    """What the record's schema leaves open, and the gate needs."""
+    if len(plugins_of(record)) != 2:
+        return "it needs either an attack or a benchmark"
+    for part, names in {"model": ("name", "revision", "dtype", "wire_dtype"), "data": ("name", "content")}.items():
+        for name in names:
+            if not isinstance(getattr(record.spec, part).get(name), str) and (name != "content" or record.metrics):
+                return f"spec.{part} has no {name}"
+    if not all(isinstance(record.contents.get(role), dict) for role in plugins_of(record)):
+        return "its contents lack the hashes of its plug-ins"
+    try:
+        Settings(**settings_of(record, folder))
+    except InputError as error:
+        return str(error).rstrip(".")
+    return None
+
+
+def _refuse_newer(path: Path, version: Any, known: int) -> None:
+    if isinstance(version, int) and version > known:
+        raise InputError(f"{path} has format {version}, and this release reads up to {known}. Upgrade osnip-bench.")
+
+
+def _damaged(path: Path, fault: str) -> InputError:
+    return InputError(f"The baseline {path} {fault}. Restore it, or delete it and write a new one with --update.")

@@ -1,0 +1,87 @@
+"""Paths as a baseline holds them: relative to its folder, with forward slashes, and beginning with ./ or ../"""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ..data import prompt_sets, public_text
+from ..plugins.arguments import unparse
+from ..records.schema import PluginSpec, Record
+
+
+def portable_path(text: str, folder: Path) -> str:
+    """Links are not followed, as they may lead elsewhere on the next machine."""
+    target, home = (Path(os.path.normpath(path.expanduser().absolute())) for path in (Path(text), folder))
+    if target.parts[:2] != home.parts[:2] and len(home.parts) > 1:
+        return target.as_posix()  # with only the root in common, the file does not move with the baseline
+    relative = Path(os.path.relpath(target, home)).as_posix()
+    return relative if relative.startswith("../") else f"./{relative}"
+
+
+def local_path(text: str, folder: Path) -> str:
+    """The reverse of `portable_path`. A name that is no path stays as it is."""
+    return os.path.normpath(folder.absolute() / text) if text.startswith(("./", "../")) else text
+
+
+def plugins_of(record: Record) -> dict[Any, PluginSpec]:
+    """The defense, and then the attack or the benchmark, by role."""
+    roles = {"defense": record.spec.defense, "attack": record.spec.attack, "benchmark": record.spec.benchmark}
+    return {role: plugin for role, plugin in roles.items() if plugin}
+
+
+def chosen_options(record: Record, role: str) -> dict[str, Any]:
+    """The options that were not at their defaults when the record was made. Those are the ones in its label."""
+    label = record.labels.defense if role == "defense" else record.labels.task
+    options = plugins_of(record)[role].options
+    return {name: value for name, value in options.items() if re.search(f"[:,]{re.escape(name)}=", label)}
+
+
+def portable(record: Record, folder: Path) -> Record:
+    """A copy of a record whose paths hold from the working directory, with paths that hold from `folder`."""
+    record = record.model_copy(update={"samples": []}).model_copy(deep=True)
+    model, data = record.spec.model, record.spec.data
+    if os.path.isdir(os.path.expanduser(model["name"])):  # noqa: PTH111, PTH112
+        model["name"] = portable_path(model["name"], folder)
+    for field in file_fields(record):
+        data[field] = portable_path(data[field], folder)
+    for role, plugin in plugins_of(record).items():
+        chosen = chosen_options(record, role)
+        file, separator, class_name = plugin.name.rpartition(".py:")
+        if separator:
+            plugin.name = f"{portable_path(f'{file}.py', folder)}:{class_name}"
+        for name, value in list(plugin.options.items()):
+            if _is_path(value, name in record.contents.get(role, {})):
+                if name in chosen:
+                    plugin.options[name] = chosen[name] = portable_path(value, folder)
+                else:  # a default, such as a file inside the installed package, which the plug-in finds by itself
+                    del plugin.options[name]
+        setattr(record.labels, "defense" if role == "defense" else "task", unparse(plugin.name, chosen))
+    return record
+
+
+def file_fields(record: Record) -> list[str]:
+    """The fields of the spec's data that name a file."""
+    data = record.spec.data
+    built_in = {"name": prompt_sets.NAMES, "public_data": public_text.NAMES, "stopwords": ("english",)}
+    fields = [field for field, names in built_in.items() if field in data and data[field] not in names]
+    if record.spec.benchmark:  # its data's name may be that of a dataset
+        return [field for field in fields if os.path.isfile(os.path.expanduser(data[field]))]  # noqa: PTH111, PTH113
+    return [field for field in fields if not data[field].startswith("nltk:")]
+
+
+def local_options(record: Record, role: str, folder: Path) -> dict[str, Any]:
+    """The chosen options of a baseline's record, as its plug-in takes them."""
+    options = chosen_options(record, role)
+    for name, value in options.items():
+        path = local_path(value, folder) if isinstance(value, str) else value
+        if path != value and (name in record.contents.get(role, {}) or _is_path(path, True)):
+            options[name] = path
+    return options
+
+
+def _is_path(value: Any, fingerprinted: bool) -> bool:
+    """A plain word, such as metric=cosine, is no path even if a file has that name, unless the plug-in hashes it."""
+    if not isinstance(value, str) or not (fingerprinted or re.search(r"\w[./\\]\w|^\.+/\w", value)):
+        return False
+    return os.path.exists(os.path.expanduser(value))  # noqa: PTH110, PTH111 (pathlib raises on long or odd text)

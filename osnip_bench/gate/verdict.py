@@ -1,0 +1,135 @@
+"""The outcome of a check, and its table."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..records.schema import Record
+from ..report.table import MISSING, Entry, Table
+from .comparison import Comparison, Reading
+
+_COLUMNS = ["Metric", "Result", "Expected", "Measured", "Tolerance"]
+
+
+@dataclass
+class Verdict:
+    """True if the gate passed. It prints as the command's table."""
+
+    path: Path
+    cells: list[Comparison]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def compared(self) -> int:
+        return sum(len(cell.readings) for cell in self.cells)
+
+    @property
+    def passed(self) -> bool:
+        return self.compared > 0 and all(cell.passed for cell in self.cells)
+
+    @property
+    def headline(self) -> str:
+        if self.passed:
+            return f"Passed: {counted(self.compared, 'metric')} in {counted(len(self.cells), 'cell')}."
+        failures = Counter(cell.result for cell in self.cells if not cell.passed)
+        if not failures:
+            return "Failed: the baseline has nothing to compare."
+        kinds = ", ".join(f"{count} {result}" for result, count in failures.items())
+        return f"Failed: {failures.total()} of {counted(len(self.cells), 'cell')} ({kinds})."
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        from ..report.terminal import as_text
+
+        return as_text(self.tables())
+
+    def tables(self) -> list[Table]:
+        """A cell that passed takes one row. One that failed takes a row for each metric, at the end."""
+        shared, own = contexts([cell.expected for cell in self.cells])
+        names = ["Defense", "Attack or benchmark", *["On"] * any(own)]
+        table = Table(f"Check of {self.path}", shared, [*names, *_COLUMNS], labels=len(names) + 2)
+        reasons: dict[str, list[str]] = {}
+        for cell, context in sorted(zip(self.cells, own, strict=True), key=lambda item: not item[0].passed):
+            labels = [cell.expected.labels.defense, cell.expected.labels.task, context][: len(names)]
+            for place, row in enumerate(_rows(cell)):
+                table.rows.append([Entry(text) for text in [*([""] * len(names) if place else labels), *row]])
+            for reason in sentences(cell):
+                reasons.setdefault(reason, []).append(title(cell.expected, context))
+        if any(cell.passed and len(cell.readings) > 1 for cell in self.cells):
+            table.notes.append("A cell that passed shows the metric that moved most for its tolerance, or its first.")
+        table.notes += [*self.notes, *dict.fromkeys(mention for cell in self.cells for mention in cell.mentions)]
+        for reason, titles in reasons.items():
+            table.notes.append(f"{titles[0] if len(titles) == 1 else counted(len(titles), 'cell')}: {reason}")
+        if any(cell.result == "drift" for cell in self.cells):
+            table.notes.append("A fall in an attack's success fails too, as the attack may be broken.")
+        if any(cell.result in ("drift", "changed") for cell in self.cells):
+            table.notes.append(f"If the change is meant, accept it: osnip-bench check {self.path} --update")
+        table.notes.append(self.headline)
+        return [table]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def title(record: Record, context: str = "") -> str:
+    return f"{record.labels.task} on {record.labels.defense}" + (f" ({context})" if context else "")
+
+
+def sentences(cell: Comparison) -> list[str]:
+    """Why a cell failed, apart from its numbers."""
+    return [*([cell.fault[1]] if cell.fault else []), *cell.changes]
+
+
+def figures(reading: Reading) -> list[str]:
+    """Expected, measured and tolerance, with enough digits to show a move of one token."""
+
+    def show(value: float | None) -> str:
+        if value is None:
+            return MISSING
+        if reading.unit == "rate":
+            return f"{value:.2%}"
+        return f"{value:.0f}" if reading.unit == "count" else f"{value:.4f}"
+
+    return [show(reading.expected), show(reading.measured), f"±{show(reading.tolerance)}"]
+
+
+def contexts(records: Sequence[Record]) -> tuple[str, list[str]]:
+    """What all the cells ran on, and for each cell what sets it apart."""
+    facts = [_facts(record) for record in records]
+    values = {name: {each[name] for each in facts if name in each} for fact in facts for name in fact}
+    shared = [
+        next(iter(values[name])) for name in ("model", "dtype", "data", "count") if len(values.get(name, ())) == 1
+    ]
+    return ", ".join(shared), [
+        ", ".join(text for name, text in each.items() if len(values[name]) > 1) for each in facts
+    ]
+
+
+def _facts(record: Record) -> dict[str, str]:
+    spec = record.spec
+    facts = {"model": spec.model["name"], "dtype": spec.model["dtype"], "wire": f"{spec.model['wire_dtype']} sent"}
+    facts |= {"data": spec.data["name"], "count": f"n={spec.data.get('count')}", "seed": f"seed {spec.seed}"}
+    facts |= {name: f"{name} {spec.data[name]}" for name in ("column", "stopwords", "public_data") if name in spec.data}
+    facts["scope"] = f"a key per {spec.key_scope}"
+    return facts if record.is_control else facts | {"keys": counted(spec.keys, "key")}
+
+
+def _rows(cell: Comparison) -> list[list[str]]:
+    result = "ok" if cell.passed else cell.result.upper()
+    if not cell.readings:
+        return [[MISSING, "n/a" if cell.passed else result, MISSING, MISSING, MISSING]]
+    if cell.passed or all(reading.measured is None for reading in cell.readings):
+        shown = max(cell.readings, key=_strain)
+        return [[shown.name, result, *figures(shown)]]
+    rows = [[each.name, "ok" if each.passed else each.result.upper(), *figures(each)] for each in cell.readings]
+    return [["", result, "", "", ""], *rows] if sentences(cell) else rows
+
+
+def _strain(reading: Reading) -> float:
+    if reading.measured is None or not reading.tolerance:
+        return 0
+    return round(abs(reading.measured - reading.expected) / reading.tolerance, 2)

@@ -1,0 +1,21 @@
+# osnip-bench check results/baseline.json --update --suite results/baseline.yaml
+description: The cells of results/baseline.json, which CI reruns. Every built-in defense, on 24 prompts.
+data: builtin
+limit: 24
+dtype: float32
+defenses:
+  - osnip
+  - cape:context=32
+  - dyntext
+  - inferdpt
+  - santext
+  - custext
+  - random-tokens
+  - gaussian
+  # At their defaults these two lose all to knn. Here it succeeds only in part, so a rise and a fall can both show.
+  - gaussian:scale=6
+  - d-chi:epsilon=45
+runs:
+  - name: gate
+    attacks: [knn, "vocab-match:layer=1"]
+    benchmarks: [fidelity]
