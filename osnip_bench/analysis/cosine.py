@@ -1,0 +1,126 @@
+"""An attack's success against the cosine between an embedding and what is sent: Figure 6 of the OSNIP paper."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from ..errors import OsnipBenchError
+from ..model.served import Model
+from ..plugins.registry import label
+from ..records.schema import Record
+from ..report.captions import data_notes, setting, status_notes
+from ..runner.matrix import run
+from .canvas import GREY, canvas, colour, marker, plain
+from .output import Analysis, Row
+from .subjects import embedding_defenses
+
+_METRICS = {"top1": "tokens recovered (top-1)", "leaked": "content words leaked"}
+_NOTE = (
+    "Lines: each embedding is turned in a random direction to that cosine, and keeps its length; at 1 there is no "
+    "defense. Bands and bars are 95% intervals over the prompts."
+)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    records: list[Record]
+    noise: set[str]
+    """The labels of the defenses that make up the curves."""
+    defenses: list[str]
+    """The labels of those that are drawn as points."""
+
+    def cells(self, defenses: Sequence[str] | set[str], attack: str, metric: str) -> list[Record]:
+        """Those that measured `metric`, by rising cosine."""
+        named = (each for each in self.records if each.labels.defense in defenses and each.labels.task == attack)
+        return sorted((each for each in named if each.value(metric) is not None), key=_cosine)
+
+
+def measure(
+    defenses: Sequence[str], attacks: Sequence[str], cosines: str, model: str | Path | Model, **settings: Any
+) -> Sweep:
+    """`cosines` are joined by +, and `settings` are those of `run`, which stores the cells and reuses them."""
+    noise, given = embedding_defenses(["none", f"gaussian:cosine={cosines}"]), embedding_defenses(defenses)
+    records = run([*noise, *given], list(attacks), model=model, **settings)
+    if not any(record.metrics for record in records):
+        raise OsnipBenchError(" ".join(["No cell gave a result to draw.", *status_notes(records)]))
+    return Sweep(records, {label(each) for each in noise}, [label(each) for each in given])
+
+
+def present(sweep: Sweep) -> Analysis:
+    records = sweep.records
+    attacks = list(dict.fromkeys(record.labels.task for record in records))
+    title = f"Attack success against cosine, measured on {setting(records, 'prompt')}"
+    note = " ".join([_NOTE, *data_notes(records), *status_notes(records)])
+    figure = canvas(title, note, 11, 5.6)
+    panels = figure.subplots(1, len(_METRICS))
+    for axes, (metric, name) in zip(panels, _METRICS.items(), strict=True):
+        for number, attack in enumerate(attacks):
+            _draw(axes, sweep, attack, metric, colour(number))
+        floors = [record.metrics[metric].floor for record in records if metric in record.metrics]
+        if floors and floors[0] is not None:
+            axes.axhline(floors[0], color=GREY, linestyle=":", linewidth=1)
+        axes.set(xlabel="mean cosine between the embedding and what is sent", ylabel=name, ylim=(-0.03, 1.03))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+    key = [Line2D([], [], color=colour(n), label=plain(f"{name}, on noise", 45)) for n, name in enumerate(attacks)]
+    key.append(Line2D([], [], color=GREY, linestyle=":", label="guessing frequent tokens"))
+    key += [
+        Line2D([], [], color="black", marker=marker(1 + n), fillstyle="none", linestyle="", label=plain(name, 45))
+        for n, name in enumerate(sweep.defenses)
+    ]
+    panels[-1].legend(handles=key, fontsize=8, loc="lower right")
+    findings = [line for defense in sweep.defenses for attack in attacks for line in _finding(sweep, defense, attack)]
+    findings += dict.fromkeys(f"{each.labels.defense}: {flag.message}" for each in records for flag in each.flags)
+    rows = [_row(record, record.labels.defense in sweep.noise) for record in records]
+    failed = any(record.status == "failed" for record in records)
+    return Analysis(figure, title, note, findings + status_notes(records), {"cosine": rows}, failed)
+
+
+def _cosine(record: Record) -> float:
+    cosine = record.value("cosine")
+    assert cosine is not None
+    return cosine
+
+
+def _columns(cells: Sequence[Record], metric: str) -> np.ndarray:
+    """`[4, cells]`: the cosine, the value, and the ends of its interval."""
+    rows = [(_cosine(cell), (found := cell.metrics[metric]).value, found.low, found.high) for cell in cells]
+    return np.array(rows, dtype=float).reshape(-1, 4).T
+
+
+def _draw(axes: Axes, sweep: Sweep, attack: str, metric: str, shade: str) -> None:
+    x, y, low, high = _columns(sweep.cells(sweep.noise, attack, metric), metric)
+    axes.plot(x, y, color=shade, marker="o", markersize=3)
+    axes.fill_between(x, low, high, color=shade, alpha=0.15, linewidth=0)
+    for number, defense in enumerate(sweep.defenses):
+        x, y, low, high = _columns(sweep.cells([defense], attack, metric), metric)
+        axes.vlines(x, low, high, color=shade)
+        axes.plot(x, y, color=shade, marker=marker(1 + number), markersize=8, markeredgecolor="black", linestyle="")
+
+
+def _finding(sweep: Sweep, defense: str, attack: str) -> list[str]:
+    metric = "top1" if sweep.cells([defense], attack, "top1") else "leaked"
+    cells, curve = sweep.cells([defense], attack, metric), sweep.cells(sweep.noise, attack, metric)
+    if not (cells and curve):
+        return []
+    cell = cells[0]
+    nearest = min(curve, key=lambda other: abs(_cosine(other) - _cosine(cell)))
+    return [
+        f"{attack}, {_METRICS[metric]}: {cell.value(metric):.1%} under {defense} at cosine {_cosine(cell):.2f}, and "
+        f"{nearest.value(metric):.1%} under noise at {_cosine(nearest):.2f}."
+    ]
+
+
+def _row(record: Record, is_noise: bool) -> Row:
+    row: Row = {"defense": record.labels.defense, "attack": record.labels.task, "on_curve": int(is_noise)}
+    row |= {"status": record.status, "prompts": record.spec.data["count"], "cosine": record.value("cosine")}
+    for name in (*_METRICS, "top10"):
+        found = record.metrics.get(name)
+        row |= {name: record.value(name), f"{name}_low": found and found.low, f"{name}_high": found and found.high}
+    return row | {"record": record.id}

@@ -1,0 +1,206 @@
+"""How near the states of a protected prompt come to the clean ones: Figures 3 and 7 of the OSNIP paper."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+from torch import Tensor
+from torch.nn.functional import cosine_similarity, normalize
+
+from ..data.file_records import is_unicode
+from ..errors import InputError
+from ..keys import seeded_generator
+from ..model.generation import Frame
+from ..model.served import Model
+from ..plugins.registry import label
+from ..progress import progress_bar
+from ..report.captions import counted
+from ..settings import Settings
+from .canvas import GREY, canvas, colour, marker, plain
+from .output import Analysis, Row
+from .probes import BLOCK, EMBEDDING, Point, activations
+from .subjects import stage_for
+
+CONDITIONS = ("defense", "noise", "random_tokens")
+MOST_TOKENS = 256
+_LABELLED_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    model: str
+    defense: str
+    keys: int
+    points: list[Point]
+    tokens: list[str]
+    phases: np.ndarray
+    """For each token: prompt, template or generated."""
+    cosines: dict[str, np.ndarray]
+    """For each condition, `[points, tokens]`: the cosine with the clean activation, as a mean over the keys."""
+    agreement: dict[str, float]
+    """For each condition, the share of the generated tokens that are still the model's first choice."""
+    cautions: list[str]
+
+    def rows(self, *probes: str) -> list[int]:
+        return [row for row, (_, probe) in enumerate(self.points) if probe in probes]
+
+    def by_layer(self, condition: str, phase: str) -> np.ndarray:
+        """`[1 + layers]`: the mean over one phase's tokens, at the input and after each block."""
+        return self.cosines[condition][self.rows(EMBEDDING, BLOCK)][:, self.phases == phase].mean(1)
+
+
+def matched_noise(clean: Tensor, sent: Tensor, generator: np.random.Generator) -> Tensor:
+    """Eq. 26: each row of `clean` `[tokens, width]`, moved in a random direction as far as the defense moved it."""
+    noise = torch.from_numpy(generator.standard_normal(tuple(clean.shape), dtype=np.float32))
+    return clean + normalize(noise, dim=-1) * (sent - clean).norm(dim=-1, keepdim=True)
+
+
+@torch.no_grad()
+def measure(
+    defense: Sequence[str],
+    model: str | Path | Model,
+    settings: Settings,
+    text: str,
+    new_tokens: int,
+    keys: int,
+    template: bool,
+) -> Trajectories:
+    if not text.strip() or not is_unicode(text):
+        raise InputError("--text is empty or is not valid Unicode. Give a prompt.")
+    stage = stage_for(defense, model, settings, single=True)
+    served, (plugin,) = stage.model, stage.defenses
+    frame = Frame.around(served.tokenizer) if template else Frame(served.tokenizer.prefix, [])
+    ids, room = served.tokenizer.encode(text), min(MOST_TOKENS, frame.room(served.context_length, new_tokens))
+    if len(ids) > room:
+        raise InputError(f"--text has {len(ids):,} tokens, and at most {room} fit. Give a shorter one.")
+    channel = stage.channel(plugin)
+    (answer,) = served.generate([served.embed(frame.head + ids + frame.tail)], new_tokens, stop=False)
+    head, clean, rest = served.embed(frame.head), served.embed(ids), served.embed(frame.tail + answer)
+    reference, _ = activations(served.network, torch.cat([head, clean, rest]))
+
+    def compare(prompt: Tensor) -> tuple[np.ndarray, float]:
+        found, final = activations(served.network, torch.cat([head, prompt, rest]))
+        cosines = torch.stack([cosine_similarity(found[point], reference[point]) for point in reference])
+        if not cosines.isfinite().all():
+            raise FloatingPointError(f"the model's activations are not finite in {served.dtype}")
+        choices = served.network.logits(final[-new_tokens - 1 : -1])[:, : len(served.tokenizer)].argmax(-1)
+        return cosines[:, len(head) :].numpy(), float(np.mean(choices.cpu().numpy() == answer))
+
+    draws: dict[str, list[tuple[np.ndarray, float]]] = {condition: [] for condition in CONDITIONS}
+    with progress_bar("Following the states", keys) as advance:
+        for key in range(keys):
+            sent, generator = channel.send([text], key)[0].embeddings, seeded_generator("layers", settings.seed, key)
+            noisy = channel.rounded(matched_noise(clean, sent, generator))
+            unrelated = served.embed(generator.integers(len(served.table), size=len(ids)))
+            for condition, prompt in zip(CONDITIONS, (sent, noisy, unrelated), strict=True):
+                draws[condition].append(compare(prompt))
+            advance(1)
+    return Trajectories(
+        model=served.name,
+        defense=label(plugin),
+        keys=keys,
+        points=list(reference),
+        tokens=[served.tokenizer.decode([token]) for token in ids + frame.tail + answer],
+        phases=np.repeat(["prompt", "template", "generated"], [len(ids), len(frame.tail), len(answer)]),
+        cosines={name: np.mean([cosines for cosines, _ in seen], axis=0) for name, seen in draws.items()},
+        agreement={name: float(np.mean([share for _, share in seen])) for name, seen in draws.items()},
+        cautions=[flag.message for flag in plugin.flags([])] if frame.head != served.tokenizer.prefix else [],
+    )
+
+
+def present(found: Trajectories) -> Analysis:
+    names = dict(zip(CONDITIONS, (found.defense, "noise of the same size", "random tokens"), strict=True))
+    inner = [row for row, (_, probe) in enumerate(found.points) if probe != BLOCK]
+    probed = len(inner) > 1
+    title = (
+        f"Cosine between clean and perturbed states, measured on {found.model}: 1 prompt of "
+        f"{counted(int(sum(found.phases == 'prompt')), 'token')}, {sum(found.phases == 'generated')} generated, "
+        f"{counted(found.keys, 'key')}"
+    )
+    note = (
+        "Each layer of a heatmap has seven rows, from the bottom: input norm, Q, K, V, attention output, "
+        "post-attention norm, MLP output."
+        if probed
+        else "This architecture's inner modules are not known, so the heatmaps show block outputs alone."
+    ) + (
+        " Only the prompt is perturbed, and every condition is followed by the clean greedy answer. Random tokens in "
+        "place of the prompt show what cosine unrelated states reach."
+    )
+    figure = canvas(title, note, 12, 9.5)
+    (left, right), maps = figure.subplots(2, 2, height_ratios=(1, 1.5))
+    _draw_lines(left, right, found, names)
+    for axes, condition in zip(maps, CONDITIONS, strict=False):
+        image = _draw_map(axes, found, found.cosines[condition][inner if probed else found.rows(EMBEDDING, BLOCK)])
+        axes.set_title(plain(names[condition], 60), fontsize=10)
+    figure.colorbar(image, ax=maps, label="cosine with the clean activation", extend="min", aspect=30, pad=0.01)
+    findings = []
+    for condition, name in names.items():
+        prompt = found.by_layer(condition, "prompt")
+        findings.append(
+            f"{name}: the prompt's cosine is {prompt[0]:.2f} at the input, {prompt[1]:.2f} after block 1 and "
+            f"{prompt[-1]:.2f} after the last; {found.agreement[condition]:.0%} of the generated tokens stay the "
+            "first choice."
+        )
+    return Analysis(figure, title, note, findings + found.cautions, _tables(found))
+
+
+def _draw_lines(by_layer: Axes, by_token: Axes, found: Trajectories, names: dict[str, str]) -> None:
+    for number, (condition, name) in enumerate(names.items()):
+        style = {"color": colour(number), "marker": marker(number), "markersize": 3, "linewidth": 1.2}
+        by_layer.plot(found.by_layer(condition, "prompt"), label=plain(name, 50), **style)
+        by_layer.plot(found.by_layer(condition, "generated"), color=colour(number), linestyle="--", linewidth=1)
+        by_token.plot(found.cosines[condition][found.rows(BLOCK)].mean(0), **style)
+    by_layer.set_title("Block outputs by layer: prompt (solid) and generated tokens (dashed)", fontsize=10)
+    by_layer.set_xlabel("layer (0 is the input)")
+    by_layer.legend(fontsize=8, loc="lower right")
+    by_token.set_title("Block outputs by token: mean over the layers", fontsize=10)
+    by_token.set_xlabel("position: " + " | ".join(dict.fromkeys(found.phases)))
+    _mark_phases(by_token, found, GREY)
+    for axes in (by_layer, by_token):
+        axes.set(ylabel="cosine", ylim=(min(0, axes.get_ylim()[0]), 1.03))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(alpha=0.25)
+
+
+def _draw_map(axes: Axes, found: Trajectories, cosines: np.ndarray) -> AxesImage:
+    """`cosines` is `[rows, tokens]`: the input, then equally many rows for each layer."""
+    layers, count = found.points[-1][0], len(found.tokens)
+    tall = np.concatenate([cosines[:1].repeat((len(cosines) - 1) // layers, axis=0), cosines[1:]])
+    extent = (-0.5, count - 0.5, -0.5, layers + 0.5)
+    image = axes.imshow(
+        tall, "viridis", aspect="auto", interpolation="none", vmin=0, vmax=1, origin="lower", extent=extent
+    )
+    if count <= _LABELLED_TOKENS:
+        axes.set_xticks(range(count), [plain(token)[:16] for token in found.tokens], rotation=90, fontsize=7)
+    axes.set_ylabel("layer (0 is the input)")
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    _mark_phases(axes, found, "white")
+    return image
+
+
+def _mark_phases(axes: Axes, found: Trajectories, shade: str) -> None:
+    for last in np.flatnonzero(found.phases[:-1] != found.phases[1:]):
+        axes.axvline(last + 0.5, color=shade, linewidth=1)
+
+
+def _tables(found: Trajectories) -> dict[str, list[Row]]:
+    def means(row: int, columns: np.ndarray | int) -> Row:
+        return {name: round(float(cosines[row, columns].mean()), 4) for name, cosines in found.cosines.items()}
+
+    by_phase = [
+        {"layer": layer, "probe": probe, "phase": phase} | means(row, found.phases == phase)
+        for row, (layer, probe) in enumerate(found.points)
+        for phase in dict.fromkeys(found.phases)
+    ]
+    by_token = [
+        {"layer": layer, "probe": probe, "position": place, "token": token, "phase": found.phases[place]}
+        | means(row, place)
+        for row, (layer, probe) in enumerate(found.points)
+        for place, token in enumerate(found.tokens)
+    ]
+    return {"layers": by_phase, "layers-tokens": by_token}

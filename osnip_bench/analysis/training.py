@@ -1,0 +1,73 @@
+"""The losses and the held-out figures along training: Figures 2 and 8 of the OSNIP paper."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .canvas import GREY, canvas, colour, marker, plain
+from .output import Analysis
+from .training_logs import TrainingLog
+
+_PANELS = {
+    "training losses": {"loss": "total", "utility": "utility", "privacy": "privacy", "diversity": "diversity"},
+    "held-out utility": {"kl": "KL, nats", "ppl_ratio": "ln of the perplexity ratio"},
+    "held-out privacy": {"abs_cos": "abs cosine", "top10": "KNN top-10", "key_distance": "key distance"},
+}
+_NOTE = (
+    "Losses are means since the previous validation. Privacy and diversity are shown before their weights and the "
+    "gate, so the total is not their sum."
+)
+_SWITCH = " The fast recipe's utility loss is a state error before the dashed line, and the KL after it."
+
+
+def switch_step(log: TrainingLog) -> float | None:
+    """About where the `fast` recipe turns to the KL: when the share 1 - polish of its budget is spent."""
+    if log.recipe != "fast" or log.polish in (0, 1):
+        return None
+    steps, seconds = [0, *(row.step for row in log.rows)], [0.0, *(row.seconds for row in log.rows)]
+    # The checkpoint does not name the budget's unit, but validations are evenly spaced in it, except the last.
+    gaps = np.diff(steps[:-1])
+    spent = steps if len(gaps) < 2 or np.ptp(gaps) <= 1 else seconds
+    return float(np.interp((1 - log.polish) * spent[-1], spent, steps))
+
+
+def present(logs: Sequence[TrainingLog]) -> Analysis:
+    models = ", ".join(dict.fromkeys(log.model for log in logs))
+    title = f"Training, measured on {models}: {sum(len(log.rows) for log in logs)} validations"
+    note = _NOTE + _SWITCH * any(switch_step(log) is not None for log in logs)
+    figure = canvas(title, note, 12, 1 + 3 * len(logs))
+    for log, part in zip(logs, figure.subfigures(len(logs), 1, squeeze=False)[:, 0], strict=True):
+        heading = f"{log.name}: {log.recipe} recipe, {log.model}, {log.train_texts:,} training texts"
+        part.suptitle(plain(heading, 140), fontsize=10, fontweight="bold")
+        for axes, panel in zip(part.subplots(1, len(_PANELS)), _PANELS, strict=True):
+            _draw(axes, log, panel)
+    rows = [
+        {"encryptor": log.name, "model": log.model, **row.model_dump(), "kept": int(row.step == log.kept_step)}
+        for log in logs
+        for row in log.rows
+    ]
+    return Analysis(figure, title, note, [_finding(log) for log in logs], {"training": rows})
+
+
+def _draw(axes: Axes, log: TrainingLog, panel: str) -> None:
+    steps = [row.step for row in log.rows]
+    for number, (field, name) in enumerate(_PANELS[panel].items()):
+        values = np.array([getattr(row, field) for row in log.rows])
+        shown = np.log(values) if field == "ppl_ratio" else values
+        axes.plot(steps, shown, color=colour(number), marker=marker(number), markersize=3, linewidth=1.2, label=name)
+    if (switch := switch_step(log)) is not None:
+        axes.axvline(switch, color="black", linestyle="--", linewidth=1, label="utility loss becomes the KL")
+    axes.axvline(log.kept_step, color=GREY, linestyle=":", label="kept state")
+    axes.set(xlabel="step", ylabel=panel, xlim=(0, None))
+    axes.grid(alpha=0.25)
+    axes.legend(fontsize=8)
+
+
+def _finding(log: TrainingLog) -> str:
+    first, last, peak = log.rows[0], log.rows[-1], max(log.rows, key=lambda row: row.loss)
+    return (
+        f"{log.name}: the total loss peaks at {peak.loss:.3f} (step {peak.step:,}) and ends at {last.loss:.3f}. From "
+        f"step {first.step:,} to {last.step:,}, held-out KL goes from {first.kl:.3f} to {last.kl:.3f}, and KNN top-10 "
+        f"from {first.top10:.1%} to {last.top10:.1%}."
+    )

@@ -1,0 +1,172 @@
+"""`osnip-bench analyze`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..printable import printable
+from ..settings import DEFAULT_MODEL, Settings
+from .failures import FAILED, reporting_failures
+from .run import PLUGIN
+from .settings_flags import flags_of, given
+
+if TYPE_CHECKING:
+    from ..analysis.output import Analysis
+
+PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
+_SERVING = ("seed", "device", "dtype", "wire_dtype")
+_DATA = ("data", "column", "encoding", "data_dir", "stopwords")
+_model = click.option("--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id or a folder.")
+
+
+def _defenses(*default: str, help: str) -> Any:
+    return click.option(
+        "--defense", multiple=True, default=default, show_default=bool(default), metavar=PLUGIN, help=help
+    )
+
+
+def _count(flag: str, default: int, help: str, least: int = 1) -> Any:
+    return click.option(
+        flag, default=default, show_default=True, type=click.IntRange(min=least), metavar="N", help=help
+    )
+
+
+def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
+    """Adds `--out` and `--format`, and writes the figure that `make` returns."""
+
+    @click.option("--out", default="results/runs/figures", show_default=True, metavar="DIR", help="Where to write.")
+    @click.option(
+        "--format", "kind", type=click.Choice(["png", "pdf"]), default="png", show_default=True, help="The image's."
+    )
+    @reporting_failures
+    @functools.wraps(make)
+    def write(out: str, kind: str, **arguments: Any) -> None:
+        from ..progress import showing_progress
+        from ..storage import require_writable
+
+        folder = Path(out).expanduser()
+        require_writable(folder)
+        with showing_progress(), redirect_stdout(sys.stderr):
+            analysis = make(folder, **arguments)
+        for line in [*(f"Wrote {path}" for path in analysis.save(folder, kind)), *analysis.findings]:
+            click.echo(printable(line))
+        if analysis.failed:
+            sys.exit(FAILED)
+
+    return write
+
+
+@click.group("analyze")
+def command() -> None:
+    """Draw a figure of the OSNIP paper from measurements, with its numbers as CSV."""
+
+
+@command.command()
+@_defenses("osnip:checkpoint=paper", help="An encryptor. Repeat it for a row of panels each.")
+@_writing
+def training(_: Path, defense: tuple[str, ...]) -> Analysis:
+    """Losses and held-out figures by step (Figures 2 and 8)."""
+    from ..analysis.training import present
+    from ..analysis.training_logs import load_logs
+
+    return present(load_logs(defense))
+
+
+@command.command()
+@_defenses("osnip", help="An embedding defense.")
+@_model
+@click.option("--text", default=PROMPT, show_default=True, help="The prompt. The image and the CSV show it.")
+@_count("--new-tokens", 16, "Tokens to generate after it.")
+@_count("--keys", 4, "Draws of the defense and of the noise to average.")
+@click.option("--no-template", is_flag=True, help="Leave out the model's chat template.")
+@flags_of(Settings, only=_SERVING)
+@_writing
+def layers(
+    _: Path, defense: tuple[str, ...], model: str, text: str, new_tokens: int, keys: int, no_template: bool, **rest: Any
+) -> Analysis:
+    """Clean against perturbed states, by layer and token (Figures 3 and 7)."""
+    from ..analysis.layers import measure, present
+
+    return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, not no_template))
+
+
+@command.command()
+@_defenses(help="An encryptor, as osnip:checkpoint=NAME. Repeat it for more.  [default: all that are shipped]")
+@click.option("--utility", type=click.Choice(["kl", "ppl_ratio"]), default="kl", show_default=True, help="The x axis.")
+@_writing
+def frontier(_: Path, defense: tuple[str, ...], utility: str) -> Analysis:
+    """KNN top-10 against utility, along training (Figure 4)."""
+    from ..analysis.frontier import measure, present
+    from ..analysis.training_logs import shipped_encryptors
+
+    return present(measure(defense or shipped_encryptors(), utility), utility)
+
+
+@command.command()
+@_defenses(
+    "osnip:checkpoint=narrow-key", "osnip:checkpoint=no-diversity", help="An embedding defense. Repeat for more."
+)
+@_model
+@click.option("--token", default="doctor", show_default=True, metavar="WORD", help="A word that is one token.")
+@_count("--neighbours", 5, "How many of its nearest tokens to show too.")
+@_count("--keys", 100, "Keys for each token.", least=4)
+@flags_of(Settings, only=("seed", "device", "wire_dtype"))
+@_writing
+def keys(
+    _: Path, defense: tuple[str, ...], model: str, token: str, neighbours: int, keys: int, **rest: Any
+) -> Analysis:
+    """A token and its neighbours under many keys (Figure 5)."""
+    from ..analysis.keys import measure, present
+
+    return present(measure(defense, model, Settings(**given(rest)), token, neighbours, keys))
+
+
+@command.command()
+@_defenses("osnip", help="An embedding defense to draw as points. Repeat it for more.")
+@click.option(
+    "--attack",
+    multiple=True,
+    default=["knn", "vocab-match:layer=1"],
+    show_default=True,
+    metavar=PLUGIN,
+    help="A curve.",
+)
+@_model
+@click.option(
+    "--cosines", default="0+0.1+0.2+0.3+0.4+0.5+0.7", show_default=True, metavar="A+B", help="The noise's. 1 is added."
+)
+@_count("--limit", 12, "Take a seeded sample of this many prompts.")
+@flags_of(Settings, only=(*_SERVING, *_DATA, "public_data", "keys", "key_scope", "batch_size", "force"))
+@_writing
+def cosine(
+    folder: Path, defense: tuple[str, ...], attack: tuple[str, ...], model: str, cosines: str, **rest: Any
+) -> Analysis:
+    """Attack success against cosine, under noise and defenses (Figure 6).
+
+    The cells are stored in DIR/records, and reused.
+    """
+    from ..analysis.cosine import measure, present
+
+    return present(measure(defense, attack, cosines, model, out=folder / "records", **given(rest)))
+
+
+@command.command()
+@_defenses("osnip", help="The embedding defense whose ε and δ are tested.")
+@_model
+@_count("--limit", 32, "Take a seeded sample of this many prompts, and one token from each.")
+@_count("--directions", 128, "Random directions for each token.")
+@flags_of(Settings, only=(*_SERVING, *_DATA))
+@_writing
+def nullspace(_: Path, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
+    """The bound of Theorem 2.5, and the measured coverage rate."""
+    from ..analysis.coverage import measure
+    from ..analysis.nullspace import present
+
+    return present(measure(defense, model, Settings(**given(rest)), directions))
