@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,6 +46,21 @@ def load_records(folder: str | Path) -> Results:
     if not Path(folder).is_dir():
         raise InputError(f"There is no folder {folder}.")
     return Results(record for path in sorted(Path(folder).glob("*.json")) if (record := _read_or_skip(path)))
+
+
+def load_folders(folders: Sequence[Path]) -> Results:
+    """The records in several folders. One that holds none is an error, as a report would silently lack it."""
+    records = Results()
+    for folder in folders:
+        found = load_records(folder) if folder.is_dir() else None
+        if not found:
+            fault = f"There is no folder {folder}" if found is None else f"There are no records in {folder}"
+            raise InputError(
+                f"{fault}. Name the folder that `run` wrote to, or make records with: "
+                "osnip-bench run --defense osnip --attack knn"
+            )
+        records += found
+    return records
 
 
 def _read_or_skip(path: Path) -> Record | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..records.schema import FLOOR, Estimate, Record
+from ..records.schema import FLOOR, Record
 from ..scoring.retention import Retention, headline_metric, retention
 from .captions import counted, data_notes, status_entries, status_notes
 from .flags import flag_notes
-from .table import MISSING, Entry, Table, figure, interval, number
+from .table import MISSING, Entry, Table, figure, paired, share
 
 Grid = dict[str, dict[str, Record]]
 """By defense and task."""
@@ -37,7 +37,7 @@ def accuracy_table(records: Sequence[Record]) -> Table:
         "is undefined where the non-private interval includes the floor.",
         *(f"{first.labels.defense}: {first.labels.variant}." for first in firsts if first.labels.variant),
         *(note for name in names for note in data_notes([tasks[name]])),
-        *_truncation_notes(records),
+        *truncation_notes(records),
         *status_notes(records),
         *flag_notes(records),
     ]
@@ -48,13 +48,7 @@ def _entry(record: Record | None) -> Entry:
     if record is None or not record.metrics:
         return Entry(MISSING) if record is None else status_entries(record, 1)[0]
     metric = record.metrics[headline_metric(record)]
-    return _paired(metric, metric.difference, metric.unit)
-
-
-def _paired(estimate: Estimate, difference: Estimate | None, unit: str = "rate") -> Entry:
-    if difference is None:
-        return figure(estimate, unit)
-    return Entry(number(estimate.value, unit), interval(difference, unit, signed=True))
+    return paired(metric, metric.difference, metric.unit)
 
 
 def _summary_rows(grid: Grid, tasks: Sequence[str]) -> list[list[Entry]]:
@@ -74,26 +68,14 @@ def _summary_rows(grid: Grid, tasks: Sequence[str]) -> list[list[Entry]]:
         if result and whole[defense] is control:
             entries[0] = figure(result.average)
         elif result:
-            entries[:2] = _paired(result.average, result.difference), _share(result.retained)
-            entries[2] = entries[2] if whole[defense] is floor else _share(result.above_floor)
+            entries[:2] = paired(result.average, result.difference), share(result.retained)
+            entries[2] = entries[2] if whole[defense] is floor else share(result.above_floor)
         for row, entry in zip(rows, entries, strict=True):
             row.append(entry)
     return rows
 
 
-def _share(estimate: Estimate) -> Entry:
-    """Unlike a rate, it can fall below 0 or pass 100%."""
-    if estimate.value is None:
-        return Entry(MISSING)
-    bounds = (
-        ""
-        if estimate.low is None or estimate.high is None
-        else f"{100 * estimate.low:.0f} to {100 * estimate.high:.0f}"
-    )
-    return Entry(f"{100 * estimate.value:.1f}", bounds)
-
-
-def _truncation_notes(records: Sequence[Record]) -> list[str]:
+def truncation_notes(records: Sequence[Record]) -> list[str]:
     return [
         f"Cut to the context: {counted(round(cut), 'sample')} of {record.labels.task} under {record.labels.defense}."
         for record in records

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..records.schema import Record
+from ..records.schema import Estimate, Record
 from .captions import counted, data_notes, defense_entry, setting, status_entries, status_notes
 from .flags import flag_notes
-from .table import Entry, Table, figure, number
+from .table import Entry, Table, figure
 
 HEADINGS = {
     "top1": "Top-1",
@@ -29,7 +29,7 @@ def attack_table(records: Sequence[Record]) -> Table:
         numbers = [figure(record.metrics.get(name)) for name in HEADINGS]
         table.rows.append(row + (numbers if record.metrics else status_entries(record, len(HEADINGS))))
     if scored := next((record for record in records if record.metrics), None):
-        floors = [Entry(number(scored.metrics[name].floor)) for name in HEADINGS]
+        floors = [figure(Estimate(value=scored.metrics[name].floor)) for name in HEADINGS]
         table.rows.append([Entry("floor"), Entry("guessing"), *floors])
     return table
 

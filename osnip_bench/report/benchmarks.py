@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..records.schema import Metric, Record
+from ..records.schema import Estimate, Metric, Record
 from .captions import data_notes, setting, status_entries, status_notes
 from .flags import flag_notes
-from .table import MISSING, Entry, Table, figure, interval, number
+from .table import MISSING, Entry, Table, paired, share
 
 
 def benchmark_table(records: Sequence[Record]) -> Table:
@@ -50,10 +50,8 @@ def _is_shown(metric: Metric) -> bool:
 
 
 def _entry(metric: Metric | None) -> Entry:
-    if metric is None or metric.difference is None:
-        return figure(metric, metric.unit if metric else "rate")
-    return Entry(number(metric.value, metric.unit), interval(metric.difference, metric.unit, signed=True))
+    return Entry(MISSING) if metric is None else paired(metric, metric.difference, metric.unit)
 
 
 def _relative(metric: Metric | None) -> Entry:
-    return Entry(MISSING if metric is None or metric.ratio is None else f"{100 * metric.ratio:,.1f}")
+    return share(Estimate(value=metric.ratio if metric else None))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..records.schema import Record
-from .table import Entry
+from .table import MISSING, Entry, figure
 
 _STATUS = {"not_applicable": "n/a", "failed": "failed", "partial": "partial"}
 
@@ -15,6 +15,29 @@ def defense_entry(record: Record) -> Entry:
 def status_entries(record: Record, count: int) -> list[Entry]:
     """What stands in for the numbers of a cell that has none."""
     return [Entry(_STATUS[record.status])] * count
+
+
+def metric_entry(record: Record | None, name: str) -> Entry:
+    """The metric, or why there is none."""
+    if record is None:
+        return Entry(MISSING)
+    if not record.metrics:
+        return status_entries(record, 1)[0]
+    return figure(record.metrics[name], record.metrics[name].unit) if name in record.metrics else Entry(MISSING)
+
+
+def conditions(records: Sequence[Record], noun: str = "sample") -> str:
+    """All that records of the same samples share, but for the model's name."""
+    spec = records[0].spec
+    data = f"{spec.data['name']}, {counted(spec.data['count'], noun)}"
+    keys = max(record.spec.keys for record in records)
+    return f"{data}{f' × {keys} keys' if keys > 1 else ''} · {serving(records[0])}"
+
+
+def serving(record: Record) -> str:
+    spec = record.spec
+    parts = [f"served in {spec.model['dtype']}", f"{spec.model['wire_dtype']} on the wire", f"seed {spec.seed}"]
+    return " · ".join(parts + ["one secret for all prompts"] * (spec.key_scope == "user"))
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from ..scoring.strongest import winners
 from .attacks import HEADINGS
 from .captions import defense_entry, status_notes
 from .flags import flag_notes
-from .table import Entry, Table, figure
+from .table import Entry, Table, figure, whole
 
 SHOWN = ("top1", "leaked", "secret")
 Headline = dict[str, dict[str, Record]]
@@ -28,7 +28,7 @@ def headline(records: Sequence[Record]) -> Headline:
             by_data.setdefault(record.spec.data["content"], []).append(record)
         contest = max(by_data.values(), key=len)
         if len({record.spec.attack.name for record in contest if record.spec.attack}) > 1:
-            found[defense] = {level: _largest(winner, own) for level, winner in winners(contest).items()}
+            found[defense] = {level: largest(winner, own) for level, winner in winners(contest).items()}
     return {defense: levels for defense, levels in found.items() if levels}
 
 
@@ -46,7 +46,7 @@ def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
                 defense_entry(record),
                 Entry(level),
                 Entry(record.labels.task),
-                Entry(f"{record.spec.data['count']:,}"),
+                whole(record.spec.data["count"]),
             ]
             table.rows.append(names + [figure(record.metrics.get(name)) for name in SHOWN])
     table.notes = [
@@ -58,6 +58,6 @@ def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
     return table
 
 
-def _largest(winner: Record, records: Sequence[Record]) -> Record:
+def largest(winner: Record, records: Sequence[Record]) -> Record:
     runs = [record for record in records if record.labels.task == winner.labels.task and record.metrics]
     return max(runs, key=lambda record: record.spec.data["count"])

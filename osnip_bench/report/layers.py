@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ..plugins.arguments import unparse
 from ..records.schema import Record
-from .captions import defense_entry, setting, status_entries
-from .table import MISSING, Entry, Table, figure
+from .captions import defense_entry, metric_entry, setting
+from .table import Entry, Table
 
 ROWS = {"top1": "Total", "content": "Clean"}
 
@@ -34,16 +34,10 @@ def layer_table(records: Sequence[Record]) -> Table:
         own = {_layer(record): record for record in records if record.labels.defense == defense}
         for name, heading in ROWS.items():
             label = defense_entry(next(iter(own.values()))) if name == "top1" else Entry("")
-            table.rows.append([label, Entry(heading), *(_entry(own.get(layer), name) for layer in layers)])
+            table.rows.append([label, Entry(heading), *(metric_entry(own.get(layer), name) for layer in layers)])
     return table
 
 
 def _layer(record: Record) -> int:
     assert record.spec.attack is not None
     return record.spec.attack.options["layer"]
-
-
-def _entry(record: Record | None, name: str) -> Entry:
-    if record is None:
-        return Entry(MISSING)
-    return figure(record.metrics.get(name)) if record.metrics else status_entries(record, 1)[0]

@@ -1,6 +1,6 @@
 """The tables that `run` prints. Records of different models or data never share one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..records.schema import Record
 from .accuracy import accuracy_table
@@ -8,6 +8,7 @@ from .attacks import attack_notes, attack_table, rewrite_table
 from .benchmarks import benchmark_table
 from .headline import headline, headline_table
 from .layers import layer_sweeps, layer_table
+from .selection import grouped
 from .table import Table
 
 LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tries stronger attacks."
@@ -15,11 +16,11 @@ LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tri
 
 def summary(records: Sequence[Record]) -> list[Table]:
     attacks = [record for record in records if record.spec.attack]
-    tables = [table for family in _grouped(attacks, _dataset) for table in _attack_tables(family)]
+    tables = [table for family in grouped(attacks, _dataset) for table in _attack_tables(family)]
     closed = [record for record in records if record.labels.has_floor]
-    tables += map(accuracy_table, _grouped(closed, _conditions))
+    tables += map(accuracy_table, grouped(closed, _conditions))
     others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
-    return tables + [benchmark_table(group) for group in _grouped(others, lambda r: (_samples(r), r.labels.task))]
+    return tables + [benchmark_table(group) for group in grouped(others, lambda r: (_samples(r), r.labels.task))]
 
 
 def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
@@ -27,7 +28,7 @@ def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
     featured = {record.id for levels in found.values() for record in levels.values()}
     only_knn = all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
     folded: list[Record] = []
-    for group in _grouped(family, _samples):
+    for group in grouped(family, _samples):
         if all(record.id in featured for record in group):  # auto's winners, which the headline shows
             folded += group
             continue
@@ -56,10 +57,3 @@ def _dataset(record: Record) -> object:
 
 def _samples(record: Record) -> object:
     return _dataset(record), record.spec.data.get("content")
-
-
-def _grouped(records: Sequence[Record], key: Callable[[Record], object]) -> list[list[Record]]:
-    groups: dict[str, list[Record]] = {}
-    for record in records:
-        groups.setdefault(str(key(record)), []).append(record)
-    return list(groups.values())

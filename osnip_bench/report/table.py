@@ -13,10 +13,14 @@ class Entry:
 
     text: str
     detail: str = ""
+    estimate: Estimate | None = field(default=None, compare=False)
+    """The unrounded number and its own interval, in the unit of `text`."""
 
 
 @dataclass
 class Table:
+    """One with no columns is only its title and notes. A note that starts with "! " is a warning."""
+
     title: str
     subtitle: str
     columns: list[str]
@@ -24,6 +28,10 @@ class Table:
     """How many of the first columns hold names and not numbers."""
     rows: list[list[Entry]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    name: str = ""
+    """What `report --table` selects it by."""
+    shown: set[str] = field(default_factory=set)
+    """The ids of the records that need no other table. Only the paper's tables fill it."""
 
 
 def number(value: float | None, unit: str = "rate", signed: bool = False) -> str:
@@ -48,4 +56,34 @@ def interval(estimate: Estimate, unit: str = "rate", signed: bool = False) -> st
 
 
 def figure(estimate: Estimate | None, unit: str = "rate") -> Entry:
-    return Entry(MISSING) if estimate is None else Entry(number(estimate.value, unit), interval(estimate, unit))
+    if estimate is None:
+        return Entry(MISSING)
+    return Entry(number(estimate.value, unit), interval(estimate, unit), _scaled(estimate, unit))
+
+
+def paired(estimate: Estimate, difference: Estimate | None, unit: str = "rate") -> Entry:
+    """A value, over the interval of its difference from the control."""
+    if difference is None:
+        return figure(estimate, unit)
+    return Entry(number(estimate.value, unit), interval(difference, unit, signed=True), _scaled(estimate, unit))
+
+
+def share(estimate: Estimate, signed: bool = False) -> Entry:
+    """A percentage that, unlike a rate, can fall below 0 or pass 100."""
+    if estimate.value is None:
+        return Entry(MISSING)
+    sign, low, high = "+" if signed else "", estimate.low, estimate.high
+    bounds = "" if low is None or high is None else f"{100 * low:{sign},.0f} to {100 * high:{sign},.0f}"
+    return Entry(f"{100 * estimate.value:{sign},.1f}", bounds, _scaled(estimate, "rate"))
+
+
+def whole(count: int, detail: str = "") -> Entry:
+    return Entry(f"{count:,}", detail, Estimate(value=count))
+
+
+def _scaled(estimate: Estimate, unit: str) -> Estimate:
+    scale = 100 if unit == "rate" else 1
+    value, low, high = (
+        None if part is None else scale * part for part in (estimate.value, estimate.low, estimate.high)
+    )
+    return Estimate(value=value, low=low, high=high)

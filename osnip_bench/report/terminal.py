@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 import rich.table
 from rich import box
@@ -26,8 +27,9 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
         console.print(Text(printable(table.title), style="bold"))
         if table.subtitle:
             console.print(Text(printable(table.subtitle), style="dim"))
-        console.print()
-        console.print(_grid(table, console.width), crop=False)
+        for part in _parts(table, max(console.width, FILE_WIDTH)):
+            console.print()
+            console.print(_grid(part, console.width), crop=False)
         if table.notes:
             console.print()
         for note in table.notes:
@@ -40,14 +42,40 @@ def as_text(tables: Sequence[Table]) -> str:
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
 
+def _parts(table: Table, width: int) -> list[Table]:
+    """A table that is too wide goes on below, with its names repeated."""
+    if not table.columns:
+        return []
+    widths = [_widest(table, place) + 2 for place in range(len(table.columns))]
+    names = list(range(table.labels))
+    room = width + 2 - min(sum(widths[: table.labels]), width // 2)
+    parts: list[list[int]] = [[]]
+    for place in range(table.labels, len(widths)):
+        if parts[-1] and sum(widths[other] for other in [*parts[-1], place]) > room:
+            parts.append([])
+        parts[-1].append(place)
+    return [
+        replace(
+            table,
+            columns=[table.columns[place] for place in names + part],
+            rows=[[row[place] for place in names + part] for row in table.rows],
+        )
+        for part in parts
+    ]
+
+
+def _widest(table: Table, place: int) -> int:
+    lines = [line for row in table.rows for line in _text(row[place]).plain.splitlines()]
+    return max(Text(line).cell_len for line in [printable(table.columns[place]), *lines])
+
+
 def _grid(table: Table, width: int) -> rich.table.Table:
     """Names fold in a narrow terminal. Numbers are never cut: the table grows past the edge instead."""
     grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     rows = [[_text(entry) for entry in row] for row in table.rows]
     least = 0
     for place, name in enumerate(table.columns):
-        lines = [name, *(line for row in rows for line in row[place].plain.splitlines())]
-        widest = max(Text(line).cell_len for line in lines)
+        widest = _widest(table, place)
         if place < table.labels:
             grid.add_column(Text(printable(name)), overflow="fold", min_width=min(widest, 11))
         else:

@@ -1,0 +1,73 @@
+"""`osnip-bench report`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from ..errors import InputError
+from .failures import reporting_failures
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FOLDER = Path("results/runs")
+SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
+TABLES = ("leaderboard", *"1234567", "attacks", "benchmarks")
+
+
+@click.command("report")
+@click.argument("folders", nargs=-1, metavar="[DIR]...", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    type=click.Choice(list(dict.fromkeys(SUFFIXES.values()))),
+    help="[default: by the suffix of --out, or else table]",
+)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write this file, and print nothing.")
+@click.option("--table", "tables", multiple=True, type=click.Choice(TABLES), help="Only this table. Repeat for more.")
+@click.option(
+    "--figures",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="PNG files for the HTML page.  [default: DIR/figures]",
+)
+@reporting_failures
+def command(
+    folders: tuple[Path, ...], format: str | None, out: Path | None, tables: tuple[str, ...], figures: Path | None
+) -> None:
+    """Turn records into a leaderboard and the paper's tables.
+
+    DIR is a folder that `run` wrote, by default results/runs. Nothing is run again, and no model is loaded.
+
+    \b
+    osnip-bench report
+    osnip-bench report --out report.html
+    osnip-bench report results/reference --table 1 --table 5 --format latex
+    """
+    from ..records.store import load_folders
+    from ..report.document import chosen_tables, render
+    from ..report.terminal import plain_console, print_tables
+    from ..storage import write_text
+
+    format = format or _format_of(out)
+    folders = folders or (DEFAULT_FOLDER,)
+    records = load_folders(folders)
+    if format == "table" and out is None:
+        print_tables(chosen_tables(records, tables), plain_console())
+        return
+    if figures and format != "html":
+        log.warning("Only the HTML page holds figures, so --figures is not used.")
+    sources = [figures] if figures else [folder / "figures" for folder in folders]
+    text = render(records, format, [path for source in sources for path in sorted(source.glob("*.png"))], tables)
+    if out is None:
+        click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
+    else:
+        write_text(out, text)
+        log.info("Wrote %s.", out)
+
+
+def _format_of(out: Path | None) -> str:
+    if out is None:
+        return "table"
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"The name {out} tells no format. End it in one of {', '.join(SUFFIXES)}, or give --format.")
+    return SUFFIXES[out.suffix.lower()]

@@ -1,0 +1,104 @@
+"""A whole report: every table that the records give, in one of the formats."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import InputError
+from ..records.schema import FLOOR, Record
+from .costs import hardware
+from .latex import as_latex
+from .leaderboard import leaderboards
+from .markdown import as_markdown
+from .paper_tables import MAKERS, absent_note, paper_tables
+from .selection import current, grouped, samples
+from .spreadsheet import as_csv
+from .summary import summary
+from .table import Table
+from .terminal import as_text
+
+WRITERS: dict[str, Callable[[Sequence[Table]], str]] = {
+    "table": lambda tables: as_text(tables) + "\n",
+    "markdown": as_markdown,
+    "csv": as_csv,
+    "latex": as_latex,
+}
+NOTES = "notes"
+"""The name of the last table, which has no columns: what was left out, and what was not measured."""
+
+
+def report_tables(records: Sequence[Record]) -> list[Table]:
+    """The leaderboards, the paper's tables, and then the records that those do not show."""
+    kept, notes = current(records)
+    paper = paper_tables(kept)
+    if absent := absent_note([name for name in MAKERS if all(table.name != name for table in paper)]):
+        paper = [replace(table, notes=[note for note in table.notes if note != absent]) for table in paper]
+    tables = leaderboards(kept) + paper
+    rest = _rest(kept, {cell for table in paper for cell in table.shown})
+    for name, own in (
+        ("attacks", [r for r in rest if r.spec.attack]),
+        ("benchmarks", [r for r in rest if r.spec.benchmark]),
+    ):
+        tables += [replace(table, name=name) for table in _summaries(own)]
+    notes += [absent] * bool(absent)
+    return tables + [Table("About these records", "", [], 0, notes=notes, name=NOTES)] * bool(notes)
+
+
+def chosen_tables(records: Sequence[Record], names: Sequence[str] = ()) -> list[Table]:
+    """Those of `names`, or else all. What was left out or renamed is said either way."""
+    tables = report_tables(records)
+    if not names:
+        return tables
+    known = dict.fromkeys(table.name for table in tables if table.name != NOTES)
+    if absent := [name for name in names if name not in known]:
+        advice = absent_note([name for name in absent if name in MAKERS])
+        raise InputError(f"These records give no table {', '.join(absent)}, only {', '.join(known)}. {advice}".strip())
+    notes = current(records)[1]
+    return [table for table in tables if table.name in names] + [replace(tables[-1], notes=notes)] * bool(notes)
+
+
+def render(records: Sequence[Record], format: str, figures: Sequence[Path] = (), tables: Sequence[str] = ()) -> str:
+    """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files."""
+    if format != "html" and format not in WRITERS:
+        raise InputError(f"Unknown format '{format}'. Choose from {', '.join(WRITERS)} and html.")
+    if not records:
+        raise InputError("There are no records to report. `osnip-bench run` makes them.")
+    if format != "html":
+        return WRITERS[format](chosen_tables(records, tables))
+    if tables:
+        raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
+    from .page import render_page
+
+    return render_page(records, figures)
+
+
+def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
+    """What is not shown yet, with the control and the floor that it is read against."""
+
+    def cell(record: Record) -> object:
+        return samples(record), record.labels.task
+
+    wanted = set()
+    for run in grouped(records, cell):
+        if absent := {record.id for record in run} - shown:
+            wanted |= absent | {r.id for r in run if r.is_control or r.spec.defense.name == FLOOR}
+    return [record for record in records if record.id in wanted]
+
+
+def _summaries(records: Sequence[Record]) -> list[Table]:
+    """`run` never has two seeds or machines, so its tables do not name them. A folder may."""
+
+    def setting(record: Record) -> tuple[object, ...]:
+        return record.spec.model["dtype"], record.spec.seed, hardware(record)
+
+    groups = grouped(records, setting)
+    several = len({setting(group[0])[:2] for group in groups}) > 1
+    tables = []
+    for group in groups:
+        dtype, seed, machine = setting(group[0])
+        for table in summary(group):
+            extra = [f"served in {dtype}"] * (several and "served in" not in table.subtitle) + [
+                f"seed {seed}"
+            ] * several
+            tables.append(replace(table, subtitle=" · ".join(filter(None, [table.subtitle, *extra, str(machine)]))))
+    return tables

@@ -1,0 +1,128 @@
+"""Which records of a folder a report shows, in what order, and which of them compare."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from ..records.schema import FLOOR, Record
+from ..storage import digest
+from .captions import counted
+
+CLOSED_TASKS = {
+    "arc_easy": "ARC-E",
+    "piqa": "PIQA",
+    "mnli": "MNLI",
+    "sst2": "SST2",
+    "anli_r1": "ANLI1",
+    "anli_r2": "ANLI2",
+    "anli_r3": "ANLI3",
+    "wic": "WiC",
+    "hellaswag": "HellaS†",
+    "mmlu": "MMLU†",
+}
+"""The paper's ten, in its order and with its headings."""
+TASKS = ("knn", "vocab-match", *CLOSED_TASKS, "wikitext", "cnn_dailymail", "fidelity", "latency")
+OLDER = " [older "
+
+
+def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
+    """The newest record of each cell in a stable order, and notes on what was left out or renamed.
+
+    Among the results, a defense's label stands for one version of it on each model. The arguments are not changed.
+    """
+    by_age = sorted({record.id: record for record in sorted(records, key=_worth)}.values(), key=age)
+    cells = grouped(by_age, _cell)
+    notes = []
+    if reruns := [cell for cell in cells if len(cell) > 1]:
+        names = ", ".join(sorted({cell[-1].labels.defense for cell in reruns}))
+        left_out = counted(sum(len(cell) - 1 for cell in reruns), "older record")
+        notes.append(f"Left out: {left_out} of cells that were run again ({names}). The newest of each is shown.")
+    newest = sorted((cell[-1] for cell in cells), key=age)
+    kept = [record for own in grouped(newest, lambda record: record.spec.model["name"]) for record in _named(own)]
+    if older := sorted({record.labels.defense for record in kept if OLDER in record.labels.defense}):
+        notes.append(
+            f"! {', '.join(older)} [versions]: Measured with another checkpoint, source or default than the newest "
+            "records of that name, and so shown apart. Run those cells again to bring them up to date."
+        )
+    return sorted(kept, key=_order), notes
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], object]) -> list[list[Record]]:
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        groups.setdefault(json.dumps(key(record), sort_keys=True), []).append(record)
+    return list(groups.values())
+
+
+def dataset(record: Record) -> object:
+    """Equal for records that differ at most in how many samples they took."""
+    spec = record.spec
+    return spec.model, spec.data["name"], spec.data.get("stopwords"), spec.seed, spec.key_scope
+
+
+def samples(record: Record) -> object:
+    """Equal for records that may share a column."""
+    return dataset(record), record.spec.data.get("content")
+
+
+def by_defense(records: Iterable[Record]) -> dict[str, Record]:
+    """Of one task's records on the same samples. Where a defense has several, the one with the most keys."""
+    groups = grouped(records, lambda record: record.labels.defense)
+    return {
+        own[0].labels.defense: max(own, key=lambda record: (bool(record.metrics), record.spec.keys, age(record)))
+        for own in groups
+    }
+
+
+def task_name(record: Record) -> str:
+    """The attack or the benchmark, without its options."""
+    plugin = record.spec.attack or record.spec.benchmark
+    return plugin.name if plugin else record.labels.task
+
+
+def age(record: Record) -> tuple[str, str]:
+    """Sorts the newest last."""
+    return str(record.environment.get("created", "")), record.id
+
+
+def _worth(record: Record) -> tuple[bool, tuple[str, str]]:
+    """Among copies of one id, a failure never takes the place of a result."""
+    return record.status != "failed", age(record)
+
+
+def _cell(record: Record) -> object:
+    """A limit above the size of the data changes nothing."""
+    return record.spec.model_dump(mode="json", exclude={"data": {"limit"}})
+
+
+def _version(record: Record) -> str:
+    """The harness's own defenses do the same in every release."""
+    own = record.is_control or record.spec.defense.name == FLOOR
+    return digest(record.spec.defense.model_dump(mode="json"), None if own else record.contents.get("defense"))
+
+
+def _named(records: Sequence[Record]) -> list[Record]:
+    """`records` are of one model, oldest first. A label stays with the newest version that bore it."""
+    versions = [_version(record) for record in records]
+    labels = {version: record.labels.defense for version, record in zip(versions, records, strict=True)}
+    owners = {labels[version]: version for version in versions}
+    named = []
+    for version, record in zip(versions, records, strict=True):
+        label = labels[version] + ("" if owners[labels[version]] == version else f"{OLDER}{version[:6]}]")
+        named.append(record.model_copy(update={"labels": record.labels.model_copy(update={"defense": label})}))
+    return named
+
+
+def _order(record: Record) -> tuple[object, ...]:
+    spec, task = record.spec, task_name(record)
+    place = 0 if record.is_control else 2 if spec.defense.name == FLOOR else 1
+    return (
+        (spec.model["name"], place, spec.defense.name, OLDER in record.labels.defense, _natural(record.labels.defense)),
+        (TASKS.index(task) if task in TASKS else len(TASKS), _natural(record.labels.task)),
+        (spec.data["name"], -spec.data["count"], record.id),
+    )
+
+
+def _natural(label: str) -> list[str | float]:
+    """Puts layer=5 before layer=10."""
+    return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+(?:\.\d+)?)", label))]
