@@ -17,6 +17,12 @@ from .schema import SCHEMA, Record
 
 log = logging.getLogger(__name__)
 
+_DESCRIBED: dict[str, dict[str, type]] = {
+    "model": {"name": str, "dtype": str, "wire_dtype": str},
+    "data": {"name": str, "count": int},
+}
+"""What every table says of a record."""
+
 
 class DamagedRecord(InputError):
     """A file that should hold a record, and does not."""
@@ -33,12 +39,17 @@ def read_record(path: Path) -> Record:
     if version != SCHEMA:
         raise DamagedRecord(f"{path} is not a record: it names no known format.")
     try:
-        return Record.model_validate(fields)
+        record = Record.model_validate(fields)
     except ValidationError as error:
         fault = error.errors()[0]
         raise DamagedRecord(
             f"{path} is not a whole record ({'.'.join(map(str, fault['loc']))}: {fault['msg']})."
         ) from None
+    for part, needed in _DESCRIBED.items():
+        for name, kind in needed.items():
+            if not isinstance(getattr(record.spec, part).get(name), kind):
+                raise DamagedRecord(f"{path} is not a whole record (spec.{part}.{name} is missing or of a wrong type).")
+    return record
 
 
 def load_records(folder: str | Path) -> Results:

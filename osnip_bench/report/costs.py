@@ -81,6 +81,8 @@ def hardware(record: Record) -> str:
 def change(record: Record, name: str) -> Entry:
     """From the non-private value on the same samples, in %."""
     metric = record.metrics.get(name)
+    if metric and record.is_control:
+        return share(Estimate(value=0))
     if metric is None or metric.value is None or not metric.baseline:
         return Entry(MISSING)
     bounds = (metric.difference.low, metric.difference.high) if metric.difference else (None, None)

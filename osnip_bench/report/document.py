@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
-from ..records.schema import FLOOR, Record
+from ..records.schema import Record
 from .costs import hardware
 from .latex import as_latex
 from .leaderboard import leaderboards
 from .markdown import as_markdown
 from .paper_tables import MAKERS, absent_note, paper_tables
-from .selection import current, grouped, samples
+from .selection import current, dataset, grouped, samples
 from .spreadsheet import as_csv
 from .summary import summary
 from .table import Table
@@ -73,15 +73,13 @@ def render(records: Sequence[Record], format: str, figures: Sequence[Path] = (),
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
-    """What is not shown yet, with the control and the floor that it is read against."""
+    """What is not shown yet, with its peers: a contest that lacked an attack would name a wrong winner."""
 
-    def cell(record: Record) -> object:
-        return samples(record), record.labels.task
+    def peers(record: Record) -> object:
+        return dataset(record) if record.spec.attack else (samples(record), record.labels.task)
 
-    wanted = set()
-    for run in grouped(records, cell):
-        if absent := {record.id for record in run} - shown:
-            wanted |= absent | {r.id for r in run if r.is_control or r.spec.defense.name == FLOOR}
+    groups = [{record.id for record in group} for group in grouped(records, peers)]
+    wanted = {cell for group in groups if group - shown for cell in group}
     return [record for record in records if record.id in wanted]
 
 

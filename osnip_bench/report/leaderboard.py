@@ -47,16 +47,16 @@ class Standing:
 def leaderboards(records: Sequence[Record]) -> list[Table]:
     """One for each model and attacked dataset, with the broadest contest first."""
     tables = []
-    for own in grouped(current(records)[0], lambda record: record.spec.model):
+    for own in grouped(current(records)[0], lambda record: record.spec.model["name"]):
         fair = [r for r in own if r.spec.attack and r.labels.access in (*FAIR_LEVELS, None)]
         contests = [group for group in grouped(fair, dataset) if not all(record.is_control for record in group)]
         contests.sort(key=_breadth, reverse=True)
         kept = [group for group in contests if _breadth(group) > NARROW or _breadth(group) == _breadth(contests[0])]
-        boards = [_leaderboard(group, own) for group in kept]
+        boards = [_leaderboard(group, [r for r in own if r.spec.model == group[0].spec.model]) for group in kept]
         listed = {record.labels.defense for group in kept for record in group}
         if boards and (absent := dict.fromkeys(r.labels.defense for r in fair if r.labels.defense not in listed)):
-            data = kept[0][0].spec.data["name"]
-            boards[0].notes.append(f"Attacked only on other data than {data}, and so not ranked: {', '.join(absent)}.")
+            names = ", ".join(absent)
+            boards[0].notes.append(f"! {names} [not-ranked]: Faced few attacks, and under other data or settings.")
         tables += boards
     return tables
 
@@ -92,7 +92,7 @@ def _leaderboard(attacks: Sequence[Record], of_model: Sequence[Record]) -> Table
         "Leaderboard (measured; most private first; 95% intervals)",
         f"{spec.model['name']} · {spec.data['name']} · {serving(attacks[0])}",
         ["Rank", "Defense", "Strongest attack", "Access", "Tried", "Prompts", "Leaked", "Secret"],
-        labels=4,
+        labels=2,
         name="leaderboard",
     )
     table.columns += [column.heading for column in costs]
@@ -106,7 +106,7 @@ def _leaderboard(attacks: Sequence[Record], of_model: Sequence[Record]) -> Table
         *NOTES,
         *[LOWER_BOUND] * all(task_name(record) == "knn" for record in attacks),
         *([] if costs else ["No utility was measured. --benchmark fidelity is the quickest."]),
-        *(note for column in costs for note in column.notes),
+        *(note.replace(f" · {serving(attacks[0])}", "") for column in costs for note in column.notes),
         *status_notes([record for record in attacks if record.status in ("failed", "partial")]),
         *_merged(warnings),
         *_sample_notes([winner for winner in won if not winner.is_control]),

@@ -49,19 +49,26 @@ def _parts(table: Table, width: int) -> list[Table]:
     widths = [_widest(table, place) + 2 for place in range(len(table.columns))]
     names = list(range(table.labels))
     room = width + 2 - min(sum(widths[: table.labels]), width // 2)
-    parts: list[list[int]] = [[]]
-    for place in range(table.labels, len(widths)):
-        if parts[-1] and sum(widths[other] for other in [*parts[-1], place]) > room:
-            parts.append([])
-        parts[-1].append(place)
     return [
         replace(
             table,
             columns=[table.columns[place] for place in names + part],
             rows=[[row[place] for place in names + part] for row in table.rows],
         )
-        for part in parts
+        for part in _filled(widths, table.labels, room)
     ]
+
+
+def _filled(widths: Sequence[int], first: int, room: int) -> list[list[int]]:
+    """The columns from `first` on, in runs that fit `room`."""
+    parts: list[list[int]] = [[]]
+    for place in range(first, len(widths)):
+        if parts[-1] and sum(widths[other] for other in [*parts[-1], place]) > room:
+            parts.append([])
+        parts[-1].append(place)
+    if len(parts) > 1 and len(parts[-1]) == 1 and len(parts[-2]) > 2 and sum(widths[-2:]) <= room:
+        parts[-1].insert(0, parts[-2].pop())  # no column is left on its own
+    return parts
 
 
 def _widest(table: Table, place: int) -> int:
