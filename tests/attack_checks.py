@@ -9,8 +9,8 @@ import torch
 from torch.nn.functional import normalize
 
 from osnip_bench import EmbeddingDefense, TextDefense, run
-
-WORDS = sorted({word.strip(".,?:").lower() for sentence in tiny.SENTENCES for word in sentence.split()})
+from osnip_bench.testing.texts import write_sentences
+from osnip_bench.testing.tiny import WORDS
 
 
 class Rotation(EmbeddingDefense):
@@ -34,11 +34,8 @@ class RandomWords(TextDefense):
 
 def attacked(model, defense, attacks, words=WORDS, **settings):
     """The records of the control and then of the defense, on random sentences. The attacker has 200 others."""
-    generator = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
-        for name, count in (("data", 16), ("public_data", 200)):
-            settings[name] = Path(folder) / f"{name}.txt"
-            settings[name].write_text("\n".join("So " + " ".join(generator.choice(words, 16)) for _ in range(count)))
+        settings |= write_sentences(Path(folder), 16, words)
         state = torch.get_rng_state()
         records = run(defense, attacks, model=model, out=None, **settings)
     assert torch.equal(state, torch.get_rng_state())

@@ -1,4 +1,4 @@
-"""Tiny random models and an invented dataset mirror, built on the spot."""
+"""The package's tiny models under one name, and an invented dataset mirror."""
 
 import gzip
 import json
@@ -7,90 +7,20 @@ from pathlib import Path
 
 from osnip_bench.data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
 from osnip_bench.data.hub import Split
-
-WIDTH, LAYERS, CONTEXT = 32, 3, 256
-BOS, START, END = "<s>", "<|im_start|>", "<|im_end|>"
-ARCHITECTURES = ("llama", "qwen3", "gpt2", "gemma")
-EXTRA_ROWS = 24
-"""How many more embedding rows than tokens qwen3 has."""
-
-SENTENCES = (
-    "The quick brown fox jumps over the lazy dog near the river bank.",
-    "My name is Alice and I live in a small house with a green door.",
-    "Please write a short letter to my doctor about the pain in my knee.",
-    "What is the capital of France, and how many people live there?",
-    "Explain why the sky is blue during the day and red in the evening.",
-    "She keeps her password and her account number in a secret notebook.",
-    "Give three tips for saving money while you travel around the world.",
-    "Water boils at 100 degrees and freezes when the weather turns cold.",
-    "The company will pay every worker a higher salary from next year.",
-    "Describe the history of music, science and language in one paragraph.",
-    "Question: which planet is closest to the sun? Answer: it is Mercury.",
-    "You are a helpful assistant, and the user asks the system for advice.",
+from osnip_bench.testing.tiny import (  # noqa: F401
+    ARCHITECTURES,
+    BOS,
+    CONTEXT,
+    END,
+    EXTRA_ROWS,
+    LAYERS,
+    SENTENCES,
+    START,
+    WIDTH,
+    WORDS,
+    build,
+    build_tokenizer,
 )
-_WORDS = sorted({word.strip(".,?:").lower() for sentence in SENTENCES for word in sentence.split()})
-_TURNS = (
-    "{% for message in messages %}<|im_start|>{{ message['role'] }}\n{{ message['content'] }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
-
-
-def build(folder, architecture="llama", seed=0, **config):
-    """Save a random model and its tokenizer in `folder`, and return that. `config` overrides the configuration.
-
-    llama and gemma add a BOS, in the chat template too; qwen3 and gpt2 do not. qwen3 has more embedding rows than
-    tokens, and gemma scales its embeddings inside the module. All four have the same vocabulary.
-    """
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, logging
-
-    folder = Path(folder)
-    tokenizer = build_tokenizer(adds_bos=architecture in ("llama", "gemma"))
-    settings = {
-        "vocab_size": len(tokenizer) + (EXTRA_ROWS if architecture == "qwen3" else 0),
-        "hidden_size": WIDTH,
-        "num_hidden_layers": LAYERS,
-        "num_attention_heads": 4,
-        "max_position_embeddings": CONTEXT,
-        # At the usual 0.02, so narrow a model's output hardly depends on the context.
-        "initializer_range": 0.2,
-        "bos_token_id": tokenizer.bos_token_id,
-        "eos_token_id": tokenizer.eos_token_id,
-        "pad_token_id": None,
-    }
-    if architecture != "gpt2":
-        settings |= {"intermediate_size": 2 * WIDTH, "num_key_value_heads": 2, "head_dim": 8}
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings | config))
-    logging.disable_progress_bar()
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
-
-
-def build_tokenizer(adds_bos):
-    """A byte-level BPE tokenizer of about 600 tokens. Ids 0 to 2 are BOS, START and END, which is also the EOS."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-    from transformers import PreTrainedTokenizerFast
-
-    backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=600, special_tokens=[BOS, START, END], initial_alphabet=alphabet, show_progress=False
-    )
-    backend.train_from_iterator(SENTENCES, trainer)
-    if adds_bos:
-        backend.post_processor = processors.TemplateProcessing(single=f"{BOS} $A", special_tokens=[(BOS, 0)])
-    return PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        bos_token=BOS,
-        eos_token=END,
-        extra_special_tokens=[START],
-        chat_template=("{{ bos_token }}" if adds_bos else "") + _TURNS,
-    )
 
 
 def write_split(mirror, split, rows):
@@ -105,7 +35,7 @@ def build_mirror(folder):
     generator = random.Random(0)
 
     def words(least, most, end=""):
-        return " ".join(generator.choices(_WORDS, k=generator.randint(least, most))).capitalize() + end
+        return " ".join(generator.choices(WORDS, k=generator.randint(least, most))).capitalize() + end
 
     def alpaca(number):
         return {

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..errors import InputError, suggest
-from ..plugins.entry_points import ROLES, installed, summary
+from ..plugins.entry_points import ROLES, installed, owner, summary
 from ..printable import printable
 from .failures import reporting_failures
 
@@ -29,7 +29,10 @@ def _overview() -> list[str]:
     lines = []
     for role in ROLES:
         lines.append(f"{role.capitalize()}s")
-        lines += [f"  {name:{width}}{summary(point)}" for name, points in installed(role).items() for point in points]
+        for name, points in installed(role).items():
+            for point in points:
+                clash = f"[name clash, from {owner(point)}] " if len(points) > 1 else ""
+                lines.append(f"  {name:{width}}{clash}{summary(point)}")
         lines += [f"  {'auto':{width}}{AUTO}", ""] if role == "attack" else [""]
     return [*lines, "`osnip-bench list NAME` shows a plug-in's options."]
 

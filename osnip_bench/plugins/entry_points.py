@@ -22,6 +22,15 @@ def installed(role: Role) -> dict[str, list[EntryPoint]]:
     return {name: list(found[name].values()) for name in sorted(found)}
 
 
+def owner(point: EntryPoint) -> str:
+    """The package that registers it, by the name that pip knows."""
+    return point.dist.name if point.dist else "?"
+
+
+def is_built_in(point: EntryPoint) -> bool:
+    return point.value.startswith("osnip_bench.")
+
+
 def module_file(module: str) -> Path | None:
     """The source file of a module, found without running it or the packages above it."""
     locations: list[str] | None = None

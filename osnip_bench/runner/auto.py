@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..errors import InputError
 from ..plugins import registry
 from ..plugins.attack import ACCESS_LEVELS
 from ..plugins.auto import Auto
-from ..plugins.calls import ask
-from ..plugins.entry_points import installed
+from ..plugins.calls import ask, blaming
+from ..plugins.entry_points import installed, is_built_in
 from ..records.schema import Record
 from ..scoring.strongest import winners
 from .attack_cell import AttackCell
@@ -19,12 +20,22 @@ log = logging.getLogger(__name__)
 
 
 def contestants(options: Auto) -> list[Any]:
-    """Every registered attack in its cheap settings, up to the access level."""
+    """Every registered attack in its cheap settings, up to the access level. A broken outside one is left out."""
     allowed = ACCESS_LEVELS[: ACCESS_LEVELS.index(options.access) + 1]
     attacks = []
     for name in installed("attack"):
-        kind = registry.find("attack", name)
-        if not (trials := kind.trials()):
+        try:
+            kind = registry.find("attack", name)
+        except InputError as error:
+            # Without a built-in attack, or with a guess at which of two is meant, a defense would look too good.
+            point, *rivals = installed("attack")[name]
+            if rivals or is_built_in(point):
+                raise
+            log.warning("auto LEAVES OUT the attack '%s', so a defense may look safer than it is. %s", name, error)
+            continue
+        with blaming(f"The attack '{name}'", "in trials"):
+            trials = kind.trials()
+        if not trials:
             log.warning("auto leaves out the attack '%s', which offers no setting to try.", name)
         attacks += [attack for attack in trials if attack.required_access() in allowed]
     return sorted(attacks, key=lambda attack: allowed.index(attack.required_access()))

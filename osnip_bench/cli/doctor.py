@@ -1,0 +1,46 @@
+"""`osnip-bench doctor`. It imports little, since it must start when a dependency is broken."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+
+import click
+
+from ..doctor.examination import examine
+from ..doctor.finding import Finding
+from ..printable import printable
+from .failures import BAD_INPUT, reporting_failures
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command("doctor", short_help="Check the installation, and say how to mend it.")
+@click.option("--model", "models", multiple=True, metavar="NAME", help="Also check this Hub id or folder.")
+@click.option("--data-dir", metavar="DIR", help="The mirror to check.  [default: OSNIP_BENCH_DATA]")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@reporting_failures
+def command(models: tuple[str, ...], data_dir: str | None, as_json: bool) -> None:
+    """Check versions, device, precision, search engine, caches, data, models and plug-ins.
+
+    It downloads nothing. It exits with 0 if there is no problem, warnings or not, and with 2 otherwise.
+    """
+    with redirect_stdout(sys.stderr):  # a plug-in may print as it is imported
+        sections = examine(models, data_dir)
+    states = [finding.status for findings in sections.values() for finding in findings]
+    problems, warnings = states.count("problem"), states.count("warning")
+    if as_json:
+        found = {title: [asdict(finding) for finding in findings] for title, findings in sections.items()}
+        click.echo(json.dumps({"ok": not problems, "sections": found}, indent=2))
+    else:
+        for title, findings in sections.items():
+            click.echo("\n".join([title, *map(_lines, findings), ""]))
+        click.echo(f"{problems or 'No'} problem{'s' * (problems != 1)}, {warnings} warning{'s' * (warnings != 1)}.")
+    if problems:
+        sys.exit(BAD_INPUT)
+
+
+def _lines(finding: Finding) -> str:
+    status = click.style(f"{finding.status:8}", fg=_COLOURS[finding.status])
+    remedy = f"\n{'':11}-> {printable(finding.remedy)}" if finding.remedy else ""
+    return f"  {status} {printable(finding.subject)}: {printable(finding.detail)}{remedy}"

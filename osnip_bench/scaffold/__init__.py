@@ -1,0 +1,1 @@
+"""Writes a new plug-in as a package of its own."""

@@ -1,0 +1,8 @@
+"""The contract that the built-in plug-ins keep, as checks for your own tests. They need no network and no pytest."""
+
+from .attack import check_attack
+from .benchmark import check_benchmark
+from .defense import check_defense
+from .tiny import tiny_model
+
+__all__ = ["check_attack", "check_benchmark", "check_defense", "tiny_model"]

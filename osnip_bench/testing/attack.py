@@ -1,0 +1,96 @@
+"""The contract of an attack."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..errors import NotApplicable, PluginError
+from ..model.served import Model
+from ..plugins.attack import ACCESS_LEVELS, Attack
+from ..records.schema import Sample
+from ..runner.attack_cell import AttackCell
+from ..runner.stage import Stage
+from .probes import PROBES, staged
+from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
+from .texts import ODD_TEXTS
+from .tiny import tiny_model
+
+_ODD_PROMPTS = "\n".join(["a", ODD_TEXTS[2], ODD_TEXTS[3].rstrip("\x00"), ODD_TEXTS[4]])
+
+
+def check_attack(attack: str | type[Attack] | Attack, model: Model | None = None, *, recovers: float = 0.9) -> None:
+    """Raise an AssertionError that names the first promise which the attack breaks.
+
+    `recovers` is the share of content words that it must find when nothing is defended. Lower it only for an attack
+    that needs a trained model, which the tiny one is not.
+    """
+    model = model or tiny_model()
+    for given in plugins_of("attack", attack):
+        check_description(given)
+        with promise(given, "declares itself"):
+            require(given.required_access() in ACCESS_LEVELS, f"Its access is none of {', '.join(ACCESS_LEVELS)}.")
+            require(given.kinds and set(given.kinds) <= set(PROBES), "`kinds` must be a tuple of embedding and text.")
+            require(given.work() > 0, "`work` must be above zero.")
+            require(all(isinstance(each, Attack) for each in given.trials()), "`trials` must return attacks.")
+            plugins = given.expand(model.layers)
+        with guarding_table(given, model), staged(model) as stage, staged(model, _ODD_PROMPTS) as odd:
+            judged = [_check(plugin, PROBES[kind], stage, odd, recovers) for plugin in plugins for kind in plugin.kinds]
+        with promise(given, "applies to something"):
+            require(any(judged), "It raised NotApplicable for every defense tried.")
+
+
+def _check(plugin: Any, probe: Any, stage: Stage, odd: Stage, recovers: float) -> bool:
+    """False if the attack declines this kind of defense."""
+    defenses = probe(), probe(strength=0)
+    for each in (stage, odd):
+        each.defenses += defenses  # a stage knows a defense by its address, so it must stay alive
+    defense, clear = defenses
+    try:
+        with promise(plugin, "valid output"):
+            cell = _prepared(plugin, defense, stage)
+            first = _guesses(cell)
+        check_account(cell.task)
+        with promise(plugin, "repeatable"):
+            cell = _prepared(plugin, defense, stage)
+            require(_guesses(cell) == first, "Two runs gave other guesses. Draw only from `context.generator`.")
+        with promise(plugin, "batch equals single"):
+            cell = _prepared(plugin, defense, stage)
+            require(_guesses(cell, one_by_one=True) == first, "`recover` and `recover_batch` give other guesses.")
+        with promise(plugin, "recovers undefended text"):
+            shares = [sample.values["leaked"] for sample in _guesses(_prepared(plugin, clear, stage))]
+            found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
+            require(found >= recovers, f"It found {found:.0%} of the words, so it would make any defense look safe.")
+        with promise(plugin, "odd texts"):
+            _guesses(_prepared(plugin, defense, odd))
+    except NotApplicable:
+        return False
+    return True
+
+
+def _prepared(plugin: Any, defense: Any, stage: Stage) -> AttackCell:
+    cell = AttackCell(stage, defense, plugin.model_copy())
+    with _within_access(plugin):
+        cell.prepare()
+    return cell
+
+
+def _guesses(cell: AttackCell, one_by_one: bool = False) -> list[Sample]:
+    task, indices = cell.task, range(len(cell.stage.prompts))
+    with _within_access(task):
+        if not one_by_one:
+            return cell.evaluate(indices, 0)
+        # On a copy, as `recover` may itself call `recover_batch`.
+        cell.task = task.model_copy()
+        cell.task.recover_batch = lambda views: [task.recover(view) for view in views]
+        return cell.evaluate(indices, 0)
+
+
+@contextmanager
+def _within_access(plugin: Any) -> Iterator[None]:
+    try:
+        yield
+    except PluginError as error:
+        if "Declare access" not in str(error):
+            raise
+        with promise(plugin, "stays within its access"):
+            raise
