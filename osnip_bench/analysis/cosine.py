@@ -23,7 +23,7 @@ from .subjects import embedding_defenses
 _METRICS = {"top1": "tokens recovered (top-1)", "leaked": "content words leaked"}
 _NOTE = (
     "Lines: each embedding is turned in a random direction to that cosine, and keeps its length; at 1 there is no "
-    "defense. Bands and bars are 95% intervals over the prompts."
+    "defense. Bars are 95% intervals over the prompts."
 )
 
 
@@ -55,9 +55,9 @@ def measure(
 def present(sweep: Sweep) -> Analysis:
     records = sweep.records
     attacks = list(dict.fromkeys(record.labels.task for record in records))
-    title = f"Attack success against cosine, measured on {setting(records, 'prompt')}"
+    title = f"ASR against cosine, measured on {setting(records, 'prompt')}"
     note = " ".join([_NOTE, *data_notes(records), *status_notes(records)])
-    figure = canvas(title, note, 11, 5.6)
+    figure = canvas(title, note, 12, 5.6)
     panels = figure.subplots(1, len(_METRICS))
     for axes, (metric, name) in zip(panels, _METRICS.items(), strict=True):
         for number, attack in enumerate(attacks):
@@ -74,7 +74,7 @@ def present(sweep: Sweep) -> Analysis:
         Line2D([], [], color="black", marker=marker(1 + n), fillstyle="none", linestyle="", label=plain(name, 45))
         for n, name in enumerate(sweep.defenses)
     ]
-    panels[-1].legend(handles=key, fontsize=8, loc="lower right")
+    panels[-1].legend(handles=key, fontsize=8, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     findings = [line for defense in sweep.defenses for attack in attacks for line in _finding(sweep, defense, attack)]
     findings += dict.fromkeys(f"{each.labels.defense}: {flag.message}" for each in records for flag in each.flags)
     rows = [_row(record, record.labels.defense in sweep.noise) for record in records]
@@ -97,7 +97,7 @@ def _columns(cells: Sequence[Record], metric: str) -> np.ndarray:
 def _draw(axes: Axes, sweep: Sweep, attack: str, metric: str, shade: str) -> None:
     x, y, low, high = _columns(sweep.cells(sweep.noise, attack, metric), metric)
     axes.plot(x, y, color=shade, marker="o", markersize=3)
-    axes.fill_between(x, low, high, color=shade, alpha=0.15, linewidth=0)
+    axes.vlines(x, low, high, color=shade, alpha=0.35, linewidth=3)
     for number, defense in enumerate(sweep.defenses):
         x, y, low, high = _columns(sweep.cells([defense], attack, metric), metric)
         axes.vlines(x, low, high, color=shade)

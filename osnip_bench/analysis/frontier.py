@@ -11,7 +11,7 @@ from .training_logs import TrainingLog, load_logs
 UTILITIES = {"kl": "held-out KL, nats", "ppl_ratio": "held-out perplexity ratio"}
 _NOTE = (
     "Each point is a state that training validated, and lines are Pareto frontiers. A frontier picks the luckiest "
-    "states on the validation text, and KNN is the weakest attack."
+    "states on the validation text, and stronger attacks than KNN recover more."
 )
 _SPLIT = (
     " Series that differ in their validation (openings, sequence length or text) are not quite comparable, so each "
@@ -70,8 +70,8 @@ def present(all_series: Sequence[Series], utility: str = "kl") -> Analysis:
     for number, series in enumerate(all_series):
         name, frontier = f"{series.model} ({series.validation})", series.frontier
         axes.scatter(*_points(series.states), color=colour(number), marker=marker(number), s=14, alpha=0.35, lw=0)
-        style = {"color": colour(number), "marker": marker(number), "markersize": 4, "drawstyle": "steps-post"}
-        axes.plot(*_points(frontier), label=plain(f"{name}, {counted(len(series.states), 'state')}", 100), **style)
+        legend = plain(f"{name}, {counted(len(series.states), 'state')}", 100)
+        axes.step(*_points(frontier), where="post", color=colour(number), marker=marker(number), ms=4, label=legend)
         ends = (
             f"top-10 {state.top10:.1%} at {utility} {state.cost:.3f} ({state.encryptor}, step {state.step:,})"
             for state in dict.fromkeys([frontier[0], frontier[-1]])

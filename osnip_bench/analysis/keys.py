@@ -21,7 +21,8 @@ from .subjects import stage_for
 _NOTE = (
     "The other tokens are the first one's nearest in the vocabulary. Spread is the mean distance between two keys' "
     "outputs, over the embedding's length. Told apart: the share of half the keys' outputs that lie nearest to their "
-    "own token's mean under the other half. Both use all dimensions; each panel has its own PCA."
+    "own token's mean under the other half. Both use all dimensions; each panel has its own PCA, which can hide "
+    "most of the spread."
 )
 _COLUMNS = 3
 
@@ -84,7 +85,7 @@ def present(found: Clouds) -> Analysis:
 
     plane = _plane(first, torch.cat([found.clean[:1], *(sent[0] for sent in found.sent.values())]))
     first.set_title(plain(f"“{found.tokens[0]}” under each defense", 45), fontsize=10)
-    first.scatter(*plane[0], marker="*", s=160, color="black", label="its embedding")
+    first.scatter(float(plane[0, 0]), float(plane[0, 1]), marker="*", s=160, color="black", label="its embedding")
     points = [_point("token", "", found.tokens[0], None, plane[0])]
     for number, (name, cloud) in enumerate(zip(found.sent, plane[1:].split(keys), strict=True)):
         _scatter(first, cloud, number, name)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -118,7 +119,7 @@ def present(found: Trajectories) -> Analysis:
     inner = [row for row, (_, probe) in enumerate(found.points) if probe != BLOCK]
     probed = len(inner) > 1
     title = (
-        f"Cosine between clean and perturbed states, measured on {found.model}: 1 prompt of "
+        f"Clean against perturbed states, measured on {found.model}: 1 prompt of "
         f"{counted(int(sum(found.phases == 'prompt')), 'token')}, {sum(found.phases == 'generated')} generated, "
         f"{counted(found.keys, 'key')}"
     )
@@ -151,7 +152,7 @@ def present(found: Trajectories) -> Analysis:
 
 def _draw_lines(by_layer: Axes, by_token: Axes, found: Trajectories, names: dict[str, str]) -> None:
     for number, (condition, name) in enumerate(names.items()):
-        style = {"color": colour(number), "marker": marker(number), "markersize": 3, "linewidth": 1.2}
+        style: dict[str, Any] = {"color": colour(number), "marker": marker(number), "markersize": 3, "linewidth": 1.2}
         by_layer.plot(found.by_layer(condition, "prompt"), label=plain(name, 50), **style)
         by_layer.plot(found.by_layer(condition, "generated"), color=colour(number), linestyle="--", linewidth=1)
         by_token.plot(found.cosines[condition][found.rows(BLOCK)].mean(0), **style)

@@ -106,4 +106,9 @@ def _findings(found: Coverage) -> list[str]:
             f"At its δ = {found.mean(field):.3f} ({name}), {hits.sum():,} of {hits.size:,} directions hit, so {alpha}. "
             f"The condition α > bound {verdict(hits, limit)}."
         )
-    return [*lines, "The condition is sufficient, not necessary: where it fails, the null space may still exist."]
+    own = [verdict(site.random <= site.kl_alone, bound(found.width, site.abs_cos)) for site in found.sites]
+    lines.append(
+        f"At each token's own ε and δ (alone), it holds for {own.count('holds')} of {len(own)}, and is undecided for "
+        f"{own.count('is undecided')}. It is sufficient, not necessary: where it fails, the null space may still exist."
+    )
+    return lines

@@ -12,6 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ..printable import printable
+from ..report.spreadsheet import _field
 from ..storage import atomic_path
 
 Row = dict[str, Any]
@@ -69,7 +70,5 @@ def _csv(rows: Sequence[Row]) -> bytes:
     return text.getvalue().encode()
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
-    return f"{value:.6g}" if isinstance(value, float) else value
+def _cell(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else _field(value)

@@ -16,9 +16,9 @@ _PANELS = {
 }
 _NOTE = (
     "Losses are means since the previous validation. Privacy and diversity are shown before their weights and the "
-    "gate, so the total is not their sum."
+    "gate, so the total is not their sum. The dotted line is the state that was kept."
 )
-_SWITCH = " The fast recipe's utility loss is a state error before the dashed line, and the KL after it."
+_SWITCH = " The fast recipe's utility loss is a state error before the dashed line (estimated), and the KL after it."
 
 
 def switch_step(log: TrainingLog) -> float | None:
@@ -57,8 +57,8 @@ def _draw(axes: Axes, log: TrainingLog, panel: str) -> None:
         shown = np.log(values) if field == "ppl_ratio" else values
         axes.plot(steps, shown, color=colour(number), marker=marker(number), markersize=3, linewidth=1.2, label=name)
     if (switch := switch_step(log)) is not None:
-        axes.axvline(switch, color="black", linestyle="--", linewidth=1, label="utility loss becomes the KL")
-    axes.axvline(log.kept_step, color=GREY, linestyle=":", label="kept state")
+        axes.axvline(switch, color="black", linestyle="--", linewidth=1)
+    axes.axvline(log.kept_step, color=GREY, linestyle=":")
     axes.set(xlabel="step", ylabel=panel, xlim=(0, None))
     axes.grid(alpha=0.25)
     axes.legend(fontsize=8)

@@ -91,7 +91,7 @@ def training(_: Path, defense: tuple[str, ...]) -> Analysis:
 def layers(
     _: Path, defense: tuple[str, ...], model: str, text: str, new_tokens: int, keys: int, no_template: bool, **rest: Any
 ) -> Analysis:
-    """Clean against perturbed states, by layer and token (Figures 3 and 7)."""
+    """Clean against perturbed states (Figures 3 and 7)."""
     from ..analysis.layers import measure, present
 
     return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, not no_template))
@@ -136,19 +136,23 @@ def keys(
     default=["knn", "vocab-match:layer=1"],
     show_default=True,
     metavar=PLUGIN,
-    help="A curve.",
+    help="An attack, drawn as a curve over the noise. Repeat it for more.",
 )
 @_model
 @click.option(
-    "--cosines", default="0+0.1+0.2+0.3+0.4+0.5+0.7", show_default=True, metavar="A+B", help="The noise's. 1 is added."
+    "--cosines",
+    default="0+0.15+0.3+0.45+0.6+0.8",
+    show_default=True,
+    metavar="A+B",
+    help="The cosines of the noise, from 0 to 1. No defense, at 1, is always added.",
 )
-@_count("--limit", 12, "Take a seeded sample of this many prompts.")
+@_count("--limit", 10, "Take a seeded sample of this many prompts.")
 @flags_of(Settings, only=(*_SERVING, *_DATA, "public_data", "keys", "key_scope", "batch_size", "force"))
 @_writing
 def cosine(
     folder: Path, defense: tuple[str, ...], attack: tuple[str, ...], model: str, cosines: str, **rest: Any
 ) -> Analysis:
-    """Attack success against cosine, under noise and defenses (Figure 6).
+    """Attack success against cosine (Figure 6).
 
     The cells are stored in DIR/records, and reused.
     """

@@ -169,9 +169,10 @@ def test_coverage_matches_whole_forward_passes(tiny_model, monkeypatch):
 
 def test_no_hit_is_reported_as_an_upper_bound():
     site = coverage.Site(1, 1, abs_cos=0.1, kl_alone=0.1, kl_whole=2.0, random=np.linspace(1, 2, 100))
-    _, alone, whole, _ = nullspace.present(coverage.Coverage("m", "d", "x", 202, [site], np.zeros(9))).findings
+    _, alone, whole, own = nullspace.present(coverage.Coverage("m", "d", "x", 202, [site], np.zeros(9))).findings
     assert "0 of 100 directions hit, so α is below 0.037" in alone and alone.endswith("fails.")
     assert "100 of 100" in whole and whole.endswith("holds.")
+    assert "holds for 0 of 1, and is undecided for 0" in own
 
 
 def test_nullspace_command_samples_the_band(analyze, tmp_path):
