@@ -51,5 +51,7 @@ def staged(model: Model, prompts: str | None = None, **settings: Any) -> Iterato
         files = write_sentences(Path(folder), PROMPTS)
         if prompts:
             files["data"].write_text(prompts, encoding="utf-8")
-        chosen = Settings(**files | {"limit": PROMPTS, "save_samples": True, "key_scope": "user"} | settings)
+        # An attack with the victim's key may need it to last for the run.
+        usual: dict[str, Any] = {"limit": PROMPTS, "save_samples": True, "key_scope": "user"}
+        chosen = Settings(**files | usual | settings)
         yield Stage(model, chosen, Texts(chosen), [])
