@@ -12,10 +12,13 @@ defenses:
   - custext
   - random-tokens
   - gaussian
-  # At their defaults these two lose all to knn. Here it succeeds only in part, so a rise and a fall can both show.
-  - gaussian:scale=6
-  - d-chi:epsilon=45
+  - d-chi
 runs:
-  - name: gate
+  - name: every defense
     attacks: [knn, "vocab-match:layer=1"]
     benchmarks: [fidelity]
+  # At their defaults these two lose all to knn. Here it succeeds in part, so that a rise and a fall can both show.
+  # vocab-match would take minutes on such noise.
+  - name: heavy noise
+    defenses: ["gaussian:scale=6", "d-chi:epsilon=45"]
+    attacks: [knn]

@@ -50,7 +50,8 @@ class Verdict:
         """A cell that passed takes one row. One that failed takes a row for each metric, at the end."""
         shared, own = contexts([cell.expected for cell in self.cells])
         names = ["Defense", "Attack or benchmark", *["On"] * any(own)]
-        table = Table(f"Check of {self.path}", shared, [*names, *_COLUMNS], labels=len(names) + 2)
+        heading = f"The check of {self.path} {'passed' if self.passed else 'failed'}"
+        table = Table(heading, shared, [*names, *_COLUMNS], labels=len(names) + 2)
         reasons: dict[str, list[str]] = {}
         for cell, context in sorted(zip(self.cells, own, strict=True), key=lambda item: not item[0].passed):
             labels = [cell.expected.labels.defense, cell.expected.labels.task, context][: len(names)]
