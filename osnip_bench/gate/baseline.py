@@ -47,9 +47,9 @@ def trimmed(record: Record) -> Record:
     """Without what changes from run to run, or could quote a prompt."""
     metrics = {
         name: Metric(
-            value=_rounded(metric.value),
-            low=_rounded(metric.low),
-            high=_rounded(metric.high),
+            value=rounded(metric.value),
+            low=rounded(metric.low),
+            high=rounded(metric.high),
             n=metric.n,
             unit=metric.unit,
         )
@@ -128,7 +128,7 @@ def _spread(value: Any, depth: int, indent: str) -> str:
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
-def _rounded(value: float | None) -> float | None:
+def rounded(value: float | None) -> float | None:
     """Whole numbers stay exact, as counts have no tolerance."""
     return value if value is None or value == round(value) else float(f"{value:.{_DIGITS}g}")
 

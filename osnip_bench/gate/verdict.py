@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..records.schema import Record
 from ..report.table import MISSING, Entry, Table
+from .baseline import rounded
 from .comparison import Comparison, Reading
 
 _COLUMNS = ["Metric", "Result", "Expected", "Measured", "Tolerance"]
@@ -95,7 +96,8 @@ def figures(reading: Reading) -> list[str]:
             return f"{value:.2%}"
         return f"{value:.0f}" if reading.unit == "count" else f"{value:.4f}"
 
-    return [show(reading.expected), show(reading.measured), f"±{show(reading.tolerance)}"]
+    # Rounded as the baseline rounds, or an equal value could show another last digit.
+    return [show(reading.expected), show(rounded(reading.measured)), f"±{show(reading.tolerance)}"]
 
 
 def contexts(records: Sequence[Record]) -> tuple[str, list[str]]:
