@@ -12,6 +12,7 @@ test: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest
+	$(BIN)/osnip-bench check results/baseline.json
 
 setup: $(INSTALLED)
 

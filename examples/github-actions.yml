@@ -31,12 +31,12 @@ jobs:
           path: .cache
           key: osnip-bench-${{ hashFiles('baseline.json') }}
           restore-keys: osnip-bench-
-      # Your package must depend on osnip-bench. Pin its version, so that the gate moves only when your code does.
-      - run: pip install .
+      # Set the repository variable to osnip-bench's git URL, ending in @COMMIT, so that only your code moves the gate.
+      - run: pip install "osnip-bench[cpu] @ git+${{ vars.OSNIP_BENCH_GIT }}" ./mine
       - name: Check for drift
         run: osnip-bench check baseline.json --junit gate.xml --summary "$GITHUB_STEP_SUMMARY"
       # Drift is not safety. To hold the defense to a limit as well:
-      # - run: osnip-bench run --defense mine --attack auto --max secret=0.05
+      # - run: osnip-bench run --defense mine --attack knn --attack inverter --max secret=0.05
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -13,7 +13,9 @@ from .errors import OsnipBenchError as OsnipBenchError
 from .errors import PluginError as PluginError
 from .errors import suggest as suggest
 from .flags import Flag as Flag
+from .gate.checking import check as check
 from .gate.limits import over_limits as over_limits
+from .gate.updating import update_baseline as update_baseline
 from .interrupts import deferred_interrupts as deferred_interrupts
 from .keys import Key as Key
 from .keys import seeded_generator as seeded_generator

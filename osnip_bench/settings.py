@@ -10,6 +10,8 @@ from .options import Options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+FILE_OPTIONS = ("column", "encoding")
+
 Precision = Literal["float32", "bfloat16", "float16"]
 
 
@@ -55,3 +57,7 @@ class Settings(Options):
     """Run cells again even if their records exist."""
     save_samples: bool = False
     """Store each prompt, what was sent and what was recovered, in the records."""
+
+    def file_options(self) -> dict[str, str]:
+        """Those that are set, of the flags that say how to read the file of prompts."""
+        return {name: value for name in FILE_OPTIONS if (value := getattr(self, name))}

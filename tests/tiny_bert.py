@@ -9,7 +9,7 @@ CONTEXT = 64
 SPECIAL = ("[PAD]", "[unused0]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-def build(folder):
+def build(folder, layers=2):
     """Save the model and its uncased tokenizer in `folder`, and return that.
 
     Every word of SENTENCES is one token, other ASCII words fall into pieces, and other scripts are unknown.
@@ -25,7 +25,7 @@ def build(folder):
     config = BertConfig(
         vocab_size=len(tokens),
         hidden_size=32,
-        num_hidden_layers=2,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         intermediate_size=64,
         max_position_embeddings=CONTEXT,

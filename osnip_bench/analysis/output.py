@@ -12,7 +12,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ..printable import printable
-from ..report.spreadsheet import _field
+from ..report.spreadsheet import spreadsheet_field
 from ..storage import atomic_path
 
 Row = dict[str, Any]
@@ -71,4 +71,4 @@ def _csv(rows: Sequence[Row]) -> bytes:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else _field(value)
+    return f"{value:.6g}" if isinstance(value, float) else spreadsheet_field(value)

@@ -42,15 +42,16 @@ def command(baseline: str, junit: str | None, summary: str | None, updating: boo
     osnip-bench check baseline.json --update --defense osnip --attack knn --benchmark fidelity --limit 24
     osnip-bench check baseline.json
     """
-    from ..gate import check, update
+    from ..gate.checking import check
     from ..gate.rerun import MACHINE_SETTINGS
+    from ..gate.updating import update_baseline
     from ..report.terminal import plain_console, print_tables
 
     arguments = {name: value for name, value in given(flags).items() if value != ()}
     if updating:
         if junit or summary:
             raise click.UsageError("--junit and --summary report a check. Drop them, or drop --update.")
-        click.echo(str(update(baseline, **arguments)))
+        click.echo(str(update_baseline(baseline, **arguments)))
         return
     for name in sorted(arguments.keys() - set(MACHINE_SETTINGS)):
         raise click.UsageError(f"--{name.replace('_', '-')} needs --update. A check runs the baseline's own cells.")

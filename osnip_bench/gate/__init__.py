@@ -1,6 +1,1 @@
-"""Gates for CI: `check` holds results to a baseline, and `update` writes one. docs/gate.md describes both."""
-
-from .checking import check
-from .updating import update
-
-__all__ = ["check", "update"]
+"""Gates for CI: on drift from a baseline, and on absolute limits. docs/gate.md describes both."""

@@ -1,4 +1,4 @@
-"""`update`: write or refresh a baseline, with as small a diff as the results allow."""
+"""`update_baseline`: write or refresh a baseline, with as small a diff as the results allow."""
 
 import json
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class Update:
         )
 
 
-def update(
+def update_baseline(
     path: str | Path,
     defense: Names = (),
     attack: Names = (),

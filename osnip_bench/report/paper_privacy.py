@@ -11,7 +11,7 @@ from .paper_layout import NAMES, names, paper_table, stacked
 from .selection import by_defense, grouped, samples, task_name
 from .table import MISSING, Entry, Table
 
-PAPER_DATA = "composite"
+KNN_DATA, MATCHING_DATA = "alpaca", "composite"  # appendices C.1 and C.2
 TICK, CROSS = "✓", "×"
 ABLATION = {"knn": "Static Rand", "codebook:key=wrong": "Adaptive Rand", "codebook:key=oracle": "Adaptive Oracle"}
 
@@ -19,7 +19,7 @@ ABLATION = {"knn": "Static Rand", "codebook:key=wrong": "Adaptive Rand", "codebo
 def knn_runs(records: Sequence[Record]) -> list[dict[str, Record]]:
     """The paper's own knn, each run by defense, with the fullest first."""
     own = [record for record in records if record.spec.attack and record.labels.task == "knn"]
-    return [by_defense(run) for run in _preferred(grouped(own, samples))]
+    return [by_defense(run) for run in _preferred(grouped(own, samples), KNN_DATA)]
 
 
 def table_5(records: Sequence[Record]) -> list[Table]:
@@ -38,7 +38,9 @@ def table_5(records: Sequence[Record]) -> list[Table]:
 def table_6(records: Sequence[Record]) -> list[Table]:
     matching = [record for record in records if task_name(record) == "vocab-match" and "layer" in _options(record)]
     tables = []
-    for run in _preferred(grouped(matching, lambda record: (samples(record), _options(record) | {"layer": None}))):
+    for run in _preferred(
+        grouped(matching, lambda record: (samples(record), _options(record) | {"layer": None})), MATCHING_DATA
+    ):
         layers = sorted({_options(record)["layer"] for record in run})
         cells = [by_defense(record for record in run if _options(record)["layer"] == layer) for layer in layers]
         own = [record for cell in cells for record in cell.values()]
@@ -82,13 +84,15 @@ def table_7(records: Sequence[Record]) -> list[Table]:
     return tables
 
 
-def _preferred(runs: Sequence[list[Record]]) -> list[list[Record]]:
+def _preferred(runs: Sequence[list[Record]], data: str) -> list[list[Record]]:
     """For each model, the runs on the paper's data, or else the fullest. The others are left to the later tables."""
     ordered = sorted(runs, key=lambda run: (run[0].spec.model["name"], -len(run), -run[0].spec.data["count"]))
     chosen = []
     for model in dict.fromkeys(run[0].spec.model["name"] for run in ordered):
         own = [run for run in ordered if run[0].spec.model["name"] == model]
-        chosen += [run for run in own if run[0].spec.data["name"] == PAPER_DATA] or own[:1]
+        chosen += [run for run in own if (run[0].spec.data["name"], run[0].spec.key_scope) == (data, "prompt")] or own[
+            :1
+        ]
     return chosen
 
 

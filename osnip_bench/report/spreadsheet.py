@@ -19,7 +19,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     writer.writerow(FIELDS)
     for table in tables:
         for line in _lines(table):
-            writer.writerow(map(_field, (table.name, table.title, table.subtitle, *line)))
+            writer.writerow(map(spreadsheet_field, (table.name, table.title, table.subtitle, *line)))
     return stream.getvalue()
 
 
@@ -39,7 +39,7 @@ def _lines(table: Table) -> Iterator[Line]:
         yield "", "note", None, None, None, note, ""
 
 
-def _field(content: str | float | None) -> str:
+def spreadsheet_field(content: str | float | None) -> str:
     """A spreadsheet would run text that starts like a formula. Tabs and line ends are written as their escapes."""
     if not isinstance(content, str):
         return "" if content is None else f"{content:.10g}"

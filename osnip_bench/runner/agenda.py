@@ -30,7 +30,7 @@ class Agenda:
         settings: Mapping[str, Any],
     ) -> None:
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
-        self.given = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
+        self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = Suite() if suite is None else load_suite(suite)
         self.out = Settings(**self.suite.settings | self.given).out
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]

@@ -50,6 +50,8 @@ class Workload:
             "count": len(self.samples),
             "content": content,
         }
+        if not benchmark.datasets():
+            self.description |= settings.file_options()
 
 
 class BenchmarkCell(Cell):

@@ -8,9 +8,8 @@ from click.testing import CliRunner
 from toys import MARK, PROMPTS
 
 import osnip_bench
-from osnip_bench import Record
+from osnip_bench import Record, check, update_baseline
 from osnip_bench.cli import main
-from osnip_bench.gate import check, update
 from osnip_bench.gate.baseline import read_baseline, write_baseline
 from osnip_bench.model.served import Model
 
@@ -146,7 +145,7 @@ def test_a_weakened_default_is_measured_and_named():
     cell = check(BASELINE).cells[2]
     assert (cell.result, cell.readings[0].result) == ("changed", "rose")
     assert "default of share" in cell.changes[0]
-    assert len(update(BASELINE).changed) == 2 and check(BASELINE)
+    assert len(update_baseline(BASELINE).changed) == 2 and check(BASELINE)
 
 
 def test_new_source_and_a_new_option_are_only_mentioned():
@@ -259,9 +258,9 @@ def test_an_update_keeps_edited_tolerances_and_numbers_within_them():
     edit(BASELINE, '"top1": {"absolute": 0.002', '"top1": {"absolute": 0.2')
     edited = BASELINE.read_bytes()
     assert check(BASELINE)
-    assert update(BASELINE).changed == [] and BASELINE.read_bytes() == edited
+    assert update_baseline(BASELINE).changed == [] and BASELINE.read_bytes() == edited
     edit(BASELINE, '"top1": {"absolute": 0.2', '"top1": {"absolute": 0.002')
-    assert len(update(BASELINE).changed) == 1 and BASELINE.read_bytes() == written
+    assert len(update_baseline(BASELINE).changed) == 1 and BASELINE.read_bytes() == written
 
 
 def test_a_failed_update_leaves_the_old_file():
@@ -290,23 +289,23 @@ def test_an_update_from_a_suite_can_be_checked():
     runs = [{"name": "few", "attacks": ["knn"], "benchmarks": ["fidelity:tokens=1"], "limit": 2}]
     runs += [{"name": "all", "attacks": ["knn"]}]
     Path("suite.yaml").write_text(json.dumps({"description": "Two sizes.", "defenses": ["gaussian"], "runs": runs}))
-    done = update("new.json", MINE, suite="suite.yaml", **RUN | {"data": "prompts.csv", "column": "b"})
+    done = update_baseline("new.json", MINE, suite="suite.yaml", **RUN | {"data": "prompts.csv", "column": "b"})
     written = Path("new.json").read_bytes()
     verdict = check("new.json")
     assert verdict.passed and done.cells == len(verdict.cells) == 9 and "n=2" in str(verdict)
-    assert update("new.json").added == [] and Path("new.json").read_bytes() == written
+    assert update_baseline("new.json").added == [] and Path("new.json").read_bytes() == written
 
 
 def test_the_cells_of_auto_are_ordinary_cells(monkeypatch):
     monkeypatch.setattr("osnip_bench.runner.auto.installed", lambda role: ["knn"])
-    update("auto.json", MINE, "auto:prompts=2", **RUN)
+    update_baseline("auto.json", MINE, "auto:prompts=2", **RUN)
     verdict = check("auto.json")
     assert verdict.passed and {cell.measured.spec.data["count"] for cell in verdict.cells} == {2, len(PROMPTS)}
 
 
 def test_names_stay_text_and_the_summary_appends():
     note = "<b>|[red]\x01\uffff"
-    update("odd.json", f"code/mine.py:Mine:note={note}", "knn", **RUN)
+    update_baseline("odd.json", f"code/mine.py:Mine:note={note}", "knn", **RUN)
     Path("summary.md").write_text("Earlier step\n")
     result = invoke("--junit=gate.xml", "--summary=summary.md", baseline="odd.json")
     assert result.exit_code == 0 and "[red]" in result.stdout

@@ -89,12 +89,12 @@ def everything():
         *closed("none", 8),
         *closed("cape", 3),
         *closed("random-tokens", 2, ["piqa"]),
-        attack("cape", "knn", 0.4, data="composite"),
+        attack("cape", "knn", 0.4, data="alpaca"),
         *(attack("cape", f"vocab-match:layer={n}", n / 100, data="composite", count=20) for n in (10, 5)),
-        attack("cape", "knn", 0.1, data="alpaca", details=recipe),
-        attack("cape", "codebook:key=wrong", 0.2, data="alpaca"),
-        attack("cape", "codebook:key=oracle", 0.3, data="alpaca"),
-        attack("cape", "inverter", 0.25, data="alpaca"),
+        attack("cape", "knn", 0.1, data="alpaca", count=30, details=recipe),
+        attack("cape", "codebook:key=wrong", 0.2, data="alpaca", count=30),
+        attack("cape", "codebook:key=oracle", 0.3, data="alpaca", count=30),
+        attack("cape", "inverter", 0.25, data="alpaca", count=30),
         benchmark("none", "wikitext", {"ppl": 20}),
         benchmark("cape", "wikitext", {"ppl": 25}, baseline=20),
         benchmark("cape", "cnn_dailymail", {"rouge_l": 0.3, "bertscore": 0.6}, baseline=0.8),
@@ -179,7 +179,7 @@ def test_the_papers_tables_hold_their_worked_values(everything):
 
 def test_models_share_a_table_by_name_and_seeds_never_do():
     settings = ({}, {"model": "org/n"}, {"seed": 1})
-    tables = named([attack("a", "knn", 0.1, data="composite", **more) for more in settings], "5")
+    tables = named([attack("a", "knn", 0.1, data="alpaca", **more) for more in settings], "5")
     found = {table.subtitle.rpartition(" · ")[2]: cells(table, "Model") for table in tables}
     assert found == {"seed 42": ["m", "n"], "seed 1": ["m"]}
 

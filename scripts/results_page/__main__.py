@@ -1,0 +1,97 @@
+"""Write results/README.md, and the leaderboard in README.md, from results/reference. `--check` only compares.
+
+python scripts/results_page
+"""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from figure_claims import figure_claims
+from PIL import Image
+from record_claims import OSNIP, record_claims
+from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
+
+from osnip_bench import Record, load_records, write_text
+from osnip_bench.report.document import report_tables
+from osnip_bench.report.markdown import as_markdown, escaped
+
+ROOT = Path(__file__).resolve().parents[2]
+REFERENCE = ROOT / "results" / "reference"
+FIGURES = ("cosine", "layers", "keys", "nullspace", "frontier", "training")
+LEADERBOARD = re.compile(r"(?<=<!-- leaderboard -->\n).*(?=<!-- /leaderboard -->)", re.DOTALL)
+
+
+def results_page(records: Sequence[Record]) -> str:
+    claims = record_claims(records) + figure_claims(REFERENCE / "figures")
+    counts = Counter(claim.verdict.partition(":")[0] for claim in claims)
+    tables, spec = report_tables(records), records[0].spec
+    machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in records})
+    blocks = [
+        "# Reference results",
+        f"Measured on {spec.model['name']}, served in {spec.model['dtype']} on {' and '.join(machines)} cores. "
+        f"This page is generated from the {len(records)} records in [reference](reference). `make reference` makes "
+        "them, the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, "
+        "with samples.",
+        as_markdown([table for table in tables if table.name == "leaderboard"]).replace("### ", "## ", 1).strip(),
+        "## The paper's claims",
+        f"Of {len(claims)} claims, {counts[HELD]} held, {counts[FAILED]} failed, and {counts[UNTESTED]} {UNTESTED}. "
+        f"The paper reports on four models of 1B to 32B parameters. Ours is {spec.model['name']} in every row, and "
+        f"OSNIP is `{OSNIP}`, trained with the paper's losses alone, unless the row says otherwise.",
+        RULE,
+        _claims_table(claims),
+        "## The paper's tables",
+        as_markdown([table for table in tables if table.name.isdigit()]).strip(),
+        "## The paper's figures",
+        "Each has its numbers beside it as CSV. [Figures](../docs/figures.md) has the methods.",
+        *map(_figure, FIGURES),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def readme(records: Sequence[Record]) -> str:
+    """With the first leaderboard's rows alone: its notes are on the results page."""
+    table = report_tables(records)[0]
+    rows = [[replace(entry, detail="") for entry in row] for row in table.rows]
+    (grid,) = (block for block in as_markdown([replace(table, rows=rows)]).split("\n\n") if block.startswith("|"))
+    text, count = LEADERBOARD.subn(lambda _: grid + "\n", (ROOT / "README.md").read_text(encoding="utf-8"))
+    if not count:
+        raise LookupError("README.md lacks its leaderboard comments.")
+    return text
+
+
+def _claims_table(claims: Sequence[Claim]) -> str:
+    rows = [["Claim", "Where", "Reported", "Measured", "Sample", "Verdict"], [":--"] * 6]
+    for claim in claims:
+        verdict, colon, why = claim.verdict.partition(":")
+        rows.append(
+            [claim.text, claim.source, claim.reported, claim.measured, claim.sample, f"**{verdict}**{colon}{why}"]
+        )
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _figure(name: str) -> str:
+    with Image.open(REFERENCE / "figures" / f"{name}.png") as image:
+        return f"![{escaped(' '.join(image.info['Title'].split()))}](reference/figures/{name}.png)"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check, records = parser.parse_args().check, load_records(REFERENCE)
+    for path, text in {
+        ROOT / "results" / "README.md": results_page(records),
+        ROOT / "README.md": readme(records),
+    }.items():
+        if not check:
+            write_text(path, text)
+        elif path.read_text(encoding="utf-8") != text:
+            sys.exit(f"{path} does not follow from results/reference. Run: python scripts/results_page")
+
+
+if __name__ == "__main__":
+    main()
