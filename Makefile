@@ -20,5 +20,5 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(shell grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,ray,dev]"
 	touch $@

@@ -74,7 +74,7 @@ def _project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(blocks(ROOT / "docs" / "plugins.md", "python")[0])
     Path("suite.yaml").write_text(blocks(ROOT / "docs" / "suites.md", "yaml")[0].replace("steps: 2000", "steps: 2"))
-    Path("prompts.csv").write_text("\n".join(["body", *toys.PROMPTS]))
+    Path("prompts.csv").write_text("\n".join(["prompt,body", *(f"{text},{text}" for text in toys.PROMPTS)]))
     Path("site").mkdir()
     monkeypatch.syspath_prepend(tmp_path / "site")
     yield
