@@ -1,9 +1,11 @@
 """Content hashes, the cache folder, and writes that leave a whole file or none."""
 
+import errno
 import hashlib
 import json
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +14,10 @@ from typing import Any
 import platformdirs
 
 from .errors import InputError
+
+ABANDONED_AFTER_SECONDS = 24 * 3600
+"""A draft that has not changed for this long has no writer. Process ids would say nothing on a shared disk."""
+_DRAFT = ".{}.osnip-bench.tmp"
 
 
 def digest(*parts: object) -> str:
@@ -39,30 +45,26 @@ def cache_folder() -> Path:
 
 def require_writable(folder: Path) -> None:
     """Create `folder` and try it now, so that no long job ends with nowhere to put its result."""
-    probe = folder / f".{secrets.token_hex(8)}.tmp"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
+        with _draft_in(folder) as probe:
+            probe.write_bytes(bytes(4096))  # an empty file still fits on a full disk
     except OSError as error:
-        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from error
+        raise InputError(f"Cannot write to the folder {folder}: {_cause(error)}") from error
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to. It takes the place of `path` only once it is whole and on disk."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with _draft_in(path.parent) as draft:
             yield draft
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
+            _sync(draft, os.O_RDWR)
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise InputError(f"Cannot write {path}: {_cause(error)}") from error
+    # The caller may now delete what this file supersedes, so its name must outlast a power cut too.
+    with suppress(OSError):  # not every system can sync a folder
+        _sync(path.parent, os.O_RDONLY)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -72,10 +74,41 @@ def write_text(path: Path, text: str) -> None:
 
 def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
     """The JSON value that `build` returns, kept in the cache folder. `inputs` must cover all that decides it."""
-    path = cache_folder() / "notes" / f"{name}-{digest(inputs)[:24]}.json"
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
+    path = cache_folder() / "notes" / f"{name}-{digest(inputs)[:24]}.checked.json"
+    with suppress(OSError, ValueError, TypeError):
+        checksum, value = json.loads(path.read_bytes())
+        if checksum == digest(json.dumps(value)):
+            return value
     value = build()
-    with suppress(InputError):  # a note only saves time, so a read-only cache folder is no reason to stop
-        write_text(path, json.dumps(value))
+    with suppress(InputError):  # a note only saves time, so a full or read-only cache folder is no reason to stop
+        write_text(path, json.dumps([digest(json.dumps(value)), value]))
     return value
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    """A new name that no reader looks for. Drafts that a kill left in the folder long ago are deleted first."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.glob(_DRAFT.format("*")):
+        with suppress(OSError):  # its writer has just finished, or it belongs to another user
+            if time.time() - old.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                old.unlink()
+    draft = folder / _DRAFT.format(secrets.token_hex(8))
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):  # a failure here must not hide the one that led here
+            draft.unlink()
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _cause(error: OSError) -> str:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"{error.strerror or error}." + (" Free some space there." if is_full else "")

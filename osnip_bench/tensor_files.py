@@ -2,17 +2,20 @@
 
 import json
 import logging
+import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from .errors import InputError
-from .storage import atomic_path, cache_folder, digest, require_writable
+from .locks import exclusive
+from .storage import atomic_path, cache_folder, digest
 
 _FIELD = "osnip_bench"
 log = logging.getLogger(__name__)
@@ -49,16 +52,37 @@ def damaged(path: Path, error: Exception) -> InputError:
 def cached_tensors(name: str, inputs: object, build: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """What `build` returns, computed once for these `inputs` and kept in the cache folder.
 
-    `inputs` is anything that JSON can hold. It must cover all that decides the result, by content.
+    `inputs` is anything that JSON can hold. It must cover all that decides the result, by content. A cache folder that
+    is full or read-only costs a warning and time, and nothing else.
     """
     path = cache_folder() / f"{name}-{digest(inputs)[:24]}.safetensors"
-    require_writable(path.parent)
-    with FileLock(path.with_suffix(".lock")):
-        if path.exists():
-            try:
-                return load_tensors(path)[0]
-            except InputError:
+    with suppress(InputError, OSError):  # reading needs no lock, so a read-only cache serves too
+        return _load_checked(path)
+    with exclusive(path.with_suffix(".lock"), f"the table '{name}'"):
+        with suppress(OSError):  # another user's file or folder
+            if path.exists():
+                with suppress(InputError):
+                    return _load_checked(path)
                 log.warning("The cached table %s is damaged. Building it again.", path)
         tensors = {key: tensor.cpu() for key, tensor in build().items()}
-        save_tensors(path, tensors)
+        try:
+            save_tensors(path, tensors, {"checksum": _checksum(tensors)})
+        except InputError as error:
+            log.warning("%s The table is not kept. OSNIP_BENCH_CACHE names another folder for it.", error)
         return tensors
+
+
+def _load_checked(path: Path) -> dict[str, Tensor]:
+    """safetensors checks only the length, which a broken copy or a crash can leave right and padded with zeros."""
+    tensors, metadata = load_tensors(path)
+    if "checksum" in metadata and metadata["checksum"] != _checksum(tensors):  # early caches have none
+        raise InputError(f"{path} does not match its checksum.")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    return {
+        name: zlib.crc32(tensor.detach().contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data)
+        for name, tensor in tensors.items()
+        if tensor.numel()
+    }

@@ -9,11 +9,20 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from ..errors import InputError
 from ..storage import write_text
 from .schema import Sample
 
 SECONDS_BETWEEN_WRITES = 5
 log = logging.getLogger(__name__)
+
+
+def write_or_stop(path: Path, text: str) -> None:
+    """To go on with nowhere to write would only make more work to lose."""
+    try:
+        write_text(path, text)
+    except InputError as error:
+        raise InputError(f"{error} The work so far is kept, and the same command resumes (without --force).") from error
 
 
 class _Page(BaseModel):
@@ -22,7 +31,10 @@ class _Page(BaseModel):
 
 
 class Journal:
-    """With None for `folder`, it lives in memory alone."""
+    """A folder of pages. Each is whole in itself, so any that a kill leaves behind are safe to resume from.
+
+    With None for `folder`, it lives in memory alone.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -46,12 +58,14 @@ class Journal:
 
     def flush(self) -> None:
         if self.folder and self._unwritten.samples:
-            write_text(self.folder / f"{secrets.token_hex(8)}.json", self._unwritten.model_dump_json())
+            write_or_stop(self.folder / f"{secrets.token_hex(8)}.json", self._unwritten.model_dump_json())
         self._unwritten, self._written_at = _Page(seconds=0, samples=[]), time.monotonic()
 
     def discard(self) -> None:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
+            if any(self.folder.glob("*.json")):
+                log.warning("Cannot delete the samples in %s. Delete that folder yourself.", self.folder)
         self.samples, self.seconds, self._unwritten = {}, 0.0, _Page(seconds=0, samples=[])
 
     def _take(self, page: _Page) -> None:

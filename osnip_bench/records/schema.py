@@ -51,6 +51,9 @@ class Sample(_Part):
     saved: dict[str, Any] | None = None
     """The prompt, what was sent and what was recovered. Only with `save_samples`."""
 
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"saved"} if self.saved is None else None)
+
 
 class PluginSpec(_Part):
     name: str
@@ -109,22 +112,24 @@ class Record(_Part):
 
     def to_dict(self) -> dict[str, Any]:
         """As the file holds it. Optional fields that are not set are left out; an undefined value stays as null."""
-        record = self.model_dump(mode="json", by_alias=True)
+        return self._without_samples() | {"samples": [sample.to_dict() for sample in self.samples]}
+
+    def to_json(self) -> str:
+        """Indented, except that each sample takes one line."""
+        # One at a time: all samples as dicts take several times the memory of their text.
+        samples = ",\n".join(f"    {json.dumps(sample.to_dict(), separators=(',', ':'))}" for sample in self.samples)
+        head = json.dumps(self._without_samples(), indent=2).removesuffix("\n}")
+        return f'{head},\n  "samples": [\n{samples}\n  ]\n}}\n'
+
+    def _without_samples(self) -> dict[str, Any]:
+        record = self.model_dump(mode="json", by_alias=True, exclude={"samples"})
         _drop_unset(record["spec"], ("attack", "benchmark"))
-        for sample in record["samples"]:
-            _drop_unset(sample, ("saved",))
         pending = list(record["metrics"].values())
         while pending:
             metric = pending.pop()
             pending += (metric["by"] or {}).values()
             _drop_unset(metric, ("floor", "baseline", "difference", "ratio", "by"))
         return record
-
-    def to_json(self) -> str:
-        """Indented, except that each sample takes one line."""
-        record = self.to_dict()
-        samples = ",\n".join(f"    {json.dumps(sample, separators=(',', ':'))}" for sample in record.pop("samples"))
-        return json.dumps(record, indent=2).removesuffix("\n}") + f',\n  "samples": [\n{samples}\n  ]\n}}\n'
 
 
 def _drop_unset(fields: dict[str, Any], names: tuple[str, ...]) -> None:

@@ -4,19 +4,21 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ..errors import InputError
-from ..storage import require_writable, write_text
+from ..locks import exclusive
+from ..storage import require_writable
+from .journal import Journal, write_or_stop
 from .results import Results
 from .schema import SCHEMA, Record
 
 log = logging.getLogger(__name__)
 
+_PARTIAL = ".partial"
 _DESCRIBED: dict[str, dict[str, type]] = {
     "model": {"name": str, "dtype": str, "wire_dtype": str},
     "data": {"name": str, "count": int},
@@ -92,7 +94,7 @@ class Store:
 
     def finished(self, cell_id: str) -> Record | None:
         """The record of that id, unless it is absent, damaged or failed."""
-        for path in self.folder.glob(f"*-{cell_id}.json") if self.folder else []:
+        for path in self._files(cell_id):
             record = _read_or_skip(path)
             if record and record.id == cell_id and record.status != "failed":
                 return record
@@ -100,26 +102,41 @@ class Store:
 
     def write(self, record: Record) -> None:
         """A failure never takes the place of a finished result."""
-        if self.folder is None or (record.status == "failed" and self.finished(record.id)):
+        if self.folder is None:
             return
-        names = (re.sub(r"\W+", "-", label, flags=re.ASCII) for label in (record.labels.defense, record.labels.task))
-        stem = "-".join(name.strip("-")[-48:] or "plugin" for name in names).lstrip("-")
-        write_text(self.folder / f"{stem}-{record.id}.json", record.to_json())
+        if record.status == "failed":
+            # Its record shows no samples, so nobody would look for their text in the folder.
+            journal = Journal(self.folder / _PARTIAL / record.id)
+            if any(sample.saved for sample in journal.samples.values()):
+                journal.discard()
+            if self.finished(record.id):
+                return
+        path = self.folder / _file_name(record)
+        write_or_stop(path, record.to_json())
+        # The id ignores labels, so one cell can come under two names. A copy that the user has named stays.
+        for other in self._files(record.id):
+            with suppress(InputError, OSError):
+                if not other.samefile(path) and other.name == _file_name(read_record(other)):
+                    other.unlink()
 
     @contextmanager
     def claim(self, cell_id: str) -> Iterator[Path | None]:
-        """Keep other runs off this cell. Yields the folder for its unfinished work."""
+        """Keep other runs off this cell. Yields the folder for its unfinished work, which goes once it has a result."""
         if self.folder is None:
             yield None
             return
-        require_writable(self.folder / ".partial")
-        lock = FileLock(self.folder / ".partial" / f"{cell_id}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.info("Waiting for another run, which works on the same cell in %s.", self.folder)
-            lock.acquire()
-        try:
-            yield self.folder / ".partial" / cell_id
-        finally:
-            lock.release()
+        workspace = self.folder / _PARTIAL / cell_id
+        require_writable(workspace.parent)
+        with exclusive(workspace.with_name(f"{cell_id}.lock"), "the same cell"):
+            yield workspace
+            if workspace.exists() and self.finished(cell_id):
+                Journal(workspace).discard()
+
+    def _files(self, cell_id: str) -> list[Path]:
+        return sorted(self.folder.glob(f"*-{cell_id}.json")) if self.folder else []
+
+
+def _file_name(record: Record) -> str:
+    names = (re.sub(r"\W+", "-", label, flags=re.ASCII) for label in (record.labels.defense, record.labels.task))
+    stem = "-".join(name.strip("-")[-48:] or "plugin" for name in names).lstrip("-")
+    return f"{stem}-{record.id}.json"

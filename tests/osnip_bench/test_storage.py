@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from osnip_bench.errors import InputError
@@ -38,12 +42,39 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
         write_text(tmp_path / "file" / "record", "")
 
 
-def test_a_note_is_built_again_only_for_new_inputs_or_after_damage():
-    build = iter(range(9)).__next__
-    assert [remembered("note", inputs, build) for inputs in "aab"] == [0, 0, 1]
+def test_a_write_that_the_system_cuts_short_keeps_the_old_file(tmp_path):
+    path = tmp_path / "record.json"
+    write_text(path, "old")
+    code = (
+        "import pathlib, resource, sys; from osnip_bench.storage import write_text; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); write_text(pathlib.Path(sys.argv[1]), 'new' * 99)"
+    )
+    result = subprocess.run([sys.executable, "-B", "-c", code, path], capture_output=True, text=True)
+    assert f"InputError: Cannot write {path}: File too large" in result.stderr
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_only_drafts_of_ours_that_lay_for_a_day_are_deleted(tmp_path):
+    abandoned, foreign = tmp_path / ".0123.osnip-bench.tmp", tmp_path / ".notes.0123.tmp"
+    for path in (abandoned, foreign):
+        path.touch()
+        os.utime(path, (0, 0))
+    with atomic_path(tmp_path / "slow") as draft:
+        draft.write_text("whole")
+        write_text(tmp_path / "quick", "")
+    assert {path.name for path in tmp_path.iterdir()} == {foreign.name, "quick", "slow"}
+    assert (tmp_path / "slow").read_text() == "whole"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: "", lambda text: "null", lambda text: "[]", lambda text: text.replace(", 100]", ", 10]")]
+)
+def test_a_note_is_built_again_only_for_new_inputs_or_after_damage(damage):
+    build = iter(range(100, 109)).__next__
+    assert [remembered("note", inputs, build) for inputs in "aab"] == [100, 100, 101]
     for path in cache_folder().rglob("*.json"):
-        path.write_text("")
-    assert remembered("note", "a", build) == 2
+        path.write_text(damage(path.read_text()))
+    assert remembered("note", "a", build) == 102
 
 
 def test_a_note_needs_no_writable_cache(tmp_path, monkeypatch):

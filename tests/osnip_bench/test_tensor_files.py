@@ -33,13 +33,30 @@ def test_a_damaged_file_is_named(tmp_path, damage, message):
         load_tensors(path)
 
 
-def test_a_cached_table_is_built_again_only_for_new_inputs_or_after_damage():
-    numbers = iter(range(9))
+@pytest.mark.parametrize("damage", [lambda data: b"broken", lambda data: data[:-8] + bytes(8)], ids=["cut", "padded"])
+def test_a_cached_table_is_built_again_only_for_new_inputs_or_after_damage(damage, caplog):
+    numbers = iter(range(1, 9))
 
     def get(inputs):
         return cached_tensors("table", inputs, lambda: {"number": torch.tensor(next(numbers))})["number"].item()
 
-    assert [get("a"), get("a"), get("b")] == [0, 0, 1]
+    assert [get("a"), get("a"), get("b")] == [1, 1, 2]
+    assert not caplog.text
     for path in cache_folder().glob("*.safetensors"):
-        path.write_bytes(b"broken")
-    assert [get("a"), get("a")] == [2, 2]
+        path.write_bytes(damage(path.read_bytes()))
+    assert [get("a"), get("a")] == [3, 3]
+    assert caplog.text.count("is damaged") == 1
+
+
+def test_tables_of_any_type_and_layout_are_kept():
+    grid = torch.arange(6.0).reshape(2, 3)
+    tensors = {"turned": grid.T.bfloat16(), "column": grid[:1, 1], "mask": grid > 2, "empty": grid[:0]}
+    cached_tensors("table", 1, lambda: tensors)
+    torch.testing.assert_close(cached_tensors("table", 1, dict), tensors)
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("OSNIP_BENCH_CACHE", str(tmp_path / "file" / "cache"))
+    assert cached_tensors("table", 1, lambda: {"one": torch.tensor(1)}) == {"one": 1}
+    assert "The table is not kept" in caplog.text
