@@ -10,7 +10,9 @@ from .options import Options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-FILE_OPTIONS = ("column", "encoding")
+READING_OPTIONS = ("column", "encoding", "sheet", "delimiter")
+FILE_OPTIONS = (*READING_OPTIONS, "secrets")
+"""What decides the prompts that `data` gives. A record's data names those that were set."""
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -24,15 +26,21 @@ class Settings(Options):
     """The flags of `osnip-bench run`, which are also the keywords of `osnip_bench.run`."""
 
     data: str | Path = "builtin"
-    """The prompts to attack: builtin, alpaca, composite, or a file."""
+    """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[:CONFIG[:SPLIT]]."""
     column: str | None = None
-    """The column or field of the file that holds the prompts."""
+    """The column or field of the file that holds the prompts. Dots lead into nested fields."""
     encoding: str | None = None
     """The file's encoding, if it is not Unicode."""
+    sheet: str | None = None
+    """The workbook's sheet, if several could hold the prompts."""
+    delimiter: str | None = None
+    """The table's delimiter: a character, or tab (default: what its header shows)."""
+    secrets: Literal["auto"] | None = None
+    """Also mark e-mail addresses, phone, card and account numbers and keys as secrets, by pattern."""
     data_dir: Path | None = Field(default_factory=default_data_dir)
     """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
     public_data: str | Path = "public"
-    """The text that an attacker may learn from: public, alpaca, or a file."""
+    """The text that an attacker may learn from: public, alpaca, a file, or hf:OWNER/NAME."""
     stopwords: str | Path = "english"
     """The words that do not count as content: english, nltk:LANGUAGE, or a file."""
     limit: PositiveInt | None = None

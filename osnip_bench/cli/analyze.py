@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..printable import printable
-from ..settings import DEFAULT_MODEL, Settings
+from ..settings import DEFAULT_MODEL, READING_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
 from .run import PLUGIN
 from .settings_flags import flags_of, given
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
 _SERVING = ("seed", "device", "dtype", "wire_dtype")
-_DATA = ("data", "column", "encoding", "data_dir", "stopwords")
+_DATA = ("data", *READING_OPTIONS, "data_dir", "stopwords")
 _model = click.option("--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id or a folder.")
 
 

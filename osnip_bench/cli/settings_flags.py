@@ -9,7 +9,7 @@ from ..options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PLACEHOLDERS = {"data_dir": "DIR", "out": "DIR", "minutes": "N", "steps": "N", "limit": "N", "seed": "N"}
-_PLACEHOLDERS |= {"keys": "N", "batch_size": "N"}
+_PLACEHOLDERS |= {"keys": "N", "batch_size": "N", "delimiter": "CHAR"}
 
 
 def flags_of(settings: type[Options], only: Collection[str] | None = None) -> Callable[[F], F]:

@@ -1,11 +1,15 @@
 """Choose the columns of a table, or the fields of JSON objects, that hold the prompt and its secrets."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 from osnip_bench.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
+CHAT_NAMES = ("messages", "conversation", "conversations")
 _NAMES = "|".join(PROMPT_NAMES)
 _PROMPT_NAME = re.compile(rf"(user[ _-]?)?({_NAMES})(s|[ _-]?text)?")
 _PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,59}( [\w.:()/%#-]{1,20}){0,3}(?<!\.)|#)?")
@@ -19,8 +23,17 @@ def folded(name: str) -> str:
 def prompt_columns(names: Sequence[str], column: str | None) -> list[int]:
     """The positions of the names that could be the prompt's: `column`, or else a customary name."""
     if column is None:
-        return [i for i, name in enumerate(names) if _PROMPT_NAME.fullmatch(folded(name))]
-    return [i for i, name in enumerate(names) if name == column] or _named(names, column)
+        customary = [i for i, name in enumerate(names) if _PROMPT_NAME.fullmatch(folded(name))]
+        return customary or [i for i, name in enumerate(names) if folded(name) in CHAT_NAMES]
+    exact = [i for i, name in enumerate(names) if name == column]
+    return exact or _named(names, column) or [i for i, name in enumerate(names) if path_below(name, column)]
+
+
+def path_below(name: str, column: str | None) -> str | None:
+    """What is left of a dotted path such as `body.messages`, if it leads into the column `name`."""
+    if column is None or not name.strip() or not folded(column).startswith(f"{folded(name)}."):
+        return None
+    return column.split(".", name.count(".") + 1)[-1]
 
 
 def prompt_column(names: Sequence[str], column: str | None) -> int:
@@ -33,7 +46,7 @@ def prompt_column(names: Sequence[str], column: str | None) -> int:
     if len({names[i] for i in found}) == 1:
         raise InputError(f"{len(found)} columns have the name of the prompt's column. Rename all but one.")
     problem = "cannot tell which column holds the prompts" if column is None else f"no single column is '{column}'"
-    raise InputError(f"{problem}. {_listing(names)} Pick one with --column.")
+    raise InputError(f"{problem}. {listing(names)} Pick one with --column.")
 
 
 def secrets_column(names: Sequence[str]) -> int | None:
@@ -42,6 +55,12 @@ def secrets_column(names: Sequence[str]) -> int | None:
     if len(found) > 1:
         raise InputError(f"{len(found)} columns are named 'secrets'. Rename all but one.")
     return found[0] if found else None
+
+
+def warn_of_roles(source: object, names: Sequence[str], column: str) -> None:
+    """A log with a row for each message holds the model's answers too, and nothing else would show it."""
+    if _named(names, "role") and not folded(column).startswith(CHAT_NAMES):
+        logger.warning("%s: each row is a prompt, whatever its role. Remove those that are not the user's.", source)
 
 
 def are_plain_names(cells: Sequence[str]) -> bool:
@@ -53,7 +72,8 @@ def _named(names: Sequence[str], wanted: str) -> list[int]:
     return [i for i, name in enumerate(names) if folded(name) == folded(wanted)]
 
 
-def _listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str]) -> str:
+    """A sentence that gives the names, unless they may be prompts."""
     if are_plain_names(names):
         return f"The columns are {', '.join(repr(name.strip()) for name in names if name.strip()) or 'unnamed'}."
     return "This line looks like data: if it is, add a header above it that names the columns."

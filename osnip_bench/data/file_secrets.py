@@ -1,39 +1,69 @@
 """Turn the `secrets` field of a prompt file into checked spans."""
 
 import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
 
-from osnip_bench.data.file_lines import parse_json
 from osnip_bench.data.file_records import is_unicode
+from osnip_bench.data.file_values import parse_cell
 from osnip_bench.data.prompts import Secret
 from osnip_bench.errors import InputError
 
 _FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
 
 
-def marked_secrets(prompt: str, marks: object) -> tuple[Secret, ...]:
-    """The secrets of `prompt` in order of position, from a list of marks or that list as JSON."""
+def marked_secrets(prompt: str, marks: object, more: Sequence[Secret] = ()) -> tuple[Secret, ...]:
+    """The secrets of `prompt` in order of position, from a list of marks or that list as JSON, with `more`."""
+    secrets = set(more)
+    for number, mark in enumerate(_listed(marks), start=1):
+        secrets.update(_numbered_spans(prompt, mark, number))
+    return tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type)))
+
+
+def shared_marks(turns: Sequence[str], marks: object) -> list[list[Secret]]:
+    """For each user turn, the secrets that the marks of the whole conversation give it."""
+    found: list[list[Secret]] = [[] for _ in turns]
+    joined = "\0".join(turns)
+    starts = list(accumulate((len(turn) + 1 for turn in turns), initial=0))
+    for number, mark in enumerate(_listed(marks), start=1):
+        spans = _numbered_spans(joined, mark, number)
+        by_offsets = isinstance(mark, dict) and "start" in _given(mark)
+        if len(turns) > 1 and (by_offsets or "\0" in joined[spans[0].start : spans[0].end]):
+            raise InputError(f"secret {number} does not say which turn it is in. Move it to that message's secrets.")
+        for span in spans:
+            turn = bisect_right(starts, span.start) - 1
+            found[turn].append(Secret(span.start - starts[turn], span.end - starts[turn], span.type))
+    return found
+
+
+def _listed(marks: object) -> list[object]:
     if isinstance(marks, str):
         try:
-            marks = parse_json(marks) if marks.strip() else None
+            marks = parse_cell(marks) if marks.strip() else None
         except InputError as error:
             raise InputError(f"the secrets must be a JSON list, but: {error}") from None
-    if marks is None:
-        return ()
-    if not isinstance(marks, list):
+    if marks is not None and not isinstance(marks, list):
         raise InputError(f"the secrets are of type {type(marks).__name__}. Write a list, in square brackets.")
-    secrets: set[Secret] = set()
-    for number, mark in enumerate(marks, start=1):
-        try:
-            secrets.update(_spans(prompt, {"text": mark} if isinstance(mark, str) else mark))
-        except InputError as error:
-            raise InputError(f"secret {number} {error}") from None
-    return tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type)))
+    return marks or []
+
+
+def _given(mark: dict[object, object]) -> dict[str, Any]:
+    return {str(name).casefold(): value for name, value in mark.items() if value is not None}
+
+
+def _numbered_spans(prompt: str, mark: object, number: int) -> list[Secret]:
+    try:
+        return _spans(prompt, {"text": mark} if isinstance(mark, str) else mark)
+    except InputError as error:
+        raise InputError(f"secret {number} {error}") from None
 
 
 def _spans(prompt: str, mark: object) -> list[Secret]:
     if not isinstance(mark, dict):
         raise InputError(f"is of type {type(mark).__name__}. {_FORMS}")
-    fields = {name.casefold(): value for name, value in mark.items() if value is not None}
+    fields = _given(mark)
     if fields.keys() - {"type"} not in ({"text"}, {"start", "end"}, {"start", "end", "text"}):
         raise InputError(f"has missing or unknown fields. {_FORMS}")
     kind, text = fields.get("type", Secret.type), fields.get("text")

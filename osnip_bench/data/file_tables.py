@@ -9,22 +9,28 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
+from osnip_bench.data import file_limits
 from osnip_bench.data.file_columns import (
     PROMPT_NAMES,
     are_plain_names,
     folded,
+    listing,
+    path_below,
     prompt_column,
     prompt_columns,
     secrets_column,
+    warn_of_roles,
 )
-from osnip_bench.data.file_records import PromptFile, Record
+from osnip_bench.data.file_objects import field_of
+from osnip_bench.data.file_records import PromptFile, Record, at
 from osnip_bench.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 HEADER_WITHIN = 20  # rows that are not empty
 _NO_DELIMITER = "\0"  # which decoded text never holds
-_SENTENCE = re.compile(r"\s\S*[.?!]$|[。？！]$|(\s+\S+){6}")
+_SENTENCE_END = re.compile(r"\s\S*[.?!]$|[。？！]$")
+_EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,13 +70,30 @@ def find_header(rows: Sequence[Row], column: str | None) -> Row | None:
     return alone
 
 
-def table_records(file: PromptFile, header: Row, rows: Iterable[Row]) -> Iterator[Record]:
-    """A record for each of the rows below `header`."""
-    try:
+def no_header(file: PromptFile, top: Sequence[Row] = (), advice: str = "") -> InputError:
+    """The error for a table in which `find_header` finds none."""
+    wanted = f"'{file.column}'" if file.column is not None else f"for the prompts ({', '.join(PROMPT_NAMES)})"
+    first = next((row for row in top if row.filled > 1), None)
+    columns = f" {listing(first.cells)}" if first and are_plain_names(first.cells) else ""
+    return InputError(
+        f"{file.path}: no header names a column {wanted}.{columns} If the file has a header, give the column's name "
+        f"with --column{advice}. If it has none, add one, or use a .txt file with one prompt per line."
+    )
+
+
+def table_records(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -> Iterator[Record]:
+    """A record for each of the rows below `header`. `first` is the table's first row, which may be a title."""
+    with at(file.place(header.line)):
         text, secrets = prompt_column(header.cells, file.column), secrets_column(header.cells)
-    except InputError as error:
-        raise file.error(header.line, str(error)) from None
-    if file.column is None and any(_SENTENCE.search(name.strip()) for name in header.cells):
+    if header != first:
+        logger.warning(
+            "%s: the header is on %s %d, so what is above it is not read.", file.path, file.unit, header.line
+        )
+    warn_of_roles(file.path, header.cells, header.cells[text])
+    path = path_below(header.cells[text], file.column)
+    if file.column is None and any(
+        len(name.split()) > 6 or _SENTENCE_END.search(name.strip()) for name in header.cells
+    ):
         raise file.error(
             header.line,
             "this may be a header or data. If it is the header, name the prompts' column with --column. "
@@ -84,27 +107,34 @@ def table_records(file: PromptFile, header: Row, rows: Iterable[Row]) -> Iterato
             expected = named if len(row.cells) == len(header.cells) else len(header.cells)
             raise file.error(
                 row.line,
-                f"{len(row.cells)} cell(s), but the header on line {header.line} has {expected}. Give each column one "
-                "cell, and put double quotes around a prompt that holds the delimiter or a line break.",
+                f"{len(row.cells)} cell(s), but the header on {file.unit} {header.line} has {expected}. Give each "
+                "column one cell, and put double quotes around a prompt that holds the delimiter or a line break.",
             )
-        yield Record(row.line, row.cells[text], None if secrets is None else row.cells[secrets])
+        with at(place := file.place(row.line)):
+            found = field_of(row.cells[text], path, None if secrets is None else row.cells[secrets])
+        yield Record(place, *found)
 
 
 def _delimited_records(file: PromptFile, delimiters: str) -> Iterator[Record]:
     text = file.text()
+    file_limits.require_within(file.path, rows=text.count("\n"))
+    if hint := _EXCEL_HINT.match(text):
+        text, delimiters = text[hint.end() :], hint[1] + delimiters.replace(hint[1], "")
+    if file.delimiter is not None:
+        delimiters = "\t" if file.delimiter.lower() in ("tab", "\\t") else file.delimiter
+        if len(delimiters) != 1 or delimiters in '"\r\n':
+            raise InputError(f"--delimiter {file.delimiter!r} is not one character, such as ';', or the word tab.")
     # The limit is global, and its default of 128 kB is less than a long prompt.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     tops = {delimiter: _top(file, text, delimiter) for delimiter in delimiters}
     if not any(tops.values()) and not any(_rows(file, text, delimiters[0])):
         return
     delimiter, header = _layout(file, tops)
-    if header != tops[delimiter][0]:
-        logger.warning("%s: the header is on line %d, so the lines above it are not prompts.", file.path, header.line)
     # A header typed as "id, text" shows that the space after a delimiter is no part of the cell.
     spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     # With one column, nothing shows which delimiter the writer would have quoted, so none may cut a prompt.
     rows = _rows(file, text, delimiter if len(header.cells) > 1 else _NO_DELIMITER, spaced)
-    yield from table_records(file, header, (row for row in rows if row.line > header.line))
+    yield from table_records(file, tops[delimiter][0], header, (row for row in rows if row.line > header.line))
 
 
 def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
@@ -120,11 +150,7 @@ def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
         if header.filled == 1 and file.column is None:
             _refuse_second_name(file, header, tops[delimiter])
         return delimiter, header
-    wanted = f"'{file.column}'" if file.column is not None else f"for the prompts ({', '.join(PROMPT_NAMES)})"
-    raise InputError(
-        f"{file.path}: no header names a column {wanted}. If the file has a header, give the column's name with "
-        "--column. If it has none, add one, or rename the file to .txt for one prompt per line."
-    )
+    raise no_header(file, advice=", and any unusual delimiter with --delimiter")
 
 
 def _top_of_grid(top: Sequence[Row]) -> Row | None:

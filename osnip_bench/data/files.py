@@ -1,69 +1,145 @@
-"""Read a user's prompt file. A format is a function in `READERS` that turns the file into records."""
+"""Read a user's prompts. A format is a function in `READERS` that turns the file into records."""
 
+import gzip
+import io
+import logging
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from osnip_bench.data import file_limits
+from osnip_bench.data.file_chats import chat_in, spells_chat, user_turns
+from osnip_bench.data.file_excel import excel_records
+from osnip_bench.data.file_json import json_records
 from osnip_bench.data.file_lines import json_lines_records, text_records
-from osnip_bench.data.file_records import PromptFile, Record, is_unicode
-from osnip_bench.data.file_secrets import marked_secrets
+from osnip_bench.data.file_parquet import parquet_records
+from osnip_bench.data.file_records import PromptFile, Record, at, is_unicode
+from osnip_bench.data.file_secrets import marked_secrets, shared_marks
 from osnip_bench.data.file_tables import csv_records, tsv_records
+from osnip_bench.data.hub_prompts import hub_records, is_hub_name
 from osnip_bench.data.prompts import Prompt
 from osnip_bench.errors import InputError, suggest
 
-READERS: dict[str, Callable[[PromptFile], Iterable[Record]]] = {
+logger = logging.getLogger(__name__)
+
+Reader = Callable[[PromptFile], Iterable[Record]]
+READERS: dict[str, Reader] = {
     ".txt": text_records,
     ".text": text_records,
+    ".json": json_records,
     ".jsonl": json_lines_records,
     ".ndjson": json_lines_records,
     ".csv": csv_records,
     ".tsv": tsv_records,
     ".tab": tsv_records,
+    ".parquet": parquet_records,
+    ".pq": parquet_records,
+    ".xlsx": excel_records,
+    ".xlsm": excel_records,
 }
+_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
-def read_prompts(path: Path, column: str | None = None, encoding: str | None = None) -> list[Prompt]:
-    """The prompts of a file, in order, with their marked secrets. The suffix gives the format.
+def read_prompts(
+    path: Path | str,
+    column: str | None = None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    delimiter: str | None = None,
+    data_dir: Path | None = None,
+) -> list[Prompt]:
+    """The prompts of a file or of `hf:NAME`, in order, with their marked secrets. The suffix gives the format.
 
     `column` names the column or field that holds the text. `encoding` applies to a file with no byte-order mark.
     """
-    file = _load(path, column, encoding)
-    prompts = [_prompt(file, record) for record in READERS[path.suffix.lower()](file)]
+    reader, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
+    if sheet is not None and reader is not excel_records:
+        raise InputError(f"{path} is no workbook, and has no sheets. Drop --sheet.")
+    if delimiter is not None and reader not in (csv_records, tsv_records):
+        raise InputError(f"{path} is not CSV or TSV, and has no delimiter. Drop --delimiter.")
+    if encoding is not None and reader in (None, excel_records, parquet_records):
+        raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
+    file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row")
+    records = list(reader(file) if reader else hub_records(file, data_dir))
+    # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
+    spelled = 2 * sum(spells_chat(record.text) and not record.literal for record in records) > len(records)
+    found = [_prompts(record, spelled) for record in records]
+    prompts = [prompt for own in found for prompt in own]
     if not prompts:
-        raise InputError(f"{path} holds no prompts. Give --data a file with at least one.")
+        why = "no message with text has the role user or human" if records else "it needs at least one"
+        raise InputError(f"{path} holds no prompts: {why}.")
+    if silent := [record.place for record, own in zip(records, found, strict=True) if not own]:
+        logger.warning("%s: no user turn with text. Conversations skipped for that: %d.", silent[0], len(silent))
     return prompts
 
 
-def _load(path: Path, column: str | None, encoding: str | None) -> PromptFile:
+def _load(path: Path) -> tuple[Reader, bytes]:
+    suffix = (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix.lower()
     try:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give --data one of the prompt files in it.")
         with path.open("rb") as stream:
-            if path.suffix.lower() not in READERS:
-                raise InputError(f"{path}: unknown suffix '{path.suffix}'. {suggest(path.suffix, READERS)}")
-            content = stream.read()
+            if suffix in _WORKBOOKS:
+                raise InputError(f"{path}: a {suffix} workbook cannot be read. Save it as .xlsx or as CSV.")
+            if suffix not in READERS:
+                hint = "Put the format before .gz, as in .csv.gz. " * (path.suffix.lower() == ".gz")
+                raise InputError(f"{path}: unknown suffix '{suffix}'. {hint}{suggest(suffix, READERS)}")
+            file_limits.require_within(path, size=path.stat().st_size)
+            content = _read(path, stream)
+        # By the bytes, as a browser may unpack a download and keep its name.
+        if content.startswith(b"\x1f\x8b"):
+            content = _read(path, gzip.GzipFile(fileobj=io.BytesIO(content)))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path given to --data.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is a gzip file that is damaged or cut short. Copy it again.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path given to --data.") from None
     if content.startswith(b"version https://git-lfs.github.com/spec/"):
         raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
-    return PromptFile(path, content, column, encoding)
+    if content.startswith(b"PK\3\4") and READERS[suffix] is not excel_records:
+        raise InputError(f"{path} is a workbook or a zip archive, not {suffix}. Rename it to .xlsx, or unpack it.")
+    return READERS[suffix], content
 
 
-def _prompt(file: PromptFile, record: Record) -> Prompt:
-    text = record.text
+def _read(path: Path, stream: io.BufferedIOBase) -> bytes:
+    content = io.BytesIO()
+    while block := stream.read(1 << 20):
+        content.write(block)
+        file_limits.require_within(path, size=content.tell())
+    return content.getvalue()
+
+
+def _prompts(record: Record, spelled: bool) -> list[Prompt]:
+    with at(record.place):
+        value = record.text
+        if not (chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip())):
+            text = _checked(value)
+            return [Prompt(text, marked_secrets(text, record.secrets))]
+        turns = [(_checked(text), marks) for text, marks in user_turns(value)]
+        shared = shared_marks([text for text, _ in turns], record.secrets)
+        return [Prompt(text, marked_secrets(text, own, more)) for (text, own), more in zip(turns, shared, strict=True)]
+
+
+def _checked(text: object) -> str:
+    if isinstance(text, bytes):  # as older programs write Parquet's strings
+        try:
+            text = text.decode()
+        except UnicodeDecodeError:
+            raise InputError("the prompt is bytes that are not UTF-8. Pick another field with --column.") from None
     if text is None or (isinstance(text, str) and not text.strip()):
-        raise file.error(record.line, "the prompt is empty or missing. Fill it in, or remove the row.")
+        raise InputError("the prompt is empty or missing. Fill it in, or remove the row.")
     if not isinstance(text, str):
-        raise file.error(
-            record.line,
-            f"the prompt is of type {type(text).__name__}, not text. Quote it, or pick another field with --column.",
+        raise InputError(
+            f"the prompt is of type {type(text).__name__}, not text. Quote it, or pick another field with --column "
+            "(OUTER.INNER for a nested one)."
+        )
+    if len(text) > file_limits.PROMPT_CHARACTERS:
+        raise InputError(
+            f"the prompt has {len(text):,} characters, over the limit of {file_limits.PROMPT_CHARACTERS:,}. "
+            "Shorten it, or remove the row."
         )
     if not is_unicode(text):
-        raise file.error(
-            record.line, "the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it."
-        )
-    try:
-        return Prompt(text, marked_secrets(text, record.secrets))
-    except InputError as error:
-        raise file.error(record.line, str(error)) from None
+        raise InputError("the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it.")
+    return text

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..storage import atomic_path, cache_folder
+from . import file_limits
 
 Row = dict[str, Any]
 
@@ -35,9 +36,9 @@ class Split:
         folder = _MIRROR_NAMES.get(self.dataset, self.dataset).replace("/", "__")
         return data_dir / folder / (self.config or "default") / f"{self.split}.jsonl.gz"
 
-    def read(self, data_dir: Path | None) -> list[Row]:
-        """Every row, from the mirror `data_dir`, or from the Hub if that is None."""
-        rows = self._from_hub() if data_dir is None else list(self._from_mirror(data_dir))
+    def read(self, data_dir: Path | None, limited: bool = False) -> list[Row]:
+        """Every row, from the mirror `data_dir`, or from the Hub if that is None. `limited` is as a prompt file is."""
+        rows = self._from_hub(limited) if data_dir is None else self._gather(self._from_mirror(data_dir), limited)
         if not rows:
             raise InputError(f"The dataset {self} has no rows.")
         return rows
@@ -87,11 +88,22 @@ class Split:
                 f"{path} is cut short or is not gzipped JSON Lines ({error}). Replace it with {remedy}."
             ) from error
 
-    def _from_hub(self) -> list[Row]:
+    def _gather(self, rows: Iterable[Row], limited: bool) -> list[Row]:
+        gathered, size = [], 0
+        for row in rows:
+            gathered.append(row)
+            if limited:
+                size += len(str(row))
+                file_limits.require_within(f"The dataset {self}", size=size, rows=len(gathered))
+        return gathered
+
+    def _from_hub(self, limited: bool) -> list[Row]:
         with suppress(InputError):  # not downloaded yet, or damaged since
-            return list(self._from_mirror(_downloads()))
+            return self._gather(self._from_mirror(_downloads()), limited)
         try:
-            rows = self._download()
+            rows = self._gather(self._download(), limited)
+        except InputError:
+            raise
         except Exception as error:  # its errors share no base class
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
             raise InputError(
@@ -103,16 +115,20 @@ class Split:
                 self.write(_downloads(), rows)
         return rows
 
-    def _download(self) -> list[Row]:
+    def _download(self) -> Iterable[Row]:
         import datasets
         from huggingface_hub import get_session
 
         if files := self._arrow_files():
-            return [row for file in files for row in datasets.Dataset.from_file(str(file)).to_list()]
+            return (row for file in files for row in datasets.Dataset.from_file(str(file)).to_list())
+        if Path(self.dataset).exists():
+            raise InputError(f"The folder ./{self.dataset} would be read in place of the Hub's. Work from elsewhere.")
         # With no Hub, `datasets` would retry for a long time before it says so.
         get_session().head(f"{datasets.config.HF_ENDPOINT}/api/datasets/{self.dataset}", timeout=_PROBE_SECONDS)
         # Only as a stream does it leave the other splits alone, which can be many times larger.
-        return list(datasets.load_dataset(self.dataset, self.config, split=self.split, streaming=True))
+        return datasets.load_dataset(
+            self.dataset, self.config, split=self.split, streaming=True, trust_remote_code=False
+        )
 
     def _arrow_files(self) -> list[Path]:
         """The newest copy that another program left in the cache of `datasets`."""

@@ -1,4 +1,4 @@
-"""The prompts that a run attacks: `builtin`, `alpaca`, `composite`, or a file."""
+"""The prompts that a run attacks: `builtin`, `alpaca`, `composite`, a file or a Hub dataset."""
 
 from collections import Counter
 from dataclasses import astuple, dataclass
@@ -9,7 +9,9 @@ from ..errors import InputError, suggest
 from ..storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .files import read_prompts
+from .hub_prompts import is_hub_name
 from .prompts import Prompt
+from .secret_patterns import with_patterns
 
 NAMES = ("builtin", "alpaca", "composite")
 _SIZES = {"alpaca": 1000, "composite": 200}
@@ -42,13 +44,24 @@ def load_prompts(
     data_dir: str | Path | None = None,
     column: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
+    delimiter: str | None = None,
+    secrets: str | None = None,
 ) -> PromptSet:
-    """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper."""
+    """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
+
+    `secrets="auto"` marks secrets by pattern, beside any that the data marks.
+    """
     description: dict[str, Any] = {"name": str(data)}
-    if data in NAMES and (column or encoding):
-        raise InputError(f"--column and --encoding describe a file, and '{data}' is none.")
+    given = {"column": column, "encoding": encoding, "sheet": sheet, "delimiter": delimiter}
+    reading = {name: value for name, value in given.items() if value}
+    if data in NAMES and reading:
+        raise InputError(f"--column, --encoding, --sheet and --delimiter describe a file, and '{data}' is none.")
+    if secrets not in (None, "auto"):
+        raise InputError(f"--secrets {secrets} is unknown. Write --secrets auto, or leave it out.")
+    mirror = None if data_dir is None else Path(data_dir)
     if isinstance(data, str) and data in _SIZES:
-        corpora = Corpora(None if data_dir is None else Path(data_dir))
+        corpora = Corpora(mirror)
         passages = corpora.alpaca("evaluation") if data == "alpaca" else _composite(corpora, seed)
         pool = [
             Prompt(passage.prompt, source=passage.source) for passage in passages if 20 <= len(passage.prompt) <= 512
@@ -56,14 +69,19 @@ def load_prompts(
         description["partial"] = corpora.partial
     else:
         path = Path(__file__).with_name("builtin.jsonl") if data == "builtin" else Path(data).expanduser()
-        if not path.exists() and not path.suffix:
+        if not is_hub_name(data) and not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
-        pool = read_prompts(path, column, encoding)
-        description |= {name: value for name, value in (("column", column), ("encoding", encoding)) if value}
+        source = data if is_hub_name(data) else path
+        pool = read_prompts(source, column, encoding, sheet=sheet, delimiter=delimiter, data_dir=mirror)
+        description |= reading
     if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1)
-    return everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
+    chosen = everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
+    if secrets is None:
+        return chosen
+    marked = PromptSet(list(map(with_patterns, chosen.prompts)), description | {"secrets": secrets}, chosen.keys)
+    return marked.sample(limit, seed)  # which keeps them all, and hashes the new marks
 
 
 def _composite(corpora: Corpora, seed: int) -> list[Passage]:

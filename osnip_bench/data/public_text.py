@@ -6,21 +6,28 @@ from pathlib import Path
 from ..errors import InputError, suggest
 from .corpora import Corpora, text_hash
 from .files import read_prompts
+from .hub_prompts import is_hub_name
 
 NAMES = ("public", "alpaca")
 
 
 def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
-    """The shipped `public` text, the attacker's part of `alpaca`, or a file. The order is that of their hashes."""
+    """The shipped `public` text, the attacker's part of `alpaca`, a file or `hf:NAME`, in order of hashes."""
     if source == "alpaca":
         texts = [passage.prompt for passage in Corpora(data_dir).alpaca("public")]
     else:
         path = Path(__file__).with_name("public.jsonl") if source == "public" else Path(source).expanduser()
-        if not path.exists():
+        if not is_hub_name(source) and not path.exists():
             raise InputError(
                 f"--public-data {source} is neither a file nor a known text. {suggest(str(source), NAMES)}"
             )
-        texts = [prompt.text for prompt in read_prompts(path)]
+        try:
+            texts = [prompt.text for prompt in read_prompts(source if is_hub_name(source) else path, data_dir=data_dir)]
+        except InputError as error:
+            raise InputError(
+                f"--public-data: {error} The flags for reading a file apply to --data alone, so this one must need "
+                "none: UTF-8, with one sheet, and the texts in a column named text."
+            ) from None
     return sorted(set(texts), key=lambda text: (text_hash(text), text))
 
 

@@ -8,6 +8,7 @@ from ..errors import InputError
 from ..storage import digest
 from .corpora import Corpora, Part, Passage, seeded_sample, text_hash
 from .files import read_prompts
+from .hub_prompts import is_hub_name
 
 PAPER_MIX = "paper"
 
@@ -22,7 +23,12 @@ class TrainingText:
 
 
 def load_training_text(
-    data: str | Path, data_dir: Path | None, column: str | None = None, encoding: str | None = None
+    data: str | Path,
+    data_dir: Path | None,
+    column: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    delimiter: str | None = None,
 ) -> TrainingText:
     """The paper's mix from the training and validation parts of its corpora, or a file with a tenth held out."""
     if data == PAPER_MIX:
@@ -30,14 +36,15 @@ def load_training_text(
         train, validation = _paper_mix(corpora, "train"), _paper_mix(corpora, "validation")
         description: dict[str, Any] = {"name": "80% Alpaca, 20% ARC and SciQ", "partial": corpora.partial}
     else:
-        texts = {text_hash(prompt.text): prompt.text for prompt in read_prompts(Path(data), column, encoding)}
+        prompts = read_prompts(data, column, encoding, sheet=sheet, delimiter=delimiter, data_dir=data_dir)
+        texts = {text_hash(prompt.text): prompt.text for prompt in prompts}
         if len(texts) < 10:
             raise InputError(
                 f"{data} has {len(texts)} distinct texts. Training needs 10 at least, and wants thousands."
             )
         passages = [Passage(texts[number], "file") for number in sorted(texts)]
         validation, train = passages[: len(passages) // 10], passages[len(passages) // 10 :]
-        description = {"name": Path(data).name}
+        description = {"name": str(data) if is_hub_name(data) else Path(data).name}
     train_texts, validation_texts = ([f"{p.prompt}\n{p.answer}".strip() for p in part] for part in (train, validation))
     description |= {
         "train_texts": len(train),

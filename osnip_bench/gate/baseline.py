@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ..errors import InputError
 from ..records.schema import SCHEMA, Metric, Record
 from ..scoring.recovery import RATES
-from ..settings import Settings
+from ..settings import FILE_OPTIONS, Settings
 from ..storage import digest, write_text
 from .paths import local_path, plugins_of
 from .tolerances import Tolerance, Tolerances, default_tolerance
@@ -72,7 +72,7 @@ def settings_of(record: Record, folder: Path) -> dict[str, Any]:
     files = {"data": spec.data["name"]} | {name: spec.data.get(name) for name in ("stopwords", "public_data")}
     return {
         **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
-        **{name: spec.data.get(name) for name in ("limit", "column", "encoding")},
+        **{name: spec.data.get(name) for name in ("limit", *FILE_OPTIONS)},
         **{name: spec.model[name] for name in ("dtype", "wire_dtype")},
         **{"seed": spec.seed, "keys": spec.keys, "key_scope": spec.key_scope},
     }

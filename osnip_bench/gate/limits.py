@@ -78,7 +78,12 @@ def _judge(record: Record, name: str, limit: float) -> Iterator[str]:
     if record.status == "failed":
         yield f"{cell}: the cell failed, so no limit was checked."
     elif metric is None or metric.value is None or metric.high is None:
-        why = "the data marks no secret" if name == "secret" else "the attack or the data gives no such rate"
+        why = "the attack or the data gives no such rate"
+        if name == "secret":
+            tried = record.spec.data.get("secrets")
+            why = "the data marks no secret" + (
+                ", and --secrets auto found none" if tried else ". --secrets auto marks some by pattern"
+            )
         yield f"{cell}: {name} is undefined, as {why}."
     elif metric.value > limit:
         yield f"{cell}: {name} is {number(metric.value)}%, over the limit of {100 * limit:g}%."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data import prompt_sets, public_text
+from ..data.hub_prompts import is_hub_name
 from ..plugins.arguments import unparse
 from ..records.schema import PluginSpec, Record
 
@@ -65,6 +66,7 @@ def file_fields(record: Record) -> list[str]:
     data = record.spec.data
     built_in = {"name": prompt_sets.NAMES, "public_data": public_text.NAMES, "stopwords": ("english",)}
     fields = [field for field, names in built_in.items() if field in data and data[field] not in names]
+    fields = [field for field in fields if not is_hub_name(data[field])]
     if record.spec.benchmark:  # its data's name may be that of a dataset
         return [field for field in fields if os.path.isfile(os.path.expanduser(data[field]))]  # noqa: PTH111, PTH113
     return [field for field in fields if not data[field].startswith("nltk:")]

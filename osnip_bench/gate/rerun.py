@@ -89,9 +89,7 @@ class _Bench:
         settings = Settings(**chosen, **self.machine, out=None)
         if (key := digest(chosen | {"keys": None})) not in self.texts:
             self.texts[key] = Texts(settings)
-        stage = Stage(self.model, settings, self.texts[key], [])
-        stage._channels = self.channels
-        return stage
+        return Stage(self.model, settings, self.texts[key], [], self.channels)
 
     def _shared(self, defense: Any, stage: Stage) -> Any:
         """The first equal defense, whose channel is set up already."""

@@ -11,6 +11,7 @@ from ..records.schema import Record
 from ..records.store import load_records
 from ..runner.matrix import run
 from ..runner.plan import listed
+from ..settings import READING_OPTIONS
 from .baseline import is_timed
 from .paths import file_fields, plugins_of, portable
 from .rerun import build_plugin
@@ -84,8 +85,6 @@ def _prepared(records: Sequence[Record], folder: Path, settings: dict[str, Any])
             # A benchmark's record does not say how its file was read. The run's settings or its attacks do.
             attacked = (other.spec.data for other in records if other.spec.attack)
             known = next((data for data in attacked if data["name"] == record.spec.data["name"]), {}) | settings
-            moved.spec.data = {
-                name: known[name] for name in ("column", "encoding") if known.get(name)
-            } | moved.spec.data
+            moved.spec.data = {name: known[name] for name in READING_OPTIONS if known.get(name)} | moved.spec.data
         prepared.append(moved)
     return prepared

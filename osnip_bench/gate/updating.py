@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import InputError, PluginError
 from ..printable import printable
 from ..records.schema import Record
+from ..settings import FILE_OPTIONS
 from ..storage import require_writable
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
 from .checking import timed_note
@@ -95,7 +96,7 @@ def _refreshed(old: Baseline, path: Path, progress: bool, machine: dict[str, Any
     for before, after in zip(gated, rerun(gated, path.parent, progress, machine), strict=True):
         if isinstance(after, str):
             raise InputError(f"{path} is unchanged, as {title(before)} cannot run. {after}")
-        after.spec.data |= {name: before.spec.data[name] for name in ("column", "encoding") if name in before.spec.data}
+        after.spec.data |= {name: before.spec.data[name] for name in FILE_OPTIONS if name in before.spec.data}
         fresh.append(after)
     return fresh
 
@@ -138,7 +139,7 @@ def _identity(record: Record) -> str:
     """What the user chose. Contents and defaults may change while the cell stays the same."""
     spec = record.spec
     plugins = {role: [plugin.name, chosen_options(record, role)] for role, plugin in plugins_of(record).items()}
-    data = {name: spec.data.get(name) for name in ("name", "limit", "column", "encoding", "stopwords")}
+    data = {name: spec.data.get(name) for name in ("name", "limit", *FILE_OPTIONS, "stopwords")}
     data["public_data"] = spec.data.get("public_data", "public")
     model = [spec.model[name] for name in ("name", "dtype", "wire_dtype")]
     return json.dumps([model, data, plugins, spec.seed, spec.keys, spec.key_scope], sort_keys=True)

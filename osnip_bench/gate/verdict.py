@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..records.schema import Record
+from ..report.captions import BY_PATTERN
 from ..report.table import MISSING, Entry, Table
+from ..settings import READING_OPTIONS
 from .baseline import rounded
 from .comparison import Comparison, Reading
 
@@ -107,6 +109,7 @@ def contexts(records: Sequence[Record]) -> tuple[str, list[str]]:
     shared = [
         next(iter(values[name])) for name in ("model", "dtype", "data", "count") if len(values.get(name, ())) == 1
     ]
+    shared += [BY_PATTERN] * (values.get("secrets") == {BY_PATTERN})
     return ", ".join(shared), [
         ", ".join(text for name, text in each.items() if len(values[name]) > 1) for each in facts
     ]
@@ -116,7 +119,10 @@ def _facts(record: Record) -> dict[str, str]:
     spec = record.spec
     facts = {"model": spec.model["name"], "dtype": spec.model["dtype"], "wire": f"{spec.model['wire_dtype']} sent"}
     facts |= {"data": spec.data["name"], "count": f"n={spec.data.get('count')}", "seed": f"seed {spec.seed}"}
-    facts |= {name: f"{name} {spec.data[name]}" for name in ("column", "stopwords", "public_data") if name in spec.data}
+    named = (*READING_OPTIONS, "stopwords", "public_data")
+    facts |= {name: f"{name} {spec.data[name]}" for name in named if name in spec.data}
+    if spec.attack:
+        facts["secrets"] = BY_PATTERN if spec.data.get("secrets") else "no secrets marked by pattern"
     facts["scope"] = f"a key per {spec.key_scope}"
     return facts if record.is_control else facts | {"keys": counted(spec.keys, "key")}
 

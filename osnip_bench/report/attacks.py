@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..records.schema import Estimate, Record
-from .captions import counted, data_notes, defense_entry, setting, status_entries, status_notes
+from .captions import counted, data_notes, defense_entry, pattern_notes, setting, status_entries, status_notes
 from .flags import flag_notes
 from .table import Entry, Table, figure
 
@@ -38,8 +38,12 @@ def attack_notes(records: Sequence[Record]) -> list[str]:
     """For records of the same model and prompts."""
     notes = []
     if scored := next((record for record in records if record.metrics), None):
-        if not scored.metrics["secret"].n:
-            notes.append("Secret is undefined: this data marks none.")
+        if scored.metrics["secret"].n:
+            notes += pattern_notes(records)
+        elif scored.spec.data.get("secrets"):
+            notes.append("Secret is undefined: this data marks none, and --secrets auto found none by pattern.")
+        else:
+            notes.append("Secret is undefined: this data marks none. --secrets auto marks some by pattern.")
         if "truncated" in scored.metrics:
             cut = len({sample.index for sample in scored.samples if "truncated" in sample.values})
             notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..records.schema import Record
 from .table import MISSING, Entry, figure
 
+BY_PATTERN = "secrets marked by pattern"
 _STATUS = {"not_applicable": "n/a", "failed": "failed", "partial": "partial"}
 
 
@@ -63,6 +64,12 @@ def status_notes(records: Sequence[Record]) -> list[str]:
                 record.labels.defense
             )
     return [f"{status}: {task} on {', '.join(names)}. {reason}" for (status, task, reason), names in cells.items()]
+
+
+def pattern_notes(records: Sequence[Record]) -> list[str]:
+    """For every table that shows Secret."""
+    note = f"Secret counts {BY_PATTERN} (--secrets auto), and any that the data marks. No pattern finds names."
+    return [note] * any(record.spec.data.get("secrets") for record in records)
 
 
 def data_notes(records: Sequence[Record]) -> list[str]:

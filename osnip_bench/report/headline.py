@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..records.schema import Record
 from ..scoring.strongest import winners
 from .attacks import HEADINGS
-from .captions import defense_entry, status_notes
+from .captions import defense_entry, pattern_notes, status_notes
 from .flags import flag_notes
 from .table import Entry, Table, figure, whole
 
@@ -52,6 +52,7 @@ def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
     table.notes = [
         "Access: the embedding table; also the model's weights; also the defense, without the user's key.",
         "These are general attacks. One that is made for the defense may do better.",
+        *pattern_notes([first]),
         *status_notes(shown_only_here),
         *flag_notes(shown_only_here, stored_only=True),
     ]

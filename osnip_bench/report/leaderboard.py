@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..records.schema import Record
 from ..scoring.strongest import FAIR_LEVELS, winners
-from .captions import defense_entry, metric_entry, serving, status_notes
+from .captions import defense_entry, metric_entry, pattern_notes, serving, status_notes
 from .costs import cost_columns
 from .flags import FEW_PROMPTS, flag_notes
 from .headline import largest
@@ -104,6 +104,7 @@ def _leaderboard(attacks: Sequence[Record], of_model: Sequence[Record]) -> Table
     won = [own.winner for own in standings if own.winner]
     notes = [
         *NOTES,
+        *pattern_notes(attacks),
         *[LOWER_BOUND] * all(task_name(record) == "knn" for record in attacks),
         *([] if costs else ["No utility was measured. --benchmark fidelity is the quickest."]),
         *(note.replace(f" · {serving(attacks[0])}", "") for column in costs for note in column.notes),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ..errors import InputError
 from ..plugins.arguments import parse
 from ..records.schema import FLOOR, Record
-from ..settings import DEFAULT_MODEL, Settings
+from ..settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -84,10 +84,12 @@ def is_writable(record: Record) -> bool:
 def _settings(record: Record, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
     spec, name = record.spec, record.spec.data["name"]
     settings = {"model": spec.model["name"], "dtype": spec.model["dtype"], "wire_dtype": spec.model["wire_dtype"]}
-    # A benchmark with datasets of its own ignores --data. One without names the prompts, but not how they were read.
+    # A benchmark with datasets of its own ignores --data. An older record of another names no file options.
     if spec.attack or name in files or not _HUB_DATASETS.fullmatch(name):
-        read = spec.data if spec.attack else files.get(name, {})
-        settings |= {"data": name, "column": read.get("column"), "encoding": read.get("encoding")}
+        read = spec.data
+        if not spec.attack and not read.keys() & set(FILE_OPTIONS):
+            read = {option: files.get(name, {}).get(option) for option in READING_OPTIONS}
+        settings |= {"data": name} | {option: read.get(option) for option in FILE_OPTIONS}
     if spec.attack:
         settings |= {option: spec.data.get(option, _DEFAULTS[option]) for option in ("stopwords", "public_data")}
         if any(sample.saved for sample in record.samples):

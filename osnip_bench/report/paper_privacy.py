@@ -101,7 +101,7 @@ def _finished(table: Table, records: Sequence[Record]) -> Table:
     if len({record.spec.keys for record in scored}) > 1:
         keys = ", ".join(dict.fromkeys(f"{record.labels.defense} {record.spec.keys}" for record in scored))
         table.notes.append(f"Keys for each prompt: {keys}.")
-    table.notes += [note for note in attack_notes(records) if not note.startswith("Secret is undefined")]
+    table.notes += [note for note in attack_notes(records) if not note.startswith("Secret ")]
     table.shown = {record.id for record in records}
     return table
 

@@ -57,7 +57,14 @@ def grouped(records: Iterable[Record], key: Callable[[Record], object]) -> list[
 def dataset(record: Record) -> object:
     """Equal for records that differ at most in how many samples they took."""
     spec = record.spec
-    return spec.model, spec.data["name"], spec.data.get("stopwords"), spec.seed, spec.key_scope
+    return (
+        spec.model,
+        spec.data["name"],
+        spec.data.get("stopwords"),
+        spec.seed,
+        spec.key_scope,
+        spec.data.get("secrets"),
+    )
 
 
 def samples(record: Record) -> object:

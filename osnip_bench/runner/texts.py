@@ -6,7 +6,7 @@ from functools import cached_property
 from ..data.prompt_sets import PromptSet, load_prompts
 from ..data.public_text import load_public_text, without
 from ..scoring.words import load_stop_words
-from ..settings import Settings
+from ..settings import FILE_OPTIONS, Settings
 from ..storage import digest
 
 
@@ -17,7 +17,7 @@ class Texts:
 
     @cached_property
     def prompt_set(self) -> PromptSet:
-        names = ("limit", "seed", "data_dir", "column", "encoding")
+        names = ("limit", "seed", "data_dir", *FILE_OPTIONS)
         return self._given or load_prompts(
             self._settings.data, **{name: getattr(self._settings, name) for name in names}
         )

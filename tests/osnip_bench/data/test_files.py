@@ -112,8 +112,8 @@ def test_encoding_is_used_unless_a_mark_says_otherwise(read):
         ("p.csv", "id,text\n", {}, "no prompts"),
         ("p.docx", "@", {}, r"unknown suffix '\.docx'.*\.jsonl"),
         ("p.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", {}, "git lfs pull"),
-        ("p.txt", b"a\r\nZo\xeb zymosis", {}, "line 2: .*--encoding"),
-        ("p.txt", PRIVATE.encode("utf-16-le"), {}, "--encoding utf-16-le"),
+        ("p.txt", b"a\r\nZo\x81 zymosis", {}, "line 2: .*--encoding"),
+        ("p.txt", PRIVATE.encode("utf-32-le"), {}, "--encoding .*utf-32-le"),
         ("p.txt", "@", {"encoding": "klingon"}, "--encoding 'klingon'"),
         ("p.txt", "@", {"column": "text"}, "Drop --column"),
         ("p.csv", "@\nsecond\n", {}, "no header.*--column"),
@@ -234,5 +234,5 @@ def test_round_trip(read, written, delimiter, encoding, newline):
 
 
 def test_reading_needs_neither_torch_nor_pandas():
-    code = "import sys, osnip_bench.data.files; print({'torch', 'pandas'} & set(sys.modules))"
+    code = "import sys, osnip_bench.data.files; print({'torch', 'pandas', 'pyarrow', 'openpyxl'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
