@@ -27,6 +27,7 @@ class Osnip(EmbeddingDefense):
 
     reads = "token"
     training_options: ClassVar[type[Options]] = Recipe
+    fits_in_parallel: ClassVar[bool] = True
 
     checkpoint: str = "chat"
     """A shipped encryptor for the default model, by name, or a file from `osnip-bench train`."""

@@ -34,10 +34,13 @@ def curriculum(step: int, ramp: int, kl: float, low: float, high: float) -> floa
     return min(1.0, step / ramp) * min(1.0, max(0.0, (high - kl) / (high - low)))
 
 
-def utility_loss(logits: Callable[[Tensor], Tensor], clean: Tensor, defended: Tensor, vocabulary: int) -> Tensor:
+def utility_loss(
+    logits: Callable[[Tensor], Tensor], clean: Tensor, defended: Tensor, vocabulary: int, scale: float = 1.0
+) -> Tensor:
     """Eq. 14, from final states `[..., width]`: the mean of KL(clean ‖ defended) over the positions.
 
     A batch's logits would take gigabytes, so each chunk's gradient is taken at once and only that is kept.
+    It passes the output layer multiplied by `scale`, so that float16 does not round it to zero.
     """
     clean, defended = clean.flatten(0, -2), defended.flatten(0, -2)
     rows = max(1, LOGITS_AT_ONCE // vocabulary)
@@ -47,9 +50,9 @@ def utility_loss(logits: Callable[[Tensor], Tensor], clean: Tensor, defended: Te
         with torch.enable_grad():
             log_q = logits(states.requires_grad_()).log_softmax(-1)
             kl = (log_p.exp() * (log_p - log_q)).sum() / len(clean)
-        gradients.append(torch.autograd.grad(kl, states)[0])
+        gradients.append(torch.autograd.grad(kl * scale, states)[0].float() / scale)
         total += kl.detach().to(total.device)
-    linear = (defended.float() * torch.cat(gradients).float()).sum()
+    linear = (defended.float() * torch.cat(gradients)).sum()
     return total + (linear - linear.detach())
 
 

@@ -1,6 +1,6 @@
 """The options of `osnip-bench train --defense osnip`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -49,9 +49,13 @@ class Recipe(Options):
     learning_rate: PositiveFloat = 1.5e-3
     """AdamW's peak rate. It falls along a cosine."""
     batch: PositiveInt | None = None
-    """Sequences in a step (default: 8 for paper, 16 for fast)."""
+    """Sequences in a step, over all processes (default: 8 for paper, 16 for fast)."""
     tokens: Annotated[int, Field(ge=2)] = 24
     """The length of a sequence."""
+    accumulation: PositiveInt | None = None
+    """The parts in which a process takes its share of the batch (default: 1). More need less memory."""
+    checkpointing: bool = False
+    """Compute the model's blocks again on the way back, which saves most of their memory."""
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -62,6 +66,10 @@ class Recipe(Options):
                 setattr(self, name, value)
         self.diversity = self.diversity and self.keyed
         return self
+
+    def decisive(self) -> dict[str, Any]:
+        """The options that shape the encryptor. The others only trade memory for time."""
+        return {name: value for name, value in self.options().items() if name not in ("accumulation", "checkpointing")}
 
     @property
     def cosine_target(self) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from osnip_bench import InputError, load_tensors, save_tensors
+from osnip_bench import InputError, save_tensors
 
 from .encryptor import Encryptor
 
@@ -44,8 +44,8 @@ class State:
         facts = {name: getattr(self, name) for name in ("identity", "step", "seconds", "log", "best")}
         save_tensors(path, tensors, facts)
 
-    def restore(self, path: Path) -> None:
-        tensors, facts = load_tensors(path)
+    def restore(self, path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        """Take up what was read from `path`."""
         if "identity" not in facts:
             raise InputError(f"{path} is not the state of an OSNIP training. Remove it, or choose another --out.")
         stored = facts["identity"]

@@ -1,4 +1,7 @@
-"""The training loop: steps, validation, resuming, and the checkpoint at the end."""
+"""The training loop: steps, validation, resuming, and the checkpoint at the end.
+
+Every process holds the same state. The main one keeps the clock, validates, and reads and writes the files.
+"""
 
 import json
 import logging
@@ -14,6 +17,7 @@ from osnip_bench import (
     PluginError,
     TrainingJob,
     deferred_interrupts,
+    load_tensors,
     progress_bar,
     seeded_generator,
     write_text,
@@ -41,10 +45,10 @@ def learning_rate(peak: float, step: int, spent: float) -> float:
 
 class Trainer:
     def __init__(self, job: TrainingJob) -> None:
-        self.job = job
+        self.job, self.team = job, job.team
         self.recipe: Recipe = job.options
         self.state_path = job.state_path
-        resuming = self.state_path.exists() and not job.force
+        resuming = self.team.is_main and self.state_path.exists() and not job.force
         model, recipe = job.model, self.recipe
         if recipe.tokens + len(model.tokenizer.prefix) > model.context_length:
             raise InputError(f"tokens={recipe.tokens} is more than the {model.context_length} that {model.name} takes.")
@@ -59,12 +63,17 @@ class Trainer:
         identity = {"model": model.fingerprint, "text": job.text.description["content"], "seed": job.seed}
         identity["budget"] = [job.budget.steps, job.budget.minutes]  # the schedules follow it
         optimizer = torch.optim.AdamW(encryptor.parameters(), weight_decay=0.0)
-        self.state = State(encryptor, optimizer, identity | recipe.options())
-        if resuming:
-            self.state.restore(self.state_path)
+        self.state = State(encryptor, optimizer, identity | recipe.decisive())
+        stored = load_tensors(self.state_path) if resuming else None
+        with deferred_interrupts():
+            if any(other != self.state.identity for other in self.team.gather(self.state.identity)):
+                raise InputError("The processes differ in their model, text or options. Give every machine the same.")
+            stored = self.team.share(stored)
+        if stored:
+            self.state.restore(self.state_path, *stored)
             log.info("Resuming at step %d.", self.state.step)
 
-        self.objective = Objective(model, encryptor, recipe)
+        self.objective = Objective(model, encryptor, recipe, self.team)
         self.stream = Stream(job.text.train, model.tokenizer, recipe.tokens)
         held_out, generator = Stream(job.text.validation, model.tokenizer, recipe.tokens), seeded_generator("held out")
         count = max(1, min(VALIDATION_TOKENS, len(held_out.ids)) // recipe.tokens)
@@ -79,6 +88,8 @@ class Trainer:
 
     def run(self) -> dict[str, float]:
         state = self.state
+        if self.team.size > 1:
+            log.info("%d processes share each batch of %d.", self.team.size, self.recipe.batch)
         started = time.monotonic() - state.seconds
         try:
             with progress_bar("Training", 1.0, self.spent) as advance:
@@ -86,7 +97,7 @@ class Trainer:
                     with deferred_interrupts():
                         before = self.spent
                         self._step()
-                        state.seconds = time.monotonic() - started
+                        state.seconds = self.team.gather(time.monotonic() - started)[0]
                         if self._validation_is_due():
                             self._validate()
                         advance(self.spent - before)
@@ -94,12 +105,13 @@ class Trainer:
                 with deferred_interrupts():
                     self._validate()
         except KeyboardInterrupt:
-            with deferred_interrupts():
-                state.save(self.state_path)
+            if self.team.is_main:
+                with deferred_interrupts():
+                    state.save(self.state_path)
             command = "The same command without --force" if self.job.force else "The same command"
             log.warning("Stopped at step %d. %s resumes from %s.", state.step, command, self.state_path)
             raise
-        return self._finish()
+        return self._finish() if self.team.is_main else {}
 
     def _go_on_from(self, name: str, encryptor: Encryptor) -> None:
         earlier = Checkpoint.load(locate(name))
@@ -114,8 +126,6 @@ class Trainer:
         generator = seeded_generator("batch", self.job.seed, state.step)
         ids = self.stream.sample(self.recipe.batch or 1, generator)
         parts = self.objective.loss(ids, state.step, self.spent, generator)
-        state.optimizer.zero_grad()
-        torch.as_tensor(parts["loss"]).backward()
         if not torch.nn.utils.clip_grad_norm_(state.encryptor.parameters(), 1.0).isfinite():
             raise PluginError(
                 f"Training diverged at step {state.step}: the gradient is not finite. Lower learning_rate, or try "
@@ -126,7 +136,7 @@ class Trainer:
         state.optimizer.step()
         state.step += 1
         for name, value in parts.items():
-            self.recent[name].append(torch.as_tensor(value).item())
+            self.recent[name].append(value)
 
     def _validation_is_due(self) -> bool:
         last = self.state.log[-1] if self.state.log else {"step": 0, "seconds": 0.0}
@@ -144,14 +154,17 @@ class Trainer:
         state = self.state
         row = {"step": state.step, "seconds": state.seconds} | {name: fmean(seen) for name, seen in self.recent.items()}
         started = time.monotonic()
-        row |= self.objective.validate(*self.validation)
-        self.validation_seconds = time.monotonic() - started
+        figures = self.objective.validate(*self.validation) if self.team.is_main else {}
+        figures, self.validation_seconds = self.team.gather((figures, time.monotonic() - started))[0]
+        row |= figures
         if broken := [name for name, value in row.items() if not math.isfinite(value)]:
             raise PluginError(
                 f"Validation at step {state.step} gave no finite {', '.join(broken)}. Try --dtype float32."
             )
         self.recent.clear()
         state.note({name: round(value, 6) for name, value in row.items()}, self.recipe.cosine_target)
+        if not self.team.is_main:
+            return
         state.save(self.state_path)
         write_text(log_path(self.job.out), "".join(f"{json.dumps(line)}\n" for line in state.log))
         log.info(
@@ -190,6 +203,8 @@ class Trainer:
                 "seed": job.seed,
                 "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
                 "dtype": str(job.model.dtype).removeprefix("torch."),
+                "mixed_precision": self.team.mixed_precision,
+                "processes": self.team.size,
             },
             "held_out": held_out,
             "missed_targets": missed,

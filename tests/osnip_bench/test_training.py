@@ -3,15 +3,17 @@
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from osnip_bench import InputError, PluginError, deferred_interrupts, train
+from osnip_bench.suites.reading import load_suite
 from osnip_bench.training import Budget
 
 SOURCE = """
 import json
-from osnip_bench import EmbeddingDefense, Options
+from osnip_bench import EmbeddingDefense, Options, train
 
 class Rate(Options):
     rate: float = 1
@@ -33,6 +35,15 @@ class Separate(Plain):
 class Idle(Plain):
     def fit(self, job):
         return {}
+
+class Twice(Plain):
+    def fit(self, job):
+        train("own.py:Plain", job.out, model=job.model.name, data="texts.txt", force=True)
+
+class Hardware(Plain):
+    def fit(self, job):
+        job.out.touch()
+        return {"dtype": str(job.model.dtype), "accumulation": job.team.accumulation}
 
 class Mute(Plain):
     def fit(self, job):
@@ -92,6 +103,44 @@ def test_a_fit_that_breaks_its_contract_fails(fit, name, message):
 def test_bad_input_is_refused_before_the_model_loads(tmp_path, defense, settings, message):
     with pytest.raises(InputError, match=message):
         train(defense, **{"out": tmp_path / "out", "model": tmp_path / "absent"} | settings)
+
+
+def test_a_second_training_of_one_file_is_refused_until_the_first_ends(fit, tmp_path):
+    with pytest.raises(InputError, match="Another training is writing"):
+        fit("Twice")
+    fit("Plain")
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["out.json"]
+
+
+def test_the_launchers_precision_and_accumulation_reach_the_job(fit, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp16")
+    monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "4")
+    with pytest.raises(InputError, match="contradicts"):
+        fit("Hardware", dtype="bfloat16")
+    assert fit("Hardware") == {"dtype": "torch.float16", "accumulation": 4}
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp8")
+    with pytest.raises(InputError, match="bf16 or fp16"):
+        fit("Hardware")
+
+
+def test_the_flags_for_reading_a_file_are_passed_on(fit, tmp_path, tiny_folder):
+    (tmp_path / "texts.csv").write_text("id#text\n" + "".join(f"{n}#Text number {n}.\n" for n in range(20)))
+    figures = train("own.py:Plain", "out.json", model=tiny_folder, data="texts.csv", column="text", delimiter="#")
+    assert figures == {"train": 18, "validation": 2}
+
+
+def test_the_manual_gives_the_paper_suites_settings_and_file():
+    manual, suite = (Path(__file__).parents[2] / "docs/training.md").read_text(), load_suite("paper")
+    general = suite.trainings["osnip"]
+    assert len(general.by_model) == 4
+    for model, own in general.by_model.items():
+        options = own.defense.removeprefix(f"{general.defense},")
+        assert f"| {model} | `{options}` |" in manual
+        for name, training in suite.trainings_for(model).items():
+            assert training.defense == f"{suite.trainings[name].defense},{options}"
+    model = "Qwen/Qwen3-32B"
+    assert f"--defense {general.by_model[model].defense} " in manual
+    assert f"--model {model} --steps 4000 --out {general.by_model[model].file(model).as_posix()}" in manual
 
 
 def test_the_share_of_a_budget():
