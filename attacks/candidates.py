@@ -1,6 +1,6 @@
 """The states of many candidates for the next token, after prefixes whose keys and values are stored once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -53,8 +53,7 @@ class Prefixes:
         """F_l [n, width] of each of `embeddings` [n, width] after the first prefix, in the network's precision."""
         chunks = pad(embeddings, (0, 0, 0, -len(embeddings) % CHUNK)).unflatten(0, (-1, CHUNK))
         rows = torch.zeros(len(chunks), dtype=torch.long, device=self.network.device)
-        step = self._sequences_at_once(CHUNK)
-        found = [self._run(*part) for part in zip(chunks.split(step), rows.split(step), strict=True)]
+        found = self._in_batches(lambda part: self._run(chunks[part], rows[part]), len(chunks), CHUNK)
         return finite(torch.cat(found).flatten(0, 1)[: len(embeddings)], self.network)
 
     def distances(self, rows: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
@@ -64,16 +63,18 @@ class Prefixes:
         size = -(-n // pieces)
         chunks = pad(candidates, (0, pieces * size - n)).reshape(m * pieces, size)
         owners = torch.arange(m * pieces, device=rows.device) // pieces
-        step = self._sequences_at_once(size)
-        found = [
-            (self._run(self.embed(ids), rows[owner]).float() - targets[owner, None]).abs_().sum(-1)
-            for ids, owner in zip(chunks.split(step), owners.split(step), strict=True)
-        ]
+
+        def measure(part: slice) -> Tensor:
+            states = self._run(self.embed(chunks[part]), rows[owners[part]])
+            return (states.float() - targets[owners[part], None]).abs_().sum(-1)
+
+        found = self._in_batches(measure, len(chunks), size)
         return finite(torch.cat(found).view(m, -1)[:, :n], self.network)
 
-    def _sequences_at_once(self, size: int) -> int:
+    def _in_batches(self, work: Callable[[slice], Tensor], sequences: int, size: int) -> list[Tensor]:
         # Within a block, each sequence holds a copy of its prefix's keys, which is lighter than a candidate's work.
-        return max(1, tokens_at_once(self.network) // (size + self.length // 8))
+        tokens = size + self.length // 8
+        return self.network.in_batches(work, sequences, max(1, tokens_at_once(self.network) // tokens), tokens)
 
     @torch.no_grad()
     def _run(self, embeddings: Tensor, rows: Tensor, keep: bool = False) -> Tensor:
@@ -82,7 +83,8 @@ class Prefixes:
         def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
             if self.length:
                 old_keys, old_values = self._stored[layer_idx]
-                keys, values = torch.cat([old_keys[rows], keys], -2), torch.cat([old_values[rows], values], -2)
+                own = rows.to(old_keys.device)  # a spread model's blocks are on several devices
+                keys, values = torch.cat([old_keys[own], keys], -2), torch.cat([old_values[own], values], -2)
             if keep:
                 self._stored[layer_idx] = keys, values
             return keys, values

@@ -12,7 +12,8 @@ from ..storage import digest, file_digest, remembered
 
 _TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
 _VOCABULARY_FILES = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model")
-_DECISIVE_SUFFIXES = {".json", ".safetensors", ".bin", ".txt", ".model", ".jinja"}
+_WEIGHT_SUFFIXES = (".safetensors", ".bin")
+_DECISIVE_SUFFIXES = {".json", ".txt", ".model", ".jinja", *_WEIGHT_SUFFIXES}
 
 
 class _Unreachable(InputError):
@@ -43,11 +44,16 @@ class ModelFiles:
 
     @cached_property
     def revision(self) -> str:
-        """The Hub's commit, or a hash of the contents of the folder."""
+        """The Hub's commit, or a hash of the contents of the folder.
+
+        Sharded weights count by size and time of last change instead, so that a run on the table opens no other shard.
+        """
         if not self.is_local:
             return self.folder.name
         files = sorted(file for file in self.folder.iterdir() if file.suffix in _DECISIVE_SUFFIXES and file.is_file())
-        return digest({file.name: _remembered_digest(file) for file in files})[:40]
+        stamped = _WEIGHT_SUFFIXES if self.shards() else ()
+        marks = {file.name: _stamp(file) if file.suffix in stamped else _remembered_digest(file) for file in files}
+        return digest(marks)[:40]
 
     def find(self, filename: str) -> Path | None:
         """The path of a file that the model may lack. With no network, what is not in the cache counts as lacking."""
@@ -132,6 +138,11 @@ class ModelFiles:
                 f"and did not download ({cause}). Check the name and the network, run `hf auth login` for a "
                 "private model, or give a folder."
             ) from error
+
+
+def _stamp(file: Path) -> list[int]:
+    stat = file.stat()
+    return [stat.st_size, stat.st_mtime_ns]
 
 
 def _remembered_digest(file: Path) -> str:

@@ -1,26 +1,35 @@
 """The served model's weights, run on embeddings, and no further than the caller needs."""
 
 import inspect
-from collections.abc import Sequence
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..memory import Halving, is_out_of_memory
 from ..tensor_files import damaged
 from .files import ModelFiles
+from .placement import DeviceMap
+
+T = TypeVar("T")
 
 
 class _Reached(Exception):
     """Ends a forward pass at the last module that the caller asked for."""
 
 
-def load_pretrained(files: ModelFiles, auto_class: str, dtype: torch.dtype, device: torch.device) -> Any:
-    """The frozen model, through the transformers class named `auto_class`."""
+def load_pretrained(
+    files: ModelFiles, auto_class: str, dtype: torch.dtype, device: torch.device, device_map: DeviceMap | None = None
+) -> Any:
+    """The frozen model, through the transformers class named `auto_class`. Each weight loads straight to its place."""
     import transformers
 
     for path in files.fetch_weights():
@@ -30,35 +39,59 @@ def load_pretrained(files: ModelFiles, auto_class: str, dtype: torch.dtype, devi
                     pass
             except SafetensorError as error:
                 raise damaged(path, error) from error
+    placing: dict[str, Any] = {} if device.type == "cpu" else {"device_map": {"": device}}
+    if device_map:
+        placing = {"device_map": dict(device_map)}
+        if "disk" in device_map.values():
+            placing["offload_folder"] = tempfile.mkdtemp(prefix="osnip-bench-offload-")
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it would list the heads that go unused; missing ones are refused below
     transformers.logging.disable_progress_bar()
     try:
         network, report = getattr(transformers, auto_class).from_pretrained(
-            files.folder, dtype=dtype, local_files_only=True, trust_remote_code=False, output_loading_info=True
+            files.folder,
+            dtype=dtype,
+            local_files_only=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            **placing,
         )
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                f"The model {files.name} does not fit in the memory of {device}. Try --dtype bfloat16 or a smaller "
+                "model. --device cuda, with no number, spreads a model over all GPUs and the CPU's memory."
+            ) from error
         raise InputError(f"Cannot load the model {files.name}: {str(error).splitlines()[0]}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+    if folder := placing.get("offload_folder"):
+        weakref.finalize(network, shutil.rmtree, folder, ignore_errors=True)
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
         raise InputError(f"The model {files.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    return network.to(device).eval().requires_grad_(False)
+    if device_map and not hasattr(network, "_hf_hook"):
+        from accelerate import dispatch_model
+
+        # A map of one device gets no hooks, and that device need not be the one that the inputs come from.
+        dispatch_model(network, dict(device_map), force_hooks=True, skip_keys=network._skip_keys_device_placement)
+    return network.eval().requires_grad_(False)
 
 
 class Network:
     """A frozen causal language model. `hf` is transformers' own object.
 
     Methods take `[batch, positions, width]` embeddings of any precision, on any device. Their other keywords go to
-    the model: `attention_mask`, `position_ids`, and `cache`, which the call extends.
+    the model: `attention_mask`, `position_ids`, and `cache`, which the call extends. What they return is on `device`,
+    wherever the weights are. Call the modules of `hf` and do not read their weights, which may be offloaded.
     """
 
-    def __init__(self, hf: Any, name: str) -> None:
+    def __init__(self, hf: Any, name: str, device: torch.device | None = None) -> None:
         self.hf = hf
         self.name = name
         self.config = hf.config.get_text_config()
         self.dtype: torch.dtype = hf.dtype
-        self.device: torch.device = hf.get_input_embeddings().weight.device
+        self.device: torch.device = device or hf.get_input_embeddings().weight.device
+        self._halving = Halving(f"The model {name}")
         self._cache_keyword = "cache" if "cache" in inspect.signature(hf.forward).parameters else "past_key_values"
         self._head = hf.get_output_embeddings()
         self._head_is_last = True
@@ -77,6 +110,10 @@ class Network:
         from transformers import DynamicCache
 
         return DynamicCache(config=self.hf.config)
+
+    def in_batches(self, work: Callable[[slice], T], sequences: int, at_once: int, tokens: int) -> list[T]:
+        """`work` on slices of that many `sequences` of `tokens` each: `at_once`, or fewer if memory has run out."""
+        return self._halving.map(work, sequences, at_once, tokens)
 
     def states(self, embeddings: Tensor, layer: int, **inputs: Any) -> Tensor:
         """F_l: the raw output of block `layer`, counted from 1. No later block runs."""
@@ -98,7 +135,7 @@ class Network:
                 hook = self.blocks[layer - 1].register_forward_hook(lambda _, __, out, at=layer: keep(at, out))
                 hooks.enter_context(hook)
             self._forward(embeddings, **inputs)
-        return [found[layer] for layer in layers]
+        return [found[layer].to(self.device) for layer in layers]
 
     def final_states(self, embeddings: Tensor, **inputs: Any) -> Tensor:
         """What the output layer would receive. Give `logits` only the positions that matter."""
@@ -110,17 +147,17 @@ class Network:
 
         with self._head.register_forward_pre_hook(keep), suppress(_Reached):
             self._forward(embeddings, **inputs)
-        return found[0]
+        return found[0].to(self.device)
 
     def logits(self, final_states: Tensor) -> Tensor:
         """`[..., width]` to `[..., vocabulary]`, in float32."""
         if self._head_is_last:
-            return self._head(final_states).float()
+            return self._head(final_states).to(self.device).float()
         # Some models cap or scale their logits. A pass over one dummy token reaches that code, whatever it is.
         flat = final_states.reshape(1, -1, final_states.shape[-1])
         with self._head.register_forward_pre_hook(lambda *_: (flat,)):
             logits = self.hf(input_ids=torch.zeros(1, 1, dtype=torch.long, device=self.device), use_cache=False).logits
-        return logits.reshape(*final_states.shape[:-1], -1).float()
+        return logits.reshape(*final_states.shape[:-1], -1).to(self.device).float()
 
     def _forward(self, embeddings: Tensor, cache: Any = None, **inputs: Any) -> Any:
         inputs = {name: value.to(self.device) for name, value in inputs.items() if value is not None}
@@ -132,7 +169,7 @@ class Network:
     def _check_embeddings_are_read(self) -> None:
         """A model that ignored or rescaled `inputs_embeds` would make every embedding defense look different."""
         ids = torch.arange(5, 11, device=self.device)[None]
-        expected = self.hf(input_ids=ids, use_cache=False).logits.float()
+        expected = self.hf(input_ids=ids, use_cache=False).logits.to(self.device).float()
         if not expected.isfinite().all():
             raise InputError(
                 f"The model {self.name} gives NaN or infinite logits in {self.dtype}. Try --dtype float32."

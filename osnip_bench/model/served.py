@@ -1,6 +1,7 @@
 """The model on the server. Each part of it loads on first use."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,22 +16,35 @@ from ..settings import DEFAULT_MODEL
 from .files import ModelFiles
 from .generation import Frame, generate
 from .network import Network, load_pretrained
+from .placement import DeviceMap, announcement, is_offloaded, plan
 from .table import embed_vocabulary, plain_weight_names, read_rows, read_table
 from .tokenizer import Tokenizer
 
+log = logging.getLogger(__name__)
+
 
 class Model:
-    """A model of transformers, by Hub id or folder. `dtype` governs the weights alone: the table is float32."""
+    """A model of transformers, by Hub id or folder. `dtype` governs the weights alone: the table is float32.
 
-    def __init__(self, name: str | Path = DEFAULT_MODEL, device: str | torch.device = "auto", dtype: str = "auto"):
+    On `cuda`, a network too large for one GPU is spread. `device_map`, in Accelerate's form, places it by hand.
+    """
+
+    def __init__(
+        self,
+        name: str | Path = DEFAULT_MODEL,
+        device: str | torch.device = "auto",
+        dtype: str = "auto",
+        device_map: DeviceMap | None = None,
+    ):
         self.name = str(name)
         self.device = pick_device(device)
         self.dtype = pick_dtype(dtype, self.device)
         self.files = ModelFiles(self.name)
+        self._device_map = device_map
 
     @property
     def revision(self) -> str:
-        """The Hub's commit, or a hash of the folder's contents."""
+        """The Hub's commit, or a hash that follows the folder's files."""
         return self.files.revision
 
     @cached_property
@@ -96,10 +110,14 @@ class Model:
     @cached_property
     def network(self) -> Network:
         """The weights, as a causal language model."""
-        return Network(self.load("AutoModelForCausalLM"), self.name)
+        device_map = self._device_map or plan(self.config, self.name, self.dtype, self.device)
+        if device_map:
+            log.log(logging.WARNING if is_offloaded(device_map) else logging.INFO, announcement(self.name, device_map))
+        hf = load_pretrained(self.files, "AutoModelForCausalLM", self.dtype, self.device, device_map)
+        return Network(hf, self.name, self.device if device_map else None)
 
     def load(self, auto_class: str) -> Any:
-        """The frozen weights through another class of transformers, such as `AutoModelForMaskedLM`."""
+        """The frozen weights through another class of transformers, such as `AutoModelForMaskedLM`. Never spread."""
         return load_pretrained(self.files, auto_class, self.dtype, self.device)
 
     def embed(self, ids: Any) -> Tensor:

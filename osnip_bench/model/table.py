@@ -1,15 +1,14 @@
 """The embedding table, read without the rest of the model."""
 
-import copy
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from ..errors import InputError
 from ..tensor_files import damaged
 from .files import ModelFiles
+from .placement import skeleton
 
 _BLOCK = 4096
 
@@ -54,18 +53,10 @@ def read_rows(files: ModelFiles, names: list[str], rows: int) -> Tensor | None:
 
 def _empty_module(files: ModelFiles, config: Any) -> tuple[Any, list[str]]:
     """The embedding module without its weight, and the names that the weight may be stored under."""
-    from accelerate import init_empty_weights
-    from transformers import AutoModelForCausalLM
-
-    config = copy.deepcopy(config)  # `from_config` overwrites its dtype
-    try:
-        with init_empty_weights(include_buffers=False):
-            skeleton = AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=False)
-    except ValueError as error:
-        raise InputError(f"{files.name} is a '{config.model_type}' model, not a causal language model.") from error
-    module = skeleton.get_input_embeddings()
-    name = next(f"{name}.weight" for name, part in skeleton.named_modules() if part is module)
-    return module, [name, name.removeprefix(f"{skeleton.base_model_prefix}.")]
+    empty = skeleton(config, files.name, torch.float32)
+    module = empty.get_input_embeddings()
+    name = next(f"{name}.weight" for name, part in empty.named_modules() if part is module)
+    return module, [name, name.removeprefix(f"{empty.base_model_prefix}.")]
 
 
 @torch.no_grad()

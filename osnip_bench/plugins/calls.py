@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
+from weakref import finalize
 
 from ..errors import OsnipBenchError, PluginError
+from ..keys import Key
+from ..memory import ADVICE, Halving, is_out_of_memory, release
+from .attack import View
 from .registry import label
+
+_halvings: dict[int, Halving] = {}
 
 
 @contextmanager
@@ -16,6 +23,9 @@ def blaming(who: str, when: str) -> Iterator[None]:
     except OsnipBenchError:
         raise
     except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            release(error)
+            raise _out_of_memory(who, when) from error
         raise PluginError(f"{who} raised {type(error).__name__} {when}.") from error
 
 
@@ -26,17 +36,59 @@ def ask(plugin: Any, method: str, *arguments: Any) -> Any:
 
 
 def call_batch(who: str, numbers: Sequence[int], method: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-    """One result of `method` for each row of `columns`. After a failure it runs row by row, to name the prompt."""
-    if not numbers:
-        return []
-    when = f"on prompt {numbers[0]}" if len(numbers) == 1 else f"on the batch that begins with prompt {numbers[0]}"
+    """One result of `method` for each row of `columns`.
+
+    Out of memory halves the batch, for later calls too. After another failure it runs row by row, to name the prompt.
+    """
+
+    def attempt(rows: slice) -> list[Any]:
+        here = numbers[rows]
+        when = f"on prompt {here[0]}" if len(here) == 1 else f"on the batch that begins with prompt {here[0]}"
+        try:
+            results = _call(who, when, method, [column[rows] for column in columns])
+        except PluginError as error:
+            if is_out_of_memory(error):  # perhaps in a call within this one, which numbers its own prompts
+                raise _out_of_memory(who, when) from error.__cause__
+            for row in range(rows.start, rows.stop) if len(here) > 1 else ():
+                attempt(slice(row, row + 1))
+            raise
+        if len(results) != len(here):
+            raise PluginError(f"{who} returned {len(results)} results for {len(here)} prompts, {when}.")
+        return results
+
+    return [result for part in _halving(who, method).map(attempt, len(numbers), len(numbers)) for result in part]
+
+
+def _call(who: str, when: str, method: Callable[..., Any], columns: Sequence[Sequence[Any]]) -> list[Any]:
+    """A call that fails leaves its inputs as they were, so that the next gives what this one would have."""
+    keys = (value.key if isinstance(value, View) else value for column in columns for value in column)
+    streams = [key.generator().bit_generator for key in keys if isinstance(key, Key)]
+    states = [stream.state for stream in streams]
     try:
         with blaming(who, when):
-            results = list(method(*columns))
+            return list(method(*([_own_copy(value) for value in column] for column in columns)))
     except PluginError:
-        for row, number in enumerate(numbers if len(numbers) > 1 else []):
-            call_batch(who, [number], method, *([column[row]] for column in columns))
+        for stream, state in zip(streams, states, strict=True):
+            stream.state = state
         raise
-    if len(results) != len(numbers):
-        raise PluginError(f"{who} returned {len(results)} results for {len(numbers)} prompts, {when}.")
-    return results
+
+
+def _own_copy(value: Any) -> Any:
+    """An attack may write to its view."""
+    if isinstance(value, View):
+        return replace(value, embeddings=value.embeddings.clone(), ids=None if value.ids is None else list(value.ids))
+    return value
+
+
+def _halving(who: str, method: Callable[..., Any]) -> Halving:
+    """That of the object whose method this is, for as long as it lives. Plug-ins cannot be hashed."""
+    function = getattr(method, "func", method)
+    owner = getattr(function, "__self__", function)
+    if id(owner) not in _halvings:
+        finalize(owner, _halvings.pop, id(owner), None)
+        _halvings[id(owner)] = Halving(who)
+    return _halvings[id(owner)]
+
+
+def _out_of_memory(who: str, when: str) -> PluginError:
+    return PluginError(f"{who} ran out of memory {when}. {ADVICE}")

@@ -33,12 +33,13 @@ class Engine(Protocol):
 
 
 def pick_engine(name: str, device: torch.device) -> Engine:
-    """The engine of that name; for `auto`, FAISS where it is safe, unless the hardware multiplies bfloat16."""
+    """The engine of that name; for `auto`, FAISS where it is safe and works, unless a CPU multiplies bfloat16."""
     if name not in ENGINES:
         raise InputError(f"Unknown search engine '{name}'. {suggest(str(name), ENGINES)}")
     bfloat16 = native_bfloat16(device)
+    wanted = name == "auto" and (device.type == "cuda" or not bfloat16)
     # On macOS and Windows, FAISS and torch each bring an OpenMP runtime, and loading both can abort the process.
-    if name == "auto" and not bfloat16 and sys.platform == "linux" and find_spec("faiss") and faiss_reaches(device):
+    if wanted and sys.platform == "linux" and find_spec("faiss") and faiss_reaches(device):
         name = "faiss"
     if name == "faiss":
         return FaissEngine(device)

@@ -19,7 +19,11 @@ GPU_MAX_K = 2048  # FAISS's limit
 GPU_PROBE = """
 import sys, torch, faiss, numpy
 rows = numpy.eye(8, dtype="float32")
-_, ids = faiss.knn_gpu(faiss.StandardGpuResources(), rows, rows, 1, device=int(sys.argv[1]))
+resources, config = faiss.StandardGpuResources(), faiss.GpuIndexFlatConfig()
+config.device = int(sys.argv[1])
+index = faiss.GpuIndexFlatIP(resources, 8, config)
+index.add(rows)
+_, ids = index.search(rows, 1)
 sys.exit(ids[:, 0].tolist() != list(range(8)))
 """
 
@@ -40,17 +44,20 @@ class FaissEngine:
 
     def load(self, table: Tensor) -> None:
         self.table = table.numpy()  # searched in place: an IndexFlat would hold a second copy
+        if self.gpu is not None:  # sent once, as some attacks search at every position
+            config = self.faiss.GpuIndexFlatConfig()
+            config.device = self.gpu
+            self.on_gpu = self.faiss.GpuIndexFlatIP(self.resources, table.shape[1], config)
+            self.on_gpu.add(self.table)
 
     def product_error(self) -> float:
         return 0.0 if self.gpu is None else TF32_ERROR
 
     def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        task = queries.numpy(), self.table, size
-        metric = self.faiss.METRIC_INNER_PRODUCT
         if self.gpu is not None and size <= GPU_MAX_K:
-            scores, ids = self.faiss.knn_gpu(self.resources, *task, metric=metric, device=self.gpu)
+            scores, ids = self.on_gpu.search(queries.numpy(), size)
         else:
-            scores, ids = self.faiss.knn(*task, metric=metric)
+            scores, ids = self.faiss.knn(queries.numpy(), self.table, size, metric=self.faiss.METRIC_INNER_PRODUCT)
         return torch.from_numpy(scores), torch.from_numpy(ids)
 
 

@@ -1,5 +1,7 @@
 """Exact search: an engine proposes a shortlist, float64 ranks it, and an error bound proves that none is missing."""
 
+import logging
+from functools import partial
 from hashlib import sha256
 from numbers import Integral
 
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError, suggest
 from ..hardware import pick_device
+from ..memory import Halving, is_out_of_memory, release
 from .bounds import Bounds
 from .engine import pick_engine
 from .exact import Metric, nearest
@@ -16,6 +19,7 @@ METRICS = ("l2", "cosine")
 LARGEST = 1e150  # beyond this, squared distances overflow float64
 CHUNK = 2**22  # values of queries, or of shortlists, held at once
 WIDEN = 8
+log = logging.getLogger(__name__)
 
 
 class Index:
@@ -34,9 +38,16 @@ class Index:
         if not rows.numel():
             raise InputError(f"The rows have shape {list(rows.shape)}. Give at least one row and one column.")
         self._metric = metric
-        self._engine = pick_engine(engine, rows.device if device is None else pick_device(device))
-        self._bounds = Bounds(self._rows, metric, self._engine.dtype)
-        self._engine.load(self._bounds.encode_rows(self._rows, self._engine.device))
+        self._halving = Halving("The search")
+        device = rows.device if device is None else pick_device(device)
+        try:
+            self._load(engine, device)
+        except (RuntimeError, MemoryError) as error:
+            if device.type == "cpu" or not is_out_of_memory(error):
+                raise
+            release(error)
+            log.warning("The search table does not fit on %s. The CPU searches it, with the same answers.", device)
+            self._load(engine, torch.device("cpu"))
 
     @property
     def engine(self) -> str:
@@ -59,14 +70,23 @@ class Index:
         pending = firsts.unique()
         # A coarser screen leaves more rows in doubt.
         size = 2 * k + 12 if self._engine.dtype == torch.bfloat16 else k + k // 4 + 4
+
+        def settle(pending: Tensor, size: int, part: slice) -> Tensor:
+            """Fill in that part of the `pending` queries, and return those still in doubt."""
+            chunk = pending[part]
+            ids[chunk], certain = self._attempt(queries[chunk], k, size)
+            return chunk[~certain]
+
         while len(pending):
-            doubtful = []
-            for chunk in pending.split(max(1, CHUNK // max(d, min(size, n)))):
-                ids[chunk], certain = self._attempt(queries[chunk], k, size)
-                doubtful.append(chunk[~certain])
-            pending = torch.cat(doubtful)
+            at_once = max(1, CHUNK // max(d, min(size, n)))
+            pending = torch.cat(self._halving.map(partial(settle, pending, size), len(pending), at_once))
             size *= WIDEN
         return ids[firsts]
+
+    def _load(self, engine: str, device: torch.device) -> None:
+        self._engine = pick_engine(engine, device)
+        self._bounds = Bounds(self._rows, self._metric, self._engine.dtype)
+        self._engine.load(self._bounds.encode_rows(self._rows, self._engine.device))
 
     def _attempt(self, queries: Tensor, k: int, size: int) -> tuple[Tensor, Tensor]:
         """The best ids [m, k] of a shortlist of `size`, and whether [m] every other row is proven farther."""

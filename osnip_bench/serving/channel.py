@@ -90,8 +90,8 @@ class Channel:
         numbers = numbers or range(1, len(sequences) + 1)
         sent = [self.model.embed(ids) for ids in sequences]
         rows = [row for row, clean in enumerate(sent) if len(clean)]
-        inputs = [sent[row].to(self.model.device) for row in rows], [keys[row] for row in rows]
-        outputs = call_batch(self.who, [numbers[row] for row in rows], self.defense.perturb_batch, *inputs)
+        inputs = [sent[row] for row in rows], [keys[row] for row in rows]
+        outputs = call_batch(self.who, [numbers[row] for row in rows], self._perturb_copies, *inputs)
         for row, output in zip(rows, outputs, strict=True):
             sent[row] = self.checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
         return sent
@@ -137,6 +137,11 @@ class Channel:
         else:
             fault = "NaN or infinite values"
         raise PluginError(f"{self.who} returned {fault}, on prompt {number}.")
+
+    def _perturb_copies(self, prompts: Sequence[Tensor], keys: Sequence[Key]) -> list[Tensor]:
+        """Copies, as a defense may write to its input and then run out of memory."""
+        assert isinstance(self.defense, EmbeddingDefense)
+        return self.defense.perturb_batch([prompt.to(self.model.device, copy=True) for prompt in prompts], keys)
 
     def _as_messages(self, rewrites: Sequence[Rewrite]) -> list[Message]:
         clean = self.model.tokenizer.split_all([rewrite.original for rewrite in rewrites])

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import InputError
+from ..memory import is_out_of_memory
 from ..model.network import Network
 from ..model.served import Model
 from .reading import LOGITS_AT_ONCE, Tree, tree_inputs
@@ -155,7 +156,9 @@ def _follows_trees(model: Model) -> bool:
     try:
         vectors, parents = model.embed([7, *range(9, 17), 8]), [-1, *range(8), 0]
         found = _run_tree(network, vectors, parents, _keys_and_values(model, [5, 6]), 2)[-1].float()
-    except (TypeError, ValueError, KeyError, AttributeError, IndexError, RuntimeError):
+    except (TypeError, ValueError, KeyError, AttributeError, IndexError, RuntimeError) as error:
+        if is_out_of_memory(error):  # no fact about the model
+            raise
         return False
     return bool((found - expected).abs().sum() <= max(1e-4, 8 * torch.finfo(network.dtype).eps) * expected.abs().sum())
 
