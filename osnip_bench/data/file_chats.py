@@ -11,6 +11,7 @@ from osnip_bench.errors import InputError
 _ROLE_FIELDS = ("role", "from")
 _CONTENT_FIELDS = ("content", "value", "text", "parts")
 _USER_ROLES = ("user", "human", "prompter")
+_OTHER_ROLES = ("system", "developer", "assistant", "gpt", "chatgpt", "model", "ai", "bot", "tool", "function")
 _TEXT_PARTS = (None, "text", "input_text")
 _OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 _ROLE = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
@@ -31,12 +32,21 @@ def spells_chat(value: object) -> bool:
     return isinstance(value, str) and bool(_OPENING.match(value) and _ROLE.search(value))
 
 
-def user_turns(value: object) -> Iterator[tuple[str, object]]:
-    """The text and the secrets of each user turn. One with no text, such as an image or a tool's result, is none."""
+def messages_of(value: object) -> list[Any]:
+    """Of a conversation, or of its JSON."""
     value = parse_cell(value) if isinstance(value, str) else value
     messages = [] if value == [] else chat_in(value)
     if messages is None:
         raise InputError('not a conversation, as the others are. Write a list of {"role", "content"} objects.')
+    return messages
+
+
+def has_unknown_role(messages: list[Any]) -> bool:
+    return any(_role(message) not in (*_USER_ROLES, *_OTHER_ROLES) for message in messages)
+
+
+def user_turns(messages: list[Any]) -> Iterator[tuple[str, object]]:
+    """The text and the secrets of each user turn. One with no text, such as an image or a tool's result, is none."""
     for number, message in enumerate(messages, start=1):
         role = _role(message)
         if role is None:

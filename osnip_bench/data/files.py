@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from osnip_bench.data import file_limits
-from osnip_bench.data.file_chats import chat_in, spells_chat, user_turns
+from osnip_bench.data.file_chats import chat_in, has_unknown_role, messages_of, spells_chat, user_turns
 from osnip_bench.data.file_excel import excel_records
 from osnip_bench.data.file_json import json_records
 from osnip_bench.data.file_lines import json_lines_records, text_records
@@ -62,16 +62,10 @@ def read_prompts(
         raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
     file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row")
     records = list(reader(file) if reader else hub_records(file, data_dir))
-    # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
-    spelled = 2 * sum(spells_chat(record.text) and not record.literal for record in records) > len(records)
-    found = [_prompts(record, spelled) for record in records]
-    prompts = [prompt for own in found for prompt in own]
-    if not prompts:
-        why = "no message with text has the role user or human" if records else "it needs at least one"
-        raise InputError(f"{path} holds no prompts: {why}.")
-    if silent := [record.place for record, own in zip(records, found, strict=True) if not own]:
-        logger.warning("%s: no user turn with text. Conversations skipped for that: %d.", silent[0], len(silent))
-    return prompts
+    if prompts := _prompts(records):
+        return prompts
+    why = "no message with text has the role user or human" if records else "it needs at least one"
+    raise InputError(f"{path} holds no prompts: {why}.")
 
 
 def _load(path: Path) -> tuple[Reader, bytes]:
@@ -111,15 +105,31 @@ def _read(path: Path, stream: io.BufferedIOBase) -> bytes:
     return content.getvalue()
 
 
-def _prompts(record: Record, spelled: bool) -> list[Prompt]:
-    with at(record.place):
-        value = record.text
-        if not (chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip())):
-            text = _checked(value)
-            return [Prompt(text, marked_secrets(text, record.secrets))]
-        turns = [(_checked(text), marks) for text, marks in user_turns(value)]
-        shared = shared_marks([text for text, _ in turns], record.secrets)
-        return [Prompt(text, marked_secrets(text, own, more)) for (text, own), more in zip(turns, shared, strict=True)]
+def _prompts(records: list[Record]) -> list[Prompt]:
+    # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
+    spelled = 2 * sum(spells_chat(record.text) and not record.literal for record in records) > len(records)
+    prompts, silent, strange = [], [], []
+    for record in records:
+        with at(record.place):
+            value = record.text
+            if chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip()):
+                messages = messages_of(value)
+                prompts += (turns := _turns(messages, record.secrets))
+                silent += [record.place] * (not turns)
+                strange += [record.place] * has_unknown_role(messages)
+            else:
+                text = _checked(value)
+                prompts.append(Prompt(text, marked_secrets(text, record.secrets)))
+    for places, problem in ((silent, "no user turn with text"), (strange, "a message of unknown role, left out")):
+        if places and prompts:
+            logger.warning("%s: %s. Conversations with that: %d.", places[0], problem, len(places))
+    return prompts
+
+
+def _turns(messages: list[object], marks: object) -> list[Prompt]:
+    turns = [(_checked(text), own) for text, own in user_turns(messages)]
+    shared = shared_marks([text for text, _ in turns], marks)
+    return [Prompt(text, marked_secrets(text, own, more)) for (text, own), more in zip(turns, shared, strict=True)]
 
 
 def _checked(text: object) -> str:

@@ -15,6 +15,8 @@ HEADINGS = {
     "leaked": "Leaked",
     "secret": "Secret",
 }
+SECRETS_HINT = "Secret needs marks: --secrets auto adds them by pattern."
+"""Advice for whoever runs the command, which a report of stored records leaves out."""
 
 
 def attack_table(records: Sequence[Record]) -> Table:
@@ -43,7 +45,7 @@ def attack_notes(records: Sequence[Record]) -> list[str]:
         elif scored.spec.data.get("secrets"):
             notes.append("Secret is undefined: this data marks none, and --secrets auto found none by pattern.")
         else:
-            notes.append("Secret is undefined: this data marks none. --secrets auto marks some by pattern.")
+            notes += ["Secret is undefined: this data marks none.", SECRETS_HINT]
         if "truncated" in scored.metrics:
             cut = len({sample.index for sample in scored.samples if "truncated" in sample.values})
             notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")

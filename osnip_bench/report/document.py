@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..records.schema import Record
+from .attacks import SECRETS_HINT
 from .costs import hardware
 from .latex import as_latex
 from .leaderboard import leaderboards
@@ -98,5 +99,6 @@ def _summaries(records: Sequence[Record]) -> list[Table]:
             extra = [f"served in {dtype}"] * (several and "served in" not in table.subtitle) + [
                 f"seed {seed}"
             ] * several
+            table.notes = [note for note in table.notes if note != SECRETS_HINT]
             tables.append(replace(table, subtitle=" · ".join(filter(None, [table.subtitle, *extra, str(machine)]))))
     return tables

@@ -79,3 +79,13 @@ def test_any_edits_apply(parts):
         edits.append(Edit(len(old + kept), len(old + kept + removed), added))
         old, new = old + kept + removed, new + kept + added
     check(Rewrite(old, edits), new)
+
+
+@seeded
+@given(st.lists(st.booleans(), min_size=1, max_size=8))
+def test_each_word_is_followed_to_its_own_replacement(replaced):
+    old = [f"old{letter}" for letter, _ in zip("abcdefgh", replaced, strict=False)]
+    new = [f"other{word}" if change else word for word, change in zip(old, replaced, strict=True)]
+    rewrite = Rewrite(" ".join(old), " ".join(new))
+    spans = [rewrite.follow(5 * place, 5 * place + 4) for place in range(len(old))]
+    assert [rewrite.text[start:end] for start, end in spans] == new

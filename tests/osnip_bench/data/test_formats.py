@@ -185,7 +185,9 @@ def test_shapes(read, name, content, column, expected):
 
 def test_what_is_skipped_or_may_be_the_models_is_reported(read, caplog):
     assert len(read("p.json", [{"messages": CHAT}, {"messages": CHAT[:1]}])) == 2
-    assert "item 2: no user turn" in caplog.text
+    assert "item 2: no user turn" in caplog.text and "unknown role" not in caplog.text
+    assert len(read("p.json", [*CHAT, {"role": "client", "content": "a"}])) == 2
+    assert "item 1: a message of unknown role" in caplog.text
     for name, content in every_format([CHAT[1], CHAT[0]]).items():
         caplog.clear()
         found = texts(read(name, content))

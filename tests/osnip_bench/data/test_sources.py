@@ -18,6 +18,7 @@ from osnip_bench.data.public_text import load_public_text
 from osnip_bench.data.training_text import load_training_text
 from osnip_bench.gate.limits import over_limits
 from osnip_bench.records.store import load_records
+from osnip_bench.report.document import render
 from osnip_bench.report.leaderboard import leaderboards
 from osnip_bench.report.page_commands import commands
 from osnip_bench.report.summary import summary
@@ -118,3 +119,4 @@ def test_data_with_no_marks_points_to_the_flag(tiny_folder, logs):
     )
     assert "--secrets auto" in over_limits(records, {"secret": 0.5})[0]
     assert any("--secrets auto" in note for note in summary(records)[0].notes)
+    assert "--secrets" not in render(records, "markdown")

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,3 +52,11 @@ def test_a_value_that_ends_in_py_is_no_plug_in_file():
 def test_a_malformed_argument_is_refused(argument):
     with pytest.raises(InputError):
         parse(argument)
+
+
+@seeded
+@given(st.dictionaries(st.sampled_from("kxy"), st.lists(st.integers(-9, 9), min_size=1, max_size=3), min_size=1))
+def test_sweeps_give_every_combination_in_order(sweeps):
+    choices = parse("a:" + " , ".join(f"{name} = {'+'.join(map(str, values))}" for name, values in sweeps.items()))
+    assert [tuple(map(int, choice.options.values())) for choice in choices] == list(product(*sweeps.values()))
+    assert all(parse(unparse(choice.name, choice.options)) == [choice] for choice in choices)
