@@ -56,10 +56,10 @@ from .serving.protection import protect as protect
 from .serving.stopwatch import Timing as Timing
 from .storage import file_digest as file_digest
 from .storage import write_text as write_text
+from .team import Team as Team
 from .tensor_files import cached_tensors as cached_tensors
 from .tensor_files import load_tensors as load_tensors
 from .tensor_files import save_tensors as save_tensors
-from .training import Team as Team
 from .training import TrainingJob as TrainingJob
 from .training import train as train
 

@@ -9,6 +9,7 @@ import click
 from ..data import mirror
 from ..data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
 from ..data.hub import Split
+from ..data.hub_prompts import is_hub_name, split_named
 from ..errors import InputError, OsnipBenchError, suggest
 from ..plugins.entry_points import installed
 from ..printable import printable
@@ -36,7 +37,8 @@ Needs = dict[Split, list[str]]
 def command(names: tuple[str, ...], write: str | None, data_dir: str | None) -> None:
     """Show which datasets are needed and whether they are there, or write a mirror for use offline.
 
-    A NAME is a benchmark, with any options, or alpaca, composite or train. The default is all of them.
+    A NAME is a benchmark, with any options, or alpaca, composite, train or hf:OWNER/NAME. Without one, it
+    covers all that are built in.
 
     \b
     osnip-bench data --write mirror closed latency
@@ -65,6 +67,9 @@ def _needs(names: Sequence[str]) -> tuple[Needs, list[str]]:
     needs: Needs = {}
     notes = []
     for name in names or known:
+        if is_hub_name(name):
+            needs.setdefault(split_named(name), []).append(name)
+            continue
         if ".py" not in name and name.partition(":")[0] not in known:
             raise InputError(f"Unknown benchmark or text '{name}'. {suggest(name, known)}")
         try:

@@ -24,6 +24,8 @@ PLUGIN = "NAME[:option=value,...]"
 @click.option("--suite", metavar="NAME", help="quick, reference, paper, or a YAML file. Other flags add to it or win.")
 @click.option("--model", multiple=True, metavar="NAME", help=f"A Hub id or a folder.  [default: {DEFAULT_MODEL}]")
 @flags_of(Settings)
+@click.option("--executor", metavar="NAME", help="local, or ray[:workers=N,cpus=N,gpus=N].  [default: local]")
+@click.option("--ray-address", metavar="HOST:PORT", help="The cluster to join, in place of a new local Ray.")
 @click.option("--max", "limits", multiple=True, metavar="RATE=LIMIT", help="Exit 1 if a rate may be over its limit.")
 @click.option("--dry-run", is_flag=True, help="List the cells and which are done, and run none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and no table.")

@@ -66,7 +66,7 @@ class Split:
 
     def is_cached(self) -> bool:
         """Whether `read(None)` works with no network."""
-        return self.mirror_path(_downloads()).is_file() or bool(self._arrow_files())
+        return self.mirror_path(downloads()).is_file() or bool(self._arrow_files())
 
     def shortfall(self, rows: int) -> dict[str, str]:
         """For a record: a note if `rows` is only part of the official split."""
@@ -99,7 +99,7 @@ class Split:
 
     def _from_hub(self, limited: bool) -> list[Row]:
         with suppress(InputError):  # not downloaded yet, or damaged since
-            return self._gather(self._from_mirror(_downloads()), limited)
+            return self._gather(self._from_mirror(downloads()), limited)
         try:
             rows = self._gather(self._download(), limited)
         except InputError:
@@ -112,7 +112,7 @@ class Split:
             ) from error
         if rows:
             with suppress(InputError):  # the copy only saves time, so a read-only cache folder is no reason to stop
-                self.write(_downloads(), rows)
+                self.write(downloads(), rows)
         return rows
 
     def _download(self) -> Iterable[Row]:
@@ -144,6 +144,6 @@ class Split:
         return sorted([*newest.glob(f"{stem}.arrow"), *newest.glob(f"{stem}-?????-of-?????.arrow")])
 
 
-def _downloads() -> Path:
+def downloads() -> Path:
     """What came from the Hub, laid out as a mirror."""
     return cache_folder() / "datasets"

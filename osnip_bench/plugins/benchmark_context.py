@@ -14,9 +14,11 @@ from .context import Context
 
 
 class BenchmarkContext(Context):
-    def __init__(self, model: Model, settings: Settings, prompts: Callable[[], PromptSet]) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, prompts: Callable[[], PromptSet], hardware: str | None = None
+    ) -> None:
         super().__init__(model, seeded_generator("benchmark", settings.seed))
-        self.data_dir, self._prompts = settings.data_dir, prompts
+        self.data_dir, self._prompts, self._hardware = settings.data_dir, prompts, hardware
         self.partial: dict[str, str] = {}
         """The datasets read so far that are only part of their official split. The record lists them."""
 
@@ -40,4 +42,4 @@ class BenchmarkContext(Context):
     @property
     def hardware(self) -> str:
         """The processor or accelerator. Put it in the `fingerprint` of a benchmark that measures time."""
-        return describe(self.device)
+        return self._hardware or describe(self.device)

@@ -42,6 +42,8 @@ class Defense(Plugin):
     """What one output position depends on: its own token, the tokens up to it, or the whole prompt."""
     training_options: ClassVar[type[Options]] = Options
     """The options that `osnip-bench train` parses for `fit`."""
+    fits_in_parallel: ClassVar[bool] = False
+    """Whether `fit` runs in every process of an `accelerate launch`, and works with the others through `job.team`."""
 
     if TYPE_CHECKING:
 

@@ -19,6 +19,8 @@ from .defense import Defense
 from .entry_points import ROLES, Role, installed
 
 _BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}
+FILE_MODULE = "osnip_bench_file_"
+"""How the name of a plug-in file's module begins."""
 _names: dict[type, str] = {}
 
 
@@ -37,8 +39,12 @@ def find(role: Role, name: str) -> Any:
         raise InputError(f"The {role} '{name}' is not a subclass of osnip_bench's {wanted}.")
     if inspect.isabstract(found):
         raise InputError(f"The {role} '{name}' lacks the method {', '.join(sorted(found.__abstractmethods__))}.")
-    _names[found] = name
+    remember(found, name)
     return found
+
+
+def remember(kind: type, name: str) -> None:
+    _names[kind] = name
 
 
 def create(role: Role, argument: str | Plugin) -> list[Any]:
@@ -98,7 +104,7 @@ def _from_entry_point(role: Role, name: str) -> Any:
 
 def _from_file(role: Role, name: str) -> tuple[Any, str]:
     file, class_name = (name, "") if name.endswith(".py") else name.rsplit(":", 1)
-    module = _import_file(Path(file).expanduser())
+    module = import_file(Path(file).expanduser())
     own = [
         attribute
         for attribute, value in vars(module).items()
@@ -112,12 +118,12 @@ def _from_file(role: Role, name: str) -> tuple[Any, str]:
     return getattr(module, class_name), f"{file}:{class_name}"
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     """Run the file as a module, once for each version of it. Like a script, it can import the files beside it."""
     if not path.is_file():
         raise InputError(f"There is no plug-in file {path}.")
     path = path.resolve()
-    name = f"osnip_bench_file_{digest(str(path), file_digest(path))[:16]}"
+    name = f"{FILE_MODULE}{digest(str(path), file_digest(path))[:16]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None

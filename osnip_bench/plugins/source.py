@@ -14,13 +14,20 @@ _HARNESS = Path(__file__).resolve().parent
 
 def source_digest(plugin: Plugin) -> str:
     """Covers the files of the plug-in's classes, and what they import from their own package or folder."""
+    files = source_files(type(plugin))
+    if files is None:
+        return secrets.token_hex(32)  # defined in a notebook or a shell: with no source to compare, never reuse
+    return digest(type(plugin).__qualname__, sorted(map(file_digest, files)))
+
+
+def source_files(plugin: type) -> set[Path] | None:
     pending: list[Path] = []
-    for kind in type(plugin).__mro__:
+    for kind in plugin.__mro__:
         if not issubclass(kind, Plugin):
             continue
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         if file is None or not Path(file).is_file():
-            return secrets.token_hex(32)  # defined in a notebook or a shell: with no source to compare, never reuse
+            return None
         if Path(file).resolve().parent != _HARNESS:
             pending.append(Path(file).resolve())
     seen: set[Path] = set()
@@ -29,7 +36,7 @@ def source_digest(plugin: Plugin) -> str:
         if path not in seen:
             seen.add(path)
             pending.extend(_own_imports(path))
-    return digest(type(plugin).__qualname__, sorted(file_digest(path) for path in seen))
+    return seen
 
 
 def _own_imports(path: Path) -> Iterator[Path]:

@@ -11,7 +11,8 @@ from ..model.served import Model
 from ..settings import DEFAULT_MODEL, Settings
 from ..suites.reading import load_suite
 from ..suites.suite import REFERENCE, Part, Suite, Training
-from ..training import is_trained, train
+from ..training import is_trained
+from .local import Executor
 from .plan import Plan, listed
 from .stage import Stage
 
@@ -32,7 +33,8 @@ class Agenda:
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = Suite() if suite is None else load_suite(suite)
-        self.out = Settings(**self.suite.settings | self.given).out
+        self.settings = Settings(**self.suite.settings | self.given)
+        """Those that hold for the whole command."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
         parts = list(self.suite.parts)
         if suite is None or listed(attacks) or listed(benchmarks):
@@ -51,34 +53,33 @@ class Agenda:
         trainings = [each for name, each in self.suite.trainings_for(_name(model)).items() if name in used]
         return {file: each for each in trainings if not is_trained(file := each.file(_name(model)))}
 
-    def train(self, model: Served, progress: bool) -> None:
+    def train(self, model: Served, executor: Executor, progress: bool) -> None:
+        inherited, given = (
+            {name: settings[name] for name in ("device", "dtype", "data_dir") if name in settings}
+            for settings in (self.suite.settings, self.given)
+        )
+        trainings = {}
         for file, training in self.untrained(model).items():
-            log.info("Training %s into %s.", training.defense, file)
-            inherited, given = (
-                {name: settings[name] for name in ("device", "dtype", "data_dir") if name in settings}
-                for settings in (self.suite.settings, self.given)
-            )
-            train(
-                training.defense, file, model=_name(model), progress=progress, **inherited | training.settings | given
-            )
+            log.info("To train: %s, into %s.", training.defense, file)
+            trainings[file] = training.defense, inherited | training.settings | given | {"model": _name(model)}
+        executor.train(trainings, progress)
 
     def waiting(self, part: Part, model: Served) -> list[str]:
         """The defenses of a part whose training is still to come."""
         pending = {training.name for training in self.untrained(model).values()}
         return [self._resolved(each, model) for each in part.defenses if pending.intersection(self._needs(each))]
 
-    def stages(self, model: Served) -> Iterator[tuple[Part, Plan, Stage]]:
+    def stages(self, model: Served, executor: Executor) -> Iterator[tuple[Part, Plan, Stage]]:
         """The parts share the loaded model, as long as their device and precision are the same."""
-        loaded: Served = model
-        hardware = None
+        flags = None
         for part, plan in zip(self.parts, self._plans, strict=True):
             if any(map(self._needs, part.defenses)):
                 waiting, named = self.waiting(part, model), [self._resolved(each, model) for each in part.defenses]
                 plan = plan.with_defenses([each for each in named if each not in waiting])
-            if hardware != (hardware := (plan.settings.device, plan.settings.dtype)):
-                loaded = model
+            if flags != (flags := (plan.settings.device, plan.settings.dtype)):
+                loaded, hardware = executor.load(model, plan.settings)
             stage = plan.stage(loaded)
-            loaded = stage.model
+            stage.hardware = hardware
             yield part, plan, stage
 
     def _plan(self, part: Part, defenses: list[Any]) -> Plan:

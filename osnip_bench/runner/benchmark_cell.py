@@ -28,11 +28,13 @@ class Workload:
     def __init__(self, stage: Stage, benchmark: Any) -> None:
         settings, name = stage.settings, label(benchmark)
         self.benchmark = benchmark
+        self.pristine = benchmark.model_copy()
+        """As it was before its set-up."""
         self.samples: list[Any] = []
         self.fault: PluginError | NotApplicable | None = None
         self.control: Record | None = None
         """The non-private run, once it is done."""
-        context = BenchmarkContext(stage.model, settings, lambda: stage.texts.prompt_set)
+        context = BenchmarkContext(stage.model, settings, lambda: stage.texts.prompt_set, stage.hardware)
         content = None
         try:
             with progress_bar(f"Setting up {name}", None), blaming(f"The benchmark '{name}'", "in setup"):

@@ -19,6 +19,8 @@ from ..storage import digest
 from .environment import environment
 from .stage import Stage
 
+Shard = tuple[list[int], int]
+"""A batch: the indices of its samples, and the key's number."""
 log = logging.getLogger(__name__)
 
 
@@ -28,8 +30,17 @@ class Cell(ABC):
     def __init__(self, stage: Stage, defense: Any, task: Any) -> None:
         self.stage, self.defense, self.task = stage, defense, task
         self.is_control = name_of(defense) == CONTROL
-        self.title = f"{label(task)} on {label(defense)}"
-        self.who = f"The {self.role} '{label(task)}'"
+        self.names = label(defense), label(task)
+        self._setup: float | PluginError | NotApplicable | None = None
+        """Its seconds, or its fault."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.names[1]} on {self.names[0]}"
+
+    @property
+    def who(self) -> str:
+        return f"The {self.role} '{self.names[1]}'"
 
     @abstractmethod
     def data(self) -> dict[str, Any]:
@@ -55,7 +66,7 @@ class Cell(ABC):
         return 1
 
     def labels(self) -> Labels:
-        return Labels(defense=label(self.defense), task=label(self.task), kind=self.defense.kind)
+        return Labels(defense=self.names[0], task=self.names[1], kind=self.defense.kind)
 
     def batch_size(self) -> int:
         return self.task.batch_size
@@ -99,6 +110,43 @@ class Cell(ABC):
         ranks = {value: rank for rank, value in enumerate(sorted(set(hashes)))}
         return [ranks[value] for value in hashes]
 
+    @property
+    def is_timed(self) -> bool:
+        """It measures time, and so must not run beside other work."""
+        return "hardware" in self.hashes.get("benchmark", {})
+
+    def stand_for(self, blank: Record) -> None:
+        """Take the identity of the same cell on another machine, where its files have other paths."""
+        vars(self).update(spec=blank.spec, id=blank.id, hashes=blank.contents)
+        self.names = blank.labels.defense, blank.labels.task
+
+    def set_up(self) -> float:
+        """Once, in the seconds that it returns. A fault is raised again on each call."""
+        if self._setup is None:
+            started = time.perf_counter()
+            try:
+                self.stage.channel(self.defense)
+                self.prepare()
+                self._setup = time.perf_counter() - started
+            except (PluginError, NotApplicable) as fault:
+                self._setup = fault
+        if isinstance(self._setup, Exception):
+            raise self._setup
+        return self._setup
+
+    def shard_size(self) -> int:
+        return self.stage.settings.batch_size or self.batch_size()
+
+    def shards(self, journal: Journal, size: int) -> list[Shard]:
+        """Those that the journal lacks."""
+        count, shards = len(self.groups), []
+        if journal.samples and len(journal.samples) < count * self.spec.keys:
+            log.info("Resuming %s after %d of %d samples.", self.title, len(journal.samples), count * self.spec.keys)
+        for key in range(self.spec.keys):
+            pending = [index for index in range(count) if (key, index) not in journal.samples]
+            shards += [(pending[start : start + size], key) for start in range(0, len(pending), size)]
+        return shards
+
     def blank(self) -> Record:
         """The record, before anything is measured."""
         return Record(
@@ -113,13 +161,12 @@ class Cell(ABC):
 
     def run(self, journal: Journal) -> Record:
         """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
-        record, started = self.blank(), time.perf_counter()
+        record = self.blank()
         try:
             self.stage.channel(self.defense)
             with blaming(f"The defense '{record.labels.defense}'", "in naming its variant"):
                 record.labels.variant = self.defense.variant()
-            self.prepare()
-            record.timing["setup_seconds"] = round(time.perf_counter() - started, 3)
+            record.timing["setup_seconds"] = round(self.set_up(), 3)
             self._fill(journal)
             record.samples = [journal.samples[place] for place in sorted(journal.samples)]
             with blaming(f"The cell '{self.title}'", "in summing up"):
@@ -140,13 +187,8 @@ class Cell(ABC):
         return record
 
     def _fill(self, journal: Journal) -> None:
-        count, size = len(self.groups), self.stage.settings.batch_size or self.batch_size()
-        if journal.samples:
-            log.info("Resuming %s after %d of %d samples.", self.title, len(journal.samples), count * self.spec.keys)
-        with progress_bar(self.title, count * self.spec.keys, len(journal.samples)) as advance:
-            for key in range(self.spec.keys):
-                pending = [index for index in range(count) if (key, index) not in journal.samples]
-                for batch in (pending[start : start + size] for start in range(0, len(pending), size)):
-                    started = time.perf_counter()
-                    journal.add(self.evaluate(batch, key), time.perf_counter() - started)
-                    advance(len(batch))
+        with progress_bar(self.title, len(self.groups) * self.spec.keys, len(journal.samples)) as advance:
+            for batch, key in self.shards(journal, self.shard_size()):
+                started = time.perf_counter()
+                journal.add(self.evaluate(batch, key), time.perf_counter() - started)
+                advance(len(batch))

@@ -1,15 +1,35 @@
 """Runs cells in this process, and keeps their records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from ..errors import NotApplicable, PluginError
+from ..model.served import Model
 from ..records.journal import Journal
 from ..records.schema import Record, Sample
 from ..records.store import Store
 from ..settings import Settings
+from ..training import train
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
+
+
+class Executor:
+    """Where the work is done. This one does it all here."""
+
+    def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
+        """The model to plan with, and the hardware that runs it, if that is not this process's."""
+        return model if isinstance(model, Model) else Model(model, settings.device, settings.dtype), None
+
+    def runner(self, settings: Settings, made: Iterable[str]) -> "Runner":
+        return Runner(settings, made)
+
+    def train(self, trainings: Mapping[Path, tuple[str, dict[str, Any]]], progress: bool) -> None:
+        """By file: the defense, and the other keywords of `train`."""
+        for file, (defense, keywords) in trainings.items():
+            train(defense, file, progress=progress, **keywords)
 
 
 class Runner:
@@ -32,19 +52,35 @@ class Runner:
 
     def run_one(self, cell: Cell) -> Record:
         with self.store.claim(cell.id) as workspace:
-            record = reusable(cell, self.store)
-            if record and cell.id not in self.made:
-                self.reused.add(cell.id)
+            record = self.stored(cell)
             if record is None:
-                self.made.add(cell.id)
-                journal = Journal(workspace)
-                if self.settings.force or not _suffice(cell, journal.samples.values()):
-                    journal.discard()
+                journal = self.journal(cell, workspace)
                 record = cell.run(journal)
-                self._strip_text(record)
-                self.store.write(record)
-                if record.status != "failed":
-                    journal.discard()
+                self.write(record, journal)
+        return self.hand_over(cell, record)
+
+    def stored(self, cell: Cell) -> Record | None:
+        """The record that makes running a claimed cell needless."""
+        record = reusable(cell, self.store)
+        if record is None:
+            self.made.add(cell.id)
+        elif cell.id not in self.made:
+            self.reused.add(cell.id)
+        return record
+
+    def journal(self, cell: Cell, workspace: Path | None) -> Journal:
+        journal = Journal(workspace)
+        if self.settings.force or not _suffice(cell, journal.samples.values()):
+            journal.discard()
+        return journal
+
+    def write(self, record: Record, journal: Journal) -> None:
+        self._strip_text(record)
+        self.store.write(record)
+        if record.status != "failed":
+            journal.discard()
+
+    def hand_over(self, cell: Cell, record: Record) -> Record:
         self._strip_text(record)
         if isinstance(cell, BenchmarkCell) and cell.is_control:
             cell.workload.control = record

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ..cluster.options import RayOptions, ray_options
+from ..errors import InputError
 from ..model.served import Model
 from ..plugins.attack import Attack
 from ..plugins.benchmark import Benchmark
@@ -17,7 +20,7 @@ from ..progress import showing_progress
 from ..records.results import Results
 from ..records.schema import Record
 from .agenda import Agenda
-from .local import Runner
+from .local import Executor
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,8 @@ def run(
     *,
     model: str | Path | Model | Sequence[str | Path | Model] = (),
     suite: str | Path | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Results:
@@ -38,19 +43,36 @@ def run(
     `osnip-bench run`, and override a suite's; with `out=None`, nothing is stored. Bad input raises InputError. A cell
     that fails is a record with that status.
     """
+    options = ray_options(executor, ray_address)
     records: dict[str, Record] = {}
     reused: set[str] = set()
     # stdout is for the results alone: a plug-in's `print` would break `--json`.
     with showing_progress(progress), redirect_stdout(sys.stderr):
         agenda = Agenda(defense, attack, benchmark, model, suite, settings)
-        for each in agenda.models:
-            agenda.train(each, progress)
-            for part, plan, stage in agenda.stages(each):
-                if suite:
-                    log.info("%s: %s", stage.model.name, part.name)
-                runner = Runner(plan.settings, made=records.keys() - reused)
-                records |= {record.id: record for record in plan.execute(stage, runner.run_all)}
-                reused |= runner.reused
+        with _executing(options, ray_address, agenda.settings.device) as workers:
+            for each in agenda.models:
+                agenda.train(each, workers, progress)
+                for part, plan, stage in agenda.stages(each, workers):
+                    if suite:
+                        log.info("%s: %s", stage.model.name, part.name)
+                    runner = workers.runner(plan.settings, made=records.keys() - reused)
+                    records |= {record.id: record for record in plan.execute(stage, runner.run_all)}
+                    reused |= runner.reused
     if reused:
-        log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), agenda.out)
+        out = agenda.settings.out
+        log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), out)
     return Results(records.values())
+
+
+@contextmanager
+def _executing(options: RayOptions | None, address: str | None, device: str) -> Iterator[Executor]:
+    if options is None:
+        yield Executor()
+        return
+    if find_spec("ray") is None:
+        raise InputError('--executor ray needs Ray. Install the extra: pip install "osnip-bench[ray]", or ".[ray]".')
+    from ..cluster.crew import hired
+    from ..cluster.executor import RayExecutor
+
+    with hired(options, address, device) as crew:
+        yield RayExecutor(crew)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ..cluster.options import ray_options
 from ..progress import showing_progress
 from ..records.schema import Record
 from ..records.store import Store
 from .agenda import Agenda
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
-from .local import reusable
+from .local import Executor, reusable
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,23 @@ def preview(
     *,
     model: Any = (),
     suite: str | Path | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> list[Step]:
-    """What `run` would do with the same arguments. It reads the data and the model's tokenizer, but not its weights."""
+    """What `run` would do with the same arguments. It reads the data and the model's tokenizer, but not its weights.
+
+    It starts no cluster, so `dtype="auto"` and the hardware of a timed cell are this machine's.
+    """
+    ray_options(executor, ray_address)
     steps: list[Step] = []
     with showing_progress(progress), redirect_stdout(sys.stderr):
         agenda = Agenda(defense, attack, benchmark, model, suite, settings)
         for each in agenda.models:
             trainings = agenda.untrained(each)
-            for part, plan, stage in agenda.stages(each):
-                name, survey = stage.model.name, _Survey(part.name, agenda.out)
+            for part, plan, stage in agenda.stages(each, Executor()):
+                name, survey = stage.model.name, _Survey(part.name, agenda.settings.out)
                 steps += [
                     Step(name, "train", own.defense, file.as_posix(), "to train") for file, own in trainings.items()
                 ]

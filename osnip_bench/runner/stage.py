@@ -19,21 +19,26 @@ from ..serving.channel import Channel
 from ..settings import Settings
 from .texts import Texts
 
+Channels = dict[int, Channel | PluginError]
+"""By the defense's `id`. Stages that share these set each defense up once."""
+
 
 class Stage:
-    def __init__(self, model: Model, settings: Settings, texts: Texts, defenses: list[Any]) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, texts: Texts, defenses: list[Any], channels: Channels | None = None
+    ) -> None:
         self.model, self.settings, self.texts = model, settings, texts
         self.defenses = defenses
         """The control first."""
-        self._channels: dict[int, Channel | PluginError] = {}
+        self._channels = {} if channels is None else channels
+        self.hardware: str | None = None
+        """Where the cells run, if that is not this process."""
 
     def limited(self, count: int) -> "Stage":
         """The same model and defenses, on a seeded sample of the prompts."""
         if count >= len(self.prompts):
             return self
-        smaller = Stage(self.model, self.settings, self.texts.limited(count), self.defenses)
-        smaller._channels = self._channels
-        return smaller
+        return Stage(self.model, self.settings, self.texts.limited(count), self.defenses, self._channels)
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -86,3 +86,9 @@ def test_bad_input_is_named(tmp_path):
         result = data(*arguments)
         assert result.exit_code == 2
         assert message in result.stderr
+
+
+def test_a_users_own_hub_dataset_can_be_mirrored(tmp_path, monkeypatch):
+    monkeypatch.setattr(Split, "_download", lambda split, *_: [{"text": str(split)}])
+    assert data("--write", tmp_path, "hf:org/logs:main:test").exit_code == 0
+    assert Split("org/logs", "main", "test").read(tmp_path) == [{"text": "org/logs/main/test"}]

@@ -27,7 +27,9 @@ ACCESS = {"knn": "table", "norm": "table", "vocab-match": "weights", "codebook:k
 HOSTILE = "=a|b `c` <img src=x> [d](http://e.f) www.g.h *i* _j_ \\input{k} $&%#^~ \x1b[31m[bold]\n# é漢😀"
 
 
-def record(defense, task, metrics, role, data="builtin", count=100, model="org/m", seed=42, source="a", **more):
+def record(
+    defense, task, metrics, role, data="builtin", count=100, model="org/m", seed=42, source="a", scope="prompt", **more
+):
     """Each is newer than the one before. With no metrics, it failed."""
     serial, options = next(SERIAL), dict(pair.split("=") for pair in task.partition(":")[2].split(",") if pair)
     plugin = PluginSpec(
@@ -38,6 +40,7 @@ def record(defense, task, metrics, role, data="builtin", count=100, model="org/m
         defense=PluginSpec(name=defense, options={"epsilon": 14.0} if defense == "cape" else {}),
         data={"name": data, "limit": count, "count": count, "content": f"{data}{count}"},
         seed=seed,
+        key_scope=scope,
         **{role: plugin},
     )
     access = ACCESS.get(task, ACCESS.get(plugin.name, "defense")) if role == "attack" else None
@@ -91,10 +94,10 @@ def everything():
         *closed("random-tokens", 2, ["piqa"]),
         attack("cape", "knn", 0.4, data="alpaca"),
         *(attack("cape", f"vocab-match:layer={n}", n / 100, data="composite", count=20) for n in (10, 5)),
-        attack("cape", "knn", 0.1, data="alpaca", count=30, details=recipe),
-        attack("cape", "codebook:key=wrong", 0.2, data="alpaca", count=30),
-        attack("cape", "codebook:key=oracle", 0.3, data="alpaca", count=30),
-        attack("cape", "inverter", 0.25, data="alpaca", count=30),
+        attack("cape", "knn", 0.1, data="alpaca", count=30, scope="user", details=recipe),
+        attack("cape", "codebook:key=wrong", 0.2, data="alpaca", count=30, scope="user"),
+        attack("cape", "codebook:key=oracle", 0.3, data="alpaca", count=30, scope="user"),
+        attack("cape", "inverter", 0.25, data="alpaca", count=30, scope="user"),
         benchmark("none", "wikitext", {"ppl": 20}),
         benchmark("cape", "wikitext", {"ppl": 25}, baseline=20),
         benchmark("cape", "cnn_dailymail", {"rouge_l": 0.3, "bertscore": 0.6}, baseline=0.8),

@@ -1,0 +1,84 @@
+"""All that a worker needs for one cell, or for one training."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..data.corpora import ALPACA, ARC, SCIQ
+from ..data.hub_prompts import is_hub_name, split_named
+from ..data.training_text import PAPER_MIX
+from ..hardware import dtype_name
+from ..plugins.arguments import parse
+from ..records.schema import Record
+from ..runner.benchmark_cell import BenchmarkCell
+from ..runner.cell import Cell
+from ..runner.texts import Texts
+from ..settings import Settings
+from ..training import TrainingSettings, trainee
+from .packing import Cargo, Packed, names_files
+from .parcels import Parcel
+
+
+@dataclass(frozen=True)
+class Order:
+    blank: Record
+    """The driver's account of the cell: its id, spec, labels and hashes."""
+    settings: Settings
+    texts: Texts
+    defense: Packed
+    task: Packed
+    model: Cargo | None
+    """None for a model of the Hub, which each machine fetches for itself."""
+    mirror: Parcel | None
+    control: Record | None
+
+    @classmethod
+    def of(cls, cell: Cell) -> "Order":
+        stage, blank = cell.stage, cell.blank()
+        workload = cell.workload if isinstance(cell, BenchmarkCell) else None
+        splits = workload.benchmark.datasets() if workload else []
+        return cls(
+            blank=blank,
+            settings=stage.settings.model_copy(update={"dtype": dtype_name(stage.model.dtype)}),
+            texts=stage.texts,
+            defense=Packed.of(cell.defense, set(blank.contents["defense"])),
+            task=Packed.of(workload.pristine if workload else cell.task, set(blank.contents[cell.role])),
+            model=Cargo.of(stage.model.files.folder) if stage.model.files.is_local else None,
+            mirror=Parcel.of_splits(splits, stage.settings.data_dir) if splits else None,
+            control=workload.control if workload and not cell.is_control else None,
+        )
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        own = [self.model.parcel if self.model else None, self.mirror]
+        return [*filter(None, own), *self.defense.parcels, *self.task.parcels]
+
+
+@dataclass(frozen=True)
+class TrainingOrder:
+    file_name: str
+    plugin: Packed
+    options: dict[str, str | Cargo]
+    settings: dict[str, Any]
+    """Keywords of `train`. One that names files is a Cargo."""
+
+    @classmethod
+    def of(cls, defense: str, file: Path, keywords: dict[str, Any]) -> "TrainingOrder":
+        checked, ((choice,), (plugin, _)) = TrainingSettings(**keywords), (parse(defense), trainee(defense))
+        settings = keywords | {"data_dir": None}
+        for name in ("model", "data"):
+            if names_files(value := str(getattr(checked, name))) and value != PAPER_MIX:
+                settings[name] = Cargo.of(Path(value))
+        if checked.data == PAPER_MIX or is_hub_name(checked.data):
+            splits = [ALPACA, *ARC, SCIQ] if checked.data == PAPER_MIX else [split_named(str(checked.data))]
+            settings["data_dir"] = Cargo(Parcel.of_splits(splits, checked.data_dir))
+        options = {
+            name: Cargo.of(Path(value)) if Path(value).suffix and names_files(value) else value
+            for name, value in choice.options.items()
+        }
+        return cls(file.name, Packed.of(plugin, set()), options, settings)
+
+    @property
+    def parcels(self) -> list[Parcel]:
+        values = *self.options.values(), *self.settings.values()
+        return [*self.plugin.parcels, *(value.parcel for value in values if isinstance(value, Cargo))]

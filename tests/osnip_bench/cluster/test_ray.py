@@ -1,0 +1,191 @@
+"""On a real local Ray, whose workers have another working folder and another cache than the driver."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import tiny_tasks
+import toys
+
+from osnip_bench import InputError, load_records, run, train
+from osnip_bench.records.schema import Record
+
+ray = pytest.importorskip("ray")
+
+from osnip_bench.cluster import crew, parcels  # noqa: E402
+from osnip_bench.cluster.options import RayOptions  # noqa: E402
+
+PLUGINS = """
+import os, signal, time
+from pathlib import Path
+from beside import FACTOR
+from osnip_bench import Benchmark, EmbeddingDefense, Measure
+
+class Noise(EmbeddingDefense):
+    size: Path
+    def perturb(self, embeddings, key):
+        return embeddings + FACTOR * float(self.size.read_text()) * key.normal_like(embeddings)
+
+class Deadly(EmbeddingDefense):
+    '''Kills a worker at the long prompt: once for each file in the folder `lives`.'''
+    lives: str
+    def perturb(self, embeddings, key):
+        if len(embeddings) > 40 and "IS_WORKER" in os.environ:
+            for life in Path(self.lives).iterdir():
+                life.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return embeddings + 0.3 * key.normal_like(embeddings)
+
+class Where(Benchmark):
+    measures = {name: Measure(unit="number") for name in ("pid", "model", "start", "end", "travelled")}
+    batch_size = 1
+    timed: bool = False
+    def fingerprint(self):
+        return {"hardware": self.context.hardware} if self.timed else {}
+    def samples(self):
+        return list(range(2 if self.timed else 12))
+    def evaluate(self, client, batch):
+        start = time.time()
+        time.sleep(0.25)
+        travelled = all("received" in Path(path).parts for path in (__file__, client.model.name))
+        return [dict(pid=os.getpid(), model=id(client.model), start=start, end=time.time(), travelled=travelled)]
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Each test gets the same two workers, as starting them takes most of the time."""
+    remote = tmp_path_factory.mktemp("remote")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(remote)
+        patch.setenv("OSNIP_BENCH_CACHE", str(remote / "cache"))
+        patch.setenv("IS_WORKER", "1")
+        patch.setattr(crew, "_cores", lambda _: 3)  # one is left for the test that joins
+        with crew.hired(RayOptions(workers=2, cpus=1), None, "cpu") as workers:
+            patch.undo()
+            yield workers
+
+
+@pytest.fixture
+def both(cluster, tiny_folder, tmp_path, monkeypatch):
+    """Runs with `executor` as given, in a folder of plug-ins, prompts and a model that the workers do not see."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_folder, "model")
+    for name, text in {"mine.py": PLUGINS, "size.txt": "0.2", "prompts.txt": "\n".join(toys.PROMPTS)}.items():
+        Path(name).write_text(text)
+    Path("beside.py").write_text("FACTOR = 2")
+    monkeypatch.delitem(sys.modules, "beside", raising=False)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    of_model = parcels.Parcel.of_model
+    monkeypatch.setattr(parcels.Parcel, "of_model", lambda folder: replace(of_model(folder), model_at=None))
+    monkeypatch.setattr(parcels, "CHUNK", 100_000)
+    monkeypatch.setattr(crew, "Crew", lambda *_: cluster)
+    monkeypatch.setattr(cluster, "dismiss", lambda: None)
+    while len(cluster.ready()) < 2:
+        cluster.wait([])
+    common = {
+        "model": "model",
+        "data": "prompts.txt",
+        "device": "cpu",
+        "dtype": "float32",
+        "batch_size": 2,
+        "out": None,
+    }
+    return lambda executor, *plugins, **settings: run(*plugins, executor=executor, **common | settings)
+
+
+def assert_same(spread, single):
+    def account(record):
+        return record.model_dump(include={"id", "status", "reason", "spec", "labels", "flags", "contents", "details"})
+
+    def numbers(record):
+        values = [part for sample in record.samples for name in sorted(sample.values) for part in sample.values[name]]
+        return values + [part for metric in record.metrics.values() for part in (metric.value, metric.low, metric.high)]
+
+    assert list(map(account, spread)) == list(map(account, single))
+    for ours, theirs in zip(spread, single, strict=True):
+        assert numbers(ours) == pytest.approx(numbers(theirs), rel=1e-5, abs=1e-7)
+
+
+def test_it_gives_the_records_of_one_process(both, mirror, tmp_path):
+    train("osnip:hidden=16", "e.safetensors", model="model", data_dir=mirror, steps=2, dtype="float32")
+    defenses = ["osnip:checkpoint=e.safetensors", "mine.py:Noise:size=size.txt", toys.Words(how="shuffle")]
+    plugins = defenses, ["knn:center=true", "vocab-match:layer=1"], ["fidelity:tokens=2", "piqa"]
+    settings = {"keys": 2, "data_dir": tiny_tasks.build(tmp_path / "mirror"), "save_samples": True}
+    spread = both("ray", *plugins, **settings, out="out")
+    assert_same(spread, both("local", *plugins, **settings))
+    assert {record.status for record in spread} == {"ok"} and 0 < spread[4].value("top1") < 1
+    assert {record.id for record in load_records("out")} == {record.id for record in spread}
+    assert both("local", *plugins, **settings, out="out") == spread  # reused, with their timings
+
+
+def test_faults_and_the_contest_come_out_as_in_one_process(both):
+    plugins = [toys.Broken(), "gaussian:scale=4"], "auto:access=table,prompts=4"
+    spread = both("ray", *plugins)
+    assert_same(spread, both("local", *plugins))
+    assert {record.status for record in spread} == {"ok", "failed"}
+
+
+def test_a_defense_that_does_not_fit_stops_the_run_before_any_cell(both):
+    with pytest.raises(InputError, match="has another embedding table"):
+        both("ray", "osnip", "knn", out="out")
+    assert not load_records("out")
+
+
+def test_a_cell_is_shared_out_and_a_timed_one_runs_alone(both):
+    shared, timed = both("ray", (), (), ["mine.py:Where", "mine.py:Where:timed=true"], batch_size=1)
+
+    def seen(name, *records: Record):
+        return [sample.values[name][0] for record in records for sample in record.samples]
+
+    assert len(set(seen("pid", shared))) == 2 and os.getpid() not in seen("pid", shared)
+    assert len(set(zip(seen("pid", shared, timed), seen("model", shared, timed), strict=True))) == 2
+    assert set(seen("travelled", shared)) == {1}
+    assert len(set(seen("pid", timed))) == 1 and min(seen("start", timed)) > max(seen("end", shared))
+
+
+def test_a_suite_trains_on_a_worker(both, mirror):
+    Path("suite.yaml").write_text(
+        "train: {small: {defense: 'osnip:hidden=16,tokens=8', steps: 2}}\n"
+        "runs: [{defenses: [osnip:checkpoint=$small], attacks: [knn]}]"
+    )
+    spread = both("ray", suite="suite.yaml", data_dir=mirror)
+    assert len(list(Path("encryptors").rglob("small-*.log.jsonl"))) == 1
+    shutil.rmtree("encryptors")
+    single = both("local", suite="suite.yaml", data_dir=mirror)
+    assert spread[1].value("cosine") == pytest.approx(single[1].value("cosine"), abs=1e-5) != 1
+
+
+def test_a_killed_worker_changes_nothing(both, tmp_path, caplog):
+    (tmp_path / "lives").mkdir()
+    (tmp_path / "lives" / "1").touch()
+    plugins = f"mine.py:Deadly:lives={tmp_path / 'lives'}", "knn"
+    assert_same(both("ray", *plugins), both("local", *plugins))
+    assert "A Ray worker died" in caplog.text and not list((tmp_path / "lives").iterdir())
+
+
+def test_a_cell_that_kills_every_worker_fails_alone(both, tmp_path, monkeypatch):
+    monkeypatch.setattr("osnip_bench.cluster.schedule.MOST_DEATHS", 1)
+    (tmp_path / "lives").mkdir()
+    (tmp_path / "lives" / "1").touch()
+    records = both("ray", [f"mine.py:Deadly:lives={tmp_path / 'lives'}", "gaussian"], "knn")
+    assert [record.status for record in records] == ["ok", "failed", "ok"] and "died" in records[1].reason
+
+
+def test_the_command_joins_a_cluster_by_its_address(both):
+    flags = ["run", "--defense=gaussian:scale=4", "--attack=knn", "--model=model", "--data=prompts.txt", "--json"]
+    address = ray.get_runtime_context().gcs_address
+    joining = ["--executor=ray:workers=1,cpus=1", f"--ray-address={address}", "--dtype=float32", "--device=cpu"]
+    printed = subprocess.check_output([sys.executable, "-m", "osnip_bench", *flags, *joining], timeout=300)
+    assert_same([Record(**fields) for fields in json.loads(printed)], both("local", "gaussian:scale=4", "knn"))
+
+
+def test_a_local_ray_keeps_to_itself(cluster):
+    assert ray.get_runtime_context().gcs_address.startswith(("127.0.0.1:", "[::1]:"))
+    assert "dashboard" not in ray._private.worker._global_node.all_processes
+    assert ray.get(ray.remote(num_cpus=0)(lambda: os.environ["RAY_USAGE_STATS_ENABLED"]).remote()) == "0"
