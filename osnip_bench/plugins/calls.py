@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import finalize
 
@@ -40,23 +41,27 @@ def call_batch(who: str, numbers: Sequence[int], method: Callable[..., Any], *co
 
     Out of memory halves the batch, for later calls too. After another failure it runs row by row, to name the prompt.
     """
+    parts = _halving(who, method).map(partial(_attempt, who, numbers, method, columns), len(numbers), len(numbers))
+    return [result for part in parts for result in part]
 
-    def attempt(rows: slice) -> list[Any]:
-        here = numbers[rows]
-        when = f"on prompt {here[0]}" if len(here) == 1 else f"on the batch that begins with prompt {here[0]}"
-        try:
-            results = _call(who, when, method, [column[rows] for column in columns])
-        except PluginError as error:
-            if is_out_of_memory(error):  # perhaps in a call within this one, which numbers its own prompts
-                raise _out_of_memory(who, when) from error.__cause__
-            for row in range(rows.start, rows.stop) if len(here) > 1 else ():
-                attempt(slice(row, row + 1))
-            raise
-        if len(results) != len(here):
-            raise PluginError(f"{who} returned {len(results)} results for {len(here)} prompts, {when}.")
-        return results
 
-    return [result for part in _halving(who, method).map(attempt, len(numbers), len(numbers)) for result in part]
+def _attempt(
+    who: str, numbers: Sequence[int], method: Callable[..., Any], columns: Sequence[Sequence[Any]], rows: slice
+) -> list[Any]:
+    """Not a closure: one that calls itself is a cycle, which would keep the plug-in's tables alive after its cell."""
+    here = numbers[rows]
+    when = f"on prompt {here[0]}" if len(here) == 1 else f"on the batch that begins with prompt {here[0]}"
+    try:
+        results = _call(who, when, method, [column[rows] for column in columns])
+    except PluginError as error:
+        if is_out_of_memory(error):  # perhaps in a call within this one, which numbers its own prompts
+            raise _out_of_memory(who, when) from error.__cause__
+        for row in range(rows.start, rows.stop) if len(here) > 1 else ():
+            _attempt(who, numbers, method, columns, slice(row, row + 1))
+        raise
+    if len(results) != len(here):
+        raise PluginError(f"{who} returned {len(results)} results for {len(here)} prompts, {when}.")
+    return results
 
 
 def _call(who: str, when: str, method: Callable[..., Any], columns: Sequence[Sequence[Any]]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Out of memory, injected: the batch halves, and the numbers are those of an untroubled run."""
 
+import gc
 import weakref
 from typing import ClassVar
 
@@ -89,6 +90,23 @@ def test_the_size_is_remembered_and_the_failed_attempt_is_freed(caplog):
         assert call_batch("The attack", range(8), work, range(8)) == list(range(8))
     assert sizes == [8, 4, *[2] * 8]
     assert len(warnings(caplog)) == 1
+
+
+def test_a_cells_index_is_freed_before_the_next_is_built(tiny_model, monkeypatch):
+    built, alive, load = [], [], Index._load
+
+    def watched(self, *given):
+        alive.extend(earlier() is not None for earlier in built)
+        built.append(weakref.ref(self))
+        load(self, *given)
+
+    monkeypatch.setattr(Index, "_load", watched)
+    gc.disable()
+    try:
+        run("gaussian", "knn", model=tiny_model, limit=3, out=None)
+    finally:
+        gc.enable()
+    assert alive == [False]
 
 
 def test_a_size_that_did_not_help_is_forgotten():
