@@ -13,6 +13,7 @@ test: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/pytest
 	$(BIN)/osnip-bench check results/baseline.json
+	$(BIN)/python scripts/check_install.py wheel --quick
 
 setup: $(INSTALLED)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -173,10 +173,13 @@ def _claimed(out: Path, force: bool) -> Iterator[None]:
         raise InputError(f"--out {out} is a folder. Give the file to write, such as {out / 'encryptor.safetensors'}.")
     require_writable(out.parent)
     path = out.with_name(f".{out.name}.lock")
+    lock: Any = nullcontext()
     try:
         lock = FileLock(path).acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another training is writing {out}. Wait for it, or choose another --out.") from None
+    except (OSError, NotImplementedError) as error:
+        log.warning("Cannot lock %s (%s). Start no other training on it.", out, error)
     with lock:
         try:
             if is_trained(out) and not force:

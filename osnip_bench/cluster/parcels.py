@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from ..data.hub import Split, downloads
 from ..errors import InputError
 from ..model.files import ModelFiles
-from ..storage import cache_folder, digest, file_digest
+from ..storage import ABANDONED_AFTER_SECONDS, cache_folder, digest, file_digest
 
 CHUNK = 32 << 20
 
@@ -68,6 +69,10 @@ class Depot:
     def __init__(self) -> None:
         self.root = cache_folder().resolve() / "received"
         self.draft = self.root / f".{secrets.token_hex(8)}.tmp"
+        for old in self.root.glob(".*.tmp"):  # what a killed worker left
+            with suppress(OSError):
+                if time.time() - old.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                    shutil.rmtree(old)
 
     def find(self, parcel: Parcel) -> Path | None:
         if (self.root / parcel.name).is_dir():
@@ -98,5 +103,7 @@ class Depot:
         self.draft.mkdir(parents=True, exist_ok=True)
         try:
             self.draft.rename(self.root / name)
-        except OSError:  # another worker of this machine was quicker
-            shutil.rmtree(self.draft)
+        except OSError as error:
+            shutil.rmtree(self.draft, ignore_errors=True)
+            if not (self.root / name).is_dir():  # or else another worker of this machine was quicker
+                raise InputError(f"A worker cannot write to {self.root}: {error.strerror}.") from None

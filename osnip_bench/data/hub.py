@@ -99,7 +99,8 @@ class Split:
 
     def _from_hub(self, limited: bool) -> list[Row]:
         with suppress(InputError):  # not downloaded yet, or damaged since
-            return self._gather(self._from_mirror(downloads()), limited)
+            if rows := self._gather(self._from_mirror(downloads()), limited):
+                return rows
         try:
             rows = self._gather(self._download(), limited)
         except InputError:

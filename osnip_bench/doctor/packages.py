@@ -14,7 +14,7 @@ from .finding import Finding, cause
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-_MODULES = {"pyyaml": "yaml"}
+_MODULES = {"pillow": "PIL", "pyyaml": "yaml"}
 _ALWAYS_SHOWN = ("torch", "transformers")
 _EXTRAS = {
     "faiss": (("faiss-cpu", "faiss-gpu"), "torch searches in its place, with the same answers"),

@@ -28,7 +28,7 @@ runs:
     defenses: ["osnip:checkpoint=paper-chat", "cape:context=32", dyntext, inferdpt]
     attacks: [vocab-match]
     data: composite
-    limit: 20
+    limit: 12
     keys: 1
   - name: Table 7, keys
     defenses:

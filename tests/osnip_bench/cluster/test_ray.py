@@ -105,7 +105,8 @@ def assert_same(spread, single):
 
     def numbers(record):
         values = [part for sample in record.samples for name in sorted(sample.values) for part in sample.values[name]]
-        return values + [part for metric in record.metrics.values() for part in (metric.value, metric.low, metric.high)]
+        bounds = [part for metric in record.metrics.values() for part in (metric.value, metric.low, metric.high)]
+        return values + [-1 if part is None else part for part in bounds]
 
     assert list(map(account, spread)) == list(map(account, single))
     for ours, theirs in zip(spread, single, strict=True):

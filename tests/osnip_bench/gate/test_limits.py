@@ -52,7 +52,7 @@ def test_what_was_not_measured_never_passes(tiny_model, tmp_path):
     assert faults(HIDING, "knn", leaked=0.9) == ""
     assert "marks no secret" in faults(HIDING, "knn", secret=0.9)
     assert "the cell failed" in faults(toys.Broken(), "knn", leaked=0.9)
-    assert "no attack applies" in faults(HIDING, VectorsOnly(), leaked=0.9)
+    assert "no attack applies" in faults(toys.Words(), VectorsOnly(), leaked=0.9)
     assert "no attack applies" in faults("gaussian", "codebook:key=oracle", leaked=0.9)
     assert "No attack ran" in faults(HIDING, (), toys.Length(), leaked=0.9)
     assert "none under knn" in faults((), "knn", leaked=0.9)
