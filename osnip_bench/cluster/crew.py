@@ -2,12 +2,14 @@
 
 import logging
 import os
+import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
@@ -67,9 +69,9 @@ class Crew:
 
     def wait(self, calls: Sequence[Any]) -> Any | None:
         """The first of `calls` to end, or None if a new worker has come first."""
+        started = time.monotonic()
         while True:
             starting = {hand.greeting: hand for hand in self.hands if hand.greeting is not None}
-            started = time.monotonic()
             if ended := ray.wait([*calls, *starting], timeout=PATIENCE)[0]:
                 break
             if not calls:
@@ -137,6 +139,8 @@ class Crew:
 @contextmanager
 def hired(options: RayOptions, address: str | None, device: str) -> Iterator[Crew]:
     """On the cluster at `address`, or the one that the program has joined, or else a new one on this machine."""
+    if address not in (None, "auto"):
+        _require_answer(str(address))
     joined = ray.is_initialized()
     if not joined:
         own: dict[str, Any] = {} if address else {"include_dashboard": False, "num_cpus": _cores(options)}
@@ -155,6 +159,17 @@ def hired(options: RayOptions, address: str | None, device: str) -> Iterator[Cre
             ray.shutdown()
         elif crew:
             crew.dismiss()
+
+
+def _require_answer(address: str) -> None:
+    """Ray itself would try again for many minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("write HOST:PORT, or auto")
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Ray cluster answers at {address} ({error}). Check --ray-address.") from None
 
 
 @contextmanager

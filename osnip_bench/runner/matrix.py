@@ -19,7 +19,7 @@ from ..plugins.defense import Defense
 from ..progress import showing_progress
 from ..records.results import Results
 from ..records.schema import Record
-from .agenda import Agenda
+from .agenda import Agenda, Served
 from .local import Executor
 
 log = logging.getLogger(__name__)
@@ -52,16 +52,21 @@ def run(
         with _executing(options, ray_address, agenda.settings.device) as workers:
             for each in agenda.models:
                 agenda.train(each, workers, progress)
-                for part, plan, stage in agenda.stages(each, workers):
-                    if suite:
-                        log.info("%s: %s", stage.model.name, part.name)
-                    runner = workers.runner(plan.settings, made=records.keys() - reused)
-                    records |= {record.id: record for record in plan.execute(stage, runner.run_all)}
-                    reused |= runner.reused
+                _run_parts(agenda, each, workers, records, reused)
     if reused:
         out = agenda.settings.out
         log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), out)
     return Results(records.values())
+
+
+def _run_parts(agenda: Agenda, model: Served, workers: Executor, records: dict[str, Record], reused: set[str]) -> None:
+    """Adds to `records`, and to the ids of those that were `reused`."""
+    for part, plan, stage in agenda.stages(model, workers):
+        if part.name:
+            log.info("%s: %s", stage.model.name, part.name)
+        runner = workers.runner(plan.settings, made=records.keys() - reused)
+        records |= {record.id: record for record in plan.execute(stage, runner.run_all)}
+        reused |= runner.reused
 
 
 @contextmanager

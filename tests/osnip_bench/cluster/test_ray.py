@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -113,6 +114,13 @@ def assert_same(spread, single):
         assert numbers(ours) == pytest.approx(numbers(theirs), rel=1e-5, abs=1e-7)
 
 
+def test_an_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="No Ray cluster answers at 127.0.0.1"):
+            run(attack="knn", out=None, executor="ray", ray_address=f"127.0.0.1:{unused.getsockname()[1]}")
+
+
 def test_it_gives_the_records_of_one_process(both, mirror, tmp_path):
     train("osnip:hidden=16", "e.safetensors", model="model", data_dir=mirror, steps=2, dtype="float32")
     defenses = ["osnip:checkpoint=e.safetensors", "mine.py:Noise:size=size.txt", toys.Words(how="shuffle")]
@@ -122,7 +130,8 @@ def test_it_gives_the_records_of_one_process(both, mirror, tmp_path):
     assert_same(spread, both("local", *plugins, **settings))
     assert {record.status for record in spread} == {"ok"} and 0 < spread[4].value("top1") < 1
     assert {record.id for record in load_records("out")} == {record.id for record in spread}
-    assert both("local", *plugins, **settings, out="out") == spread  # reused, with their timings
+    reused = both("local", *plugins, **settings, out="out")
+    assert [record.to_json() for record in reused] == [record.to_json() for record in spread]  # with their timings
 
 
 def test_faults_and_the_contest_come_out_as_in_one_process(both):
@@ -182,7 +191,8 @@ def test_the_command_joins_a_cluster_by_its_address(both):
     flags = ["run", "--defense=gaussian:scale=4", "--attack=knn", "--model=model", "--data=prompts.txt", "--json"]
     address = ray.get_runtime_context().gcs_address
     joining = ["--executor=ray:workers=1,cpus=1", f"--ray-address={address}", "--dtype=float32", "--device=cpu"]
-    printed = subprocess.check_output([sys.executable, "-m", "osnip_bench", *flags, *joining], timeout=300)
+    loopback = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray swaps 127.0.0.1 for the outer address
+    printed = subprocess.check_output([sys.executable, "-m", "osnip_bench", *flags, *joining], env=loopback, timeout=120)
     assert_same([Record(**fields) for fields in json.loads(printed)], both("local", "gaussian:scale=4", "knn"))
 
 
