@@ -2,20 +2,47 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test setup
+.PHONY: run test pytest gate lint wheel setup reference figures
 
 run: $(INSTALLED)
 	$(BIN)/osnip-bench run --defense osnip --attack knn
 
+# Side by side with one thread each, which is quicker on few cores than one after the other.
 test: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(MAKE) --jobs 3 --keep-going pytest gate lint wheel
+
+pytest: $(INSTALLED)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+gate: $(INSTALLED)
+	$(BIN)/osnip-bench check results/baseline.json
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest
-	$(BIN)/osnip-bench check results/baseline.json
+
+wheel: $(INSTALLED)
 	$(BIN)/python scripts/check_install.py wheel --quick
 
 setup: $(INSTALLED)
+
+# About two hours on two cores. It resumes, and it times the defenses, so run nothing else meanwhile.
+reference: $(INSTALLED)
+	$(BIN)/osnip-bench run --suite reference --out results/reference
+	$(MAKE) figures
+	$(BIN)/python scripts/results_page
+
+ANALYZE = $(BIN)/osnip-bench analyze $(1) --out results/reference/figures
+PAPER := --defense osnip:checkpoint=paper-chat
+
+figures: $(INSTALLED)
+	$(call ANALYZE,training) --defense osnip:checkpoint=paper --defense osnip:checkpoint=fast
+	$(call ANALYZE,frontier)
+	$(call ANALYZE,keys)
+	$(call ANALYZE,layers) $(PAPER)
+	$(call ANALYZE,nullspace) $(PAPER) --limit 96 --directions 64
+	$(call ANALYZE,cosine) $(PAPER) --defense osnip
 
 # torch goes first and alone, so that the build which pip is set up to find is the one that everything else accepts.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -79,6 +79,7 @@ def _project(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path / "site")
     yield
     installed.cache_clear()
+    sys.modules.pop("osnip_bench_mine", None)
 
 
 @pytest.mark.usefixtures("_tiny_world", "_project")

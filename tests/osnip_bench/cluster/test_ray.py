@@ -192,7 +192,9 @@ def test_the_command_joins_a_cluster_by_its_address(both):
     address = ray.get_runtime_context().gcs_address
     joining = ["--executor=ray:workers=1,cpus=1", f"--ray-address={address}", "--dtype=float32", "--device=cpu"]
     loopback = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray swaps 127.0.0.1 for the outer address
-    printed = subprocess.check_output([sys.executable, "-m", "osnip_bench", *flags, *joining], env=loopback, timeout=120)
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "osnip_bench", *flags, *joining], env=loopback, timeout=120
+    )
     assert_same([Record(**fields) for fields in json.loads(printed)], both("local", "gaussian:scale=4", "knn"))
 
 

@@ -11,7 +11,7 @@ import osnip_bench
 from osnip_bench import Record, check, update_baseline
 from osnip_bench.cli import main
 from osnip_bench.gate.baseline import read_baseline, write_baseline
-from osnip_bench.model.served import Model
+from osnip_bench.model import served
 
 DEFENSE = """
 from pathlib import Path
@@ -104,8 +104,8 @@ def results(verdict):
 
 
 def test_it_passes_from_any_directory_and_sets_up_each_part_once(project, monkeypatch):
-    loads, load = [], Model.load
-    monkeypatch.setattr(Model, "load", lambda *arguments: loads.append(1) or load(*arguments))
+    loads, load = [], served.load_pretrained
+    monkeypatch.setattr(served, "load_pretrained", lambda *arguments: loads.append(1) or load(*arguments))
     monkeypatch.chdir(project.parent)
     result = invoke("--batch-size=1", baseline=project / BASELINE)
     assert result.exit_code == 0, result.output
