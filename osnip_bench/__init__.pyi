@@ -42,6 +42,7 @@ from .records.results import Results as Results
 from .records.schema import Metric as Metric
 from .records.schema import Record as Record
 from .records.store import load_records as load_records
+from .report.document import render as render
 from .runner.matrix import run as run
 from .runner.preview import preview as preview
 from .scoring.words import STOP_WORDS as STOP_WORDS

@@ -63,7 +63,7 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
     return write
 
 
-@click.group("analyze")
+@click.group("analyze", short_help="Draw a figure of the paper from measurements.")
 def command() -> None:
     """Draw a figure of the OSNIP paper from measurements, with its numbers as CSV."""
 

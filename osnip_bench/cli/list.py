@@ -14,7 +14,7 @@ from .failures import reporting_failures
 AUTO = "All that apply, and then the strongest at each access level on more prompts."
 
 
-@click.command("list")
+@click.command("list", short_help="List the plug-ins, or the options of one.")
 @click.argument("name", required=False)
 @reporting_failures
 def command(name: str | None) -> None:

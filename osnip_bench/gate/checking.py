@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..report.captions import counted
 from ..storage import require_writable, write_text
 from .baseline import is_timed, read_baseline
 from .comparison import compare
 from .junit import as_junit
 from .rerun import rerun
-from .verdict import Verdict, counted
+from .verdict import Verdict
 
 
 def check(

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import InputError, PluginError
 from ..printable import printable
 from ..records.schema import Record
+from ..report.captions import counted
 from ..settings import FILE_OPTIONS
 from ..storage import require_writable
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
@@ -17,7 +18,7 @@ from .comparison import compare
 from .paths import chosen_options, plugins_of
 from .rerun import rerun
 from .sources import from_folder, from_run
-from .verdict import contexts, counted, title
+from .verdict import contexts, title
 
 Names = str | Sequence[str]
 

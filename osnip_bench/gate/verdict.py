@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..records.schema import Record
-from ..report.captions import BY_PATTERN
+from ..report.captions import BY_PATTERN, counted
 from ..report.table import MISSING, Entry, Table
 from ..settings import READING_OPTIONS
 from .baseline import rounded
@@ -73,10 +73,6 @@ class Verdict:
             table.notes.append(f"If the change is meant, accept it: osnip-bench check {self.path} --update")
         table.notes.append(self.headline)
         return [table]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def title(record: Record, context: str = "") -> str:

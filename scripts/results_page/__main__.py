@@ -37,11 +37,12 @@ def results_page(records: Sequence[Record]) -> str:
         f"This page is generated from the {len(records)} records in [reference](reference). `make reference` makes "
         "them, the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, "
         "with samples.",
-        as_markdown([table for table in tables if table.name == "leaderboard"]).replace("### ", "## ", 1).strip(),
+        as_markdown(tables[:1]).replace("### ", "## ", 1).strip(),
         "## The paper's claims",
         f"Of {len(claims)} claims, {counts[HELD]} held, {counts[FAILED]} failed, and {counts[UNTESTED]} {UNTESTED}. "
         f"The paper reports on four models of 1B to 32B parameters. Ours is {spec.model['name']} in every row, and "
-        f"OSNIP is `{OSNIP}`, trained with the paper's losses alone, unless the row says otherwise.",
+        f"OSNIP is `{OSNIP}`, trained with the paper's losses alone, unless the row says otherwise. "
+        "Cape reads 32 tokens around each word, and not 512.",
         RULE,
         _claims_table(claims),
         "## The paper's tables",

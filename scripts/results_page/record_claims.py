@@ -107,7 +107,7 @@ def _keys(found: Found) -> Iterator[Claim]:
 def _utility(found: Found) -> Iterator[Claim]:
     own, control, floor = ([found.one(name, task) for task in CLOSED_TASKS] for name in (OSNIP, CONTROL, FLOOR))
     kept, chance = retention(own, control, floor), retention(floor, control, None)
-    blind = f"{UNTESTED}: this model does no better than the floor"
+    blind = f"{UNTESTED}: the non-private interval includes the floor"
     yield Claim(
         "OSNIP retains nearly all accuracy on ten tasks (RP)",
         "Table 1",

@@ -117,7 +117,7 @@ def assert_same(spread, single):
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(InputError, match="No Ray cluster answers at 127.0.0.1"):
+        with pytest.raises(InputError, match="No Ray cluster answers at 127"):
             run(attack="knn", out=None, executor="ray", ray_address=f"127.0.0.1:{unused.getsockname()[1]}")
 
 

@@ -1,0 +1,34 @@
+"""The committed results, and the pages that are made from them."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from osnip_bench import load_records
+from osnip_bench.records.schema import Estimate
+
+ROOT = Path(__file__).parent.parent
+SCRIPT = ROOT / "scripts" / "results_page"
+
+
+def test_every_reference_record_opens_and_is_whole():
+    folder = ROOT / "results" / "reference"
+    assert [record.status for record in load_records(folder)] == ["ok"] * len(list(folder.glob("*.json")))
+
+
+def test_the_pages_follow_from_the_records(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT)
+    monkeypatch.setattr(sys, "argv", ["results_page", "--check"])
+    page = runpy.run_path(str(SCRIPT / "__main__.py"))
+    page["main"]()
+    records = [record for record in load_records(page["REFERENCE"]) if record.labels.task != "wikitext"]
+    with pytest.raises(LookupError, match="no record of wikitext"):
+        page["results_page"](records)
+
+
+@pytest.mark.parametrize(("low", "high", "verdict"), [(2, 3, "held"), (5, 6, "failed"), (3, 5, "could not be")])
+def test_a_claim_is_judged_by_the_whole_interval(low, high, verdict):
+    within = runpy.run_path(str(SCRIPT / "verdicts.py"))["within"]
+    assert within(Estimate(value=low, low=low, high=high), 1, 4).startswith(verdict)
