@@ -43,7 +43,7 @@ class Order:
             texts=stage.texts,
             defense=Packed.of(cell.defense, set(blank.contents["defense"])),
             task=Packed.of(workload.pristine if workload else cell.task, set(blank.contents[cell.role])),
-            model=Cargo.of(stage.model.files.folder) if stage.model.files.is_local else None,
+            model=Cargo.of(stage.model.name) if stage.model.files.is_local else None,
             mirror=Parcel.of_splits(splits, stage.settings.data_dir) if splits else None,
             control=workload.control if workload and not cell.is_control else None,
         )
@@ -64,16 +64,16 @@ class TrainingOrder:
 
     @classmethod
     def of(cls, defense: str, file: Path, keywords: dict[str, Any]) -> "TrainingOrder":
-        checked, ((choice,), (plugin, _)) = TrainingSettings(**keywords), (parse(defense), trainee(defense))
+        checked, choice, plugin = TrainingSettings(**keywords), parse(defense)[0], trainee(defense)[0]
         settings = keywords | {"data_dir": None}
         for name in ("model", "data"):
             if names_files(value := str(getattr(checked, name))) and value != PAPER_MIX:
-                settings[name] = Cargo.of(Path(value))
+                settings[name] = Cargo.of(value)
         if checked.data == PAPER_MIX or is_hub_name(checked.data):
             splits = [ALPACA, *ARC, SCIQ] if checked.data == PAPER_MIX else [split_named(str(checked.data))]
             settings["data_dir"] = Cargo(Parcel.of_splits(splits, checked.data_dir))
         options = {
-            name: Cargo.of(Path(value)) if Path(value).suffix and names_files(value) else value
+            name: Cargo.of(value) if Path(value).suffix and names_files(value) else value
             for name, value in choice.options.items()
         }
         return cls(file.name, Packed.of(plugin, set()), options, settings)

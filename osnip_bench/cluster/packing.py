@@ -22,9 +22,10 @@ class Cargo:
     inside: str = ""
 
     @classmethod
-    def of(cls, path: Path) -> "Cargo":
-        path = path.expanduser()
-        if (path / "config.json").is_file():
+    def of(cls, value: str | Path) -> "Cargo":
+        """A folder that is named by text is a model's."""
+        path = Path(value).expanduser()
+        if isinstance(value, str) and path.is_dir():
             return cls(Parcel.of_model(path))
         return cls(Parcel.of(visible_files(path))) if path.is_dir() else cls(Parcel.of({path.name: path}), path.name)
 
@@ -94,13 +95,12 @@ class Packed:
     """By option."""
 
     @classmethod
-    def of(cls, plugin: Plugin, named: set[str] | None = None) -> "Packed":
+    def of(cls, plugin: Plugin, named: set[str]) -> "Packed":
         """An option that is text names a file only if the plug-in's fingerprint, `named`, has that option."""
         kinds = {kind.__module__: kind for kind in reversed(type(plugin).__mro__) if _travels(kind)}
-        named = set(plugin.fingerprint()) if named is None else named
         values = {name: getattr(plugin, name) for name in type(plugin).model_fields}
         cargo = {
-            name: Cargo.of(Path(value))
+            name: Cargo.of(value)
             for name, value in values.items()
             if isinstance(value, Path) or (name in named and isinstance(value, str) and names_files(value))
         }
@@ -108,7 +108,7 @@ class Packed:
 
     @property
     def parcels(self) -> list[Parcel]:
-        return [each.parcel for each in (*self.code, *self.cargo.values())]  # type: ignore[attr-defined]
+        return [code.parcel for code in self.code] + [cargo.parcel for cargo in self.cargo.values()]
 
     def unpack(self, depot: Depot) -> Any:
         for code in self.code:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..data.hub import Split, downloads
 from ..errors import InputError
-from ..model.files import ModelFiles
+from ..model.files import DECISIVE_SUFFIXES, ModelFiles
 from ..storage import ABANDONED_AFTER_SECONDS, cache_folder, digest, file_digest
 
 CHUNK = 32 << 20
@@ -34,7 +34,10 @@ class Parcel:
 
     @classmethod
     def of_model(cls, folder: Path) -> "Parcel":
-        files = {inside: str(path) for inside, path in visible_files(folder).items()}
+        """Only the files that its revision covers: the folder may hold others that are none of a worker's business."""
+        files = {
+            path.name: str(path) for path in folder.iterdir() if path.suffix in DECISIVE_SUFFIXES and path.is_file()
+        }
         return cls(ModelFiles(str(folder)).revision, files, str(folder.resolve()))
 
     @classmethod

@@ -13,7 +13,7 @@ from ..storage import digest, file_digest, remembered
 _TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
 _VOCABULARY_FILES = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model")
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
-_DECISIVE_SUFFIXES = {".json", ".txt", ".model", ".jinja", *_WEIGHT_SUFFIXES}
+DECISIVE_SUFFIXES = {".json", ".txt", ".model", ".jinja", *_WEIGHT_SUFFIXES}
 
 
 class _Unreachable(InputError):
@@ -50,7 +50,7 @@ class ModelFiles:
         """
         if not self.is_local:
             return self.folder.name
-        files = sorted(file for file in self.folder.iterdir() if file.suffix in _DECISIVE_SUFFIXES and file.is_file())
+        files = sorted(file for file in self.folder.iterdir() if file.suffix in DECISIVE_SUFFIXES and file.is_file())
         stamped = _WEIGHT_SUFFIXES if self.shards() else ()
         marks = {file.name: _stamp(file) if file.suffix in stamped else _remembered_digest(file) for file in files}
         return digest(marks)[:40]

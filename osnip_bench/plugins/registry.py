@@ -157,7 +157,14 @@ def _require_own_neighbours(path: Path, seen: set[Path]) -> None:
         seen.add(beside)
         importlib.invalidate_caches()
         spec = importlib.util.find_spec(name)
-        if spec and spec.origin and Path(spec.origin).resolve() != beside.resolve():
+        if spec and spec.origin and not _same_module(Path(spec.origin), beside):
             raise _NameTaken(f"{path} imports '{name}', which is {spec.origin} and not {beside}. Rename one of them.")
         if beside.parent == path.parent:
             _require_own_neighbours(beside, seen)
+
+
+def _same_module(first: Path, second: Path) -> bool:
+    """An equal copy of a single file counts, such as each of two plug-ins brings to a Ray worker."""
+    if first.resolve() == second.resolve():
+        return True
+    return first.is_file() and second.name != "__init__.py" and file_digest(first) == file_digest(second)

@@ -134,6 +134,12 @@ def test_it_gives_the_records_of_one_process(both, mirror, tmp_path):
     assert [record.to_json() for record in reused] == [record.to_json() for record in spread]  # with their timings
 
 
+def test_two_plugin_files_may_share_a_neighbour(both):
+    Path("other.py").write_text(PLUGINS + "\nVERSION = 2\n")
+    plugins = [f"{file}:Noise:size=size.txt" for file in ("mine.py", "other.py")], "knn"
+    assert_same(both("ray", *plugins), both("local", *plugins))
+
+
 def test_faults_and_the_contest_come_out_as_in_one_process(both):
     plugins = [toys.Broken(), "gaussian:scale=4"], "auto:access=table,prompts=4"
     spread = both("ray", *plugins)
