@@ -70,7 +70,8 @@ def from_working_tree(folder: Path, quick: bool) -> tuple[str, list[str]]:
 def from_last_commit(folder: Path, quick: bool) -> tuple[str, list[str]]:
     """The URL to install from, and the files of the source."""
     commit = call("git", "rev-parse", "HEAD").strip()
-    url = f"git+{ROOT.as_uri()}@{commit}"
+    # After a name with an extra, older pips take a URL with no host for a path.
+    url = f"git+{ROOT.as_uri().replace('file://', 'file://localhost', 1)}@{commit}"
     if quick:  # with this environment's setuptools, as the new one would have to download its own
         call(*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, url, cwd=folder)
         url = next(folder.glob("*.whl")).as_uri()
