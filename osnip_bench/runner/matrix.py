@@ -49,6 +49,8 @@ def run(
     # stdout is for the results alone: a plug-in's `print` would break `--json`.
     with showing_progress(progress), redirect_stdout(sys.stderr):
         agenda = Agenda(defense, attack, benchmark, model, suite, settings)
+        if agenda.suite.description:
+            log.info("%s", agenda.suite.description)
         with _executing(options, ray_address, agenda.settings.device) as workers:
             for each in agenda.models:
                 agenda.train(each, workers, progress)
