@@ -100,7 +100,7 @@ class _RayRunner(Runner):
                 else:
                     jobs.append(Job(cell, self.journal(cell, workspaces[name])))
             for job in {id(job.cell.defense): job for job in jobs}.values():
-                self._try_defense(Order.of(job.cell))
+                self._try_defense(Order.of(job.cell))  # not `job.order`, which must wait for the control's record
             for timed in (False, True):
                 Schedule(self.crew, [job for job in jobs if job.cell.is_timed == timed], keep, alone=timed).run()
         return [records[cell.id] for cell in cells]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..errors import InputError
-from ..records.schema import SCHEMA, Metric, Record
+from ..records.schema import SCHEMA, Metric, Record, measures_time
 from ..scoring.recovery import RATES
 from ..settings import FILE_OPTIONS, Settings
 from ..storage import digest, write_text
@@ -33,8 +33,7 @@ class Baseline(BaseModel):
 
 
 def is_timed(record: Record) -> bool:
-    """A benchmark that measures time puts the hardware in its fingerprint."""
-    return "hardware" in record.contents.get("benchmark", {})
+    return measures_time(record.contents)
 
 
 def gated_metrics(record: Record) -> dict[str, Metric]:

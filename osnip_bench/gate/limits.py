@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..errors import InputError, suggest
-from ..records.schema import Record
+from ..records.schema import SAMPLING, Record
 from ..report.attacks import HEADINGS
 from ..report.table import number
+from ..scoring.intervals import Z
 
 
 def parse_limits(arguments: Iterable[str]) -> dict[str, float]:
@@ -65,10 +66,9 @@ def _subject(record: Record) -> tuple[str, str]:
 
 def _largest(records: Sequence[Record]) -> list[Record]:
     """`auto` runs a winner twice. Its larger sample holds the smaller one, and alone is judged."""
-    sizes = ("limit", "count", "content", "mix")
     by_cell: dict[str, Record] = {}
     for record in sorted(records, key=lambda record: record.spec.data["count"]):
-        by_cell[record.spec.model_dump_json(exclude={"data": set(sizes)})] = record
+        by_cell[record.spec.model_dump_json(exclude={"data": set(SAMPLING)})] = record
     return list(by_cell.values())
 
 
@@ -88,7 +88,7 @@ def _judge(record: Record, name: str, limit: float) -> Iterator[str]:
     elif metric.value > limit:
         yield f"{cell}: {name} is {number(metric.value)}%, over the limit of {100 * limit:g}%."
     elif metric.high > limit:
-        needed = math.ceil(1.96**2 * (1 - limit) / limit)  # where Wilson's bound for no hit falls to the limit
+        needed = math.ceil(Z**2 * (1 - limit) / limit)  # where Wilson's bound for no hit falls to the limit
         yield (
             f"{cell}: {name} is {number(metric.value)}%, but {record.spec.data['count']} prompts leave its interval "
             f"reaching {number(metric.high)}%, over the limit of {100 * limit:g}%. Even a rate of 0 takes {needed} "

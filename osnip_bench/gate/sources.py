@@ -31,7 +31,7 @@ def from_run(
     """In float32 unless told otherwise: `auto` would pick another precision on the next machine."""
     arguments: dict[str, Any] = {"dtype": "float32"} | settings | {"out": None, "progress": progress}
     arguments |= {name: value for name, value in (("suite", suite), ("model", model)) if value}
-    return _prepared(run(defense, attack, benchmark, **arguments), folder, settings)
+    return _prepared(run(defense, attack, benchmark, **arguments), folder)
 
 
 def from_folder(source: Path, defenses: Any, folder: Path) -> list[Record]:
@@ -43,7 +43,7 @@ def from_folder(source: Path, defenses: Any, folder: Path) -> list[Record]:
         kept = [record for argument in listed(defenses) for record in _of_defense(records, argument, source)]
         tasks = [_task(record) for record in kept]
         records = kept + [record for record in records if record.is_control and _task(record) in tasks]
-    return _prepared(records, folder, {})
+    return _prepared(records, folder)
 
 
 def _of_defense(records: Sequence[Record], argument: str, source: Path) -> list[Record]:
@@ -68,7 +68,7 @@ def _task(record: Record) -> tuple[Any, ...]:
     return record.spec.model, record.spec.attack, record.spec.benchmark, record.spec.data, record.spec.seed
 
 
-def _prepared(records: Sequence[Record], folder: Path, settings: dict[str, Any]) -> list[Record]:
+def _prepared(records: Sequence[Record], folder: Path) -> list[Record]:
     """Refuses a cell that a check could not run, such as one of a class that no name leads to."""
     prepared = []
     for record in records:
@@ -82,9 +82,9 @@ def _prepared(records: Sequence[Record], folder: Path, settings: dict[str, Any])
         except InputError as error:
             raise InputError(f"A check could not run {title(record)} again. {error}") from None
         if record.spec.benchmark and file_fields(record):
-            # A benchmark's record does not say how its file was read. The run's settings or its attacks do.
+            # A benchmark's record of an earlier release does not say how its file was read. Its attacks do.
             attacked = (other.spec.data for other in records if other.spec.attack)
-            known = next((data for data in attacked if data["name"] == record.spec.data["name"]), {}) | settings
+            known = next((data for data in attacked if data["name"] == record.spec.data["name"]), {})
             moved.spec.data = {name: known[name] for name in READING_OPTIONS if known.get(name)} | moved.spec.data
         prepared.append(moved)
     return prepared

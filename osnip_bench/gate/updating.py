@@ -97,7 +97,6 @@ def _refreshed(old: Baseline, path: Path, progress: bool, machine: dict[str, Any
     for before, after in zip(gated, rerun(gated, path.parent, progress, machine), strict=True):
         if isinstance(after, str):
             raise InputError(f"{path} is unchanged, as {title(before)} cannot run. {after}")
-        after.spec.data |= {name: before.spec.data[name] for name in FILE_OPTIONS if name in before.spec.data}
         fresh.append(after)
     return fresh
 

@@ -10,6 +10,8 @@ from ..flags import Flag
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
 """The defenses that the harness adds to a run."""
+SAMPLING = ("limit", "count", "content", "mix")
+"""The fields of a spec's data that say which sample of it was taken."""
 Status = Literal["ok", "partial", "not_applicable", "failed"]
 
 
@@ -130,6 +132,11 @@ class Record(_Part):
             pending += (metric["by"] or {}).values()
             _drop_unset(metric, ("floor", "baseline", "difference", "ratio", "by"))
         return record
+
+
+def measures_time(contents: dict[str, Any]) -> bool:
+    """From a cell's hashes: a benchmark that measures time puts the hardware in its fingerprint."""
+    return "hardware" in contents.get("benchmark", {})
 
 
 def _drop_unset(fields: dict[str, Any], names: tuple[str, ...]) -> None:

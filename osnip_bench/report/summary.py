@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..records.schema import Record
+from ..records.schema import SAMPLING, Record
 from .accuracy import accuracy_table
 from .attacks import attack_notes, attack_table, rewrite_table
 from .benchmarks import benchmark_table
@@ -51,7 +51,7 @@ def _conditions(record: Record) -> object:
 
 def _dataset(record: Record) -> object:
     spec = record.spec
-    data = {name: value for name, value in spec.data.items() if name not in ("limit", "count", "content", "mix")}
+    data = {name: value for name, value in spec.data.items() if name not in SAMPLING}
     return spec.model, data, spec.seed, spec.key_scope
 
 

@@ -13,7 +13,7 @@ from ..plugins.registry import label, name_of
 from ..plugins.source import source_digest
 from ..progress import progress_bar
 from ..records.journal import Journal
-from ..records.schema import CONTROL, SCHEMA, Labels, PluginSpec, Record, Sample, Spec
+from ..records.schema import CONTROL, SCHEMA, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..scoring.recovery import VERSION
 from ..storage import digest
 from .environment import environment
@@ -113,7 +113,7 @@ class Cell(ABC):
     @property
     def is_timed(self) -> bool:
         """It measures time, and so must not run beside other work."""
-        return "hardware" in self.hashes.get("benchmark", {})
+        return measures_time(self.hashes)
 
     def stand_for(self, blank: Record) -> None:
         """Take the identity of the same cell on another machine, where its files have other paths."""
