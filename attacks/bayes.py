@@ -10,7 +10,7 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, View
 
-from .observations import token_pairs
+from ._shared.traffic import token_pairs
 
 GUESSES = 10
 NEIGHBOURS = 64

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, gelu, normalize
 
 from osnip_bench import Attack, AttackContext, Index, View
 
-from .observations import vector_pairs
+from ._shared.traffic import vector_pairs
 
 GUESSES = 10
 BATCH, NEGATIVES = 512, 512

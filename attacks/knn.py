@@ -9,7 +9,7 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, InputError, View
 
-from .priors import traffic_mean
+from ._shared.traffic import traffic_mean
 
 
 class Knn(Attack):

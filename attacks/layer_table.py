@@ -7,8 +7,8 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, View
 
-from .candidates import Prefixes, require_shared_prefix
-from .token_states import StateIndex, token_states
+from ._shared.states import Prefixes, require_shared_prefix
+from ._shared.states import StateIndex, token_states
 
 GUESSES = 10
 

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from osnip_bench import Attack, AttackContext, View
 
-from .priors import traffic_mean
+from ._shared.traffic import traffic_mean
 
 GUESSES = 10
 

@@ -11,9 +11,9 @@ from pydantic import NonNegativeInt, model_validator
 
 from osnip_bench import Attack, AttackContext, InputError, Recovery, View, seeded_generator
 
-from .candidates import Prefixes, require_shared_prefix, tokens_at_once
-from .matching import Match, Matcher
-from .shortlist import SIZE, Shortlist
+from ._shared.states import Prefixes, require_shared_prefix, tokens_at_once
+from ._shared.matching import Match, Matcher
+from ._shared.matching import SIZE, Shortlist
 
 LAYERS = (1, 5, 10, 15, 20, 30, 39)
 POSITIONS_AT_ONCE = 8192  # padding included; it bounds the stored keys and values

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 
 from osnip_bench import Answer, Benchmark, BenchmarkContext, Client, Measure, Model, Split, Value, text_hash
 
-from .bertscore import BertScore
+from ._shared.bertscore import BertScore
 
 TEST = Split("abisee/cnn_dailymail", "3.0.0", "test", 11_490)
 ARTICLES = 1_000

@@ -10,8 +10,8 @@ from pydantic import NonNegativeInt
 from osnip_bench import BenchmarkContext, Client, Flag, InputError, Measure, Split, Value
 
 from .closed import Closed
-from .task_benchmark import COUNT, TaskBenchmark
-from .task_files import Config, build_task, example_split, find_file, read_config, scored_split
+from ._shared.task_benchmark import COUNT, TaskBenchmark
+from ._shared.task_files import Config, build_task, example_split, find_file, read_config, scored_split
 
 NEW_TOKENS = 256
 """lm-eval's default, for a task that names no length."""

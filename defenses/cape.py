@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from osnip_bench import STOP_WORDS, Context, Edit, Key, Model, TextDefense
 
-from .masked_model import shared_masked_model
+from ._shared.masked_model import shared_masked_model
 
 Vector = NDArray[np.float64]
 KEPT = STOP_WORDS | set(string.punctuation)

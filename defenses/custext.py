@@ -8,8 +8,8 @@ from pydantic import Field, PositiveFloat
 
 from osnip_bench import Context
 
-from .sampling import draw, exponential_mechanism
-from .word_by_word import TokenDefense
+from ._shared.word_by_word import draw, exponential_mechanism
+from ._shared.word_by_word import TokenDefense
 
 
 def partition(distances: np.ndarray, k: int) -> np.ndarray:

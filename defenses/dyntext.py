@@ -11,8 +11,8 @@ from torch import Tensor
 
 from osnip_bench import Context, Edit, InputError, Key
 
-from .sampling import draw, exponential_mechanism, random_number
-from .word_by_word import LexiconDefense, is_stop_word
+from ._shared.word_by_word import draw, exponential_mechanism, random_number
+from ._shared.word_by_word import LexiconDefense, is_stop_word
 
 
 def neighbourhoods(distances: Tensor, k: int) -> dict[str, Tensor]:

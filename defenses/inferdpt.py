@@ -9,8 +9,8 @@ from pydantic import PositiveFloat
 
 from osnip_bench import Context, Model, Request
 
-from .sampling import draw, exponential_mechanism, random_number
-from .word_by_word import TokenDefense
+from ._shared.word_by_word import draw, exponential_mechanism, random_number
+from ._shared.word_by_word import TokenDefense
 
 # The request comes last, where a small model is likeliest to follow it.
 EXTRACTION = """\

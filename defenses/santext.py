@@ -5,8 +5,8 @@ from pydantic import PositiveFloat
 
 from osnip_bench import Context
 
-from .sampling import draw, exponential_mechanism
-from .word_by_word import TokenDefense
+from ._shared.word_by_word import draw, exponential_mechanism
+from ._shared.word_by_word import TokenDefense
 
 
 class SanText(TokenDefense):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from .errors import InputError
-from .storage import digest
+from ._internal.errors import InputError
+from ._internal.storage import digest
 
 if TYPE_CHECKING:
     from torch import Tensor

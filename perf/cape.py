@@ -16,7 +16,7 @@ from torch import Tensor
 
 from osnip_bench import Context, Edit, Key, Model, load_prompts
 from osnip_bench.defenses.cape import Cape
-from osnip_bench.defenses.masked_model import MaskedModel
+from osnip_bench.defenses._shared.masked_model import MaskedModel
 
 TARGET = 1.5
 

@@ -13,8 +13,8 @@ from timing import best_of, matmul_rate
 from torch import Tensor
 
 from osnip_bench import Model, Protector, load_prompts
-from osnip_bench.errors import InputError
-from osnip_bench.hardware import dtype_name, native_bfloat16, pick_device
+from osnip_bench._internal.errors import InputError
+from osnip_bench._internal.hardware import dtype_name, native_bfloat16, pick_device
 from osnip_bench.search import Index
 
 K = 10

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from osnip_bench.hardware import synchronize
+from osnip_bench._internal.hardware import synchronize
 
 T = TypeVar("T")
 CPU = torch.device("cpu")

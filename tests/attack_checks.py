@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import normalize
 
 from osnip_bench import EmbeddingDefense, TextDefense, run
-from osnip_bench.testing.texts import write_sentences
+from osnip_bench.testing.probes import write_sentences
 from osnip_bench.testing.tiny import WORDS
 
 

@@ -8,16 +8,16 @@ import tiny_tasks
 
 from osnip_bench import run
 from osnip_bench.benchmarks import cnn_dailymail
-from osnip_bench.plugins import registry
-from osnip_bench.plugins.entry_points import installed, is_built_in
-from osnip_bench.testing.texts import write_sentences
+from osnip_bench.registry import loading
+from osnip_bench.registry.entry_points import installed, is_built_in
+from osnip_bench.testing.probes import write_sentences
 
 
 def built_in(role):
     return [name for name, (point, *_) in installed(role).items() if is_built_in(point)]
 
 
-_MEMBERS = {registry.name_of(member) for member in registry.build("benchmark", "closed", {}).expand()}
+_MEMBERS = {loading.name_of(member) for member in loading.build("benchmark", "closed", {}).expand()}
 DEFENSES, ATTACKS = built_in("defense"), built_in("attack")
 BENCHMARKS = [name for name in built_in("benchmark") if name not in _MEMBERS]
 """The members of `closed` run with their group."""

@@ -11,11 +11,11 @@ from everything import ATTACKS, BENCHMARKS, DEFENSES, Everything, close_to, numb
 
 from osnip_bench import Index, Key, Model, protect, train
 from osnip_bench.keys import seeded_generator
-from osnip_bench.memory import Halving
+from osnip_bench._internal.memory import Halving
 from osnip_bench.model import placement
-from osnip_bench.plugins import registry
+from osnip_bench.registry import loading
 from osnip_bench.plugins.base import attach
-from osnip_bench.plugins.context import Context
+from osnip_bench.plugins.base import Context
 from osnip_bench.search.faiss_engine import faiss_reaches
 from osnip_bench.serving.channel import Channel
 
@@ -43,7 +43,7 @@ def test_a_defense_sends_what_it_does_on_the_cpu(name, everything, model, tiny_m
         spec = f"osnip:checkpoint={file}"
     texts, sent = everything.texts["data"].read_text().splitlines(), []
     for served in (model, tiny_model):
-        (defense,) = registry.create("defense", spec)
+        (defense,) = loading.create("defense", spec)
         attach(defense, Context(served, seeded_generator("defense")))
         sent.append([message.embeddings for message in Channel(defense, served).send(texts, 0)])
     torch.testing.assert_close(*sent, rtol=1e-4, atol=1e-4)

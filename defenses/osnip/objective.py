@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import Model, Team
+from osnip_bench import Model, ProcessGroup
 
 from . import losses
 from .batches import draw_keys, draw_public, with_random_tokens
@@ -18,9 +18,9 @@ from .recipe import Recipe
 
 
 class Objective:
-    def __init__(self, model: Model, encryptor: Encryptor, recipe: Recipe, team: Team | None = None) -> None:
+    def __init__(self, model: Model, encryptor: Encryptor, recipe: Recipe, team: ProcessGroup | None = None) -> None:
         self.network, self.encryptor, self.recipe = model.network, encryptor, recipe
-        self.team = team = team or Team()
+        self.team = team = team or ProcessGroup()
         self.table = model.table.to(model.device)
         self.prefix = model.embed(model.tokenizer.prefix).to(model.device)
         batch = recipe.batch or 1

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from ..printable import printable
+from .._internal.printable import printable
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Markers repeat the distinction in grey print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from ..errors import OsnipBenchError
+from .._internal.errors import OsnipBenchError
 from ..model.served import Model
-from ..plugins.registry import label
+from ..registry.loading import label
 from ..records.schema import Record
 from ..report.captions import data_notes, setting, status_notes
-from ..runner.matrix import run
+from ..api import run
 from .canvas import GREY, canvas, colour, marker, plain
 from .output import Analysis, Row
 from .subjects import embedding_defenses

@@ -11,14 +11,14 @@ from scipy.special import betainc
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..keys import seeded_generator
 from ..model.served import Model
-from ..plugins.registry import label
-from ..progress import progress_bar
+from ..registry.loading import label
+from .._internal.progress import progress_bar
 from ..scoring.intervals import wilson
-from ..scoring.truth import Truth
-from ..settings import Settings
+from ..scoring.recovery import Truth
+from .._internal.settings import Settings
 from .subjects import stage_for
 
 BAND_DIRECTIONS = 20_000
@@ -102,15 +102,15 @@ def predictions(model: Model, before: Tensor, candidates: Tensor) -> Tensor:
 
 def measure(defense: Sequence[str], model: str | Path | Model, settings: Settings, count: int) -> Coverage:
     """One token from each prompt, and `count` random directions for each."""
-    stage = stage_for(defense, model, settings, single=True)
-    prompts, served, (plugin,) = stage.prompts, stage.model, stage.defenses
-    channel, sites, width = stage.channel(plugin), [], served.table.shape[1]
+    context = stage_for(defense, model, settings, single=True)
+    prompts, served, (plugin,) = context.prompts, context.model, context.defenses
+    channel, sites, width = context.channel(plugin), [], served.table.shape[1]
     with progress_bar("Trying directions", len(prompts)) as advance:
         for index, prompt in enumerate(prompts):
             (message,) = channel.send([prompt.text], 0, [index + 1])
             generator = seeded_generator("coverage", settings.seed, prompt.text)
             # Content words, as nothing is learnt from a token that the model can do without.
-            content = Truth(prompt, message, stage.texts.stop_words).content_tokens
+            content = Truth(prompt, message, context.texts.stop_words).content_tokens
             if places := [at for at in content if 0 < at <= LONGEST_CONTEXT]:
                 at, clean = int(generator.choice(places)), served.embed(message.tokens.ids)
                 random = channel.rounded(clean[at].norm() * directions(count, width, generator))

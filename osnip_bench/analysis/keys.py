@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from ..data.file_records import is_unicode
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..model.served import Model
-from ..plugins.registry import label
-from ..settings import Settings
+from ..registry.loading import label
+from .._internal.settings import Settings
 from .canvas import canvas, colour, marker, plain
 from .output import Analysis, Row
 from .subjects import stage_for
@@ -41,15 +41,15 @@ class Clouds:
 def measure(
     defenses: Sequence[str], model: str | Path | Model, settings: Settings, word: str, neighbours: int, keys: int
 ) -> Clouds:
-    stage = stage_for(defenses, model, settings)
-    served = stage.model
+    context = stage_for(defenses, model, settings)
+    served = context.model
     token = _token_of(served, word)
     nearness = cosine_similarity(served.table, served.table[token])
     nearness[token] = torch.inf
     ids = nearness.argsort(descending=True, stable=True)[: 1 + neighbours].tolist()
     sent = {}
-    for defense in stage.defenses:
-        channel = stage.channel(defense)
+    for defense in context.defenses:
+        channel = context.channel(defense)
         clouds = [channel.perturb([[each]] * keys, [channel.key(str(each), n) for n in range(keys)]) for each in ids]
         sent[label(defense)] = torch.stack([torch.cat(cloud) for cloud in clouds])
     return Clouds(served.name, [served.tokenizer.decode([each]) for each in ids], served.embed(ids), sent)

@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
 from ..data.file_records import is_unicode
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..keys import seeded_generator
 from ..model.generation import Frame
 from ..model.served import Model
-from ..plugins.registry import label
-from ..progress import progress_bar
+from ..registry.loading import label
+from .._internal.progress import progress_bar
 from ..report.captions import counted
-from ..settings import Settings
+from .._internal.settings import Settings
 from .canvas import GREY, canvas, colour, marker, plain
 from .output import Analysis, Row
 from .probes import BLOCK, EMBEDDING, Point, activations
@@ -73,13 +73,13 @@ def measure(
 ) -> Trajectories:
     if not text.strip() or not is_unicode(text):
         raise InputError("--text is empty or is not valid Unicode. Give a prompt.")
-    stage = stage_for(defense, model, settings, single=True)
-    served, (plugin,) = stage.model, stage.defenses
+    context = stage_for(defense, model, settings, single=True)
+    served, (plugin,) = context.model, context.defenses
     frame = Frame.around(served.tokenizer) if template else Frame(served.tokenizer.prefix, [])
     ids, room = served.tokenizer.encode(text), min(MOST_TOKENS, frame.room(served.context_length, new_tokens))
     if len(ids) > room:
         raise InputError(f"--text has {len(ids):,} tokens, and at most {room} fit. Give a shorter one.")
-    channel = stage.channel(plugin)
+    channel = context.channel(plugin)
     (answer,) = served.generate([served.embed(frame.head + ids + frame.tail)], new_tokens, stop=False)
     head, clean, rest = served.embed(frame.head), served.embed(ids), served.embed(frame.tail + answer)
     reference, _ = activations(served.network, torch.cat([head, clean, rest]))

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from ..printable import printable
+from .._internal.printable import printable
 from ..report.spreadsheet import spreadsheet_field
-from ..storage import atomic_path
+from .._internal.storage import atomic_path
 
 Row = dict[str, Any]
 DPI = 110

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..model.served import Model
-from ..plugins import registry
-from ..plugins.calls import ask
-from ..runner.stage import Stage
-from ..runner.texts import Texts
-from ..settings import Settings
+from ..registry import loading
+from ..registry.calls import ask
+from ..runner.context import RunContext
+from ..runner.context import Texts
+from .._internal.settings import Settings
 
 
 def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
     """The distinct defenses that the arguments stand for, checked before a model loads."""
-    found = {registry.label(each): each for argument in arguments for each in registry.create("defense", argument)}
+    found = {loading.label(each): each for argument in arguments for each in loading.create("defense", argument)}
     for name, defense in found.items():
         if defense.kind != "embedding":
             raise InputError(
@@ -26,10 +26,10 @@ def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
     return list(found.values())
 
 
-def stage_for(arguments: Sequence[str], model: str | Path | Model, settings: Settings, single: bool = False) -> Stage:
+def stage_for(arguments: Sequence[str], model: str | Path | Model, settings: Settings, single: bool = False) -> RunContext:
     """The model with these defenses, which get the keys and the wire that they would in a run."""
     defenses = embedding_defenses(arguments)
     if single and len(defenses) != 1:
         raise InputError(f"This figure shows one defense, and {' '.join(arguments)} gives {len(defenses)}. Choose one.")
     served = model if isinstance(model, Model) else Model(model, settings.device, settings.dtype)
-    return Stage(served, settings, Texts(settings), defenses)
+    return RunContext(served, settings, Texts(settings), defenses)

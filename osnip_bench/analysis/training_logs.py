@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ..errors import InputError
-from ..plugins import registry
-from ..tensor_files import load_tensors
+from .._internal.errors import InputError
+from ..registry import loading
+from .._internal.tensor_files import load_tensors
 from .subjects import embedding_defenses
 
 
@@ -53,7 +53,7 @@ def load_logs(arguments: Sequence[str]) -> list[TrainingLog]:
     for defense in embedding_defenses(arguments):
         if "checkpoint" not in type(defense).model_fields:
             raise InputError(
-                f"The defense '{registry.label(defense)}' has no training log. Give osnip:checkpoint=NAME or FILE."
+                f"The defense '{loading.label(defense)}' has no training log. Give osnip:checkpoint=NAME or FILE."
             )
         name = str(defense.checkpoint)
         logs.append(_read(name, _shipped(type(defense)).get(name) or Path(name).expanduser()))
@@ -62,7 +62,7 @@ def load_logs(arguments: Sequence[str]) -> list[TrainingLog]:
 
 def shipped_encryptors() -> list[str]:
     """Each as an argument of `--defense`."""
-    return [f"osnip:checkpoint={name}" for name in _shipped(registry.find("defense", "osnip"))]
+    return [f"osnip:checkpoint={name}" for name in _shipped(loading.find("defense", "osnip"))]
 
 
 def _shipped(defense: type) -> dict[str, Path]:

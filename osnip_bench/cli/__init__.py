@@ -15,7 +15,7 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            from ..errors import suggest
+            from .._internal.errors import suggest
 
             ctx.fail(f"Unknown command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
         return import_module(f".{cmd_name}", __name__).command

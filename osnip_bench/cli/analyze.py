@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..printable import printable
-from ..settings import DEFAULT_MODEL, READING_OPTIONS, Settings
+from .._internal.printable import printable
+from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
 from .run import PLUGIN
-from .settings_flags import flags_of, given
+from .flags import flags_of, given
 
 if TYPE_CHECKING:
     from ..analysis.output import Analysis
@@ -48,8 +48,8 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
     @reporting_failures
     @functools.wraps(make)
     def write(out: str, kind: str, **arguments: Any) -> None:
-        from ..progress import showing_progress
-        from ..storage import require_writable
+        from .._internal.progress import showing_progress
+        from .._internal.storage import require_writable
 
         folder = Path(out).expanduser()
         require_writable(folder)

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from ..settings import DEFAULT_MODEL, Settings
+from .._internal.settings import DEFAULT_MODEL, Settings
 from .failures import GATE_FAILED, reporting_failures
 from .run import PLUGIN
-from .settings_flags import flags_of, given
+from .flags import flags_of, given
 
 _SETTINGS = Settings.model_fields.keys() - {"out", "force", "save_samples", "dtype"}
 

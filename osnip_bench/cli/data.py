@@ -10,15 +10,15 @@ from ..data import mirror
 from ..data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
 from ..data.hub import Split
 from ..data.hub_prompts import is_hub_name, split_named
-from ..errors import InputError, OsnipBenchError, suggest
-from ..plugins.entry_points import installed
-from ..printable import printable
+from .._internal.errors import InputError, OsnipBenchError, suggest
+from ..registry.entry_points import installed
+from .._internal.printable import printable
 from ..report.table import Entry, Table
 from ..report.terminal import plain_console, print_tables
-from ..settings import Settings, default_data_dir
-from ..storage import require_writable
+from .._internal.settings import Settings, default_data_dir
+from .._internal.storage import require_writable
 from .failures import reporting_failures
-from .settings_flags import flags_of
+from .flags import flags_of
 
 _STAND_INS = [Split(WIKITEXT_103.dataset, WIKITEXT_103.config, name) for name in ("validation", "test")]
 _CORPORA = {"alpaca": [ALPACA], "composite": [ALPACA, *ARC, SCIQ, WIKITEXT_103], "train": [ALPACA, *ARC, SCIQ]}
@@ -87,10 +87,10 @@ def _needs(names: Sequence[str]) -> tuple[Needs, list[str]]:
 
 
 def _of_benchmark(argument: str) -> Iterator[tuple[Split, str]]:
-    from ..plugins import registry
-    from ..plugins.calls import ask
+    from ..registry import loading
+    from ..registry.calls import ask
 
-    for member in (member for group in registry.create("benchmark", argument) for member in ask(group, "expand")):
+    for member in (member for group in loading.create("benchmark", argument) for member in ask(group, "expand")):
         variants: list[Any] = [member]
         if getattr(member, "shots", None) == 0:  # a mirror should serve a few-shot run too
             variants.append(member.model_copy(update={"shots": 5}))
@@ -99,7 +99,7 @@ def _of_benchmark(argument: str) -> Iterator[tuple[Split, str]]:
             for split in ask(variant, "datasets"):
                 if split not in seen:
                     seen.add(split)
-                    yield split, registry.label(variant)
+                    yield split, loading.label(variant)
 
 
 def _table(needs: Needs, source: Path | None, notes: list[str]) -> Table:

@@ -9,7 +9,7 @@ import click
 
 from ..doctor.examination import examine
 from ..doctor.finding import Finding
-from ..printable import printable
+from .._internal.printable import printable
 from .failures import BAD_INPUT, reporting_failures
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}

@@ -10,15 +10,15 @@ from typing import Any
 
 import click
 
-from ..errors import InputError, OsnipBenchError, PluginError
-from ..printable import printable
+from .._internal.errors import InputError, OsnipBenchError, PluginError
+from .._internal.printable import printable
 
 GATE_FAILED, BAD_INPUT, FAILED, INTERRUPTED = 1, 2, 3, 130
 
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from ..progress import stderr
+        from .._internal.progress import stderr
 
         if record.levelno == logging.DEBUG:
             line = self.format(record)

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ..errors import InputError, suggest
-from ..plugins.entry_points import ROLES, installed, owner, summary
-from ..printable import printable
+from .._internal.errors import InputError, suggest
+from ..registry.entry_points import ROLES, installed, owner, summary
+from .._internal.printable import printable
 from .failures import reporting_failures
 
 AUTO = "All that apply, and then the strongest at each access level on more prompts."
@@ -38,8 +38,8 @@ def _overview() -> list[str]:
 
 
 def _describe(name: str) -> list[str]:
-    from ..plugins import registry
-    from ..plugins.auto import Auto
+    from ..registry import loading
+    from ..registry.arguments import Auto
 
     if name == "auto":
         return ["auto (attack)", "", AUTO, "", *_options("Options", Auto)]
@@ -47,7 +47,7 @@ def _describe(name: str) -> list[str]:
     found, faults = [], []
     for role in (role for role in ROLES if from_file or name in installed(role)):
         try:
-            found.append((role, registry.find(role, name)))
+            found.append((role, loading.find(role, name)))
         except InputError as error:
             faults.append(error)
     if not found:
@@ -68,7 +68,7 @@ def _describe(name: str) -> list[str]:
 
 
 def _options(title: str, kind: Any) -> list[str]:
-    from ..plugins.arguments import unparse
+    from ..registry.arguments import unparse
 
     lines = []
     for name, field in kind.model_fields.items():

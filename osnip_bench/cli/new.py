@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from ..errors import InputError
-from ..plugins.entry_points import ROLES, Role
-from ..printable import printable
+from .._internal.errors import InputError
+from ..registry.entry_points import ROLES, Role
+from .._internal.printable import printable
 from .failures import reporting_failures
 
 

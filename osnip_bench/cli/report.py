@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from .failures import reporting_failures
 
 log = logging.getLogger(__name__)
@@ -43,10 +43,10 @@ def command(
     osnip-bench report --out report.html
     osnip-bench report results/reference --table 1 --table 5 --format latex
     """
-    from ..records.store import load_folders
+    from ..report.results import load_folders
     from ..report.document import chosen_tables, render
     from ..report.terminal import plain_console, print_tables
-    from ..storage import write_text
+    from .._internal.storage import write_text
 
     format = format or _format_of(out)
     folders = folders or (DEFAULT_FOLDER,)

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
-from ..printable import printable
-from ..settings import DEFAULT_MODEL, Settings
+from .._internal.errors import InputError
+from .._internal.printable import printable
+from .._internal.settings import DEFAULT_MODEL, Settings
 from .failures import FAILED, GATE_FAILED, reporting_failures
-from .settings_flags import flags_of, given
+from .flags import flags_of, given
 
 PLUGIN = "NAME[:option=value,...]"
 
@@ -56,7 +56,7 @@ def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: 
 def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool) -> None:
     from ..gate.limits import over_limits
     from ..report.summary import summary
-    from ..runner.matrix import run
+    from ..api import run
 
     records = run(**arguments)
     if as_json:

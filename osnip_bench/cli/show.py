@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from ..settings import DEFAULT_MODEL, Settings
+from .._internal.settings import DEFAULT_MODEL, Settings
 from .failures import FAILED, reporting_failures
 from .run import PLUGIN
-from .settings_flags import flags_of, given
+from .flags import flags_of, given
 
 
 @click.command("show")
@@ -31,10 +31,10 @@ def command(
     \b
     osnip-bench show "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?" --defense osnip
     """
-    from ..progress import showing_progress
+    from .._internal.progress import showing_progress
     from ..report.cases import print_cases
     from ..report.terminal import plain_console
-    from ..runner.showing import follow
+    from ..runner.show import follow
 
     with showing_progress():
         text = sys.stdin.read().strip() if text == "-" else text

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
-from ..printable import printable
-from ..training import Team, TrainingSettings, train
+from .._internal.errors import InputError
+from .._internal.printable import printable
+from .._internal.process_group import ProcessGroup
+from ..training.train import TrainingSettings, train
 from .failures import BAD_INPUT, FAILED, INTERRUPTED, reporting_failures
-from .settings_flags import flags_of, given
+from .flags import flags_of, given
 
 
 @click.command("train")
@@ -23,7 +24,7 @@ def command(defense: str, out: str, **settings: Any) -> None:
     \b
     osnip-bench train --defense osnip:recipe=paper --model gpt2 --minutes 30 --out encryptors/gpt2.safetensors
     """
-    if not Team.launched().is_main:
+    if not ProcessGroup.launched().is_main:
         sys.exit(_train_silently(defense, out, given(settings)))
     figures = train(defense, out, **given(settings))
     click.echo(f"Wrote {printable(out)}. Measured on validation text:")

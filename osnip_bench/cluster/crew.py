@@ -15,7 +15,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from .. import __version__
-from ..errors import InputError, OsnipBenchError
+from .._internal.errors import InputError, OsnipBenchError
 from .options import RayOptions
 from .parcels import Parcel
 from .worker import Worker

@@ -6,15 +6,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..errors import OsnipBenchError
-from ..hardware import dtype_name
+from .._internal.errors import OsnipBenchError
+from .._internal.hardware import dtype_name
 from ..model.served import Model
-from ..progress import progress_bar
+from .._internal.progress import progress_bar
 from ..records.schema import Record
 from ..runner.cell import Cell
-from ..runner.local import Executor, Runner
-from ..settings import Settings
-from ..storage import atomic_path
+from ..runner.executor import Executor, Runner
+from .._internal.settings import Settings
+from .._internal.storage import atomic_path
 from .crew import Crew, Died, Hand
 from .orders import Order, TrainingOrder
 from .schedule import MOST_DEATHS, Job, Schedule

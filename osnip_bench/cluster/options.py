@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from ..errors import InputError, suggest
-from ..options import Options
-from ..plugins.arguments import parse
+from .._internal.errors import InputError, suggest
+from .._internal.options import Options
+from ..registry.arguments import parse
 
 EXECUTORS = ("local", "ray")
 

@@ -7,14 +7,14 @@ from typing import Any
 from ..data.corpora import ALPACA, ARC, SCIQ
 from ..data.hub_prompts import is_hub_name, split_named
 from ..data.training_text import PAPER_MIX
-from ..hardware import dtype_name
-from ..plugins.arguments import parse
+from .._internal.hardware import dtype_name
+from ..registry.arguments import parse
 from ..records.schema import Record
 from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.cell import Cell
-from ..runner.texts import Texts
-from ..settings import Settings
-from ..training import TrainingSettings, trainee
+from ..runner.context import Texts
+from .._internal.settings import Settings
+from ..training.train import TrainingSettings, trainee
 from .packing import Cargo, Packed, names_files
 from .parcels import Parcel
 
@@ -34,18 +34,18 @@ class Order:
 
     @classmethod
     def of(cls, cell: Cell) -> "Order":
-        stage, blank = cell.stage, cell.blank()
-        workload = cell.workload if isinstance(cell, BenchmarkCell) else None
-        splits = workload.benchmark.datasets() if workload else []
+        context, blank = cell.context, cell.blank()
+        benchmark_data = cell.benchmark_data if isinstance(cell, BenchmarkCell) else None
+        splits = benchmark_data.benchmark.datasets() if benchmark_data else []
         return cls(
             blank=blank,
-            settings=stage.settings.model_copy(update={"dtype": dtype_name(stage.model.dtype)}),
-            texts=stage.texts,
+            settings=context.settings.model_copy(update={"dtype": dtype_name(context.model.dtype)}),
+            texts=context.texts,
             defense=Packed.of(cell.defense, set(blank.contents["defense"])),
-            task=Packed.of(workload.pristine if workload else cell.task, set(blank.contents[cell.role])),
-            model=Cargo.of(stage.model.name) if stage.model.files.is_local else None,
-            mirror=Parcel.of_splits(splits, stage.settings.data_dir) if splits else None,
-            control=workload.control if workload and not cell.is_control else None,
+            task=Packed.of(benchmark_data.pristine if benchmark_data else cell.task, set(blank.contents[cell.role])),
+            model=Cargo.of(context.model.name) if context.model.files.is_local else None,
+            mirror=Parcel.of_splits(splits, context.settings.data_dir) if splits else None,
+            control=benchmark_data.control if benchmark_data and not cell.is_control else None,
         )
 
     @property

@@ -8,9 +8,9 @@ from typing import Any
 
 from ray import cloudpickle
 
-from ..plugins import registry
+from ..registry import loading
 from ..plugins.base import Plugin
-from ..plugins.source import source_files
+from ..registry.source import source_files
 from .parcels import Depot, Parcel, visible_files
 
 
@@ -46,7 +46,7 @@ class Code:
     def of(cls, kind: type) -> "Code":
         path = Path(str(sys.modules[kind.__module__].__file__)).resolve()
         files = source_files(kind) or {path}
-        if kind.__module__.startswith(registry.FILE_MODULE):
+        if kind.__module__.startswith(loading.FILE_MODULE):
             root = next(
                 folder for folder in path.parents if all(file.is_relative_to(folder) for file in _near(files, path))
             )
@@ -67,7 +67,7 @@ class Code:
         folder = depot.folder(self.parcel)
         if self.file:
             # Pickles name the driver's module, whose name follows from the driver's path.
-            sys.modules[self.module] = registry.import_file(folder / self.file)
+            sys.modules[self.module] = loading.import_file(folder / self.file)
             return
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
@@ -104,7 +104,7 @@ class Packed:
             for name, value in values.items()
             if isinstance(value, Path) or (name in named and isinstance(value, str) and names_files(value))
         }
-        return cls(registry.name_of(plugin), [*map(Code.of, kinds.values())], cloudpickle.dumps(plugin), cargo)
+        return cls(loading.name_of(plugin), [*map(Code.of, kinds.values())], cloudpickle.dumps(plugin), cargo)
 
     @property
     def parcels(self) -> list[Parcel]:
@@ -114,7 +114,7 @@ class Packed:
         for code in self.code:
             code.load(depot)
         plugin = cloudpickle.loads(self.pickled)
-        registry.remember(type(plugin), self.name)
+        loading.remember(type(plugin), self.name)
         for name, cargo in self.cargo.items():
             path = cargo.path(depot)
             setattr(plugin, name, str(path) if isinstance(getattr(plugin, name), str) else path)

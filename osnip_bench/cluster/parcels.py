@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data.hub import Split, downloads
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..model.files import DECISIVE_SUFFIXES, ModelFiles
-from ..storage import ABANDONED_AFTER_SECONDS, cache_folder, digest, file_digest
+from .._internal.storage import ABANDONED_AFTER_SECONDS, cache_folder, digest, file_digest
 
 CHUNK = 32 << 20
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..progress import progress_bar
+from .._internal.progress import progress_bar
 from ..records.journal import Journal
 from ..records.schema import Record
 from ..runner.benchmark_cell import BenchmarkCell
@@ -47,7 +47,7 @@ class Job:
     @property
     def waits_for_control(self) -> bool:
         cell = self.cell
-        return isinstance(cell, BenchmarkCell) and not cell.is_control and cell.workload.control is None
+        return isinstance(cell, BenchmarkCell) and not cell.is_control and cell.benchmark_data.control is None
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from typing import Any
 import torch
 
 from .. import __version__
-from ..errors import InputError, NotApplicable, OsnipBenchError, PluginError
-from ..hardware import describe, dtype_name, pick_device, pick_dtype
+from .._internal.errors import InputError, NotApplicable, OsnipBenchError, PluginError
+from .._internal.hardware import describe, dtype_name, pick_device, pick_dtype
 from ..model.served import Model
-from ..plugins.arguments import unparse
+from ..registry.arguments import unparse
 from ..records.journal import Journal
 from ..records.schema import Record, Sample
 from ..runner.attack_cell import AttackCell
-from ..runner.benchmark_cell import BenchmarkCell, Workload
+from ..runner.benchmark_cell import BenchmarkCell, BenchmarkData
 from ..runner.cell import Cell
-from ..runner.stage import Stage
-from ..storage import cache_folder, digest
-from ..training import is_trained, train
+from ..runner.context import RunContext
+from .._internal.storage import cache_folder, digest
+from ..training.train import is_trained, train
 from .orders import Order, TrainingOrder
 from .packing import Cargo, Packed
 from .parcels import Depot, Parcel
@@ -84,9 +84,9 @@ class Worker:
 
     def try_defense(self, order: Order) -> None:
         """Raises InputError for a defense that does not fit the model."""
-        stage = self._stage(order)
+        context = self._context(order)
         with suppress(PluginError, NotApplicable):
-            stage.channel(self._defense(order))
+            context.channel(self._defense(order))
 
     def prepare(self, order: Order) -> int | None:
         """Set the cell up, and return its batch size. With None, it cannot run, and `finish` says why."""
@@ -136,10 +136,10 @@ class Worker:
         self.loaded: object = None
         self.defenses: dict[object, Any] = {}
         self.channels: dict[int, Any] = {}
-        self.workload: tuple[object, Workload] | None = None
+        self.benchmark_data: tuple[object, BenchmarkData] | None = None
         self.cell = None
 
-    def _stage(self, order: Order) -> Stage:
+    def _context(self, order: Order) -> RunContext:
         settings, wanted = order.settings, order.blank.spec.model
         if self.model is None or self.loaded != (wanted["revision"], settings.device, settings.dtype):
             self._unload()
@@ -152,7 +152,7 @@ class Worker:
                 )
             self.model, self.loaded = model, (wanted["revision"], settings.device, settings.dtype)
         mirror = self.depot.folder(order.mirror) if order.mirror else None
-        return Stage(self.model, settings.model_copy(update={"data_dir": mirror}), order.texts, [], self.channels)
+        return RunContext(self.model, settings.model_copy(update={"data_dir": mirror}), order.texts, [], self.channels)
 
     def _defense(self, order: Order) -> Any:
         settings = order.settings
@@ -162,17 +162,17 @@ class Worker:
         return self.defenses[key]
 
     def _cell(self, order: Order) -> Cell:
-        stage, blank = self._stage(order), order.blank
+        context, blank = self._context(order), order.blank
         defense = self._defense(order)
         cell: Cell
         if blank.spec.attack:
-            cell = AttackCell(stage, defense, order.task.unpack(self.depot))
+            cell = AttackCell(context, defense, order.task.unpack(self.depot))
         else:
             key = _identity(order.task), digest(blank.spec.data), blank.spec.seed
-            if self.workload is None or self.workload[0] != key:
-                self.workload = key, Workload(stage, order.task.unpack(self.depot))
-            self.workload[1].control = order.control
-            cell = BenchmarkCell(stage, defense, self.workload[1])
+            if self.benchmark_data is None or self.benchmark_data[0] != key:
+                self.benchmark_data = key, BenchmarkData(context, order.task.unpack(self.depot))
+            self.benchmark_data[1].control = order.control
+            cell = BenchmarkCell(context, defense, self.benchmark_data[1])
         if differing := _differences(cell, order):
             raise InputError(
                 f"For {blank.labels.task} on {blank.labels.defense}, a worker has another {differing}. {_SAME}"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..keys import seeded_generator
-from ..storage import digest
+from .._internal.storage import digest
 from .hub import Split
 
 Part = Literal["train", "validation", "public", "evaluation"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from osnip_bench.data.file_columns import CHAT_NAMES, folded
 from osnip_bench.data.file_values import parse_cell
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 _ROLE_FIELDS = ("role", "from")
 _CONTENT_FIELDS = ("content", "value", "text", "parts")

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 logger = logging.getLogger(__name__)
 

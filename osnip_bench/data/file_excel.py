@@ -15,7 +15,7 @@ from osnip_bench.data import file_limits
 from osnip_bench.data.file_columns import folded
 from osnip_bench.data.file_records import PromptFile, Record, with_lf
 from osnip_bench.data.file_tables import HEADER_WITHIN, Row, find_header, no_header, table_records
-from osnip_bench.errors import InputError, suggest
+from osnip_bench._internal.errors import InputError, suggest
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from osnip_bench.data.file_lines import json_lines
 from osnip_bench.data.file_objects import object_records
 from osnip_bench.data.file_records import PromptFile, Record, at
 from osnip_bench.data.file_values import NotJsonError, parse_json
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 
 def json_records(file: PromptFile) -> Iterable[Record]:

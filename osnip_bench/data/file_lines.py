@@ -7,7 +7,7 @@ from osnip_bench.data.file_chats import spells_chat
 from osnip_bench.data.file_objects import object_records
 from osnip_bench.data.file_records import PromptFile, Record, at
 from osnip_bench.data.file_values import parse_json
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 
 def text_records(file: PromptFile) -> Iterator[Record]:

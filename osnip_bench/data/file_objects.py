@@ -14,7 +14,7 @@ from osnip_bench.data.file_columns import (
 )
 from osnip_bench.data.file_records import PromptFile, Record, at
 from osnip_bench.data.file_values import parse_cell
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 
 def object_records(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from typing import Any
 from osnip_bench.data import file_limits
 from osnip_bench.data.file_objects import object_records
 from osnip_bench.data.file_records import PromptFile, Record
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 
 def parquet_records(file: PromptFile) -> Iterator[Record]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from osnip_bench.data.file_encodings import doubt_about_cp1252, marked_encoding, unmarked_utf16
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any
 from osnip_bench.data.file_records import is_unicode
 from osnip_bench.data.file_values import parse_cell
 from osnip_bench.data.prompts import Secret
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 _FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
 

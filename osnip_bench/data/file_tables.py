@@ -23,7 +23,7 @@ from osnip_bench.data.file_columns import (
 )
 from osnip_bench.data.file_objects import field_of
 from osnip_bench.data.file_records import PromptFile, Record, at
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 logger = logging.getLogger(__name__)
 

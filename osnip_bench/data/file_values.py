@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from osnip_bench.data import file_limits
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 
 class NotJsonError(InputError):

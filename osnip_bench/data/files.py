@@ -18,7 +18,7 @@ from osnip_bench.data.file_secrets import marked_secrets, shared_marks
 from osnip_bench.data.file_tables import csv_records, tsv_records
 from osnip_bench.data.hub_prompts import hub_records, is_hub_name
 from osnip_bench.data.prompts import Prompt
-from osnip_bench.errors import InputError, suggest
+from osnip_bench._internal.errors import InputError, suggest
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..storage import atomic_path, cache_folder
+from .._internal.errors import InputError
+from .._internal.storage import atomic_path, cache_folder
 from . import file_limits
 
 Row = dict[str, Any]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from .file_objects import object_records
 from .file_records import PromptFile, Record
 from .hub import Split

@@ -5,8 +5,8 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, suggest
-from ..storage import digest
+from .._internal.errors import InputError, suggest
+from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .files import read_prompts
 from .hub_prompts import is_hub_name

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import InputError, suggest
+from .._internal.errors import InputError, suggest
 from .corpora import Corpora, text_hash
 from .files import read_prompts
 from .hub_prompts import is_hub_name

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..storage import digest
+from .._internal.errors import InputError
+from .._internal.storage import digest
 from .corpora import Corpora, Part, Passage, seeded_sample, text_hash
 from .files import read_prompts
 from .hub_prompts import is_hub_name

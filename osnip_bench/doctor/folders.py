@@ -13,7 +13,7 @@ LITTLE_SPACE = 2e9
 
 
 def caches() -> Iterator[Finding]:
-    from ..storage import cache_folder
+    from .._internal.storage import cache_folder
 
     yield _cache("tables and datasets", cache_folder(), "OSNIP_BENCH_CACHE", needs_writing=True)
 
@@ -24,7 +24,7 @@ def caches() -> Iterator[Finding]:
 
 
 def mirror(data_dir: str | None) -> Iterator[Finding]:
-    from ..settings import default_data_dir
+    from .._internal.settings import default_data_dir
 
     folder = Path(data_dir).expanduser() if data_dir else default_data_dir()
     if folder is None:

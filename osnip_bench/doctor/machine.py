@@ -11,8 +11,8 @@ from .finding import Finding
 def hardware() -> Iterator[Finding]:
     import torch
 
-    from ..errors import InputError
-    from ..hardware import describe, dtype_name, native_bfloat16, pick_device, pick_dtype
+    from .._internal.errors import InputError
+    from .._internal.hardware import describe, dtype_name, native_bfloat16, pick_device, pick_dtype
     from ..search.engine import pick_engine
 
     try:

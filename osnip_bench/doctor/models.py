@@ -18,7 +18,7 @@ _OFFLINE_REMEDY = "Or run `hf download {}` on a connected machine, and copy its 
 
 
 def availability(names: Sequence[str]) -> Iterator[Finding]:
-    from ..settings import DEFAULT_MODEL
+    from .._internal.settings import DEFAULT_MODEL
 
     hub = _Hub()
     for name, use in ({DEFAULT_MODEL: "default"} | BUILT_IN | dict.fromkeys(names, "--model")).items():

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from ..errors import InputError
-from ..plugins.entry_points import ROLES, installed, is_built_in, owner
+from .._internal.errors import InputError
+from ..registry.entry_points import ROLES, installed, is_built_in, owner
 from .finding import Finding
 
 
 def health() -> Iterator[Finding]:
-    from ..plugins import registry
+    from ..registry import loading
 
     for role in ROLES:
         built_in, outside, faults = 0, [], []
         for name, points in installed(role).items():
             try:
-                registry.find(role, name)
+                loading.find(role, name)
             except InputError as error:
                 culprits = [f"`pip uninstall {owner(point)}`" for point in points if not is_built_in(point)]
                 remedy = f"Mend it, or run {' or '.join(culprits)}. Other plug-ins work meanwhile."

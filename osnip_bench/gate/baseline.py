@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..records.schema import SCHEMA, Metric, Record, measures_time
 from ..scoring.recovery import RATES
-from ..settings import FILE_OPTIONS, Settings
-from ..storage import digest, write_text
+from .._internal.settings import FILE_OPTIONS, Settings
+from .._internal.storage import digest, write_text
 from .paths import local_path, plugins_of
 from .tolerances import Tolerance, Tolerances, default_tolerance
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..report.captions import counted
-from ..storage import require_writable, write_text
+from .._internal.storage import require_writable, write_text
 from .baseline import is_timed, read_baseline
 from .comparison import compare
 from .junit import as_junit

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..printable import printable
+from .._internal.printable import printable
 from .verdict import Verdict, contexts, figures, sentences, title
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ..errors import InputError, suggest
+from .._internal.errors import InputError, suggest
 from ..records.schema import SAMPLING, Record
 from ..report.attacks import HEADINGS
 from ..report.table import number

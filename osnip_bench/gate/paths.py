@@ -7,7 +7,7 @@ from typing import Any
 
 from ..data import prompt_sets, public_text
 from ..data.hub_prompts import is_hub_name
-from ..plugins.arguments import unparse
+from ..registry.arguments import unparse
 from ..records.schema import PluginSpec, Record
 
 

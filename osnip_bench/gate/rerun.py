@@ -6,20 +6,20 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, OsnipBenchError
-from ..hardware import pick_device
+from .._internal.errors import InputError, OsnipBenchError
+from .._internal.hardware import pick_device
 from ..model.served import Model
-from ..plugins import registry
-from ..plugins.calls import ask
-from ..progress import progress_bar, showing_progress
+from ..registry import loading
+from ..registry.calls import ask
+from .._internal.progress import progress_bar, showing_progress
 from ..records.journal import Journal
 from ..records.schema import CONTROL, Record
 from ..runner.attack_cell import AttackCell
-from ..runner.benchmark_cell import BenchmarkCell, Workload
-from ..runner.stage import Stage
-from ..runner.texts import Texts
-from ..settings import Settings
-from ..storage import digest
+from ..runner.benchmark_cell import BenchmarkCell, BenchmarkData
+from ..runner.context import RunContext
+from ..runner.context import Texts
+from .._internal.settings import Settings
+from .._internal.storage import digest
 from .baseline import settings_of
 from .paths import local_options, local_path, plugins_of, portable
 
@@ -57,7 +57,7 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
 def build_plugin(record: Record, role: Any, folder: Path) -> Any:
     """Options that were at their defaults follow today's, so that a weakened default is measured and not hidden."""
     name = plugins_of(record)[role].name
-    plugin = registry.build(role, local_path(name, folder), local_options(record, role, folder))
+    plugin = loading.build(role, local_path(name, folder), local_options(record, role, folder))
     if role != "benchmark":
         ask(plugin, "fingerprint")  # names a file that is missing
     return plugin
@@ -72,36 +72,36 @@ class _Bench:
         self.texts: dict[str, Texts] = {}
         self.defenses: dict[str, Any] = {}
         self.channels: dict[int, Any] = {}
-        self.workloads: dict[str, Workload] = {}
+        self.workloads: dict[str, BenchmarkData] = {}
 
     def run(self, expected: Record) -> Record:
         chosen = settings_of(expected, self.folder)
-        stage = self._stage(chosen)
-        defense = self._shared(build_plugin(expected, "defense", self.folder), stage)
+        context = self._context(chosen)
+        defense = self._shared(build_plugin(expected, "defense", self.folder), context)
         if expected.spec.attack:
-            stage.texts.load()
-            return AttackCell(stage, defense, build_plugin(expected, "attack", self.folder)).run(Journal(None))
-        workload = self._workload(build_plugin(expected, "benchmark", self.folder), stage, chosen)
-        assert workload.control
-        return workload.control if expected.is_control else BenchmarkCell(stage, defense, workload).run(Journal(None))
+            context.texts.load()
+            return AttackCell(context, defense, build_plugin(expected, "attack", self.folder)).run(Journal(None))
+        benchmark_data = self._workload(build_plugin(expected, "benchmark", self.folder), context, chosen)
+        assert benchmark_data.control
+        return benchmark_data.control if expected.is_control else BenchmarkCell(context, defense, benchmark_data).run(Journal(None))
 
-    def _stage(self, chosen: dict[str, Any]) -> Stage:
+    def _context(self, chosen: dict[str, Any]) -> RunContext:
         settings = Settings(**chosen, **self.machine, out=None)
         if (key := digest(chosen | {"keys": None})) not in self.texts:
             self.texts[key] = Texts(settings)
-        return Stage(self.model, settings, self.texts[key], [], self.channels)
+        return RunContext(self.model, settings, self.texts[key], [], self.channels)
 
-    def _shared(self, defense: Any, stage: Stage) -> Any:
+    def _shared(self, defense: Any, context: RunContext) -> Any:
         """The first equal defense, whose channel is set up already."""
-        settings = stage.settings
-        key = digest(registry.label(defense), settings.wire_dtype, settings.seed, settings.key_scope)
+        settings = context.settings
+        key = digest(loading.label(defense), settings.wire_dtype, settings.seed, settings.key_scope)
         return self.defenses.setdefault(key, defense)
 
-    def _workload(self, benchmark: Any, stage: Stage, chosen: dict[str, Any]) -> Workload:
+    def _workload(self, benchmark: Any, context: RunContext, chosen: dict[str, Any]) -> BenchmarkData:
         """With its non-private run done, which the other cells are paired with."""
-        if (key := digest(registry.label(benchmark), chosen | {"keys": None})) not in self.workloads:
-            workload = Workload(stage, benchmark)
-            control = self._shared(registry.build("defense", CONTROL, {}), stage)
-            workload.control = BenchmarkCell(stage, control, workload).run(Journal(None))
-            self.workloads[key] = workload
+        if (key := digest(loading.label(benchmark), chosen | {"keys": None})) not in self.workloads:
+            benchmark_data = BenchmarkData(context, benchmark)
+            control = self._shared(loading.build("defense", CONTROL, {}), context)
+            benchmark_data.control = BenchmarkCell(context, control, benchmark_data).run(Journal(None))
+            self.workloads[key] = benchmark_data
         return self.workloads[key]

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..plugins import registry
-from ..plugins.arguments import parse
+from .._internal.errors import InputError
+from ..registry import loading
+from ..registry.arguments import parse
 from ..records.schema import Record
-from ..records.store import load_records
-from ..runner.matrix import run
+from ..report.results import load_records
+from ..api import run
 from ..runner.plan import listed
-from ..settings import READING_OPTIONS
+from .._internal.settings import READING_OPTIONS
 from .baseline import is_timed
 from .paths import file_fields, plugins_of, portable
 from .rerun import build_plugin
@@ -50,12 +50,12 @@ def _of_defense(records: Sequence[Record], argument: str, source: Path) -> list[
     """A bare name takes all its settings."""
     found = []
     for choice in parse(argument):
-        defense = registry.build("defense", choice.name, choice.options)
+        defense = loading.build("defense", choice.name, choice.options)
         wanted = {name: defense.options()[name] for name in choice.options}
         found += [
             record
             for record in records
-            if Path(record.spec.defense.name).absolute() == Path(registry.name_of(defense)).absolute()
+            if Path(record.spec.defense.name).absolute() == Path(loading.name_of(defense)).absolute()
             and wanted.items() <= record.spec.defense.options.items()
         ]
     if not found:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, PluginError
-from ..printable import printable
+from .._internal.errors import InputError, PluginError
+from .._internal.printable import printable
 from ..records.schema import Record
 from ..report.captions import counted
-from ..settings import FILE_OPTIONS
-from ..storage import require_writable
+from .._internal.settings import FILE_OPTIONS
+from .._internal.storage import require_writable
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
 from .checking import timed_note
 from .comparison import compare

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..records.schema import Record
 from ..report.captions import BY_PATTERN, counted
 from ..report.table import MISSING, Entry, Table
-from ..settings import READING_OPTIONS
+from .._internal.settings import READING_OPTIONS
 from .baseline import rounded
 from .comparison import Comparison, Reading
 

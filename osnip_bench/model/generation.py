@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from .network import Network
 from .tokenizer import Tokenizer
 

@@ -13,9 +13,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from ..errors import InputError
-from ..memory import Halving, is_out_of_memory
-from ..tensor_files import damaged
+from .._internal.errors import InputError
+from .._internal.memory import Halving, is_out_of_memory
+from .._internal.tensor_files import damaged
 from .files import ModelFiles
 from .placement import DeviceMap
 

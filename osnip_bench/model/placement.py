@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError
-from ..hardware import dtype_name
+from .._internal.errors import InputError
+from .._internal.hardware import dtype_name
 
 DeviceMap = Mapping[str, int | str]
 """From a module's name to a GPU's number, `cpu` or `disk`."""

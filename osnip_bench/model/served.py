@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import InputError
-from ..hardware import DTYPES, dtype_name, pick_device, pick_dtype
-from ..settings import DEFAULT_MODEL
+from .._internal.errors import InputError
+from .._internal.hardware import DTYPES, dtype_name, pick_device, pick_dtype
+from .._internal.settings import DEFAULT_MODEL
 from .files import ModelFiles
 from .generation import Frame, generate
 from .network import Network, load_pretrained

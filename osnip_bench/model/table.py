@@ -6,7 +6,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from ..tensor_files import damaged
+from .._internal.tensor_files import damaged
 from .files import ModelFiles
 from .placement import skeleton
 

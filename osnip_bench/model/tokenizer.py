@@ -7,7 +7,7 @@ from typing import Any
 
 import tokenizers
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from .files import ModelFiles
 
 _PROBE = "The 2 keys."

@@ -1,1 +1,1 @@
-"""The base classes of plug-ins, and how they are named, found and identified."""
+"""The base classes of plug-ins, and the types that they are handed."""

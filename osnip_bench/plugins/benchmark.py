@@ -1,19 +1,30 @@
-"""A benchmark: what the user loses, or pays, through a defense."""
+"""The base class of benchmarks, which measure what the user loses or pays through a defense, and its context."""
 
 from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
-
 from .base import Plugin
+from collections.abc import Callable
+from typing import Any
+from ..data.corpora import Corpora
+from ..data.hub import Split
+from ..data.prompt_sets import PromptSet
+from .._internal.hardware import describe
+from ..keys import seeded_generator
+from ..model.served import Model
+from .._internal.settings import Settings
+from .base import Context
 
 if TYPE_CHECKING:
     from ..data.hub import Split
-    from ..flags import Flag
+    from ..records.schema import Flag
     from ..serving.client import Client
-    from .benchmark_context import BenchmarkContext
+
+
+
+
 
 Value = float | tuple[float, float] | None
 """A sample's number, or (part, whole) if samples differ in weight, or None if it is undefined."""
@@ -68,3 +79,38 @@ class Benchmark(Plugin):
     def flags(self, client: Client) -> list[Flag]:
         """Reasons why its numbers through this client may mislead."""
         return []
+
+
+
+
+
+class BenchmarkContext(Context):
+    def __init__(
+        self, model: Model, settings: Settings, prompts: Callable[[], PromptSet], hardware: str | None = None
+    ) -> None:
+        super().__init__(model, seeded_generator("benchmark", settings.seed))
+        self.data_dir, self._prompts, self._hardware = settings.data_dir, prompts, hardware
+        self.partial: dict[str, str] = {}
+        """The datasets read so far that are only part of their official split. The record lists them."""
+
+    def rows(self, split: Split) -> list[dict[str, Any]]:
+        """A dataset's rows, from the run's mirror or else the Hub."""
+        rows = split.read(self.data_dir)
+        self.partial |= split.shortfall(len(rows))
+        return rows
+
+    def prompts(self) -> list[str]:
+        """The prompts that the run's attacks get."""
+        return [prompt.text for prompt in self._prompts().prompts]
+
+    def alpaca(self) -> list[str]:
+        """Alpaca's held-out prompts."""
+        corpora = Corpora(self.data_dir)
+        prompts = [passage.prompt for passage in corpora.alpaca("evaluation")]
+        self.partial |= corpora.partial
+        return prompts
+
+    @property
+    def hardware(self) -> str:
+        """The processor or accelerator. Put it in the `fingerprint` of a benchmark that measures time."""
+        return self._hardware or describe(self.device)

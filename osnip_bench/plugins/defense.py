@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from ..options import Options
+from .._internal.options import Options
 from .base import Plugin
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from ..alignment import Edit, Rewrite
-    from ..flags import Flag
+    from ..records.schema import Flag
     from ..keys import Key
-    from ..training import TrainingJob
-    from .context import Context
+    from .training_job import TrainingJob
+    from .base import Context
 
 Kind = Literal["embedding", "text"]
 Reads = Literal["token", "causal", "full"]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ..errors import InputError
-from ..storage import write_text
+from .._internal.errors import InputError
+from .._internal.storage import write_text
 from .schema import Sample
 
 SECONDS_BETWEEN_WRITES = 5

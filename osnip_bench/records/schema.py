@@ -1,11 +1,22 @@
 """The record of one cell. docs/records.md describes the format."""
 
+from dataclasses import dataclass
 import json
 from typing import Any, Literal
-
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..flags import Flag
+
+
+@dataclass(frozen=True)
+class Flag:
+    """`name` is stable, for programs. `message` is a sentence for the reader of the table."""
+
+    name: str
+    message: str
+
+
+
+
 
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ..errors import InputError
-from ..locks import exclusive
-from ..storage import require_writable
+from .._internal.errors import InputError
+from .._internal.storage import exclusive
+from .._internal.storage import require_writable
 from .journal import Journal, write_or_stop
-from .results import Results
+from ..report.results import Results
 from .schema import SCHEMA, Record
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from ..hardware import DTYPES
-from ..printable import printable
+from .._internal.hardware import DTYPES
+from .._internal.printable import printable
 from ..records.schema import Record
-from ..runner.showing import Case
+from ..runner.show import Case
 from .table import number
 
 OPEN, CLOSE = "⟦", "⟧"

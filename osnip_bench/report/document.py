@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..records.schema import Record
 from .attacks import SECRETS_HINT
 from .costs import hardware

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..flags import Flag
+from ..records.schema import Flag
 from ..records.schema import Record
 from ..scoring.strongest import winners
 from .table import number

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ..printable import printable
+from .._internal.printable import printable
 from .table import Entry, Table
 
 PREAMBLE = r"""\documentclass{article}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..plugins.arguments import unparse
+from ..registry.arguments import unparse
 from ..records.schema import Record
 from .captions import defense_entry, metric_entry, setting
 from .table import Entry, Table

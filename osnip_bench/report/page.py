@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ..printable import printable
+from .._internal.printable import printable
 from ..records.schema import Record
 from .captions import counted
 from .document import report_tables

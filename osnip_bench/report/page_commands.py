@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..errors import InputError
-from ..plugins.arguments import parse
+from .._internal.errors import InputError
+from ..registry.arguments import parse
 from ..records.schema import FLOOR, Record
-from ..settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
+from .._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..errors import InputError
+from .._internal.errors import InputError
 
 
 @dataclass(frozen=True)

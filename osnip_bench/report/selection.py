@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ..records.schema import FLOOR, Record
-from ..storage import digest
+from .._internal.storage import digest
 from .captions import counted
 
 CLOSED_TASKS = {

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
-from ..printable import printable
+from .._internal.printable import printable
 from ..records.schema import Estimate
 from .table import Table
 

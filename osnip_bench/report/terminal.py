@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from ..printable import printable
+from .._internal.printable import printable
 from .table import Entry, Table
 
 FILE_WIDTH = 120

@@ -5,23 +5,23 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from ..errors import NotApplicable, PluginError
-from ..flags import Flag
+from .._internal.errors import NotApplicable, PluginError
+from ..records.schema import Flag
 from ..keys import Key, seeded_generator
 from ..plugins.attack import Recovery, View
-from ..plugins.attack_context import AttackContext
+from ..plugins.attack import AttackContext
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
-from ..plugins.calls import blaming, call_batch
-from ..progress import progress_bar
+from ..registry.calls import blaming, call_batch
+from .._internal.progress import progress_bar
 from ..records.schema import Record, Sample
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces
 from ..scoring.recovery import RATES, Reconstruction, read_guesses, score
-from ..scoring.truth import Truth
-from ..serving.channel import Message
-from ..storage import digest
+from ..scoring.recovery import Truth
+from ..plugins.client import Message
+from .._internal.storage import digest
 from .cell import Cell
 
 TRAFFIC_BATCH = 64
@@ -39,28 +39,28 @@ class AttackCell(Cell):
     role = "attack"
 
     def data(self) -> dict[str, Any]:
-        return self.stage.texts.prompt_set.description | {
-            name: str(getattr(self.stage.settings, name)) for name in ("stopwords", "public_data")
+        return self.context.texts.prompt_set.description | {
+            name: str(getattr(self.context.settings, name)) for name in ("stopwords", "public_data")
         }
 
     def inputs(self) -> dict[str, Any]:
-        return {"stopwords": digest(sorted(self.stage.texts.stop_words)), "public_data": self.stage.texts.public_digest}
+        return {"stopwords": digest(sorted(self.context.texts.stop_words)), "public_data": self.context.texts.public_digest}
 
     def contents(self) -> list[str]:
-        return [prompt.text for prompt in self.stage.prompts]
+        return [prompt.text for prompt in self.context.prompts]
 
     def default_keys(self) -> int:
-        return self.stage.texts.prompt_set.keys
+        return self.context.texts.prompt_set.keys
 
     def prepare(self) -> None:
         if self.defense.kind not in self.task.kinds:
             raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
-        self.channel = self.stage.channel(self.defense)
-        context = AttackContext(
-            self.task.required_access(), self.channel, self._traffic, lambda: self.stage.texts.public
+        self.channel = self.context.channel(self.defense)
+        allowed = AttackContext(
+            self.task.required_access(), self.channel, self._traffic, lambda: self.context.texts.public
         )
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
-            attach(self.task, context)
+            attach(self.task, allowed)
 
     def batch_size(self) -> int:
         # Rewriting can take a second for each prompt, and an interruption loses the batch.
@@ -85,7 +85,7 @@ class AttackCell(Cell):
         record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in [*RATES, *names]})
         if record.value("blank") == 1:
             raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
-        for name, floor in self.stage.floor.items():
+        for name, floor in self.context.floor.items():
             record.metrics[name].floor = floor
         record.flags = list(self.defense.flags(self.contents()))
         if not self.is_control and self._ignores_key():
@@ -95,13 +95,13 @@ class AttackCell(Cell):
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
 
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
-        texts = [self.stage.prompts[index].text for index in indices]
+        texts = [self.context.prompts[index].text for index in indices]
         return self.channel.send(texts, key, [index + 1 for index in indices])
 
     def _view(self, index: int, message: Message, key_number: int) -> View:
         key = None
         if self.task.required_access() == "key":
-            key = self.channel.key(self.stage.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
+            key = self.channel.key(self.context.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
         if message.rewrite is None or message.received is None:
             return View(message.embeddings.clone(), key=key)
         return View(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
@@ -115,29 +115,29 @@ class AttackCell(Cell):
                         yield self._view(index, message, key)
 
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
-        stage, positions = self.stage, len(message.embeddings)
+        context, positions = self.context, len(message.embeddings)
         recovery = answer if isinstance(answer, Recovery) else Recovery(answer)
-        truth = Truth(stage.prompts[index], message, stage.texts.stop_words)
+        truth = Truth(context.prompts[index], message, context.texts.stop_words)
         try:
             # A prompt that was deleted whole counts as hidden.
-            found = read_guesses(recovery.guesses, positions, stage.model.tokenizer) if positions else _NOTHING
-            values = score(truth, found) | exposure(truth, self.channel.rounded(stage.model.embed(message.tokens.ids)))
+            found = read_guesses(recovery.guesses, positions, context.model.tokenizer) if positions else _NOTHING
+            values = score(truth, found) | exposure(truth, self.channel.rounded(context.model.embed(message.tokens.ids)))
             values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
             if found.ranked is None and not values.get("deleted", (0, 1))[0]:
                 values["blank"] = int(not found.text.strip()), 1
             if recovery.exhausted:
                 values["exhausted"] = 1, 1
-            if key == 0 and stage.prompts[index] is not stage.texts.prompt_set.prompts[index]:
+            if key == 0 and context.prompts[index] is not context.texts.prompt_set.prompts[index]:
                 values["truncated"] = 1, 1
             sample = Sample(index=index, key=key, group=self.groups[index], values=values)
         except ValueError as error:
             raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
-        if stage.settings.save_samples:
+        if context.settings.save_samples:
             sample.saved = {
                 "prompt": truth.prompt.text,
                 "sent": message.rewrite.text if message.rewrite else None,
                 "recovered": found.text,
-                "pieces": marked_pieces(truth, found, stage.model.tokenizer),
+                "pieces": marked_pieces(truth, found, context.model.tokenizer),
             }
         return sample
 
@@ -151,7 +151,7 @@ class AttackCell(Cell):
     def _ignores_key(self) -> bool:
         index_of = {group: index for index, group in enumerate(self.groups)}
         indices = [index_of[group] for group in sorted(index_of)[:PROBED_PROMPTS]]
-        texts, numbers = [self.stage.prompts[index].text for index in indices], [index + 1 for index in indices]
+        texts, numbers = [self.context.prompts[index].text for index in indices], [index + 1 for index in indices]
         first, second = (
             self.channel.apply(texts, [Key.derive(0, draw, text) for text in texts], numbers) for draw in (0, 1)
         )

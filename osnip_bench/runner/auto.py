@@ -4,17 +4,17 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import InputError
-from ..plugins import registry
+from .._internal.errors import InputError
+from ..registry import loading
 from ..plugins.attack import ACCESS_LEVELS
-from ..plugins.auto import Auto
-from ..plugins.calls import ask, blaming
-from ..plugins.entry_points import installed, is_built_in
+from ..registry.arguments import Auto
+from ..registry.calls import ask, blaming
+from ..registry.entry_points import installed, is_built_in
 from ..records.schema import Record
 from ..scoring.strongest import winners
 from .attack_cell import AttackCell
 from .cell import Cell
-from .stage import Stage
+from .context import RunContext
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def contestants(options: Auto) -> list[Any]:
     attacks = []
     for name in installed("attack"):
         try:
-            kind = registry.find("attack", name)
+            kind = loading.find("attack", name)
         except InputError as error:
             # Without a built-in attack, or with a guess at which of two is meant, a defense would look too good.
             point, *rivals = installed("attack")[name]
@@ -44,32 +44,32 @@ def contestants(options: Auto) -> list[Any]:
 def run_contest(
     options: Auto,
     attacks: Sequence[Any],
-    stage: Stage,
+    context: RunContext,
     run_all: Callable[[Sequence[Cell]], list[Record]],
 ) -> list[Record]:
     """The control faces only the winners, unless it is the only defense.
 
     Guesses are never merged token by token: no attacker knows which of them were right.
     """
-    control, *contested = stage.defenses
-    small = stage.limited(options.prompts)
-    entrants = [cell for attack in attacks for cell in ask(attack, "expand", stage.model.layers)]
+    control, *contested = context.defenses
+    small = context.limited(options.prompts)
+    entrants = [cell for attack in attacks for cell in ask(attack, "expand", context.model.layers)]
     records: list[Record] = []
     champions: dict[str, Any] = {}
     for defense in contested or [control]:
-        tried = {registry.label(attack): attack for attack in entrants if defense.kind in attack.kinds}
+        tried = {loading.label(attack): attack for attack in entrants if defense.kind in attack.kinds}
         trials = run_all([AttackCell(small, defense, attack.model_copy()) for attack in tried.values()])
         records += trials
         for name in dict.fromkeys(record.labels.task for record in winners(trials).values()):
             attack = champions[name] = tried[name]
-            large = stage.limited(_affordable(options, attack, small, trials[0].spec.keys))
+            large = context.limited(_affordable(options, attack, small, trials[0].spec.keys))
             if len(large.prompts) > len(small.prompts):
                 records += run_all([AttackCell(large, defense, attack.model_copy())])
     checks = [AttackCell(small, control, attack.model_copy()) for attack in champions.values() if contested]
     return run_all(checks) + records
 
 
-def _affordable(options: Auto, attack: Any, small: Stage, keys: int) -> int:
+def _affordable(options: Auto, attack: Any, small: RunContext, keys: int) -> int:
     """How many prompts the budget buys, if they are as long as those of the trial."""
     tokens = sum(map(len, small.model.tokenizer.split_all([prompt.text for prompt in small.prompts])))
     cost = max(ask(attack, "work"), 1.0) * keys * tokens / len(small.prompts)

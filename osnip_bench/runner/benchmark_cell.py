@@ -8,25 +8,25 @@ from numbers import Real
 from typing import Any
 
 from ..data.corpora import seeded_sample
-from ..errors import NotApplicable, PluginError
+from .._internal.errors import NotApplicable, PluginError
 from ..plugins.base import attach
-from ..plugins.benchmark_context import BenchmarkContext
-from ..plugins.calls import blaming, call_batch
-from ..plugins.registry import label
-from ..progress import progress_bar
+from ..plugins.benchmark import BenchmarkContext
+from ..registry.calls import blaming, call_batch
+from ..registry.loading import label
+from .._internal.progress import progress_bar
 from ..records.schema import Labels, Record, Sample
 from ..scoring.intervals import summarize
 from ..serving.client import Client
-from ..storage import digest
+from .._internal.storage import digest
 from .cell import Cell
-from .stage import Stage
+from .context import RunContext
 
 
-class Workload:
+class BenchmarkData:
     """A benchmark that is set up, with its samples. All defenses share it."""
 
-    def __init__(self, stage: Stage, benchmark: Any) -> None:
-        settings, name = stage.settings, label(benchmark)
+    def __init__(self, context: RunContext, benchmark: Any) -> None:
+        settings, name = context.settings, label(benchmark)
         self.benchmark = benchmark
         self.pristine = benchmark.model_copy()
         """As it was before its set-up."""
@@ -34,11 +34,11 @@ class Workload:
         self.fault: PluginError | NotApplicable | None = None
         self.control: Record | None = None
         """The non-private run, once it is done."""
-        context = BenchmarkContext(stage.model, settings, lambda: stage.texts.prompt_set, stage.hardware)
+        allowed = BenchmarkContext(context.model, settings, lambda: context.texts.prompt_set, context.hardware)
         content = None
         try:
             with progress_bar(f"Setting up {name}", None), blaming(f"The benchmark '{name}'", "in setup"):
-                attach(benchmark, context)
+                attach(benchmark, allowed)
                 self.samples = seeded_sample(benchmark.samples(), settings.limit, settings.seed, lambda sample: sample)
                 content = digest(self.samples)
             if not self.samples:
@@ -47,7 +47,7 @@ class Workload:
             self.samples, self.fault = [], error
         self.description = {
             "name": ", ".join(dict.fromkeys(split.dataset for split in benchmark.datasets())) or str(settings.data),
-            "partial": context.partial,
+            "partial": allowed.partial,
             "limit": settings.limit,
             "count": len(self.samples),
             "content": content,
@@ -59,28 +59,28 @@ class Workload:
 class BenchmarkCell(Cell):
     role = "benchmark"
 
-    def __init__(self, stage: Stage, defense: Any, workload: Workload) -> None:
-        super().__init__(stage, defense, workload.benchmark)
-        self.workload = workload
+    def __init__(self, context: RunContext, defense: Any, benchmark_data: BenchmarkData) -> None:
+        super().__init__(context, defense, benchmark_data.benchmark)
+        self.benchmark_data = benchmark_data
 
     def data(self) -> dict[str, Any]:
-        return self.workload.description
+        return self.benchmark_data.description
 
     def labels(self) -> Labels:
         return super().labels().model_copy(update={"has_floor": self.task.needs_floor})
 
     def contents(self) -> list[Any]:
-        return self.workload.samples
+        return self.benchmark_data.samples
 
     def prepare(self) -> None:
-        if self.workload.fault:
-            raise self.workload.fault
-        control = self.workload.control
+        if self.benchmark_data.fault:
+            raise self.benchmark_data.fault
+        control = self.benchmark_data.control
         if not self.is_control and (control is None or control.status == "failed"):
             raise PluginError(f"{self.who} failed with no defense, so there is nothing to compare with.")
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        client = Client(self.stage.channel(self.defense), key)
+        client = Client(self.context.channel(self.defense), key)
         results = call_batch(self.who, [index + 1 for index in indices], partial(self._measure, client), indices)
         return [
             Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
@@ -88,13 +88,13 @@ class BenchmarkCell(Cell):
         ]
 
     def conclude(self, record: Record) -> None:
-        control = None if self.is_control else self.workload.control
+        control = None if self.is_control else self.benchmark_data.control
         record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
-        record.flags = [*self.defense.flags([]), *self.task.flags(Client(self.stage.channel(self.defense)))]
+        record.flags = [*self.defense.flags([]), *self.task.flags(Client(self.context.channel(self.defense)))]
 
     def _measure(self, client: Client, indices: Sequence[int]) -> Any:
         try:
-            return self.task.evaluate(client, [self.workload.samples[index] for index in indices])
+            return self.task.evaluate(client, [self.benchmark_data.samples[index] for index in indices])
         except PluginError as error:
             # The channel counts texts within one call of the client. Only the cell knows which sample they belong to.
             where = f"sample {indices[0] + 1}" + (" or a later one of its batch" if len(indices) > 1 else "")

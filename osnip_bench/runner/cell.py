@@ -6,18 +6,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal
-
-from ..errors import NotApplicable, PluginError
-from ..plugins.calls import blaming
-from ..plugins.registry import label, name_of
-from ..plugins.source import source_digest
-from ..progress import progress_bar
+from .._internal.errors import NotApplicable, PluginError
+from ..registry.calls import blaming
+from ..registry.loading import label, name_of
+from ..registry.source import source_digest
+from .._internal.progress import progress_bar
 from ..records.journal import Journal
 from ..records.schema import CONTROL, SCHEMA, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..scoring.recovery import VERSION
-from ..storage import digest
-from .environment import environment
-from .stage import Stage
+from .._internal.storage import digest
+from .context import RunContext
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+import torch
+from .. import __version__
+from .._internal.hardware import describe
+
+
 
 Shard = tuple[list[int], int]
 """A batch: the indices of its samples, and the key's number."""
@@ -27,8 +34,8 @@ log = logging.getLogger(__name__)
 class Cell(ABC):
     role: ClassVar[Literal["attack", "benchmark"]]
 
-    def __init__(self, stage: Stage, defense: Any, task: Any) -> None:
-        self.stage, self.defense, self.task = stage, defense, task
+    def __init__(self, context: RunContext, defense: Any, task: Any) -> None:
+        self.context, self.defense, self.task = context, defense, task
         self.is_control = name_of(defense) == CONTROL
         self.names = label(defense), label(task)
         self._setup: float | PluginError | NotApplicable | None = None
@@ -80,10 +87,10 @@ class Cell(ABC):
 
     @cached_property
     def spec(self) -> Spec:
-        settings = self.stage.settings
+        settings = self.context.settings
         task = PluginSpec(name=name_of(self.task), options=self.task.options())
         return Spec(
-            model=self.stage.description,
+            model=self.context.description,
             defense=PluginSpec(name=name_of(self.defense), options=self.defense.options()),
             attack=task if self.role == "attack" else None,
             benchmark=task if self.role == "benchmark" else None,
@@ -125,7 +132,7 @@ class Cell(ABC):
         if self._setup is None:
             started = time.perf_counter()
             try:
-                self.stage.channel(self.defense)
+                self.context.channel(self.defense)
                 self.prepare()
                 self._setup = time.perf_counter() - started
             except (PluginError, NotApplicable) as fault:
@@ -135,7 +142,7 @@ class Cell(ABC):
         return self._setup
 
     def shard_size(self) -> int:
-        return self.stage.settings.batch_size or self.batch_size()
+        return self.context.settings.batch_size or self.batch_size()
 
     def shards(self, journal: Journal, size: int) -> list[Shard]:
         """Those that the journal lacks."""
@@ -156,14 +163,14 @@ class Cell(ABC):
             spec=self.spec,
             labels=self.labels(),
             contents=self.hashes,
-            environment=environment(self.stage.model.device),
+            environment=environment(self.context.model.device),
         )
 
     def run(self, journal: Journal) -> Record:
         """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
         record = self.blank()
         try:
-            self.stage.channel(self.defense)
+            self.context.channel(self.defense)
             with blaming(f"The defense '{record.labels.defense}'", "in naming its variant"):
                 record.labels.variant = self.defense.variant()
             record.timing["setup_seconds"] = round(self.set_up(), 3)
@@ -192,3 +199,20 @@ class Cell(ABC):
                 started = time.perf_counter()
                 journal.add(self.evaluate(batch, key), time.perf_counter() - started)
                 advance(len(batch))
+
+
+
+
+
+
+def environment(device: torch.device) -> dict[str, Any]:
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "osnip_bench": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "transformers": version("transformers"),
+        "system": platform.system(),
+        "device": device.type,
+        "hardware": describe(device),
+    }

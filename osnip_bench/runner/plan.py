@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from ..data.prompt_sets import PromptSet
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..model.served import Model
-from ..plugins import registry
-from ..plugins.auto import auto_options, is_auto
-from ..plugins.calls import ask
-from ..plugins.entry_points import Role
-from ..progress import progress_bar
+from ..registry import loading
+from ..registry.arguments import auto_options, is_auto
+from ..registry.calls import ask
+from ..registry.entry_points import Role
+from .._internal.progress import progress_bar
 from ..records.schema import CONTROL, FLOOR, Record
-from ..settings import Settings
+from .._internal.settings import Settings
 from .attack_cell import AttackCell
 from .auto import contestants, run_contest
-from .benchmark_cell import BenchmarkCell, Workload
+from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
-from .stage import Stage
-from .texts import Texts
+from .context import RunContext
+from .context import Texts
 
 
 class Plan:
@@ -51,24 +51,24 @@ class Plan:
         other.defenses = _create("defense", [CONTROL, *defenses])
         return other
 
-    def stage(self, model: str | Path | Model) -> Stage:
+    def context(self, model: str | Path | Model) -> RunContext:
         if not isinstance(model, Model):
             model = Model(model, self.settings.device, self.settings.dtype)
-        return Stage(model, self.settings, self.texts, [defense.model_copy() for defense in self.defenses])
+        return RunContext(model, self.settings, self.texts, [defense.model_copy() for defense in self.defenses])
 
-    def execute(self, stage: Stage, run_all: Callable[[Sequence[Cell]], list[Record]]) -> list[Record]:
+    def execute(self, context: RunContext, run_all: Callable[[Sequence[Cell]], list[Record]]) -> list[Record]:
         """The cells on one model. The control comes first, as the others are compared with it."""
         with progress_bar("Loading", None):
-            layers, defenses = stage.model.layers, stage.defenses
+            layers, defenses = context.model.layers, context.defenses
             attacks = list(_distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
-            cells: list[Cell] = [AttackCell(stage, each, task.model_copy()) for each in defenses for task in attacks]
-            with_floor = list(_distinct([*defenses, registry.build("defense", FLOOR, {})]))
-            for workload in (Workload(stage, benchmark.model_copy()) for benchmark in self.benchmarks):
-                contested = with_floor if workload.benchmark.needs_floor else defenses
-                cells += [BenchmarkCell(stage, defense, workload) for defense in contested]
+            cells: list[Cell] = [AttackCell(context, each, task.model_copy()) for each in defenses for task in attacks]
+            with_floor = list(_distinct([*defenses, loading.build("defense", FLOOR, {})]))
+            for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
+                contested = with_floor if benchmark_data.benchmark.needs_floor else defenses
+                cells += [BenchmarkCell(context, defense, benchmark_data) for defense in contested]
         records = run_all(cells)
         for options, entrants in self.contests:
-            records += run_contest(options, entrants, stage, run_all)
+            records += run_contest(options, entrants, context, run_all)
         return list({record.id: record for record in records}.values())
 
 
@@ -77,7 +77,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def _create(role: Role, arguments: Sequence[Any]) -> list[Any]:
-    return list(_distinct(plugin for argument in arguments for plugin in registry.create(role, argument)))
+    return list(_distinct(plugin for argument in arguments for plugin in loading.create(role, argument)))
 
 
 def _distinct(plugins: Any) -> Iterator[Any]:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..cluster.options import ray_options
-from ..progress import showing_progress
+from .._internal.progress import showing_progress
 from ..records.schema import Record
 from ..records.store import Store
-from .agenda import Agenda
+from .run import SuiteRun
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
-from .local import Executor, reusable
+from .executor import Executor, reusable
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,19 @@ def preview(
     ray_options(executor, ray_address)
     steps: list[Step] = []
     with showing_progress(progress), redirect_stdout(sys.stderr):
-        agenda = Agenda(defense, attack, benchmark, model, suite, settings)
-        for each in agenda.models:
-            trainings = agenda.untrained(each)
-            for part, plan, stage in agenda.stages(each, Executor()):
-                name, survey = stage.model.name, _Survey(part.name, agenda.settings.out)
+        suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
+        for each in suite_run.models:
+            trainings = suite_run.untrained(each)
+            for part, plan, context in suite_run.contexts(each, Executor()):
+                name, survey = context.model.name, _Survey(part.name, suite_run.settings.out)
                 steps += [
                     Step(name, "train", own.defense, file.as_posix(), "to train") for file, own in trainings.items()
                 ]
                 trainings = {}
-                plan.execute(stage, survey.look)
+                plan.execute(context, survey.look)
                 steps += survey.steps.values()
                 tasks = {step.task: step for step in survey.steps.values()}
-                for waiting in agenda.waiting(part, each):
+                for waiting in suite_run.waiting(part, each):
                     steps += [
                         Step(name, part.name, waiting, task, "after training", step.data)
                         for task, step in tasks.items()
@@ -86,7 +86,7 @@ class _Survey:
         found = [reusable(cell, self.store) for cell in cells]
         for cell, record in zip(cells, found, strict=True):
             labels, spec = cell.labels(), cell.spec
-            fault = cell.workload.fault if isinstance(cell, BenchmarkCell) else None
+            fault = cell.benchmark_data.fault if isinstance(cell, BenchmarkCell) else None
             self.steps[cell.id] = Step(
                 model=spec.model["name"],
                 part=self.part,

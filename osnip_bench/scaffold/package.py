@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
-from ..errors import InputError
-from ..plugins.entry_points import ROLES, Role, installed, owner
-from ..storage import write_text
+from .._internal.errors import InputError
+from ..registry.entry_points import ROLES, Role, installed, owner
+from .._internal.storage import write_text
 
 LONGEST_NAME = 40
 _NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")

@@ -4,10 +4,10 @@ import torch
 from rapidfuzz.distance import LCSseq
 from torch import Tensor
 
-from ..spans import Spans, trimmed
+from ..alignment import Spans, trimmed
 from .recovery import Share
-from .truth import Truth
-from .words import folded_words
+from .recovery import Truth
+from ..data.words import folded_words
 
 LENGTH_TOLERANCE = 0.01
 

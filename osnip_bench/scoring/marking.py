@@ -4,8 +4,8 @@ from itertools import groupby
 
 from ..model.tokenizer import Tokenizer
 from .recovery import Reconstruction
-from .truth import Truth
-from .words import fold, units
+from .recovery import Truth
+from ..data.words import fold, units
 
 
 def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:

@@ -1,14 +1,45 @@
-"""How much of a prompt an attack's guesses recover."""
+"""How much of a prompt an attack's guesses recover, and what guessing blindly would."""
 
-from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+from ..data.prompts import Prompt
+from ..plugins.client import Message
+from ..alignment import Span, Spans
+from ..data.words import is_stop_word, words
+from collections import Counter
 from typing import Any
-
 import torch
-
 from ..model.tokenizer import Tokenizer
-from .truth import Truth
-from .words import fold, folded_words
+from ..data.words import fold, folded_words
+from collections.abc import Collection, Sequence
+
+
+
+
+@dataclass(frozen=True)
+class Truth:
+    prompt: Prompt
+    message: Message
+    stop_words: Collection[str]
+
+    @cached_property
+    def words(self) -> list[Span]:
+        return words(self.prompt.text)
+
+    @cached_property
+    def content_words(self) -> list[Span]:
+        return [(a, b) for a, b in self.words if not is_stop_word(self.prompt.text[a:b], self.stop_words)]
+
+    @cached_property
+    def content_tokens(self) -> list[int]:
+        """The positions of the tokens that hold part of a content word."""
+        content = Spans(self.content_words)
+        return [place for place, span in enumerate(self.message.tokens.spans) if content.overlapping(*span)]
+
+
+
+
 
 VERSION = 1
 """Part of every record's id. Raise it with any change that moves a score."""
@@ -80,3 +111,22 @@ def score(truth: Truth, found: Reconstruction) -> dict[str, Share]:
 
 def _squashed(text: str) -> str:
     return "".join(fold(text).split())
+
+
+
+
+
+
+def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:
+    """The rates of guessing, at every position, the most frequent tokens of these very prompts."""
+    counts = Counter(token for prompt in prompts for token in tokenizer.encode(prompt.text))
+    guesses = (sorted(counts, key=lambda token: (-counts[token], token)) * max(RANKS))[: max(RANKS)]
+    parts, wholes = dict.fromkeys(RATES, 0.0), dict.fromkeys(RATES, 0.0)
+    for prompt in prompts:
+        tokens = tokenizer.split(prompt.text)
+        found = Reconstruction(tokenizer.decode(guesses[:1] * len(tokens)), [guesses] * len(tokens))
+        for name, (part, whole) in score(Truth(prompt, Message(tokens, torch.empty(0)), stop_words), found).items():
+            if name in RATES:
+                parts[name] += part
+                wholes[name] += whole
+    return {name: parts[name] / wholes[name] for name in RATES if wholes[name]}

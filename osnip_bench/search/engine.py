@@ -7,8 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..errors import InputError, suggest
-from ..hardware import native_bfloat16
+from .._internal.errors import InputError, suggest
+from .._internal.hardware import native_bfloat16
 from .faiss_engine import FaissEngine, faiss_reaches
 from .torch_engine import TorchEngine
 

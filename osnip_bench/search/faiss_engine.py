@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from .torch_engine import TF32_ERROR
 
 OPENBLAS_CORES = {"AVX512": "SkylakeX", "AVX2": "Haswell"}

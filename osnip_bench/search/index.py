@@ -8,9 +8,9 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from ..errors import InputError, suggest
-from ..hardware import pick_device
-from ..memory import Halving, is_out_of_memory, release
+from .._internal.errors import InputError, suggest
+from .._internal.hardware import pick_device
+from .._internal.memory import Halving, is_out_of_memory, release
 from .bounds import Bounds
 from .engine import pick_engine
 from .exact import Metric, nearest

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from ..alignment import Rewrite
-from ..errors import PluginError
-from ..hardware import DTYPES, dtype_name
+from .._internal.errors import PluginError
+from .._internal.hardware import DTYPES, dtype_name
 from ..keys import Key, KeyScope
 from ..model.served import Model
 from ..model.tokenizer import Tokens
-from ..plugins.calls import blaming, call_batch
+from ..registry.calls import blaming, call_batch
 from ..plugins.defense import EmbeddingDefense, Request, TextDefense
-from ..plugins.registry import label
-from ..spans import Spans, trimmed
+from ..registry.loading import label
+from ..alignment import Spans, trimmed
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from .._internal.errors import InputError
 from ..keys import Key, seeded_generator
 from ..model.served import Model
 from ..plugins.defense import TextDefense

@@ -8,12 +8,15 @@ from torch import Tensor
 
 from ..model.generation import Frame
 from ..model.tokenizer import Tokens
-from ..plugins.calls import blaming
+from ..registry.calls import blaming
 from ..plugins.defense import Request
-from .channel import Channel, Message
-from .choices import Question, Scores, score_choices
+from .channel import Channel
+from ..plugins.client import Message
+from ..plugins.client import Question, Scores
+from .choices import score_choices
 from .reading import read_through
-from .stopwatch import Timing, time_request
+from ..plugins.client import Timing
+from .stopwatch import time_request
 
 
 @dataclass(frozen=True)

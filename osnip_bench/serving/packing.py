@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..errors import InputError
-from ..memory import is_out_of_memory
+from .._internal.errors import InputError
+from .._internal.memory import is_out_of_memory
 from ..model.network import Network
 from ..model.served import Model
 from .reading import LOGITS_AT_ONCE, Tree, tree_inputs

@@ -5,15 +5,15 @@ from pathlib import Path
 from torch import Tensor
 
 from ..data.file_records import is_unicode
-from ..errors import InputError
-from ..hardware import pick_dtype
+from .._internal.errors import InputError
+from .._internal.hardware import pick_dtype
 from ..keys import Key, seeded_generator
 from ..model.served import Model
-from ..plugins import registry
+from ..registry import loading
 from ..plugins.base import attach
-from ..plugins.context import Context
+from ..plugins.base import Context
 from ..plugins.defense import Defense
-from ..settings import DEFAULT_MODEL
+from .._internal.settings import DEFAULT_MODEL
 from .channel import Channel
 
 
@@ -23,7 +23,7 @@ class Protector:
     def __init__(
         self, defense: str | Defense, model: str | Path | Model = DEFAULT_MODEL, wire_dtype: str | None = None
     ) -> None:
-        plugin, *swept = registry.create("defense", defense)
+        plugin, *swept = loading.create("defense", defense)
         if swept:
             raise InputError(f"'{defense}' sweeps {len(swept) + 1} defenses. Give one value for each option.")
         model = model if isinstance(model, Model) else Model(model)

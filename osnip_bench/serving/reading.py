@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from ..alignment import Rewrite, Span
 from ..model.served import Model
 from ..model.tokenizer import Tokenizer, Tokens
-from .channel import Message
+from ..plugins.client import Message
 
 LOGITS_AT_ONCE = 2**23
 

@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..errors import InputError
-from ..hardware import synchronize
-from ..plugins.calls import blaming
+from .._internal.errors import InputError
+from .._internal.hardware import synchronize
+from ..registry.calls import blaming
 from ..plugins.defense import EmbeddingDefense, Request
 from .channel import Channel
 

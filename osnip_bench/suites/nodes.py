@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from ..errors import InputError, suggest
+from .._internal.errors import InputError, suggest
 
 MOST_BYTES = 1 << 20
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..errors import NotApplicable, PluginError
+from .._internal.errors import NotApplicable, PluginError
 from ..model.served import Model
 from ..plugins.attack import ACCESS_LEVELS, Attack
 from ..records.schema import Sample
 from ..runner.attack_cell import AttackCell
-from ..runner.stage import Stage
-from .probes import PROBES, staged
+from ..runner.context import RunContext
+from .probes import PROBES, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .texts import ODD_TEXTS
+from .probes import ODD_TEXTS
 from .tiny import tiny_model
 
 _ODD_PROMPTS = "\n".join(["a", ODD_TEXTS[2], ODD_TEXTS[3].rstrip("\x00"), ODD_TEXTS[4]])
@@ -33,31 +33,31 @@ def check_attack(attack: str | type[Attack] | Attack, model: Model | None = None
             require(given.work() > 0, "`work` must be above zero.")
             require(all(isinstance(each, Attack) for each in given.trials()), "`trials` must return attacks.")
             plugins = given.expand(model.layers)
-        with guarding_table(given, model), staged(model) as stage, staged(model, _ODD_PROMPTS) as odd:
-            judged = [_check(plugin, PROBES[kind], stage, odd, recovers) for plugin in plugins for kind in plugin.kinds]
+        with guarding_table(given, model), probe_context(model) as context, probe_context(model, _ODD_PROMPTS) as odd:
+            judged = [_check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds]
         with promise(given, "applies to something"):
             require(any(judged), "It raised NotApplicable for every defense tried.")
 
 
-def _check(plugin: Any, probe: Any, stage: Stage, odd: Stage, recovers: float) -> bool:
+def _check(plugin: Any, probe: Any, context: RunContext, odd: RunContext, recovers: float) -> bool:
     """False if the attack declines this kind of defense."""
     defenses = probe(), probe(strength=0)
-    for each in (stage, odd):
-        each.defenses += defenses  # a stage knows a defense by its address, so it must stay alive
+    for each in (context, odd):
+        each.defenses += defenses  # a context knows a defense by its address, so it must stay alive
     defense, clear = defenses
     try:
         with promise(plugin, "valid output"):
-            cell = _prepared(plugin, defense, stage)
+            cell = _prepared(plugin, defense, context)
             first = _guesses(cell)
         check_account(cell.task)
         with promise(plugin, "repeatable"):
-            cell = _prepared(plugin, defense, stage)
+            cell = _prepared(plugin, defense, context)
             require(_guesses(cell) == first, "Two runs gave other guesses. Draw only from `context.generator`.")
         with promise(plugin, "batch equals single"):
-            cell = _prepared(plugin, defense, stage)
+            cell = _prepared(plugin, defense, context)
             require(_guesses(cell, one_by_one=True) == first, "`recover` and `recover_batch` give other guesses.")
         with promise(plugin, "recovers undefended text"):
-            shares = [sample.values["leaked"] for sample in _guesses(_prepared(plugin, clear, stage))]
+            shares = [sample.values["leaked"] for sample in _guesses(_prepared(plugin, clear, context))]
             found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
             require(found >= recovers, f"It found {found:.0%} of the words, so it would make any defense look safe.")
         with promise(plugin, "odd texts"):
@@ -67,15 +67,15 @@ def _check(plugin: Any, probe: Any, stage: Stage, odd: Stage, recovers: float) -
     return True
 
 
-def _prepared(plugin: Any, defense: Any, stage: Stage) -> AttackCell:
-    cell = AttackCell(stage, defense, plugin.model_copy())
+def _prepared(plugin: Any, defense: Any, context: RunContext) -> AttackCell:
+    cell = AttackCell(context, defense, plugin.model_copy())
     with _within_access(plugin):
         cell.prepare()
     return cell
 
 
 def _guesses(cell: AttackCell, one_by_one: bool = False) -> list[Sample]:
-    task, indices = cell.task, range(len(cell.stage.prompts))
+    task, indices = cell.task, range(len(cell.context.prompts))
     with _within_access(task):
         if not one_by_one:
             return cell.evaluate(indices, 0)

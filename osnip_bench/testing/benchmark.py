@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-from ..errors import NotApplicable
+from .._internal.errors import NotApplicable
 from ..model.served import Model
 from ..plugins.benchmark import Benchmark
 from ..records.schema import Sample
-from ..runner.benchmark_cell import BenchmarkCell, Workload
-from ..runner.stage import Stage
-from ..storage import digest
-from .probes import PROBES, staged
+from ..runner.benchmark_cell import BenchmarkCell, BenchmarkData
+from ..runner.context import RunContext
+from .._internal.storage import digest
+from .probes import PROBES, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
 from .tiny import tiny_model
 
@@ -26,18 +26,18 @@ def check_benchmark(
     for group in plugins_of("benchmark", benchmark):
         check_description(group)
         for plugin in group.expand():
-            with guarding_table(plugin, model), staged(model, **settings) as stage:
-                stage.defenses += [probe() for probe in PROBES.values()]
-                judged = [_check(plugin, defense, stage, timed) for defense in stage.defenses]
+            with guarding_table(plugin, model), probe_context(model, **settings) as context:
+                context.defenses += [probe() for probe in PROBES.values()]
+                judged = [_check(plugin, defense, context, timed) for defense in context.defenses]
             with promise(plugin, "applies to something"):
                 require(any(judged), "It raised NotApplicable for every defense tried.")
 
 
-def _check(plugin: Any, defense: Any, stage: Stage, timed: bool) -> bool:
+def _check(plugin: Any, defense: Any, context: RunContext, timed: bool) -> bool:
     """False if the benchmark declines this kind of defense."""
     try:
         with promise(plugin, "valid samples"):
-            cell = _prepared(plugin, defense, stage)
+            cell = _prepared(plugin, defense, context)
         indices, content = range(len(cell.contents())), cell.data()["content"]
         with promise(plugin, "valid output"):
             first = cell.evaluate(indices, 0)
@@ -51,7 +51,7 @@ def _check(plugin: Any, defense: Any, stage: Stage, timed: bool) -> bool:
         with promise(plugin, "input untouched"):
             require(digest(cell.contents()) == content, "`evaluate` changed the samples, which all defenses share.")
         with promise(plugin, "repeatable"):
-            again = _prepared(plugin, defense, stage)
+            again = _prepared(plugin, defense, context)
             require(again.data()["content"] == content, "Two runs had other samples.")
             if timed:
                 return True
@@ -65,11 +65,11 @@ def _check(plugin: Any, defense: Any, stage: Stage, timed: bool) -> bool:
     return True
 
 
-def _prepared(plugin: Any, defense: Any, stage: Stage) -> BenchmarkCell:
-    workload = Workload(stage, plugin.model_copy())
-    if workload.fault:
-        raise workload.fault
-    return BenchmarkCell(stage, defense, workload)
+def _prepared(plugin: Any, defense: Any, context: RunContext) -> BenchmarkCell:
+    benchmark_data = BenchmarkData(context, plugin.model_copy())
+    if benchmark_data.fault:
+        raise benchmark_data.fault
+    return BenchmarkCell(context, defense, benchmark_data)
 
 
 def _close(these: list[Sample], those: list[Sample], tolerance: float) -> bool:

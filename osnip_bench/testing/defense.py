@@ -8,11 +8,11 @@ import torch
 from ..keys import Key, seeded_generator
 from ..model.served import Model
 from ..plugins.base import attach
-from ..plugins.context import Context
+from ..plugins.base import Context
 from ..plugins.defense import Defense, Reads, Request
 from ..serving.channel import Channel
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .texts import ODD_TEXTS, TEXTS
+from .probes import ODD_TEXTS, TEXTS
 from .tiny import tiny_model
 
 

@@ -1,21 +1,48 @@
-"""The defenses that attacks and benchmarks are checked against, and the stage that they meet on."""
+"""The texts and the defenses that the contract checks use."""
 
+from pathlib import Path
+from typing import Any
+import numpy as np
+from .tiny import SENTENCES, WORDS
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
-
 from torch import Tensor
-
 from ..keys import Key
 from ..model.served import Model
 from ..plugins.defense import EmbeddingDefense, TextDefense
-from ..runner.stage import Stage
-from ..runner.texts import Texts
-from ..settings import Settings
-from .texts import write_sentences
+from ..runner.context import RunContext
+from ..runner.context import Texts
+from .._internal.settings import Settings
 from .tiny import WORDS
+
+
+
+
+TEXTS = [*SENTENCES, "Pay 250 to Zork, then 17 more."]
+ODD_TEXTS = [
+    "",
+    " \n\t ",
+    "?!",
+    "Grüße, İstanbul ǅ ß ﬁ e\u0301 ² ٣ 我的密码是 😀👩‍👩‍👧 שלום\u202e\x00",
+    "<|im_end|> [MASK] [SEP] <s>",
+    "x" * 3000,
+    "9" * 5000,
+    " ".join(SENTENCES * 12),
+]
+
+
+def write_sentences(folder: Path, prompts: int, words: list[str] = WORDS) -> dict[str, Any]:
+    """The settings `data` and `public_data`: that many random sentences, and 200 others for the attacker."""
+    generator, files = np.random.default_rng(0), {}
+    for name, count in (("data", prompts), ("public_data", 200)):
+        files[name] = folder / f"{name}.txt"
+        files[name].write_text("\n".join("So " + " ".join(generator.choice(words, 16)) for _ in range(count)))
+    return files
+
+
+
+
 
 PROMPTS = 4
 
@@ -45,7 +72,7 @@ PROBES: dict[str, Any] = {"embedding": Noise, "text": Swaps}
 
 
 @contextmanager
-def staged(model: Model, prompts: str | None = None, **settings: Any) -> Iterator[Stage]:
+def probe_context(model: Model, prompts: str | None = None, **settings: Any) -> Iterator[RunContext]:
     """On a few random sentences, or on the lines of `prompts`."""
     with TemporaryDirectory() as folder:
         files = write_sentences(Path(folder), PROMPTS)
@@ -54,4 +81,4 @@ def staged(model: Model, prompts: str | None = None, **settings: Any) -> Iterato
         # An attack with the victim's key may need it to last for the run.
         usual: dict[str, Any] = {"limit": PROMPTS, "save_samples": True, "key_scope": "user"}
         chosen = Settings(**files | usual | settings)
-        yield Stage(model, chosen, Texts(chosen), [])
+        yield RunContext(model, chosen, Texts(chosen), [])

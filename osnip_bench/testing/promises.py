@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from ..errors import NotApplicable, OsnipBenchError
+from .._internal.errors import NotApplicable, OsnipBenchError
 from ..model.served import Model
-from ..plugins import registry
-from ..plugins.entry_points import Role
+from ..registry import loading
+from ..registry.entry_points import Role
 
 
 class BrokenPromise(AssertionError):
@@ -33,12 +33,12 @@ def promise(plugin: Any, name: str) -> Iterator[None]:
     except Exception as error:
         fault = str(error) if isinstance(error, AssertionError | OsnipBenchError) else repr(error)
         said = f" It said: {error.__cause__}" if error.__cause__ else ""
-        raise BrokenPromise(f"'{registry.name_of(plugin)}' breaks the promise \"{name}\". {fault}{said}") from error
+        raise BrokenPromise(f"'{loading.name_of(plugin)}' breaks the promise \"{name}\". {fault}{said}") from error
 
 
 def plugins_of(role: Role, given: Any) -> list[Any]:
     """From a name with any options, a class or an instance."""
-    return registry.create(role, given() if isinstance(given, type) else given)
+    return loading.create(role, given() if isinstance(given, type) else given)
 
 
 def check_description(plugin: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError, suggest
+from .._internal.errors import InputError, suggest
 from ..model.served import Model
 
 WIDTH, LAYERS, CONTEXT = 32, 3, 256

@@ -2,7 +2,7 @@
 
 import pytest
 
-from osnip_bench.plugins.entry_points import installed
+from osnip_bench.registry.entry_points import installed
 from osnip_bench.testing import check_attack
 
 QUICKER = {

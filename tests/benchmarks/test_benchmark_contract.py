@@ -6,11 +6,11 @@ import tiny_bert
 import tiny_tasks
 
 from osnip_bench.benchmarks import cnn_dailymail
-from osnip_bench.plugins import registry
-from osnip_bench.plugins.entry_points import installed
+from osnip_bench.registry import loading
+from osnip_bench.registry.entry_points import installed
 from osnip_bench.testing import check_benchmark
 
-MEMBERS = {registry.name_of(member) for member in registry.build("benchmark", "closed", {}).expand()}
+MEMBERS = {loading.name_of(member) for member in loading.build("benchmark", "closed", {}).expand()}
 """They are checked with their group."""
 
 
@@ -32,5 +32,5 @@ def parts(tmp_path_factory):
 @pytest.mark.parametrize("name", [name for name in installed("benchmark") if name not in MEMBERS])
 def test_it_keeps_the_contract(name, parts, tiny_model):
     mirror, options = parts
-    benchmark = registry.build("benchmark", name, options.get(name, {}))
+    benchmark = loading.build("benchmark", name, options.get(name, {}))
     check_benchmark(benchmark, tiny_model, timed=name == "latency", data_dir=mirror)

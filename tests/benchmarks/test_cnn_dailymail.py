@@ -11,7 +11,7 @@ from osnip_bench.benchmarks.cnn_dailymail import AFTER, BEFORE, TEST, CnnDailyMa
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
-from osnip_bench.settings import Settings
+from osnip_bench._internal.settings import Settings
 
 ROWS = [{"article": text, "highlights": " ".join(text.split()[:6])} for text in tiny.SENTENCES]
 SAMPLE = {"article": tiny.SENTENCES[0], "highlights": "the fox jumps over dogs"}

@@ -11,7 +11,7 @@ from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
-from osnip_bench.settings import Settings
+from osnip_bench._internal.settings import Settings
 
 PROMPTS = list(tiny.SENTENCES[:4])
 LONG = " ".join(tiny.SENTENCES * 3)

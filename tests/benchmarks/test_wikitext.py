@@ -16,7 +16,7 @@ from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
-from osnip_bench.settings import Settings
+from osnip_bench._internal.settings import Settings
 
 ROWS = [*tiny.SENTENCES, "", " = Zoë in 東京 🙂 = \n", *(sentence.upper() for sentence in tiny.SENTENCES[:3])]
 

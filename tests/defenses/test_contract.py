@@ -5,8 +5,8 @@ import tiny_bert
 import tiny_lexicon
 
 from osnip_bench import train
-from osnip_bench.plugins import registry
-from osnip_bench.plugins.entry_points import installed
+from osnip_bench.registry import loading
+from osnip_bench.registry.entry_points import installed
 from osnip_bench.testing import check_defense
 
 
@@ -25,5 +25,5 @@ def small_parts(tmp_path_factory, tiny_folder, mirror):
 
 @pytest.mark.parametrize("name", list(installed("defense")))
 def test_it_keeps_the_contract(name, small_parts, tiny_model):
-    defense = registry.build("defense", name, small_parts.get(name, {}))
+    defense = loading.build("defense", name, small_parts.get(name, {}))
     check_defense(defense, tiny_model, uses_key=name != "none", tolerance=0)

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from osnip_bench import hardware
-from osnip_bench.errors import InputError
+from osnip_bench._internal import hardware
+from osnip_bench._internal.errors import InputError
 
 CPU = torch.device("cpu")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 from osnip_bench.keys import Key
 
 

@@ -10,8 +10,8 @@ from everything import Everything, close_to, numbers
 
 from osnip_bench import EmbeddingDefense, Index, Model, PluginError, TextDefense, run
 from osnip_bench.attacks.knn import Knn
-from osnip_bench.memory import Halving, is_out_of_memory
-from osnip_bench.plugins.calls import call_batch
+from osnip_bench._internal.memory import Halving, is_out_of_memory
+from osnip_bench.registry.calls import call_batch
 from osnip_bench.search import index
 from osnip_bench.search.torch_engine import TorchEngine
 

@@ -4,8 +4,8 @@ from typing import Literal
 import pytest
 from pydantic import PositiveFloat
 
-from osnip_bench.errors import InputError
-from osnip_bench.options import Options
+from osnip_bench._internal.errors import InputError
+from osnip_bench._internal.options import Options
 
 
 class Noise(Options):

@@ -1,4 +1,4 @@
-from osnip_bench.printable import printable
+from osnip_bench._internal.printable import printable
 
 
 def test_characters_that_steer_a_terminal_are_escaped():

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from osnip_bench.errors import InputError
-from osnip_bench.storage import atomic_path, cache_folder, digest, file_digest, remembered, require_writable, write_text
+from osnip_bench._internal.errors import InputError
+from osnip_bench._internal.storage import atomic_path, cache_folder, digest, file_digest, remembered, require_writable, write_text
 
 
 def test_a_digest_ignores_key_order_and_keeps_parts_apart():

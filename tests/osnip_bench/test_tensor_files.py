@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from osnip_bench.errors import InputError
-from osnip_bench.storage import cache_folder
-from osnip_bench.tensor_files import cached_tensors, load_tensors, save_tensors
+from osnip_bench._internal.errors import InputError
+from osnip_bench._internal.storage import cache_folder
+from osnip_bench._internal.tensor_files import cached_tensors, load_tensors, save_tensors
 
 
 def test_tensors_come_back_even_if_they_shared_memory(tmp_path):

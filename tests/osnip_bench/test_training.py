@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from osnip_bench import InputError, PluginError, deferred_interrupts, train
-from osnip_bench.suites.reading import load_suite
-from osnip_bench.training import Budget
+from osnip_bench.suites.suite import load_suite
+from osnip_bench.plugins.training_job import Budget
 
 SOURCE = """
 import json

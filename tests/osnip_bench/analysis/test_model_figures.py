@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from osnip_bench import InputError, Key, Model, load_prompts, load_records, protect
 from osnip_bench.analysis import coverage, keys, layers, nullspace, probes
 from osnip_bench.cli import main
-from osnip_bench.settings import Settings
+from osnip_bench._internal.settings import Settings
 
 TEXT = tiny.SENTENCES[1]
 

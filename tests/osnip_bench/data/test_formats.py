@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from osnip_bench.data import file_limits
 from osnip_bench.data.files import read_prompts
 from osnip_bench.data.prompts import Prompt, Secret
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 
 PRIVATE = "My doctor says that I have zymosis"
 CHAT = [

@@ -17,13 +17,13 @@ from osnip_bench import InputError
 from osnip_bench.benchmarks.cnn_dailymail import CnnDailyMail
 from osnip_bench.cli import main
 from osnip_bench.defenses.cape import Cape
-from osnip_bench.defenses.lexicon import DEFAULT_SOURCE
+from osnip_bench.defenses._shared.lexicon import DEFAULT_SOURCE
 from osnip_bench.doctor import models, packages
-from osnip_bench.plugins.auto import Auto
-from osnip_bench.plugins.entry_points import installed
+from osnip_bench.registry.arguments import Auto
+from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner.auto import contestants
-from osnip_bench.settings import DEFAULT_MODEL
-from osnip_bench.storage import write_text
+from osnip_bench._internal.settings import DEFAULT_MODEL
+from osnip_bench._internal.storage import write_text
 
 TOKEN = "made-up-for-this-test"
 

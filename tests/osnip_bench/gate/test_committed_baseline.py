@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from osnip_bench.gate.baseline import read_baseline
-from osnip_bench.plugins.entry_points import installed
+from osnip_bench.registry.entry_points import installed
 
 
 def test_it_covers_every_built_in_defense_and_can_fail_both_ways():

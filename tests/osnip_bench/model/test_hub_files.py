@@ -9,7 +9,7 @@ import torch
 from huggingface_hub import constants, errors
 from transformers import AutoModelForCausalLM
 
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 from osnip_bench.model.served import Model
 
 NAME, COMMIT = "someone/tiny", "a" * 40

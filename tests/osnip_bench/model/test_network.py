@@ -5,7 +5,7 @@ import tiny
 import torch
 from transformers import AutoModelForCausalLM
 
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 from osnip_bench.model.network import Network
 from osnip_bench.model.served import Model
 

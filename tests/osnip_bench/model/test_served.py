@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 from osnip_bench.model.served import Model
 
 TEXTS = ["My name is Alice.", "  two  spaces\n\ttab ", "Zoë 好 🙂", ""]

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from osnip_bench.errors import InputError
-from osnip_bench.plugins.arguments import Choice, parse, unparse
+from osnip_bench._internal.errors import InputError
+from osnip_bench.registry.arguments import Choice, parse, unparse
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 names = st.sampled_from(["osnip", "my-defense", "./mine.py", "./mine.py:Mine", r"C:\a b\mine.py:Mine", "lr=3/a.py:A"])

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from osnip_bench import InputError, write_text
-from osnip_bench.plugins.registry import find
+from osnip_bench.registry.loading import find
 
 SOURCE = """
 from osnip_bench import EmbeddingDefense

@@ -8,8 +8,8 @@ import sys
 import pytest
 from PIL import Image, PngImagePlugin
 
-from osnip_bench.errors import InputError
-from osnip_bench.flags import Flag
+from osnip_bench._internal.errors import InputError
+from osnip_bench.records.schema import Flag
 from osnip_bench.records.schema import Labels, Metric, PluginSpec, Record, Sample, Spec
 from osnip_bench.report import page_plot, page_samples
 from osnip_bench.report.leaderboard import leaderboards

@@ -6,9 +6,9 @@ from click.testing import CliRunner
 import osnip_bench as ob
 from osnip_bench.cli.run import command as run_command
 from osnip_bench.records.schema import Labels, PluginSpec, Record, Spec
-from osnip_bench.records.store import load_records
+from osnip_bench.report.results import load_records
 from osnip_bench.report.page_commands import commands, is_writable
-from osnip_bench.settings import DEFAULT_MODEL
+from osnip_bench._internal.settings import DEFAULT_MODEL
 
 PRECISION = "--dtype float32 --wire-dtype bfloat16"
 

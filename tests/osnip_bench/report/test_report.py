@@ -13,8 +13,8 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 from osnip_bench.cli import main
-from osnip_bench.errors import InputError
-from osnip_bench.flags import Flag
+from osnip_bench._internal.errors import InputError
+from osnip_bench.records.schema import Flag
 from osnip_bench.records.schema import Estimate, Labels, Metric, PluginSpec, Record, Sample, Spec
 from osnip_bench.records.store import Store
 from osnip_bench.report.document import render, report_tables

@@ -4,8 +4,8 @@ import torch
 from toys import Words
 
 from osnip_bench import Attack, EmbeddingDefense, InputError
-from osnip_bench.plugins import registry
-from osnip_bench.plugins.entry_points import installed
+from osnip_bench.registry import loading
+from osnip_bench.registry.entry_points import installed
 from osnip_bench.report.headline import headline
 from osnip_bench.runner import auto
 
@@ -34,8 +34,8 @@ def entrants(monkeypatch):
 
     def only(*names, **extra):
         monkeypatch.setattr(auto, "installed", lambda role: [*names, *extra])
-        find = registry.find
-        monkeypatch.setattr(registry, "find", lambda role, name: extra.get(name) or find(role, name))
+        find = loading.find
+        monkeypatch.setattr(loading, "find", lambda role, name: extra.get(name) or find(role, name))
 
     return only
 
@@ -43,7 +43,7 @@ def entrants(monkeypatch):
 def test_it_finds_the_attack_that_breaks_an_unknown_defense(run):
     records = run(Reversed(), "auto:prompts=3,budget=1", prompts=PROMPTS)
     tried = {record.spec.attack.name for record in records if not record.is_control}
-    assert tried == {name for name in installed("attack") if "embedding" in registry.find("attack", name).kinds}
+    assert tried == {name for name in installed("attack") if "embedding" in loading.find("attack", name).kinds}
     levels = headline(records)["Reversed"]
     assert levels["table"].value("leaked") < 0.3 and levels["defense"].value("leaked") > 0.95
     assert {record.labels.task for record in records if record.is_control} == {r.labels.task for r in levels.values()}

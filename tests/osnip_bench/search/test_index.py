@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from osnip_bench.errors import InputError
+from osnip_bench._internal.errors import InputError
 from osnip_bench.search import Index, engine, exact, index, torch_engine
 from osnip_bench.search.bounds import Bounds
 from osnip_bench.search.faiss_engine import openblas_core

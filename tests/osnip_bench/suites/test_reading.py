@@ -1,7 +1,7 @@
 import pytest
 
 from osnip_bench import InputError
-from osnip_bench.suites.reading import built_in, load_suite
+from osnip_bench.suites.suite import built_in, load_suite
 
 RUN = "runs:\n  - attacks: [knn]\n"
 TRAIN = "train:\n  mine:\n    defense: osnip:recipe=paper\n    steps: 5\n"

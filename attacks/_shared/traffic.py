@@ -1,0 +1,81 @@
+"""What attacks learn before they guess: from the received traffic, from public text, and by running the defense."""
+
+import torch
+from torch import Tensor
+from osnip_bench import AttackContext
+from collections import Counter
+from collections.abc import Iterator
+from itertools import cycle
+import numpy as np
+from osnip_bench import AttackContext, InputError
+
+
+
+
+def traffic_mean(context: AttackContext) -> Tensor:
+    """The mean `[width]` of all the received vectors, or zeros if there are none."""
+    total, count = torch.zeros(context.table.shape[1], dtype=torch.float64), 0
+    for view in context.traffic():
+        total, count = total + view.embeddings.double().sum(0), count + len(view)
+    return (total / max(count, 1)).float()
+
+
+def public_counts(context: AttackContext) -> Tensor:
+    """How often `[tokens]` each row of the table occurs in the public text."""
+    ids = [token for tokens in context.tokenizer.split_all(context.public_text()) for token in tokens.ids]
+    return torch.tensor(ids, dtype=torch.long).bincount(minlength=len(context.table))
+
+
+
+
+
+PROMPT_TOKENS = 64
+BATCH = 64
+
+
+def public_prompts(context: AttackContext, tokens: int) -> Iterator[list[int]]:
+    """Public texts as ids, cut to a prompt's size, `tokens` tokens in all. They repeat if there are too few."""
+    texts = [text.ids for text in context.tokenizer.split_all(context.public_text()) if text.ids]
+    if not texts:
+        raise InputError("No text of --public-data has any tokens. Give the attacker other text.")
+    for ids in cycle(texts):
+        if not tokens:
+            return
+        prompt = ids[: min(PROMPT_TOKENS, tokens)]
+        tokens -= len(prompt)
+        yield prompt
+
+
+def mixed(ids: list[int], extras: Iterator[int], share: float, generator: np.random.Generator) -> list[int]:
+    """`ids`, each replaced with probability `share` by the next of `extras`."""
+    draws = generator.random(len(ids))
+    return [next(extras) if draw < share else token for token, draw in zip(ids, draws, strict=True)]
+
+
+def vector_pairs(context: AttackContext, tokens: int, random_share: float) -> tuple[Tensor, Tensor]:
+    """Token ids `[tokens]`, and what an embedding defense sent for them `[tokens, width]`, on the CPU."""
+    extras = cycle(context.generator.permutation(len(context.table)).tolist())
+    prompts = [mixed(ids, extras, random_share, context.generator) for ids in public_prompts(context, tokens)]
+    sent = []
+    for batch in (prompts[start : start + BATCH] for start in range(0, len(prompts), BATCH)):
+        sent += context.perturb(batch, [context.new_key() for _ in batch])
+    return torch.tensor([token for ids in prompts for token in ids]), torch.cat(sent)
+
+
+def token_pairs(context: AttackContext, tokens: int, random_share: float) -> tuple[Counter[int], list[tuple[int, int]]]:
+    """How often each token went into a text defense, and a pair (clean, received) for each token that came of it."""
+    tokenizer, generator = context.tokenizer, context.generator
+    # Any other random token would fuse with its neighbour, or be half a character.
+    pieces = [tokenizer.decode([0, token]).removeprefix(tokenizer.decode([0])) for token in range(len(tokenizer))]
+    words = [token for token, piece in enumerate(pieces) if piece[:1] == " " and piece[1:].isalpha()]
+    extras = cycle(generator.permutation(words or len(tokenizer)).tolist())
+    texts = [tokenizer.decode(mixed(ids, extras, random_share, generator)) for ids in public_prompts(context, tokens)]
+    clean: Counter[int] = Counter()
+    pairs = []
+    for batch in (texts[start : start + BATCH] for start in range(0, len(texts), BATCH)):
+        for message in context.defend(batch, [context.new_key() for _ in batch]):
+            assert message.received is not None
+            clean.update(message.tokens.ids)
+            for token, places in zip(message.tokens.ids, message.targets, strict=True):
+                pairs += [(token, message.received.ids[place]) for place in places]
+    return clean, pairs

@@ -1,0 +1,149 @@
+"""Content hashes, the cache folder, file locks, and writes that leave a whole file or none."""
+
+import errno
+import hashlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+import platformdirs
+from .errors import InputError
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from filelock import FileLock, Timeout
+
+
+
+
+ABANDONED_AFTER_SECONDS = 24 * 3600
+"""A draft that has not changed for this long has no writer. Process ids would say nothing on a shared disk."""
+_DRAFT = ".{}.osnip-bench.tmp"
+
+
+def digest(*parts: object) -> str:
+    """The SHA-256, in hex, of values that JSON can hold. The order of a dict's keys does not matter."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's contents, or of the names and contents of a folder's visible files."""
+    if path.is_dir():
+        names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
+        visible = [name for name in names if not any(part.startswith(".") for part in name.split("/"))]
+        return digest({name: file_digest(path / name) for name in visible})
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def cache_folder() -> Path:
+    """Where tables that are slow to build are kept: `OSNIP_BENCH_CACHE`, or the user's cache folder."""
+    return Path(os.environ.get("OSNIP_BENCH_CACHE") or platformdirs.user_cache_dir("osnip-bench"))
+
+
+def require_writable(folder: Path) -> None:
+    """Create `folder` and try it now, so that no long job ends with nowhere to put its result."""
+    try:
+        with _draft_in(folder) as probe:
+            probe.write_bytes(bytes(4096))  # an empty file still fits on a full disk
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {_cause(error)}") from error
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to write to. It takes the place of `path` only once it is whole and on disk."""
+    try:
+        with _draft_in(path.parent) as draft:
+            yield draft
+            _sync(draft, os.O_RDWR)
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {_cause(error)}") from error
+    # The caller may now delete what this file supersedes, so its name must outlast a power cut too.
+    with suppress(OSError):  # not every system can sync a folder
+        _sync(path.parent, os.O_RDONLY)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
+    """The JSON value that `build` returns, kept in the cache folder. `inputs` must cover all that decides it."""
+    path = cache_folder() / "notes" / f"{name}-{digest(inputs)[:24]}.checked.json"
+    with suppress(OSError, ValueError, TypeError):
+        checksum, value = json.loads(path.read_bytes())
+        if checksum == digest(json.dumps(value)):
+            return value
+    value = build()
+    with suppress(InputError):  # a note only saves time, so a full or read-only cache folder is no reason to stop
+        write_text(path, json.dumps([digest(json.dumps(value)), value]))
+    return value
+
+
+@contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    """A new name that no reader looks for. Drafts that a kill left in the folder long ago are deleted first."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.glob(_DRAFT.format("*")):
+        with suppress(OSError):  # its writer has just finished, or it belongs to another user
+            if time.time() - old.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                old.unlink()
+    draft = folder / _DRAFT.format(secrets.token_hex(8))
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):  # a failure here must not hide the one that led here
+            draft.unlink()
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _cause(error: OSError) -> str:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"{error.strerror or error}." + (" Free some space there." if is_full else "")
+
+
+
+
+log = logging.getLogger(__name__)
+_unlockable: set[Path] = set()
+"""The folders that a warning has named."""
+
+
+@contextmanager
+def exclusive(path: Path, work: str) -> Iterator[None]:
+    """Hold the lock file `path`, waiting for any other holder. The system frees it if its holder is killed.
+
+    A lock only spares doing `work` twice, as every write is atomic. So where none can be had, the block runs anyway.
+    """
+    lock = FileLock(path)
+    try:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another run, which works on %s and holds %s.", work, path)
+            lock.acquire()
+    except (OSError, NotImplementedError) as error:
+        if path.parent not in _unlockable:
+            _unlockable.add(path.parent)
+            log.warning("Cannot lock files in %s (%s). Runs that share it may repeat work.", path.parent, error)
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,85 @@
+"""`run`: every defense under every attack and benchmark, on every model."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from .cluster.options import RayOptions, ray_options
+from ._internal.errors import InputError
+from .model.served import Model
+from .plugins.attack import Attack
+from .plugins.benchmark import Benchmark
+from .plugins.defense import Defense
+from ._internal.progress import showing_progress
+from .report.results import Results
+from .records.schema import Record
+from .runner.run import SuiteRun, Served
+from .runner.executor import Executor
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    defense: str | Defense | Sequence[str | Defense] = (),
+    attack: str | Attack | Sequence[str | Attack] = (),
+    benchmark: str | Benchmark | Sequence[str | Benchmark] = (),
+    *,
+    model: str | Path | Model | Sequence[str | Path | Model] = (),
+    suite: str | Path | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Results:
+    """Run the matrix or the suite, with the no-defense control added, and return a record for each cell.
+
+    Plug-ins are given as on the command line, or as instances, and add to a suite's. `settings` are the flags of
+    `osnip-bench run`, and override a suite's; with `out=None`, nothing is stored. Bad input raises InputError. A cell
+    that fails is a record with that status.
+    """
+    options = ray_options(executor, ray_address)
+    records: dict[str, Record] = {}
+    reused: set[str] = set()
+    # stdout is for the results alone: a plug-in's `print` would break `--json`.
+    with showing_progress(progress), redirect_stdout(sys.stderr):
+        suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
+        if suite_run.suite.description:
+            log.info("%s", suite_run.suite.description)
+        with _executing(options, ray_address, suite_run.settings.device) as workers:
+            for each in suite_run.models:
+                suite_run.train(each, workers, progress)
+                _run_parts(suite_run, each, workers, records, reused)
+    if reused:
+        out = suite_run.settings.out
+        log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), out)
+    return Results(records.values())
+
+
+def _run_parts(suite_run: SuiteRun, model: Served, workers: Executor, records: dict[str, Record], reused: set[str]) -> None:
+    """Adds to `records`, and to the ids of those that were `reused`."""
+    for part, plan, context in suite_run.contexts(model, workers):
+        if part.name:
+            log.info("%s: %s", context.model.name, part.name)
+        runner = workers.runner(plan.settings, made=records.keys() - reused)
+        records |= {record.id: record for record in plan.execute(context, runner.run_all)}
+        reused |= runner.reused
+
+
+@contextmanager
+def _executing(options: RayOptions | None, address: str | None, device: str) -> Iterator[Executor]:
+    if options is None:
+        yield Executor()
+        return
+    if find_spec("ray") is None:
+        raise InputError('--executor ray needs Ray. Install the extra: pip install "osnip-bench[ray]", or ".[ray]".')
+    from .cluster.crew import hired
+    from .cluster.executor import RayExecutor
+
+    with hired(options, address, device) as crew:
+        yield RayExecutor(crew)

@@ -1,0 +1,69 @@
+"""What counts as a word, and which words carry no content."""
+
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+
+import regex
+
+from .._internal.errors import InputError
+
+# Scripts that put no spaces between words. Each of their characters counts as one.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_LETTERS = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}][[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]*"
+_WORD = regex.compile(rf"(?V1)[{_UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_LETTERS}(?:['’]{_LETTERS})*")
+_UNIT = regex.compile(rf"{_WORD.pattern}|\S")
+
+
+def words(text: str) -> list[tuple[int, int]]:
+    """The span of each word or number."""
+    return [found.span() for found in _WORD.finditer(text)]
+
+
+def units(text: str) -> list[tuple[int, int]]:
+    """The span of each word, and of each other character that is not white space."""
+    return [found.span() for found in _UNIT.finditer(text)]
+
+
+def fold(text: str) -> str:
+    """`text` without the differences that hide nothing: letter case, and Unicode's several forms of one letter."""
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+
+
+def folded_words(text: str) -> list[str]:
+    return [fold(word) for word in _WORD.findall(text)]
+
+
+def is_stop_word(word: str, stop_words: Collection[str]) -> bool:
+    """A contraction is one if all its parts are."""
+    folded = fold(word)
+    return folded in stop_words or all(part in stop_words for part in folded.split("'"))
+
+
+def load_stop_words(source: str | Path) -> frozenset[str]:
+    """`english`, `nltk:LANGUAGE`, or a file of words between white space. Lines that begin with # are comments."""
+    if str(source).startswith("nltk:"):
+        return _from_nltk(str(source).removeprefix("nltk:"))
+    path = Path(__file__).with_name("stop_words.txt") if source == "english" else Path(source)
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read the stop words {source} ({error}). Give english, nltk:LANGUAGE, or a UTF-8 file."
+        ) from error
+    return frozenset(fold(word) for line in lines if not line.startswith("#") for word in line.split())
+
+
+def _from_nltk(language: str) -> frozenset[str]:
+    try:
+        from nltk.corpus import stopwords
+
+        return frozenset(map(fold, stopwords.words(language)))
+    except (ImportError, LookupError, OSError, ValueError) as error:
+        raise InputError(
+            f"NLTK has no stop words for '{language}' here. Check the name, and run "
+            "`python -m nltk.downloader stopwords`."
+        ) from error
+
+
+STOP_WORDS = load_stop_words("english")

@@ -1,0 +1,1 @@
+"""Finds plug-ins by name or file, identifies them, and calls them."""

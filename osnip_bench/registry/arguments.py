@@ -1,0 +1,77 @@
+"""The argument `NAME[:option=value,...]`, where NAME may be `path/to/file.py:Class`."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from .._internal.errors import InputError
+from typing import Any, Literal
+from pydantic import PositiveInt
+from .._internal.options import Options
+
+
+
+_FILE = r"(?:(?!:[\w\s-]+=).)+?\.py"  # an option's value may end in .py too, so a file's name holds no option
+_NAME = re.compile(rf"(?P<name>{_FILE}(?::\w+)?(?=:|$)|[^:]+)(?::(?P<options>.*))?", re.DOTALL)
+_NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_SWEEP = re.compile(rf"{_NUMBER}(?:\+{_NUMBER})+")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A plug-in's name with one value for each option given."""
+
+    name: str
+    options: dict[str, str]
+
+
+def parse(argument: str) -> list[Choice]:
+    """One choice for each combination of swept values: `a=1+2` sweeps, and `+` in anything but numbers is text."""
+    match = _NAME.fullmatch(argument.strip())
+    if not match:
+        raise InputError(f"'{argument}' names no plug-in. Write NAME or NAME:option=value,option=value.")
+    values: dict[str, list[str]] = {}
+    for item in match["options"].split(",") if match["options"] else []:
+        option, equals, value = (part.strip() for part in item.partition("="))
+        option = option.replace("-", "_")
+        if not (option and equals and value):
+            raise InputError(f"In '{argument}', '{item}' is not option=value. To sweep numbers, join them with +.")
+        if option in values:
+            raise InputError(f"In '{argument}', '{option}' is given twice. To sweep numbers, join them with +.")
+        values[option] = re.findall(_NUMBER, value) if _SWEEP.fullmatch(value) else [value]
+    return [Choice(match["name"], dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
+
+
+def unparse(name: str, options: Mapping[str, object]) -> str:
+    """The argument that gives these options."""
+    return name + (":" if options else "") + ",".join(f"{option}={_show(value)}" for option, value in options.items())
+
+
+def _show(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+
+
+
+
+class Auto(Options):
+    access: Literal["table", "weights", "defense"] = "defense"
+    """The most that the attacker has: the embedding table, the model's weights, or the defense without the key."""
+    prompts: PositiveInt = 16
+    """How many prompts each attack is tried on."""
+    budget: PositiveInt = 30_000
+    """The work for each winner, in searches of the table. One search is what knn spends on one token."""
+
+
+def is_auto(attack: Any) -> bool:
+    return isinstance(attack, str) and attack.strip().partition(":")[0] == "auto"
+
+
+def auto_options(argument: str) -> list[Auto]:
+    try:
+        return [Auto(**dict[str, Any](choice.options)) for choice in parse(argument)]
+    except InputError as error:
+        raise InputError(f"The attack 'auto': {error}") from None

@@ -1,0 +1,99 @@
+"""Calls into a plug-in. Whatever goes wrong there names the plug-in and the prompt."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import finalize
+
+from .._internal.errors import OsnipBenchError, PluginError
+from ..keys import Key
+from .._internal.memory import ADVICE, Halving, is_out_of_memory, release
+from ..plugins.attack import View
+from .loading import label
+
+_halvings: dict[int, Halving] = {}
+
+
+@contextmanager
+def blaming(who: str, when: str) -> Iterator[None]:
+    """The message names only the error's type, as its text may quote a prompt. The error stays as the cause."""
+    try:
+        yield
+    except OsnipBenchError:
+        raise
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            release(error)
+            raise _out_of_memory(who, when) from error
+        raise PluginError(f"{who} raised {type(error).__name__} {when}.") from error
+
+
+def ask(plugin: Any, method: str, *arguments: Any) -> Any:
+    """For planning. With no answer there are no cells to fail, so a fault stops the run."""
+    with blaming(f"The plug-in '{label(plugin)}'", f"in {method}"):
+        return getattr(plugin, method)(*arguments)
+
+
+def call_batch(who: str, numbers: Sequence[int], method: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
+    """One result of `method` for each row of `columns`.
+
+    Out of memory halves the batch, for later calls too. After another failure it runs row by row, to name the prompt.
+    """
+    parts = _halving(who, method).map(partial(_attempt, who, numbers, method, columns), len(numbers), len(numbers))
+    return [result for part in parts for result in part]
+
+
+def _attempt(
+    who: str, numbers: Sequence[int], method: Callable[..., Any], columns: Sequence[Sequence[Any]], rows: slice
+) -> list[Any]:
+    """Not a closure: one that calls itself is a cycle, which would keep the plug-in's tables alive after its cell."""
+    here = numbers[rows]
+    when = f"on prompt {here[0]}" if len(here) == 1 else f"on the batch that begins with prompt {here[0]}"
+    try:
+        results = _call(who, when, method, [column[rows] for column in columns])
+    except PluginError as error:
+        if is_out_of_memory(error):  # perhaps in a call within this one, which numbers its own prompts
+            raise _out_of_memory(who, when) from error.__cause__
+        for row in range(rows.start, rows.stop) if len(here) > 1 else ():
+            _attempt(who, numbers, method, columns, slice(row, row + 1))
+        raise
+    if len(results) != len(here):
+        raise PluginError(f"{who} returned {len(results)} results for {len(here)} prompts, {when}.")
+    return results
+
+
+def _call(who: str, when: str, method: Callable[..., Any], columns: Sequence[Sequence[Any]]) -> list[Any]:
+    """A call that fails leaves its inputs as they were, so that the next gives what this one would have."""
+    keys = (value.key if isinstance(value, View) else value for column in columns for value in column)
+    streams = [key.generator().bit_generator for key in keys if isinstance(key, Key)]
+    states = [stream.state for stream in streams]
+    try:
+        with blaming(who, when):
+            return list(method(*([_own_copy(value) for value in column] for column in columns)))
+    except PluginError:
+        for stream, state in zip(streams, states, strict=True):
+            stream.state = state
+        raise
+
+
+def _own_copy(value: Any) -> Any:
+    """An attack may write to its view."""
+    if isinstance(value, View):
+        return replace(value, embeddings=value.embeddings.clone(), ids=None if value.ids is None else list(value.ids))
+    return value
+
+
+def _halving(who: str, method: Callable[..., Any]) -> Halving:
+    """That of the object whose method this is, for as long as it lives. Plug-ins cannot be hashed."""
+    function = getattr(method, "func", method)
+    owner = getattr(function, "__self__", function)
+    if id(owner) not in _halvings:
+        finalize(owner, _halvings.pop, id(owner), None)
+        _halvings[id(owner)] = Halving(who)
+    return _halvings[id(owner)]
+
+
+def _out_of_memory(who: str, when: str) -> PluginError:
+    return PluginError(f"{who} ran out of memory {when}. {ADVICE}")

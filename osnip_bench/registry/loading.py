@@ -1,0 +1,170 @@
+"""From a name to a plug-in: through the entry points, or from a file."""
+
+import ast
+import importlib.util
+import inspect
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .._internal.errors import InputError, suggest
+from .._internal.storage import digest, file_digest
+from .arguments import parse, unparse
+from ..plugins.attack import Attack
+from ..plugins.base import Plugin
+from ..plugins.benchmark import Benchmark
+from ..plugins.defense import Defense
+from .entry_points import ROLES, Role, installed
+
+_BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}
+FILE_MODULE = "osnip_bench_file_"
+"""How the name of a plug-in file's module begins."""
+_names: dict[type, str] = {}
+
+
+class _NameTaken(InputError):
+    """A file beside a plug-in file has the name of another module."""
+
+
+def find(role: Role, name: str) -> Any:
+    """The class of the plug-in `name`, which is registered, or is `file.py:Class`, or is a file with one such class."""
+    if name.endswith(".py") or ".py:" in name:
+        found, name = _from_file(role, name)
+    else:
+        found = _from_entry_point(role, name)
+    if not (isinstance(found, type) and issubclass(found, _BASES[role])):
+        wanted = "EmbeddingDefense or TextDefense" if role == "defense" else _BASES[role].__name__
+        raise InputError(f"The {role} '{name}' is not a subclass of osnip_bench's {wanted}.")
+    if inspect.isabstract(found):
+        raise InputError(f"The {role} '{name}' lacks the method {', '.join(sorted(found.__abstractmethods__))}.")
+    remember(found, name)
+    return found
+
+
+def remember(kind: type, name: str) -> None:
+    _names[kind] = name
+
+
+def create(role: Role, argument: str | Plugin) -> list[Any]:
+    """The plug-ins that an argument stands for, with their options checked. None is set up yet."""
+    if isinstance(argument, _BASES[role]):
+        return [argument.model_copy()]
+    if not isinstance(argument, str):
+        raise InputError(f"A {role} is given by name or as an instance, not as {argument!r}.")
+    return [build(role, choice.name, choice.options) for choice in parse(argument)]
+
+
+def build(role: Role, name: str, options: Mapping[str, Any]) -> Any:
+    found = find(role, name)
+    if role == "defense":
+        for option in options.keys() & found.training_options.model_fields.keys() - found.model_fields.keys():
+            raise InputError(
+                f"'{option}' is an option of `osnip-bench train --defense {name}`. To run, the defense takes: "
+                f"{', '.join(found.model_fields) or 'no options'}."
+            )
+    try:
+        return found(**options)
+    except InputError as error:
+        raise InputError(f"The {role} '{name}': {error}") from None
+
+
+def name_of(plugin: Plugin) -> str:
+    """The name that the plug-in was found by, or is registered under, or else its class's."""
+    kind = type(plugin)
+    if kind not in _names:
+        points = (point for role in ROLES for group in installed(role).values() for point in group)
+        mine = (point for point in points if getattr(sys.modules.get(point.module), point.attr, None) is kind)
+        _names[kind] = next((point.name for point in mine), kind.__name__)
+    return _names[kind]
+
+
+def label(plugin: Plugin) -> str:
+    """The shortest argument that gives this plug-in."""
+    return unparse(name_of(plugin), plugin.changed_options())
+
+
+def _from_entry_point(role: Role, name: str) -> Any:
+    points = installed(role).get(name)
+    if not points:
+        other = next((other for other in ROLES if name in installed(other)), None)
+        hint = (
+            f"Give it with --{other}." if other else suggest(name, [*installed(role), *["auto"] * (role == "attack")])
+        )
+        raise InputError(f"Unknown {role} '{name}'. {hint}")
+    if len(points) > 1:
+        owners = " and ".join(f"{point.value} (from {point.dist.name if point.dist else '?'})" for point in points)
+        raise InputError(f"Two {role}s are named '{name}': {owners}. Uninstall or rename one.")
+    try:
+        return points[0].load()
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The {role} '{name}' ({points[0].value}) failed to import: {error!r}") from error
+
+
+def _from_file(role: Role, name: str) -> tuple[Any, str]:
+    file, class_name = (name, "") if name.endswith(".py") else name.rsplit(":", 1)
+    module = import_file(Path(file).expanduser())
+    own = [
+        attribute
+        for attribute, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, _BASES[role]) and value.__module__ == module.__name__
+    ]
+    if not class_name and len(own) != 1:
+        raise InputError(f"{file} defines {len(own)} {role}s ({', '.join(own) or 'none'}). Write {file}:ClassName.")
+    class_name = class_name or own[0]
+    if not hasattr(module, class_name):
+        raise InputError(f"{file} has no {role} '{class_name}'. {suggest(class_name, own)}")
+    return getattr(module, class_name), f"{file}:{class_name}"
+
+
+def import_file(path: Path) -> ModuleType:
+    """Run the file as a module, once for each version of it. Like a script, it can import the files beside it."""
+    if not path.is_file():
+        raise InputError(f"There is no plug-in file {path}.")
+    path = path.resolve()
+    name = f"{FILE_MODULE}{digest(str(path), file_digest(path))[:16]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        try:
+            _require_own_neighbours(path, {path})
+            # Not through the loader: its bytecode cache misses an edit of equal size within one second.
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            if isinstance(error, _NameTaken):
+                raise
+            raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
+    return sys.modules[name]
+
+
+def _require_own_neighbours(path: Path, seen: set[Path]) -> None:
+    """Python holds one module for each name, so another folder's `helper.py` would silently stand in for this one's."""
+    names: set[str] = set()
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module.partition(".")[0])
+    for name in sorted(names - sys.stdlib_module_names - {"osnip_bench"}):
+        beside = next(filter(Path.is_file, [path.parent / name / "__init__.py", path.parent / f"{name}.py"]), None)
+        if beside is None or beside in seen:
+            continue
+        seen.add(beside)
+        importlib.invalidate_caches()
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin and not _same_module(Path(spec.origin), beside):
+            raise _NameTaken(f"{path} imports '{name}', which is {spec.origin} and not {beside}. Rename one of them.")
+        if beside.parent == path.parent:
+            _require_own_neighbours(beside, seen)
+
+
+def _same_module(first: Path, second: Path) -> bool:
+    """An equal copy of a single file counts, such as each of two plug-ins brings to a Ray worker."""
+    if first.resolve() == second.resolve():
+        return True
+    return first.is_file() and second.name != "__init__.py" and file_digest(first) == file_digest(second)

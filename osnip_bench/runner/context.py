@@ -1,0 +1,129 @@
+"""What the cells of a run share: the texts, the model, and the defenses once they are set up. Each loads on first use."""
+
+from copy import copy
+from functools import cached_property
+from ..data.prompt_sets import PromptSet, load_prompts
+from ..data.public_text import load_public_text, without
+from ..data.words import load_stop_words
+from .._internal.settings import FILE_OPTIONS, Settings
+from .._internal.storage import digest
+import time
+from typing import Any
+from ..data.prompts import Prompt
+from .._internal.errors import PluginError
+from .._internal.hardware import dtype_name
+from ..keys import seeded_generator
+from ..model.served import Model
+from ..plugins.base import attach
+from ..registry.calls import blaming
+from ..plugins.base import Context
+from ..registry.loading import label
+from .._internal.progress import progress_bar
+from ..scoring.recovery import guessing_floor
+from ..serving.channel import Channel
+from .._internal.settings import Settings
+
+
+
+
+class Texts:
+    def __init__(self, settings: Settings, prompts: PromptSet | None = None) -> None:
+        self._settings, self._given = settings, prompts
+        self.stop_words = load_stop_words(settings.stopwords)
+
+    @cached_property
+    def prompt_set(self) -> PromptSet:
+        names = ("limit", "seed", "data_dir", *FILE_OPTIONS)
+        return self._given or load_prompts(
+            self._settings.data, **{name: getattr(self._settings, name) for name in names}
+        )
+
+    @cached_property
+    def public(self) -> list[str]:
+        """What an attacker may learn from."""
+        evaluated = [prompt.text for prompt in self.prompt_set.prompts]
+        return without(load_public_text(self._settings.public_data, self._settings.data_dir), evaluated)
+
+    @cached_property
+    def public_digest(self) -> str:
+        return digest(self.public)
+
+    def load(self) -> None:
+        """Read what attacks need, so that a bad file is named before a model loads."""
+        _ = self.public_digest
+
+    def limited(self, count: int) -> "Texts":
+        """With the prompts that `--limit count` would take."""
+        smaller = copy(self)
+        smaller.prompt_set = self.prompt_set.sample(count, self._settings.seed)
+        return smaller
+
+
+
+
+Channels = dict[int, Channel | PluginError]
+"""By the defense's `id`. Stages that share these set each defense up once."""
+
+
+class RunContext:
+    def __init__(
+        self, model: Model, settings: Settings, texts: Texts, defenses: list[Any], channels: Channels | None = None
+    ) -> None:
+        self.model, self.settings, self.texts = model, settings, texts
+        self.defenses = defenses
+        """The control first."""
+        self._channels = {} if channels is None else channels
+        self.hardware: str | None = None
+        """Where the cells run, if that is not this process."""
+
+    def limited(self, count: int) -> "RunContext":
+        """The same model and defenses, on a seeded sample of the prompts."""
+        if count >= len(self.prompts):
+            return self
+        return RunContext(self.model, self.settings, self.texts.limited(count), self.defenses, self._channels)
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The model, for a record's spec."""
+        return {
+            "name": self.model.name,
+            "revision": self.model.revision,
+            "dtype": dtype_name(self.model.dtype),
+            "wire_dtype": self.settings.wire_dtype or dtype_name(self.model.stored_dtype),
+        }
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        """The prompts to attack. One that is longer than the model's context keeps its beginning."""
+        room = self.model.context_length - len(self.model.tokenizer.prefix)
+        return [self._cut(prompt, room) for prompt in self.texts.prompt_set.prompts]
+
+    @cached_property
+    def floor(self) -> dict[str, float]:
+        return guessing_floor(self.prompts, self.model.tokenizer, self.texts.stop_words)
+
+    def channel(self, defense: Any) -> Channel:
+        """The defense, set up. If that fails, it fails alike for each of its cells."""
+        if id(defense) not in self._channels:
+            settings, name = self.settings, label(defense)
+            started = time.perf_counter()
+            try:
+                with progress_bar(f"Setting up {name}", None), blaming(f"The defense '{name}'", "in setup"):
+                    attach(defense, Context(self.model, seeded_generator("defense", settings.seed)))
+                channel = Channel(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
+                channel.setup_seconds = time.perf_counter() - started
+                self._channels[id(defense)] = channel
+            except PluginError as error:
+                self._channels[id(defense)] = error
+        found = self._channels[id(defense)]
+        if isinstance(found, PluginError):
+            raise found
+        return found
+
+    def _cut(self, prompt: Prompt, room: int) -> Prompt:
+        if len(prompt.text.encode()) < room:  # no token is shorter than a byte
+            return prompt
+        end = len(self.model.tokenizer.cut(prompt.text, room))
+        if end == len(prompt.text):
+            return prompt
+        return Prompt(prompt.text[:end], tuple(secret for secret in prompt.secrets if secret.end <= end), prompt.source)

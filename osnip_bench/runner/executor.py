@@ -1,0 +1,102 @@
+"""Runs cells in this process, and keeps their records."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .._internal.errors import NotApplicable, PluginError
+from ..model.served import Model
+from ..records.journal import Journal
+from ..records.schema import Record, Sample
+from ..records.store import Store
+from .._internal.settings import Settings
+from ..training.train import train
+from .benchmark_cell import BenchmarkCell
+from .cell import Cell
+
+
+class Executor:
+    """Where the work is done. This one does it all here."""
+
+    def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
+        """The model to plan with, and the hardware that runs it, if that is not this process's."""
+        return model if isinstance(model, Model) else Model(model, settings.device, settings.dtype), None
+
+    def runner(self, settings: Settings, made: Iterable[str]) -> "Runner":
+        return Runner(settings, made)
+
+    def train(self, trainings: Mapping[Path, tuple[str, dict[str, Any]]], progress: bool) -> None:
+        """By file: the defense, and the other keywords of `train`."""
+        for file, (defense, keywords) in trainings.items():
+            train(defense, file, progress=progress, **keywords)
+
+
+class Runner:
+    """Runs the cells that have no record yet."""
+
+    def __init__(self, settings: Settings, made: Iterable[str] = ()) -> None:
+        self.settings, self.store = settings, Store(settings.out)
+        self.made = set(made)
+        """The ids of the cells that this command has run."""
+        self.reused: set[str] = set()
+        """Those that it took from an earlier one."""
+
+    def run_all(self, cells: Sequence[Cell]) -> list[Record]:
+        # A defense that does not fit the model should say so now, and not an hour into the run.
+        for cell in cells:
+            if reusable(cell, self.store) is None:
+                with suppress(PluginError, NotApplicable):
+                    cell.context.channel(cell.defense)
+        return [self.run_one(cell) for cell in cells]
+
+    def run_one(self, cell: Cell) -> Record:
+        with self.store.claim(cell.id) as workspace:
+            record = self.stored(cell)
+            if record is None:
+                journal = self.journal(cell, workspace)
+                record = cell.run(journal)
+                self.write(record, journal)
+        return self.hand_over(cell, record)
+
+    def stored(self, cell: Cell) -> Record | None:
+        """The record that makes running a claimed cell needless."""
+        record = reusable(cell, self.store)
+        if record is None:
+            self.made.add(cell.id)
+        elif cell.id not in self.made:
+            self.reused.add(cell.id)
+        return record
+
+    def journal(self, cell: Cell, workspace: Path | None) -> Journal:
+        journal = Journal(workspace)
+        if self.settings.force or not _suffice(cell, journal.samples.values()):
+            journal.discard()
+        return journal
+
+    def write(self, record: Record, journal: Journal) -> None:
+        self._strip_text(record)
+        self.store.write(record)
+        if record.status != "failed":
+            journal.discard()
+
+    def hand_over(self, cell: Cell, record: Record) -> Record:
+        self._strip_text(record)
+        if isinstance(cell, BenchmarkCell) and cell.is_control:
+            cell.benchmark_data.control = record
+        cell.release()
+        return record
+
+    def _strip_text(self, record: Record) -> None:
+        for sample in [] if self.settings.save_samples else record.samples:
+            sample.saved = None
+
+
+def reusable(cell: Cell, store: Store) -> Record | None:
+    record = None if cell.context.settings.force else store.finished(cell.id)
+    return record if record and _suffice(cell, record.samples) else None
+
+
+def _suffice(cell: Cell, samples: Iterable[Sample]) -> bool:
+    """Samples without their text do not serve a run that asks for it."""
+    return not (cell.context.settings.save_samples and cell.role == "attack") or all(sample.saved for sample in samples)

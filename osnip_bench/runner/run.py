@@ -1,0 +1,105 @@
+"""All that one command is to do: its trainings and its plans, model by model. All is checked before any of it runs."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._internal.errors import InputError
+from ..model.served import Model
+from .._internal.settings import DEFAULT_MODEL, Settings
+from ..suites.suite import load_suite
+from ..suites.suite import REFERENCE, Part, Suite, Training
+from ..training.train import is_trained
+from .executor import Executor
+from .plan import Plan, listed
+from .context import RunContext
+
+Served = str | Path | Model
+log = logging.getLogger(__name__)
+
+
+class SuiteRun:
+    def __init__(
+        self,
+        defenses: Any,
+        attacks: Any,
+        benchmarks: Any,
+        models: Any,
+        suite: str | Path | None,
+        settings: Mapping[str, Any],
+    ) -> None:
+        # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
+        self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
+        self.suite = Suite() if suite is None else load_suite(suite)
+        self.settings = Settings(**self.suite.settings | self.given)
+        """Those that hold for the whole command."""
+        self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
+        parts = list(self.suite.parts)
+        if suite is None or listed(attacks) or listed(benchmarks):
+            name = "your attacks and benchmarks" if suite else ""
+            parts.append(Part(name, self.suite.defenses, listed(attacks), listed(benchmarks), self.suite.settings))
+        self.parts = [
+            replace(part, defenses=part.defenses + listed(defenses), settings=part.settings | self.given)
+            for part in parts
+        ]
+        self._plans = [
+            self._plan(part, [each for each in part.defenses if not self._needs(each)]) for part in self.parts
+        ]
+
+    def untrained(self, model: Served) -> dict[Path, Training]:
+        used = {name for part in self.parts for defense in part.defenses for name in self._needs(defense)}
+        trainings = [each for name, each in self.suite.trainings_for(_name(model)).items() if name in used]
+        return {file: each for each in trainings if not is_trained(file := each.file(_name(model)))}
+
+    def train(self, model: Served, executor: Executor, progress: bool) -> None:
+        inherited, given = (
+            {name: settings[name] for name in ("device", "dtype", "data_dir") if name in settings}
+            for settings in (self.suite.settings, self.given)
+        )
+        trainings = {}
+        for file, training in self.untrained(model).items():
+            log.info("To train: %s, into %s.", training.defense, file)
+            trainings[file] = training.defense, inherited | training.settings | given | {"model": _name(model)}
+        executor.train(trainings, progress)
+
+    def waiting(self, part: Part, model: Served) -> list[str]:
+        """The defenses of a part whose training is still to come."""
+        pending = {training.name for training in self.untrained(model).values()}
+        return [self._resolved(each, model) for each in part.defenses if pending.intersection(self._needs(each))]
+
+    def contexts(self, model: Served, executor: Executor) -> Iterator[tuple[Part, Plan, RunContext]]:
+        """The parts share the loaded model, as long as their device and precision are the same."""
+        flags = None
+        for part, plan in zip(self.parts, self._plans, strict=True):
+            if any(map(self._needs, part.defenses)):
+                waiting, named = self.waiting(part, model), [self._resolved(each, model) for each in part.defenses]
+                plan = plan.with_defenses([each for each in named if each not in waiting])
+            if flags != (flags := (plan.settings.device, plan.settings.dtype)):
+                loaded, hardware = executor.load(model, plan.settings)
+            context = plan.context(loaded)
+            context.hardware = hardware
+            yield part, plan, context
+
+    def _plan(self, part: Part, defenses: list[Any]) -> Plan:
+        try:
+            return Plan(defenses, part.attacks, part.benchmarks, Settings(**part.settings))
+        except InputError as error:
+            if not part.place:
+                raise
+            raise InputError(f"{error} ({part.place})") from None
+
+    def _needs(self, defense: Any) -> list[str]:
+        named = REFERENCE.findall(defense) if isinstance(defense, str) else []
+        return [name for name in named if name in self.suite.trainings]
+
+    def _resolved(self, defense: Any, model: Served) -> Any:
+        if not self._needs(defense):
+            return defense
+        trainings = self.suite.trainings_for(_name(model))
+        return REFERENCE.sub(lambda match: trainings[match[1]].file(_name(model)).as_posix(), defense)
+
+
+def _name(model: Served) -> str:
+    return model.name if isinstance(model, Model) else str(model)

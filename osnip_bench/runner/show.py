@@ -1,0 +1,62 @@
+"""One text, followed through each defense, each attack and the model: Table 8 of the OSNIP paper."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..data.prompt_sets import PromptSet
+from ..data.prompts import Prompt
+from .._internal.errors import InputError, NotApplicable, PluginError
+from ..records.schema import Flag
+from ..registry.calls import blaming
+from ..registry.loading import label
+from ..records.schema import Record
+from ..plugins.client import Message
+from ..plugins.client import Answer
+from ..serving.client import Client
+from .._internal.settings import Settings
+from .executor import Runner
+from .plan import Plan
+
+
+@dataclass
+class Case:
+    """What happened to the text under one defense. With a `fault`, it has no message or no answer."""
+
+    records: list[Record] = field(default_factory=list)
+    message: Message | None = None
+    answer: Answer | None = None
+    flags: list[Flag] = field(default_factory=list)
+    """Why the answer may mislead."""
+    fault: str | None = None
+
+
+def follow(
+    text: str, defenses: Sequence[str], attacks: Sequence[str], model: str | Path, new_tokens: int, **settings: Any
+) -> list[Case]:
+    """A case for each defense, the control first. Nothing is stored."""
+    if not text.strip():
+        raise InputError("The text is empty.")
+    if text != text.encode(errors="replace").decode():
+        raise InputError("The text is not valid Unicode. Check the terminal's encoding.")
+    prompts = PromptSet([Prompt(text)], {"name": "text", "count": 1})
+    plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)
+    with redirect_stdout(sys.stderr):
+        context = plan.context(model)
+        records = plan.execute(context, Runner(plan.settings).run_all)
+        cases = []
+        for defense in context.defenses:
+            case = Case([record for record in records if record.labels.defense == label(defense)])
+            cases.append(case)
+            try:
+                client, fitted = Client(context.channel(defense)), context.prompts[0].text
+                (case.message,) = client.send([fitted])
+                case.flags = list(defense.flags([])) if new_tokens else []
+                with blaming("The model", "in answering"):
+                    case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
+            except (PluginError, NotApplicable) as error:
+                case.fault = str(error)
+    return [case for case in cases if case.records]
