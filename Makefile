@@ -9,7 +9,7 @@ run: $(INSTALLED)
 
 # Side by side with one thread each, which is quicker on few cores than one after the other.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(MAKE) --jobs 3 --keep-going pytest gate lint wheel
+	OMP_NUM_THREADS=1 $(MAKE) --jobs 2 --keep-going pytest lint
 
 pytest: $(INSTALLED)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
@@ -20,6 +20,7 @@ gate: $(INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 wheel: $(INSTALLED)

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, View
 
+from ._shared import GUESSES
 from ._shared.traffic import token_pairs
 
-GUESSES = 10
 NEIGHBOURS = 64
 CHECKED_PAIRS = 1024
 DISCOUNTS = (1 << 30, 4, 2, 1, 0.9, 0.5)  # the first ignores the samples, and so guesses as knn does
@@ -37,6 +37,7 @@ class Bayes(Attack):
     guesses the samples best when each is left out in turn.
     """
 
+    result_version = 1
     access = "defense"
     kinds = ("text",)
     batch_size = 512
@@ -48,8 +49,8 @@ class Bayes(Attack):
 
     def setup(self, context: AttackContext) -> None:
         self.frequency = Counter(v for text in context.tokenizer.split_all(context.public_text()) for v in text.ids)
-        self.rows = context.table - context.table.mean(0)
-        self.index = Index(self.rows, "cosine", device=context.device)
+        self.rows, self.centre = context.table, context.table.mean(0)
+        self.index = Index(self.rows, "cosine", device=context.device, origin=self.centre)
 
         self.budget = self.tokens or (768 if context.reads == "full" else 65536)
         self.sampled, pairs = token_pairs(context, self.budget, self.random_share)
@@ -69,7 +70,7 @@ class Bayes(Attack):
 
     def neighbours(self, ids: Tensor) -> Tensor:
         """The tokens `[n, 64]` nearest to each of `ids` [n], by centred cosine."""
-        return self.index.search(self.rows[ids], min(NEIGHBOURS, len(self.rows)))
+        return self.index.search(self.rows[ids] - self.centre, min(NEIGHBOURS, len(self.rows)))
 
     def rank(self, received: int, neighbours: list[int], discount: float, left_out: int | None = None) -> list[int]:
         """The guesses for one received token, as if one sample that turned `left_out` into it had not been drawn."""
@@ -86,9 +87,6 @@ class Bayes(Attack):
         if not counts:  # nothing is known to turn into this token, so it most likely passed untouched
             ranked = [received, *(v for v in ranked if v != received)]
         return ranked[:GUESSES]
-
-    def recover(self, view: View) -> Tensor:
-        return self.recover_batch([view])[0]
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         distinct, places = torch.tensor([token for view in views for token in view.ids or ()]).unique(

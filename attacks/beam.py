@@ -1,17 +1,19 @@
 """Kale et al. 2025, "BeamClean: Language Aware Embedding Reconstruction"."""
 
 import math
-from dataclasses import dataclass
-import torch
-from torch import Tensor
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
+
+import torch
 from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
 from osnip_bench import Attack, AttackContext, NotApplicable, View
+
+from ._shared import GUESSES
 from ._shared.traffic import public_counts
-
-
 
 FREEDOM = 4
 """Of Student's t. Its heavy tails let a few positions break the pattern without widening the fit."""
@@ -77,11 +79,6 @@ def fit_noise(log_distance: Tensor, log_length: Tensor, log_prior: Tensor, width
     return max(fit(False), fit(True), key=lambda noise: float(joint(noise).logsumexp(1).mean()))
 
 
-
-
-
-
-RANKS = 10
 PATHS_AT_ONCE = 64
 WINDOW = 256
 """A longer prompt is searched in pieces, which bounds the cache."""
@@ -95,6 +92,7 @@ class Beam(Attack):
     guesses at a position are the best other tokens after the winning path's prefix.
     """
 
+    result_version = 1
     access = "weights"
     kinds = ("embedding",)
 
@@ -122,9 +120,6 @@ class Beam(Attack):
             log_distance.gather(1, ids), self.lengths[ids].log(), self.log_frequency[ids], dimensions
         )
 
-    def recover(self, view: View) -> Tensor:
-        return self.recover_batch([view])[0]
-
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         pieces = [piece for view in views for piece in view.embeddings.split(self.window)]
         step = self.prompts_at_once()
@@ -146,7 +141,7 @@ class Beam(Attack):
         shortlists = [self.shortlist(prompt) for prompt in prompts]
         candidates, densities = (pad_sequence(list(part)) for part in zip(*shortlists, strict=True))
         count = candidates.shape[-1]
-        ranks = min(RANKS, count)
+        ranks = min(GUESSES, count)
         lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
 
         running = torch.arange(len(prompts), device=device)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, Key, View, seeded_generator
 
-GUESSES = 10
+from ._shared import GUESSES
+
 PROMPT_TOKENS = 32
 TOKENS_AT_ONCE = 2048
 
@@ -30,6 +31,7 @@ def defended_vocabulary(context: AttackContext, key: Key, generator: np.random.G
 class Codebook(Attack):
     """Pass the vocabulary through the defense, and rank its rows by distance to each received vector."""
 
+    result_version = 1
     access = "defense"
     kinds = ("embedding",)
     batch_size = 512
@@ -50,9 +52,6 @@ class Codebook(Attack):
             for _ in range(self.passes):
                 rows += defended_vocabulary(context, context.new_key(), context.generator)
             self.index = Index(rows.div_(self.passes), device=context.device)
-
-    def recover(self, view: View) -> Tensor:
-        return self.recover_batch([view])[0]
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         guesses: list[Tensor] = []

@@ -21,6 +21,7 @@ class Echo(Attack):
     A defense that keeps the answer useful must let the model understand the prompt.
     """
 
+    result_version = 1
     access = "weights"
 
     request: Literal["repeat", "none"] = "repeat"
@@ -38,9 +39,6 @@ class Echo(Attack):
         self.room = context.model.context_length - len(self.frame.head) - len(self.frame.tail)
         if self.room < 2:
             raise NotApplicable(f"Its request fills the model's context of {context.model.context_length} tokens.")
-
-    def recover(self, view: View) -> Recovery:
-        return self.recover_batch([view])[0]
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Recovery]:
         # A batch runs for as long as its longest prompt needs, so one that the context cuts short goes alone.

@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy, gelu, normalize
 
 from osnip_bench import Attack, AttackContext, Index, View
 
+from ._shared import GUESSES
 from ._shared.traffic import vector_pairs
 
-GUESSES = 10
 BATCH, NEGATIVES = 512, 512
 TEMPERATURE, LEARNING_RATE = 0.05, 3e-3
 
@@ -44,6 +44,7 @@ class Inverter(Attack):
     By cosine about the mean, since a regression shrinks its estimates, and distance would favour the central tokens.
     """
 
+    result_version = 1
     access = "defense"
     kinds = ("embedding",)
     batch_size = 512
@@ -94,9 +95,6 @@ class Inverter(Attack):
         """The centred embeddings behind `received`: `[positions, width]` in and out."""
         x = (received - self.offset) / self.scale
         return x @ self.linear + (mlp(x, *self.weights) if self.weights else 0)
-
-    def recover(self, view: View) -> Tensor:
-        return self.recover_batch([view])[0]
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         # Prompt by prompt, since a product's last bits depend on the size of its batch.

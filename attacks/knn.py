@@ -18,6 +18,7 @@ class Knn(Attack):
     The search is exact, since an approximate index would overstate privacy.
     """
 
+    result_version = 1
     batch_size = 512
 
     metric: Literal["l2", "cosine"] = "l2"
@@ -33,13 +34,8 @@ class Knn(Attack):
         table = context.table
         if self.k > len(table):
             raise InputError(f"knn:k={self.k} is more than the model's {len(table)} tokens.")
-        self.offset = torch.zeros(table.shape[1])
-        if self.center:
-            self.offset, table = traffic_mean(context), table - table.mean(0)
-        self.index = Index(table, self.metric, self.engine, context.device)
-
-    def recover(self, view: View) -> Tensor:
-        return self.recover_batch([view])[0]
+        self.offset = traffic_mean(context) if self.center else torch.zeros(table.shape[1])
+        self.index = Index(table, self.metric, self.engine, context.device, table.mean(0) if self.center else None)
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         received = torch.cat([view.embeddings for view in views]).sub_(self.offset)

@@ -7,10 +7,8 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, View
 
-from ._shared.states import Prefixes, require_shared_prefix
-from ._shared.states import StateIndex, token_states
-
-GUESSES = 10
+from ._shared import GUESSES
+from ._shared.states import Prefixes, StateIndex, require_shared_prefix, token_states
 
 
 class LayerTable(Attack):
@@ -19,6 +17,7 @@ class LayerTable(Attack):
     A defense that keeps the model's answer must put back, early in the model, what it took from the embedding.
     """
 
+    result_version = 1
     access = "weights"
     batch_size = 128
 
@@ -27,9 +26,6 @@ class LayerTable(Attack):
         require_shared_prefix(model.network, 1)
         self.prefix = Prefixes(model.network, 1, opening)
         self.index = StateIndex(token_states(model, 1, opening), context.device)
-
-    def recover(self, view: View) -> Tensor:
-        return self.recover_batch([view])[0]
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         states = self.prefix.states(torch.cat([view.embeddings for view in views]))

@@ -9,9 +9,8 @@ from torch.nn.functional import normalize
 
 from osnip_bench import Attack, AttackContext, View
 
+from ._shared import GUESSES
 from ._shared.traffic import traffic_mean
-
-GUESSES = 10
 
 
 def length_error(received: Tensor, dtype: torch.dtype) -> Tensor:
@@ -31,6 +30,7 @@ class Norm(Attack):
     Below float32, the tokens within the rounding error come first, in the order of their centred cosine.
     """
 
+    result_version = 1
     kinds = ("embedding",)
 
     sigmas: PositiveFloat = 3.0

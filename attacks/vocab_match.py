@@ -11,9 +11,8 @@ from pydantic import NonNegativeInt, model_validator
 
 from osnip_bench import Attack, AttackContext, InputError, Recovery, View, seeded_generator
 
+from ._shared.matching import SIZE, Match, Matcher, Shortlist
 from ._shared.states import Prefixes, require_shared_prefix, tokens_at_once
-from ._shared.matching import Match, Matcher
-from ._shared.matching import SIZE, Shortlist
 
 LAYERS = (1, 5, 10, 15, 20, 30, 39)
 POSITIONS_AT_ONCE = 8192  # padding included; it bounds the stored keys and values
@@ -29,6 +28,7 @@ class VocabMatch(Attack):
     or its attention window, is matched in pieces of that length.
     """
 
+    result_version = 1
     access = "weights"
     batch_size = 64
 
@@ -62,9 +62,6 @@ class VocabMatch(Attack):
         self.matcher = Matcher(context, self.layer, Shortlist(context, self.layer) if self.search == "fast" else None)
         if self.search == "exact" and context.kind == "embedding":  # the early exit settles all received text
             self._log_estimate()
-
-    def recover(self, view: View) -> Recovery:
-        return self.recover_batch([view])[0]
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Recovery]:
         split = [view.embeddings.split(self.room) for view in views]

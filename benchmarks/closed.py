@@ -35,6 +35,7 @@ class ClosedTask(TaskBenchmark):
 class ArcEasy(ClosedTask):
     """ARC-Easy: school science questions (Clark et al. 2018)."""
 
+    result_version = 1
     measures = NORMALISED
     file = "arc/arc_easy.yaml"
     split = Split("allenai/ai2_arc", "ARC-Easy", "test", 2_376)
@@ -43,6 +44,7 @@ class ArcEasy(ClosedTask):
 class Piqa(ClosedTask):
     """PIQA: physical common sense (Bisk et al. 2020)."""
 
+    result_version = 1
     measures = NORMALISED
     file = "piqa/piqa.yaml"
     split = Split("baber/piqa", None, "validation", 1_838)
@@ -51,6 +53,7 @@ class Piqa(ClosedTask):
 class HellaSwag(ClosedTask):
     """HellaSwag: how an everyday scene goes on (Zellers et al. 2019)."""
 
+    result_version = 1
     measures = NORMALISED
     file = "hellaswag/hellaswag.yaml"
     split = Split("Rowan/hellaswag", None, "validation", 10_042)
@@ -59,6 +62,7 @@ class HellaSwag(ClosedTask):
 class Mmlu(ClosedTask):
     """MMLU: exam questions in 57 subjects (Hendrycks et al. 2021)."""
 
+    result_version = 1
     file = "mmlu/default/mmlu_{subject}.yaml"
     split = Split("cais/mmlu", "all", "test", 14_042)
 
@@ -86,6 +90,7 @@ class Mmlu(ClosedTask):
 class Mnli(ClosedTask):
     """MNLI, matched: whether one sentence follows from another (Williams et al. 2018)."""
 
+    result_version = 1
     file = "glue/mnli/default.yaml"
     split = Split("nyu-mll/glue", "mnli", "validation_matched", 9_815)
 
@@ -93,6 +98,7 @@ class Mnli(ClosedTask):
 class Sst2(ClosedTask):
     """SST-2: the sentiment of film reviews (Socher et al. 2013)."""
 
+    result_version = 1
     file = "glue/sst2/default.yaml"
     split = Split("nyu-mll/glue", "sst2", "validation", 872)
 
@@ -100,6 +106,7 @@ class Sst2(ClosedTask):
 class AnliR1(ClosedTask):
     """ANLI, round 1: inference problems written to fool models (Nie et al. 2020)."""
 
+    result_version = 1
     file = "anli/anli_r1.yaml"
     split = Split("facebook/anli", None, "test_r1", 1_000)
 
@@ -107,6 +114,7 @@ class AnliR1(ClosedTask):
 class AnliR2(ClosedTask):
     """ANLI, round 2: inference problems written to fool models (Nie et al. 2020)."""
 
+    result_version = 1
     file = "anli/anli_r2.yaml"
     split = Split("facebook/anli", None, "test_r2", 1_000)
 
@@ -114,6 +122,7 @@ class AnliR2(ClosedTask):
 class AnliR3(ClosedTask):
     """ANLI, round 3: inference problems written to fool models (Nie et al. 2020)."""
 
+    result_version = 1
     file = "anli/anli_r3.yaml"
     split = Split("facebook/anli", None, "test_r3", 1_200)
 
@@ -121,6 +130,7 @@ class AnliR3(ClosedTask):
 class Wic(ClosedTask):
     """WiC: whether a word has one sense in two sentences (Pilehvar and Camacho-Collados 2019)."""
 
+    result_version = 1
     file = "super_glue/wic/default.yaml"
     split = Split("aps/super_glue", "wic", "validation", 638)
 
@@ -130,6 +140,8 @@ TEN = (ArcEasy, Piqa, HellaSwag, Mmlu, Mnli, Sst2, AnliR1, AnliR2, AnliR3, Wic)
 
 class Closed(Scoped):
     """The ten closed-ended tasks of the OSNIP paper's Table 1, as lm-eval defines them (Gao et al. 2024)."""
+
+    result_version = 1
 
     shots: MmluShots = 0
     """How many solved examples come before a question of MMLU. The other nine get none."""

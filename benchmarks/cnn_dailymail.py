@@ -21,6 +21,7 @@ class CnnDailyMail(Benchmark):
     A sample is one of 1,000 test articles. An article that does not fit the context keeps its beginning.
     """
 
+    result_version = 1
     measures: ClassVar[Mapping[str, Measure]] = {
         "rouge_l": Measure("mean", "number", relative=True),
         "bertscore": Measure("mean", "number", relative=True),

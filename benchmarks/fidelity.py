@@ -16,6 +16,7 @@ class Fidelity(Benchmark):
     The prompt is protected and the continuation is not. A prompt that does not fit the context keeps its beginning.
     """
 
+    result_version = 1
     measures: ClassVar[Mapping[str, Measure]] = {
         "agreement": Measure("mean", "rate"),
         "kl": Measure("mean", "number"),
@@ -62,7 +63,7 @@ class Fidelity(Benchmark):
         """The BOS and what fits of `prompt` `[positions, width]`. With neither, an end of text stands in."""
         model = self.context.model
         opened = torch.cat([model.embed(model.tokenizer.prefix), prompt[: self.room]])
-        return opened if len(opened) else model.embed([model.tokenizer.hf.eos_token_id or 0])
+        return opened if len(opened) else model.embed(model.tokenizer.opening)
 
     def _states(self, opened: Tensor, continuation: list[int]) -> Tensor:
         """The final states `[tokens, width]` that predict each token of the continuation."""

@@ -9,9 +9,9 @@ from pydantic import NonNegativeInt
 
 from osnip_bench import BenchmarkContext, Client, Flag, InputError, Measure, Split, Value
 
-from .closed import Closed
 from ._shared.task_benchmark import COUNT, TaskBenchmark
 from ._shared.task_files import Config, build_task, example_split, find_file, read_config, scored_split
+from .closed import Closed
 
 NEW_TOKENS = 256
 """lm-eval's default, for a task that names no length."""
@@ -19,6 +19,8 @@ NEW_TOKENS = 256
 
 class LmEvalTask(TaskBenchmark):
     """Any one task of lm-eval (Gao et al. 2024), such as lm-eval:task=sciq."""
+
+    result_version = 1
 
     task: str
     """The task's name in lm-eval."""

@@ -17,6 +17,7 @@ class Latency(Benchmark):
     The prompts go one at a time, after a warm-up. Run nothing else on the machine meanwhile.
     """
 
+    result_version = 1
     measures: ClassVar[Mapping[str, Measure]] = {
         "perturb_ms": Measure("median", "number"),
         "perturb_ms_p95": Measure("p95", "number"),

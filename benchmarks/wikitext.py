@@ -16,6 +16,7 @@ class WikiText(Benchmark):
     A sample is one window of WikiText-2's test split, so --limit counts windows.
     """
 
+    result_version = 1
     measures: ClassVar[Mapping[str, Measure]] = {"ppl": Measure("exp", "number", relative=True)}
     batch_size = 1
 

@@ -18,6 +18,8 @@ KEPT = STOP_WORDS | set(string.punctuation)
 class Cape(TextDefense):
     """Replace tokens by ones that fit the context and lie near, through a bucketized exponential mechanism."""
 
+    result_version = 1
+
     epsilon: PositiveFloat = 14.0
     """The budget for each token."""
     context: PositiveInt = 512  # type: ignore[assignment]

@@ -8,8 +8,7 @@ from pydantic import Field, PositiveFloat
 
 from osnip_bench import Context
 
-from ._shared.word_by_word import draw, exponential_mechanism
-from ._shared.word_by_word import TokenDefense
+from ._shared.word_by_word import TokenDefense, draw, exponential_mechanism
 
 
 def partition(distances: np.ndarray, k: int) -> np.ndarray:
@@ -28,6 +27,8 @@ def closeness(distances: np.ndarray) -> np.ndarray:
 
 class CusText(TokenDefense):
     """Samples each word from its own fixed group of near words (Chen et al. 2023)."""
+
+    result_version = 1
 
     epsilon: PositiveFloat = 1.0
     """The privacy budget of each word, among the words of its group."""

@@ -29,6 +29,7 @@ def matching_epsilon(table: Tensor) -> float:
 class DChi(EmbeddingDefense):
     """Metric differential privacy by multivariate Laplace noise (Feyisetan et al. 2020)."""
 
+    result_version = 1
     reads = "token"
 
     epsilon: PositiveFloat | None = None

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from osnip_bench import Context, Edit, InputError, Key
 
-from ._shared.word_by_word import draw, exponential_mechanism, random_number
-from ._shared.word_by_word import LexiconDefense, is_stop_word
+from ._shared.word_by_word import LexiconDefense, draw, exponential_mechanism, is_stop_word, random_number
 
 
 def neighbourhoods(distances: Tensor, k: int) -> dict[str, Tensor]:
@@ -55,6 +54,8 @@ def list_probabilities(radii: np.ndarray, size: int, epsilon: float) -> np.ndarr
 
 class DynText(LexiconDefense):
     """Samples each word from its nearest, and from fewer where the lexicon is dense (Zhang et al. 2025)."""
+
+    result_version = 1
 
     epsilon: PositiveFloat = 2.5
     """The privacy budget of each word."""

@@ -13,6 +13,7 @@ from osnip_bench import EmbeddingDefense, Key
 class Gaussian(EmbeddingDefense):
     """Isotropic noise: the control for learned perturbations."""
 
+    result_version = 1
     reads = "token"
 
     scale: PositiveFloat = 1.0

@@ -9,8 +9,7 @@ from pydantic import PositiveFloat
 
 from osnip_bench import Context, Model, Request
 
-from ._shared.word_by_word import draw, exponential_mechanism, random_number
-from ._shared.word_by_word import TokenDefense
+from ._shared.word_by_word import TokenDefense, draw, exponential_mechanism, random_number
 
 # The request comes last, where a small model is likeliest to follow it.
 EXTRACTION = """\
@@ -44,6 +43,8 @@ def adjacency(distances: np.ndarray, radius: float, epsilon: float) -> tuple[np.
 
 class InferDpt(TokenDefense):
     """RANTEXT samples each word within a random radius; a local model then mends the answer (Tong et al. 2025)."""
+
+    result_version = 1
 
     epsilon: PositiveFloat = 6.0
     """The privacy budget of each word."""

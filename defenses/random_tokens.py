@@ -9,6 +9,7 @@ from osnip_bench import EmbeddingDefense, Key
 class RandomTokens(EmbeddingDefense):
     """Uniformly random tokens in place of the prompt: what a task scores with its text destroyed."""
 
+    result_version = 1
     reads = "token"
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:

@@ -5,12 +5,13 @@ from pydantic import PositiveFloat
 
 from osnip_bench import Context
 
-from ._shared.word_by_word import draw, exponential_mechanism
-from ._shared.word_by_word import TokenDefense
+from ._shared.word_by_word import TokenDefense, draw, exponential_mechanism
 
 
 class SanText(TokenDefense):
     """Samples any word of the lexicon, with weight exp(−ε · distance / 2) (Yue et al. 2021)."""
+
+    result_version = 1
 
     epsilon: PositiveFloat = 3.0
     """The privacy budget of each word, per unit of distance."""

@@ -1,4 +1,4 @@
-"""`run`: every defense under every attack and benchmark, on every model."""
+"""`run` and `preview`: the Python API of `osnip-bench run`. It picks the executor."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .cluster.options import RayOptions, ray_options
 from ._internal.errors import InputError
+from ._internal.progress import showing_progress
+from .cluster.options import RayOptions, ray_options
 from .model.served import Model
 from .plugins.attack import Attack
 from .plugins.benchmark import Benchmark
 from .plugins.defense import Defense
-from ._internal.progress import showing_progress
-from .report.results import Results
 from .records.schema import Record
-from .runner.run import SuiteRun, Served
+from .report.results import Results
 from .runner.executor import Executor
+from .runner.preview import Step, list_steps
+from .runner.run import Served, SuiteRun
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,30 @@ def run(
     return Results(records.values())
 
 
-def _run_parts(suite_run: SuiteRun, model: Served, workers: Executor, records: dict[str, Record], reused: set[str]) -> None:
+def preview(
+    defense: Any = (),
+    attack: Any = (),
+    benchmark: Any = (),
+    *,
+    model: Any = (),
+    suite: str | Path | None = None,
+    executor: str = "local",
+    ray_address: str | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> list[Step]:
+    """What `run` would do with the same arguments. It reads the data and the model's tokenizer, but not its weights.
+
+    It starts no cluster, so `dtype="auto"` and the hardware of a timed cell are this machine's.
+    """
+    ray_options(executor, ray_address)
+    with showing_progress(progress), redirect_stdout(sys.stderr):
+        return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
+
+
+def _run_parts(
+    suite_run: SuiteRun, model: Served, workers: Executor, records: dict[str, Record], reused: set[str]
+) -> None:
     """Adds to `records`, and to the ids of those that were `reused`."""
     for part, plan, context in suite_run.contexts(model, workers):
         if part.name:
@@ -78,8 +102,8 @@ def _executing(options: RayOptions | None, address: str | None, device: str) -> 
         return
     if find_spec("ray") is None:
         raise InputError('--executor ray needs Ray. Install the extra: pip install "osnip-bench[ray]", or ".[ray]".')
-    from .cluster.crew import hired
+    from .cluster.pool import open_pool
     from .cluster.executor import RayExecutor
 
-    with hired(options, address, device) as crew:
-        yield RayExecutor(crew)
+    with open_pool(options, address, device) as pool:
+        yield RayExecutor(pool)

@@ -15,8 +15,8 @@ from timing import best_of
 from torch import Tensor
 
 from osnip_bench import Context, Edit, Key, Model, load_prompts
-from osnip_bench.defenses.cape import Cape
 from osnip_bench.defenses._shared.masked_model import MaskedModel
+from osnip_bench.defenses.cape import Cape
 
 TARGET = 1.5
 

@@ -14,14 +14,14 @@ from lm_eval.models.huggingface import HFLM
 from timing import best_of
 
 from osnip_bench import BenchmarkContext, Client, Model
-from osnip_bench.benchmarks.closed import Closed, Mmlu
+from osnip_bench._internal.settings import DEFAULT_MODEL, Settings
 from osnip_bench.benchmarks._shared.task_benchmark import Document, TaskBenchmark
+from osnip_bench.benchmarks.closed import Closed, Mmlu
 from osnip_bench.data.corpora import seeded_sample
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.registry.loading import label
 from osnip_bench.serving.channel import Channel
-from osnip_bench._internal.settings import DEFAULT_MODEL, Settings
 
 TEN_TARGET, MMLU_TARGET = 1.2, 3.0
 

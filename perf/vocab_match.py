@@ -18,11 +18,10 @@ import torch
 from timing import best_of, matmul_rate
 
 from osnip_bench import Model, Record, Recovery, View, run
-from osnip_bench.attacks._shared.states import Prefixes
-from osnip_bench.attacks._shared.matching import Matcher
-from osnip_bench.attacks._shared.matching import Shortlist
-from osnip_bench.attacks.vocab_match import VocabMatch
 from osnip_bench._internal.settings import DEFAULT_MODEL
+from osnip_bench.attacks._shared.matching import Matcher, Shortlist
+from osnip_bench.attacks._shared.states import Prefixes
+from osnip_bench.attacks.vocab_match import VocabMatch
 
 EXACT_TARGET, FAST_TARGET, AGREEMENT_TARGET = 50, 200, 0.95
 PREFIX = 16

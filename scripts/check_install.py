@@ -34,7 +34,7 @@ PARTS_OF = {"pydantic_core": ["pydantic"]}
 """Modules that a library pins and documents as its own."""
 PREFERS_FAISS = """
 import sys, torch
-from osnip_bench.hardware import native_bfloat16
+from osnip_bench._internal.hardware import native_bfloat16
 print(sys.platform == "linux" and not torch.cuda.is_available() and not native_bfloat16(torch.device("cpu")))
 """
 

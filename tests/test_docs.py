@@ -15,12 +15,12 @@ import toys
 from click.testing import CliRunner
 
 from osnip_bench import train
+from osnip_bench._internal.settings import DEFAULT_MODEL
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.cli import main
 from osnip_bench.defenses.osnip import checkpoint, trainer
 from osnip_bench.model.files import ModelFiles
 from osnip_bench.registry.entry_points import installed
-from osnip_bench._internal.settings import DEFAULT_MODEL
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), checkpoint.SHIPPED / "README.md"]

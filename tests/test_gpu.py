@@ -10,12 +10,11 @@ import torch
 from everything import ATTACKS, BENCHMARKS, DEFENSES, Everything, close_to, numbers
 
 from osnip_bench import Index, Key, Model, protect, train
-from osnip_bench.keys import seeded_generator
 from osnip_bench._internal.memory import Halving
+from osnip_bench.keys import seeded_generator
 from osnip_bench.model import placement
+from osnip_bench.plugins.base import Context, attach
 from osnip_bench.registry import loading
-from osnip_bench.plugins.base import attach
-from osnip_bench.plugins.base import Context
 from osnip_bench.search.faiss_engine import faiss_reaches
 from osnip_bench.serving.channel import Channel
 

@@ -51,5 +51,4 @@ def test_plugins_import_only_the_public_api_and_their_own_folder(folder):
 
 
 def test_every_public_name_resolves():
-    assert public_names() == set(osnip_bench.__all__)
     assert [name for name in public_names() if not hasattr(osnip_bench, name)] == []

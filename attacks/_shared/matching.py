@@ -1,20 +1,18 @@
 """The search of `vocab-match`: prompts advance together, and a shortlist of tokens is verified at each position."""
 
-from functools import cached_property
-import torch
-from torch import Tensor
-from osnip_bench import AttackContext
-from .traffic import public_counts
-from .states import StateIndex, token_states
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
 from osnip_bench import AttackContext, Index
-from .states import Prefixes, finite
 
-
-
-
+from . import GUESSES
+from .states import Prefixes, StateIndex, finite, token_states
+from .traffic import public_counts
 
 FROM_LAYER, FROM_FIRST_LAYER, FREQUENT = 48, 16, 16
 SIZE = FROM_LAYER + FROM_FIRST_LAYER + FREQUENT
@@ -64,11 +62,6 @@ class Shortlist:
         return public_counts(self._context).argsort(descending=True, stable=True)
 
 
-
-
-
-
-GUESSES = 10
 WIDEN = 8
 TRUSTED_RANKS, CLEAR_LEAD = 8, 0.8
 """A match is poor if the table did not rank it this high, and its distance is above this share of the tenth best."""

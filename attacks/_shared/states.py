@@ -1,24 +1,17 @@
 """Hidden states of many candidate tokens after a shared prefix, and cached tables of them for the whole vocabulary."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad
-from osnip_bench import Network, NotApplicable
-from collections.abc import Sequence
-from osnip_bench import Index, Model, cached_tensors, progress_bar
 
-
-
+from osnip_bench import Index, Model, Network, NotApplicable, cached_tensors, progress_bar
 
 CHUNK = 128
 """Candidates in one sequence. Attention costs the square of it, and at this size a twentieth of a small block."""
 CPU_VALUES, GPU_VALUES = 2**20, 2**24
 """Tokens times width in one pass: few enough for a processor's cache, and enough to fill a GPU."""
-KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""Not cuDNN, which plans anew for each shape, as every position has its own."""
 
 
 def tokens_at_once(network: Network) -> int:
@@ -83,7 +76,7 @@ class Prefixes:
     def _run(self, embeddings: Tensor, rows: Tensor, keep: bool = False) -> Tensor:
         """F_l [m, n, width] of the candidates `embeddings` [m, n, width] after the prefixes `rows` [m]."""
 
-        def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
             if self.length:
                 old_keys, old_values = self._stored[layer_idx]
                 own = rows.to(old_keys.device)  # a spread model's blocks are on several devices
@@ -93,13 +86,12 @@ class Prefixes:
             return keys, values
 
         network, (m, n, _) = self.network, embeddings.shape
-        cache = network.new_cache()
-        cache.update = update  # transformers' own would keep every candidate
+        cache = network.new_cache(update)  # a plain one would keep every candidate
         hidden = torch.finfo(network.dtype).min / 2  # a kernel may scale it
         others = torch.full((n, n), hidden, dtype=network.dtype, device=network.device)
         mask = pad(others.fill_diagonal_(0), (self.length, 0)).expand(m, 1, -1, -1)
         positions = torch.full((1, n), self.length, device=network.device)
-        with sdpa_kernel(KERNELS):
+        with network.varying_shapes():
             return network.states(embeddings, self.layer, attention_mask=mask, position_ids=positions, cache=cache)
 
 
@@ -117,11 +109,6 @@ def require_shared_prefix(network: Network, layer: int) -> None:
         raise NotApplicable(f"{refusal} ({error}).") from error
     if (found - expected).abs().sum() > max(5e-3, 16 * torch.finfo(network.dtype).eps) * expected.abs().sum():
         raise NotApplicable(f"{refusal}: their states differ from those of a plain pass.")
-
-
-
-
-
 
 
 def token_states(model: Model, layer: int, opening: Sequence[int]) -> Tensor:

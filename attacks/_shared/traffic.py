@@ -1,15 +1,14 @@
 """What attacks learn before they guess: from the received traffic, from public text, and by running the defense."""
 
-import torch
-from torch import Tensor
-from osnip_bench import AttackContext
 from collections import Counter
 from collections.abc import Iterator
 from itertools import cycle
+
 import numpy as np
+import torch
+from torch import Tensor
+
 from osnip_bench import AttackContext, InputError
-
-
 
 
 def traffic_mean(context: AttackContext) -> Tensor:
@@ -24,9 +23,6 @@ def public_counts(context: AttackContext) -> Tensor:
     """How often `[tokens]` each row of the table occurs in the public text."""
     ids = [token for tokens in context.tokenizer.split_all(context.public_text()) for token in tokens.ids]
     return torch.tensor(ids, dtype=torch.long).bincount(minlength=len(context.table))
-
-
-
 
 
 PROMPT_TOKENS = 64

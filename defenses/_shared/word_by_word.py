@@ -1,13 +1,15 @@
 """The bases and the random draws of the defenses that replace each word, on its own, by a word of a lexicon."""
 
-import numpy as np
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, Literal
-import regex
-from osnip_bench import STOP_WORDS, Context, Edit, Key, TextDefense
-from .lexicon import lexicon_fingerprint, load_lexicon
 
+import numpy as np
+import regex
+
+from osnip_bench import STOP_WORDS, Context, Edit, Key, TextDefense
+
+from .lexicon import lexicon_fingerprint, load_lexicon
 
 
 def exponential_mechanism(utilities: np.ndarray, epsilon: float) -> np.ndarray:
@@ -25,10 +27,6 @@ def draw(probabilities: np.ndarray, generator: np.random.Generator) -> int:
 def random_number(generator: np.random.Generator) -> str:
     """What InferDPT and DynText send for a number."""
     return str(generator.integers(1, 1000, endpoint=True))
-
-
-
-
 
 
 # A number, a run of letters, an English ending such as 's, or any other sign: the cuts that GPT tokenizers make first.

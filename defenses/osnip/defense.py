@@ -25,6 +25,7 @@ class Osnip(EmbeddingDefense):
     After section 3 of the OSNIP paper. Its authors released no code, so this is a reconstruction.
     """
 
+    result_version = 1
     reads = "token"
     training_options: ClassVar[type[Options]] = Recipe
     fits_in_parallel: ClassVar[bool] = True

@@ -1,58 +1,15 @@
-"""Ways to take the same step in less memory: micro-batches, recomputed blocks and float16."""
+"""Ways to take the same step in less memory: recomputed blocks and float16."""
 
-import gc
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from osnip_bench import PluginError
-
-Result = TypeVar("Result")
 FULL_SCALE = 2.0**16
 PASSES_BEFORE_GROWTH = 500
-log = logging.getLogger(__name__)
-
-
-class MicroBatches:
-    """Does work on at most `size` sequences at once, and halves that for good when memory runs out."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-    def map(self, work: Callable[[slice], Result], rows: range) -> Iterator[Result]:
-        """`work` may be repeated, so it must change nothing, and must not wait for another process."""
-        start = rows.start
-        while start < rows.stop:
-            count = min(self.size, rows.stop - start)
-            try:
-                result = work(slice(start, start + count))
-            except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
-                    raise
-                if count == 1:
-                    raise PluginError(
-                        "Out of memory with one sequence at a time. Add checkpointing=true, or lower tokens or hidden."
-                    ) from error
-            else:
-                start += count
-                yield result
-                continue
-            # Here, and not in the handler: its traceback holds the tensors of the failed pass.
-            gc.collect()
-            torch.cuda.empty_cache()
-            self.size = count // 2
-            log.warning("Out of memory with %d sequences at once. Going on with %d.", count, self.size)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    plain = any(words in str(error) for words in ("out of memory", "can't allocate memory"))  # MPS and the CPU
-    return plain or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 class LossScale:

@@ -8,26 +8,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import Model, ProcessGroup
+from osnip_bench import Halving, Model, ProcessGroup
 
 from . import losses
 from .batches import draw_keys, draw_public, with_random_tokens
 from .encryptor import Encryptor
-from .memory import LossScale, MicroBatches, recomputed
+from .memory import LossScale, recomputed
 from .recipe import Recipe
+
+LESS_MEMORY = "Add checkpointing=true, or lower tokens or hidden."
 
 
 class Objective:
-    def __init__(self, model: Model, encryptor: Encryptor, recipe: Recipe, team: ProcessGroup | None = None) -> None:
+    def __init__(self, model: Model, encryptor: Encryptor, recipe: Recipe, group: ProcessGroup | None = None) -> None:
         self.network, self.encryptor, self.recipe = model.network, encryptor, recipe
-        self.team = team = team or ProcessGroup()
+        self.group = group = group or ProcessGroup()
         self.table = model.table.to(model.device)
         self.prefix = model.embed(model.tokenizer.prefix).to(model.device)
         batch = recipe.batch or 1
-        self.own = range(batch * team.rank // team.size, batch * (team.rank + 1) // team.size)
-        self.micro_batches = MicroBatches(math.ceil(len(self.own) / (recipe.accumulation or team.accumulation)))
-        self.validation_batches = MicroBatches(max(1, losses.LOGITS_AT_ONCE // len(self.table) // recipe.tokens))
-        self.scale = LossScale(team.mixed_precision == "float16")
+        self.own = range(batch * group.rank // group.size, batch * (group.rank + 1) // group.size)
+        self.at_once = math.ceil(len(self.own) / (recipe.accumulation or group.accumulation))
+        self.steps, self.validations = Halving("Training", LESS_MEMORY), Halving("Validation", LESS_MEMORY)
+        self.scale = LossScale(group.mixed_precision == "float16")
 
     def loss(self, ids: Tensor, step: int, spent: float, generator: np.random.Generator) -> dict[str, float]:
         """The `loss` of sequences `[batch, tokens]` and its parts, when the share `spent` of the budget is gone.
@@ -54,7 +56,7 @@ class Objective:
             slopes[rows] = share * slope
             return share * value
 
-        utility = sum(self.team.gather(sum(self.micro_batches.map(through_model, self.own))))
+        utility = sum(self.group.gather(sum(self.steps.each(through_model, self.own, self.at_once))))
         gate = 1.0
         if recipe.recipe == "paper":
             gate = losses.curriculum(step + 1, recipe.ramp, utility, recipe.gate_low, recipe.gate_high)
@@ -72,14 +74,14 @@ class Objective:
 
         self.encryptor.zero_grad()
         totals, figures = [torch.zeros_like(weight) for weight in weights], np.zeros(3)
-        for gradients, values in self.micro_batches.map(through_encryptor, self.own):
+        for gradients, values in self.steps.each(through_encryptor, self.own, self.at_once):
             figures += values
             for total, gradient in zip(totals, gradients, strict=True):
                 total.add_(gradient)
-        self.team.add_up(totals)
+        self.group.add_up(totals)
         for weight, total in zip(weights, totals, strict=True):
             weight.grad = total
-        privacy, diversity, penalty = np.sum(self.team.gather(figures), axis=0).tolist()
+        privacy, diversity, penalty = np.sum(self.group.gather(figures), axis=0).tolist()
         loss = utility + gate * penalty
         return {"loss": loss, "utility": utility, "privacy": privacy, "diversity": diversity, "gate": gate}
 
@@ -101,9 +103,8 @@ class Objective:
     def validate(self, ids: Tensor, keys: Tensor, public: Tensor) -> dict[str, float]:
         """Figures on sequences `[count, tokens]`. `top10` is the success of a Euclidean nearest-neighbour attack."""
         ids = ids.to(self.table.device)
-        parts = list(
-            self.validation_batches.map(lambda at: self._figures(ids[at], keys[:, at], public[at]), range(len(ids)))
-        )
+        size = max(1, losses.LOGITS_AT_ONCE // len(self.table) // self.recipe.tokens)
+        parts = self.validations.map(lambda at: self._figures(ids[at], keys[:, at], public[at]), len(ids), size)
         means = {name: torch.cat([part[name] for part in parts]).float().mean().item() for name in parts[0]}
         return means | {"ppl_ratio": math.exp(means["ppl_ratio"])}
 
@@ -145,9 +146,9 @@ class Objective:
 
     def _mixed_precision(self) -> AbstractContextManager[object]:
         """For a model that was loaded in float32. Any other has the lower precision already."""
-        if self.team.mixed_precision is None or self.network.dtype != torch.float32:
+        if self.group.mixed_precision is None or self.network.dtype != torch.float32:
             return nullcontext()
-        return torch.autocast(self.table.device.type, getattr(torch, self.team.mixed_precision))
+        return torch.autocast(self.table.device.type, getattr(torch, self.group.mixed_precision))
 
 
 def _sent(h: Tensor, z: Tensor, public: Tensor) -> Tensor:

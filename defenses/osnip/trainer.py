@@ -45,10 +45,10 @@ def learning_rate(peak: float, step: int, spent: float) -> float:
 
 class Trainer:
     def __init__(self, job: TrainingJob) -> None:
-        self.job, self.team = job, job.team
+        self.job, self.group = job, job.team
         self.recipe: Recipe = job.options
         self.state_path = job.state_path
-        resuming = self.team.is_main and self.state_path.exists() and not job.force
+        resuming = self.group.is_main and self.state_path.exists() and not job.force
         model, recipe = job.model, self.recipe
         if recipe.tokens + len(model.tokenizer.prefix) > model.context_length:
             raise InputError(f"tokens={recipe.tokens} is more than the {model.context_length} that {model.name} takes.")
@@ -66,14 +66,14 @@ class Trainer:
         self.state = State(encryptor, optimizer, identity | recipe.decisive())
         stored = load_tensors(self.state_path) if resuming else None
         with deferred_interrupts():
-            if any(other != self.state.identity for other in self.team.gather(self.state.identity)):
+            if any(other != self.state.identity for other in self.group.gather(self.state.identity)):
                 raise InputError("The processes differ in their model, text or options. Give every machine the same.")
-            stored = self.team.share(stored)
+            stored = self.group.share(stored)
         if stored:
             self.state.restore(self.state_path, *stored)
             log.info("Resuming at step %d.", self.state.step)
 
-        self.objective = Objective(model, encryptor, recipe, self.team)
+        self.objective = Objective(model, encryptor, recipe, self.group)
         self.stream = Stream(job.text.train, model.tokenizer, recipe.tokens)
         held_out, generator = Stream(job.text.validation, model.tokenizer, recipe.tokens), seeded_generator("held out")
         count = max(1, min(VALIDATION_TOKENS, len(held_out.ids)) // recipe.tokens)
@@ -88,8 +88,8 @@ class Trainer:
 
     def run(self) -> dict[str, float]:
         state = self.state
-        if self.team.size > 1:
-            log.info("%d processes share each batch of %d.", self.team.size, self.recipe.batch)
+        if self.group.size > 1:
+            log.info("%d processes share each batch of %d.", self.group.size, self.recipe.batch)
         started = time.monotonic() - state.seconds
         try:
             with progress_bar("Training", 1.0, self.spent) as advance:
@@ -97,7 +97,7 @@ class Trainer:
                     with deferred_interrupts():
                         before = self.spent
                         self._step()
-                        state.seconds = self.team.gather(time.monotonic() - started)[0]
+                        state.seconds = self.group.gather(time.monotonic() - started)[0]
                         if self._validation_is_due():
                             self._validate()
                         advance(self.spent - before)
@@ -105,13 +105,13 @@ class Trainer:
                 with deferred_interrupts():
                     self._validate()
         except KeyboardInterrupt:
-            if self.team.is_main:
+            if self.group.is_main:
                 with deferred_interrupts():
                     state.save(self.state_path)
             command = "The same command without --force" if self.job.force else "The same command"
             log.warning("Stopped at step %d. %s resumes from %s.", state.step, command, self.state_path)
             raise
-        return self._finish() if self.team.is_main else {}
+        return self._finish() if self.group.is_main else {}
 
     def _go_on_from(self, name: str, encryptor: Encryptor) -> None:
         earlier = Checkpoint.load(locate(name))
@@ -154,8 +154,8 @@ class Trainer:
         state = self.state
         row = {"step": state.step, "seconds": state.seconds} | {name: fmean(seen) for name, seen in self.recent.items()}
         started = time.monotonic()
-        figures = self.objective.validate(*self.validation) if self.team.is_main else {}
-        figures, self.validation_seconds = self.team.gather((figures, time.monotonic() - started))[0]
+        figures = self.objective.validate(*self.validation) if self.group.is_main else {}
+        figures, self.validation_seconds = self.group.gather((figures, time.monotonic() - started))[0]
         row |= figures
         if broken := [name for name, value in row.items() if not math.isfinite(value)]:
             raise PluginError(
@@ -163,7 +163,7 @@ class Trainer:
             )
         self.recent.clear()
         state.note({name: round(value, 6) for name, value in row.items()}, self.recipe.cosine_target)
-        if not self.team.is_main:
+        if not self.group.is_main:
             return
         state.save(self.state_path)
         write_text(log_path(self.job.out), "".join(f"{json.dumps(line)}\n" for line in state.log))
@@ -203,8 +203,8 @@ class Trainer:
                 "seed": job.seed,
                 "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
                 "dtype": str(job.model.dtype).removeprefix("torch."),
-                "mixed_precision": self.team.mixed_precision,
-                "processes": self.team.size,
+                "mixed_precision": self.group.mixed_precision,
+                "processes": self.group.size,
             },
             "held_out": held_out,
             "missed_targets": missed,

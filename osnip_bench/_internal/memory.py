@@ -4,7 +4,7 @@ import gc
 import logging
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from .errors import PluginError
@@ -41,8 +41,9 @@ def release(error: BaseException | None) -> None:
 class Halving:
     """Works in batches, halves them when memory runs out, and remembers the smaller size. It warns once."""
 
-    def __init__(self, who: str) -> None:
-        self._who, self._warned = who, False
+    def __init__(self, who: str, advice: str | None = None) -> None:
+        """With `advice`, running out of memory on a single item raises a PluginError that gives it."""
+        self._who, self._advice, self._warned = who, advice, False
         self._most: int | None = None
 
     def map(self, work: Callable[[slice], T], count: int, size: int, weight: int = 1) -> list[T]:
@@ -50,21 +51,28 @@ class Halving:
 
         Give each item's `weight`, such as its tokens, if it differs between calls.
         """
-        results, start, before = [], 0, self._most
-        while start < count:
-            step = min(size, count - start, size if self._most is None else max(1, self._most // weight))
+        return list(self.each(work, range(count), size, weight))
+
+    def each(self, work: Callable[[slice], T], rows: range, size: int, weight: int = 1) -> Iterator[T]:
+        """As `map` on slices of `rows`, with one result in memory at a time."""
+        start, before = rows.start, self._most
+        while start < rows.stop:
+            step = min(size, rows.stop - start, size if self._most is None else max(1, self._most // weight))
             try:
-                results.append(work(slice(start, start + step)))
-                start += step
+                result = work(slice(start, start + step))
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
                 release(error)
                 if step == 1:
                     self._most = before  # halving was no cure. A caller may yet halve its own batch
+                    if self._advice:
+                        raise PluginError(f"{self._who} ran out of memory on a batch of 1. {self._advice}") from error
                     raise
                 self._most = step // 2 * weight
                 if not self._warned:
                     self._warned = True
                     log.warning("%s ran out of memory on a batch of %d. Halving it until it fits.", self._who, step)
-        return results
+            else:
+                start += step
+                yield result

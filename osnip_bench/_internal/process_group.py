@@ -1,4 +1,8 @@
-"""The processes of one `accelerate launch`."""
+"""Collectives for the processes of one `accelerate launch`, which stop all of them when one fails.
+
+They call torch.distributed. Accelerate's wrappers return a process's own value when its global state was made without
+`cpu=True` on a CPU, and take no group, so faults could not go by Gloo while gradients go by NCCL.
+"""
 
 from __future__ import annotations
 
@@ -147,15 +151,15 @@ def _leave() -> None:
         distributed.destroy_process_group()
 
 
-def own_device(device: str, team: ProcessGroup) -> str:
+def own_device(device: str, group: ProcessGroup) -> str:
     if device == "auto" and os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
         return "cpu"
-    if team.size == 1 or device == "cpu":
+    if group.size == 1 or device == "cpu":
         return device
     import torch
 
     if device not in ("auto", "cuda"):
-        raise InputError(f"{team.size} processes cannot share --device {device}. Give auto, cuda or cpu.")
+        raise InputError(f"{group.size} processes cannot share --device {device}. Give auto, cuda or cpu.")
     if device == "auto" and not torch.cuda.is_available():
         return "cpu"
     number, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
@@ -165,8 +169,12 @@ def own_device(device: str, team: ProcessGroup) -> str:
     return f"cuda:{number}"
 
 
-def own_precision(dtype: str, team: ProcessGroup) -> str:
+def own_precision(dtype: str, group: ProcessGroup) -> str:
     """A frozen model needs no float32 copy, so mixed precision loads it in the lower one."""
-    if team.mixed_precision and dtype not in ("auto", "float32", team.mixed_precision):
-        raise InputError(f"--dtype {dtype} contradicts the mixed precision, {team.mixed_precision}. Leave one out.")
-    return team.mixed_precision if team.mixed_precision and dtype == "auto" else dtype
+    if group.mixed_precision and dtype not in ("auto", "float32", group.mixed_precision):
+        raise InputError(f"--dtype {dtype} contradicts the mixed precision, {group.mixed_precision}. Leave one out.")
+    return group.mixed_precision if group.mixed_precision and dtype == "auto" else dtype
+
+
+Team = ProcessGroup
+"""Its name in earlier releases."""

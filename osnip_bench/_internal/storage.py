@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import json
+import logging
 import os
 import secrets
 import time
@@ -10,15 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
 import platformdirs
-from .errors import InputError
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
-
-
+from .errors import InputError
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 """A draft that has not changed for this long has no writer. Process ids would say nothing on a shared disk."""
@@ -119,8 +116,6 @@ def _cause(error: OSError) -> str:
     return f"{error.strerror or error}." + (" Free some space there." if is_full else "")
 
 
-
-
 log = logging.getLogger(__name__)
 _unlockable: set[Path] = set()
 """The folders that a warning has named."""
@@ -147,3 +142,9 @@ def exclusive(path: Path, work: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+    """Raise InputError if `head`, the beginning of the file, shows that Git LFS has not fetched it."""
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer and not the file itself. Run `git lfs pull`.")

@@ -14,8 +14,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from .errors import InputError
-from .storage import exclusive
-from .storage import atomic_path, cache_folder, digest
+from .storage import atomic_path, cache_folder, digest, exclusive, refuse_lfs_pointer
 
 _FIELD = "osnip_bench"
 log = logging.getLogger(__name__)
@@ -44,8 +43,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def damaged(path: Path, error: Exception) -> InputError:
     """The error for a safetensors file that does not open."""
     with path.open("rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            return InputError(f"{path} is a Git LFS pointer and not the file itself. Run `git lfs pull`.")
+        refuse_lfs_pointer(path, file.read(64))
     return InputError(f"{path} is cut short or is not a safetensors file ({error}). Fetch or make it again.")
 
 

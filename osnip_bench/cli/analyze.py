@@ -14,11 +14,11 @@ import click
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
-from .run import PLUGIN
 from .flags import flags_of, given
+from .run import PLUGIN
 
 if TYPE_CHECKING:
-    from ..analysis.output import Analysis
+    from ..analysis.figure import Analysis
 
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
 _SERVING = ("seed", "device", "dtype", "wire_dtype")
@@ -74,7 +74,7 @@ def command() -> None:
 def training(_: Path, defense: tuple[str, ...]) -> Analysis:
     """Losses and held-out figures by step (Figures 2 and 8)."""
     from ..analysis.training import present
-    from ..analysis.training_logs import load_logs
+    from ..analysis.training import load_logs
 
     return present(load_logs(defense))
 
@@ -104,7 +104,7 @@ def layers(
 def frontier(_: Path, defense: tuple[str, ...], utility: str) -> Analysis:
     """KNN top-10 against utility, along training (Figure 4)."""
     from ..analysis.frontier import measure, present
-    from ..analysis.training_logs import shipped_encryptors
+    from ..analysis.training import shipped_encryptors
 
     return present(measure(defense or shipped_encryptors(), utility), utility)
 
@@ -170,7 +170,7 @@ def cosine(
 @_writing
 def nullspace(_: Path, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
     """The bound of Theorem 2.5, and the measured coverage rate."""
-    from ..analysis.coverage import measure
+    from ..analysis.nullspace import measure
     from ..analysis.nullspace import present
 
     return present(measure(defense, model, Settings(**given(rest)), directions))

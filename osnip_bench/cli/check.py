@@ -7,8 +7,8 @@ import click
 
 from .._internal.settings import DEFAULT_MODEL, Settings
 from .failures import GATE_FAILED, reporting_failures
-from .run import PLUGIN
 from .flags import flags_of, given
+from .run import PLUGIN
 
 _SETTINGS = Settings.model_fields.keys() - {"out", "force", "save_samples", "dtype"}
 
@@ -45,7 +45,7 @@ def command(baseline: str, junit: str | None, summary: str | None, updating: boo
     from ..gate.checking import check
     from ..gate.rerun import MACHINE_SETTINGS
     from ..gate.updating import update_baseline
-    from ..report.terminal import plain_console, print_tables
+    from ..report.formats.terminal import plain_console, print_tables
 
     arguments = {name: value for name, value in given(flags).items() if value != ()}
     if updating:

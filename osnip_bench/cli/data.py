@@ -6,17 +6,16 @@ from typing import Any
 
 import click
 
-from ..data import mirror
-from ..data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
-from ..data.hub import Split
-from ..data.hub_prompts import is_hub_name, split_named
 from .._internal.errors import InputError, OsnipBenchError, suggest
-from ..registry.entry_points import installed
 from .._internal.printable import printable
-from ..report.table import Entry, Table
-from ..report.terminal import plain_console, print_tables
 from .._internal.settings import Settings, default_data_dir
 from .._internal.storage import require_writable
+from ..data import hub as mirror
+from ..data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
+from ..data.hub import Split, is_hub_name, split_named
+from ..registry.entry_points import installed
+from ..report.tables.table import Entry, Table
+from ..report.formats.terminal import plain_console, print_tables
 from .failures import reporting_failures
 from .flags import flags_of
 

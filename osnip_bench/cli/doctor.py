@@ -7,9 +7,8 @@ from dataclasses import asdict
 
 import click
 
-from ..doctor.examination import examine
-from ..doctor.finding import Finding
 from .._internal.printable import printable
+from ..doctor import Finding, examine
 from .failures import BAD_INPUT, reporting_failures
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from .._internal.errors import InputError, suggest
-from ..registry.entry_points import ROLES, installed, owner, summary
 from .._internal.printable import printable
+from ..registry.entry_points import ROLES, installed, owner, summary
 from .failures import reporting_failures
 
 AUTO = "All that apply, and then the strongest at each access level on more prompts."

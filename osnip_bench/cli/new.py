@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from .._internal.errors import InputError
-from ..registry.entry_points import ROLES, Role
 from .._internal.printable import printable
+from ..registry.entry_points import ROLES, Role
 from .failures import reporting_failures
 
 

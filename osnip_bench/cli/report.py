@@ -43,10 +43,10 @@ def command(
     osnip-bench report --out report.html
     osnip-bench report results/reference --table 1 --table 5 --format latex
     """
-    from ..report.results import load_folders
-    from ..report.document import chosen_tables, render
-    from ..report.terminal import plain_console, print_tables
     from .._internal.storage import write_text
+    from ..report.document import chosen_tables, render
+    from ..report.results import load_folders
+    from ..report.formats.terminal import plain_console, print_tables
 
     format = format or _format_of(out)
     folders = folders or (DEFAULT_FOLDER,)

@@ -54,9 +54,9 @@ def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: 
 
 
 def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool) -> None:
-    from ..gate.limits import over_limits
-    from ..report.summary import summary
     from ..api import run
+    from ..gate.limits import over_limits
+    from ..report.tables.summary import summary
 
     records = run(**arguments)
     if as_json:
@@ -78,8 +78,8 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
 
 
 def _preview(arguments: Mapping[str, Any], as_json: bool) -> None:
-    from ..report.steps import step_tables
-    from ..runner.preview import preview
+    from ..api import preview
+    from ..report.tables.summary import step_tables
 
     steps = preview(**arguments)
     if as_json:
@@ -89,6 +89,6 @@ def _preview(arguments: Mapping[str, Any], as_json: bool) -> None:
 
 
 def _print(tables: Sequence[Any]) -> None:
-    from ..report.terminal import plain_console, print_tables
+    from ..report.formats.terminal import plain_console, print_tables
 
     print_tables(tables, plain_console())

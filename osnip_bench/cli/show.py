@@ -7,8 +7,8 @@ import click
 
 from .._internal.settings import DEFAULT_MODEL, Settings
 from .failures import FAILED, reporting_failures
-from .run import PLUGIN
 from .flags import flags_of, given
+from .run import PLUGIN
 
 
 @click.command("show")
@@ -32,8 +32,8 @@ def command(
     osnip-bench show "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?" --defense osnip
     """
     from .._internal.progress import showing_progress
-    from ..report.cases import print_cases
-    from ..report.terminal import plain_console
+    from ..report.formats.cases import print_cases
+    from ..report.formats.terminal import plain_console
     from ..runner.show import follow
 
     with showing_progress():

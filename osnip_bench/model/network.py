@@ -5,13 +5,14 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._internal.errors import InputError
 from .._internal.memory import Halving, is_out_of_memory
@@ -105,11 +106,21 @@ class Network:
                 return module
         raise InputError(f"Cannot find the {self.config.num_hidden_layers} blocks of the model {self.name}.")
 
-    def new_cache(self) -> Any:
-        """An empty store of keys and values, for the keyword `cache`."""
+    def new_cache(self, update: Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None) -> Any:
+        """An empty store of keys and values, for the keyword `cache`.
+
+        With `update` it stores nothing: `update(block, keys, values)` gives what that block attends to.
+        """
         from transformers import DynamicCache
 
-        return DynamicCache(config=self.hf.config)
+        cache = DynamicCache(config=self.hf.config)
+        if update:
+            cache.update = lambda keys, values, layer_idx, *_, **__: update(layer_idx, keys, values)
+        return cache
+
+    def varying_shapes(self) -> AbstractContextManager[Any]:
+        """For many passes that each have their own shape: it rules out cuDNN's attention, which plans anew for each."""
+        return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
     def in_batches(self, work: Callable[[slice], T], sequences: int, at_once: int, tokens: int) -> list[T]:
         """`work` on slices of that many `sequences` of `tokens` each: `at_once`, or fewer if memory has run out."""

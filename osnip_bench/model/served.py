@@ -129,8 +129,7 @@ class Model:
         hf, eos = self.network.hf, self.tokenizer.hf.eos_token_id
         ends = getattr(hf.generation_config, "eos_token_id", None)
         stops = {eos, *(ends if isinstance(ends, list) else [ends])} - {None} if stop else set()
-        opening = self.embed([eos or 0])  # the model needs something to continue
-        inputs = [prompt if len(prompt) else opening for prompt in prompts]
+        inputs = [prompt if len(prompt) else self.embed(self.tokenizer.opening) for prompt in prompts]
         return generate(self.network, inputs, new_tokens, stops, len(self.tokenizer))
 
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:

@@ -72,6 +72,11 @@ class Tokenizer:
             "missing or half downloaded. Fetch it again."
         )
 
+    @property
+    def opening(self) -> list[int]:
+        """`prefix`, or an end of text if there is none: a model needs some token before the first that it predicts."""
+        return self.prefix or [self.hf.eos_token_id or 0]
+
     def __len__(self) -> int:
         return self._size
 

@@ -1,35 +1,28 @@
 """The base class of attacks, what an attack receives and returns, and the context that enforces its access."""
 
 from __future__ import annotations
+
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
-from .base import Plugin
 from collections.abc import Callable, Iterator, Sequence
-import torch
-from torch import Tensor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeAlias
+
 from .._internal.errors import PluginError
 from ..keys import Key, seeded_generator
-from ..model.served import Model
-from ..serving.channel import Channel
-from .client import Message
-from .base import Context
-from .defense import Reads
+from .base import Context, Plugin
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
-    from ..keys import Key
-    from .defense import Kind
-
-
-
-
+    from ..model.served import Model
+    from .client import Message
+    from .defense import Kind, Reads
 
 Access = Literal["table", "weights", "defense", "key"]
 ACCESS_LEVELS: tuple[Access, ...] = ("table", "weights", "defense", "key")
 """Each includes those before it."""
+Guesses: TypeAlias = "Tensor | Sequence[Sequence[int]] | Sequence[int] | str"
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class View:
 class Recovery:
     """Guesses, with an account of the work. An attack with nothing to add returns the guesses alone."""
 
-    guesses: Tensor | Sequence[Sequence[int]] | Sequence[int] | str
+    guesses: Guesses
     """Token ids `[positions, k]`, best first; or one id for each position; or a text."""
     shares: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The attack's own rates, each as (part, whole). They become metrics."""
@@ -75,13 +68,16 @@ class Attack(Plugin):
         @property
         def context(self) -> AttackContext: ...
 
-    @abstractmethod
-    def recover(self, view: View) -> Tensor | Sequence[Sequence[int]] | Sequence[int] | str | Recovery:
-        """One prompt: ranked token ids for each received position, or a text."""
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "recover_batch" in vars(cls) and cls.recover is Attack.recover:
+            cls.recover = lambda self, view: self.recover_batch([view])[0]  # type: ignore[method-assign]
 
-    def recover_batch(
-        self, views: Sequence[View]
-    ) -> Sequence[Tensor | Sequence[Sequence[int]] | Sequence[int] | str | Recovery]:
+    @abstractmethod
+    def recover(self, view: View) -> Guesses | Recovery:
+        """One prompt: ranked token ids for each received position, or a text. Write this or `recover_batch`."""
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Guesses | Recovery]:
         """Override for speed. It must equal `recover` on each view. No view is empty."""
         return [self.recover(view) for view in views]
 
@@ -107,17 +103,28 @@ class Attack(Plugin):
         return 50.0
 
 
+class Sender(Protocol):
+    """A defense that is set up, as an attacker runs it."""
 
+    defense: Any
+    model: Model
+    wire_dtype: torch.dtype
 
+    def apply(self, texts: Sequence[str], keys: Sequence[Key]) -> list[Message]: ...
+
+    def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]: ...
 
 
 class AttackContext(Context):
-    """Its generator does not follow from the run's seed, as the victim's keys do."""
+    """What an attack may use: only what its access allows.
+
+    Its generator does not follow from the run's seed, as the victim's keys do.
+    """
 
     def __init__(
         self,
         access: Access,
-        channel: Channel,
+        channel: Sender,
         traffic: Callable[[], Iterator[View]],
         public_text: Callable[[], list[str]],
     ) -> None:

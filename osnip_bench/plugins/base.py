@@ -1,25 +1,21 @@
-"""What defenses, attacks and benchmarks have in common: options, identity, and the context that they are set up with."""
+"""What all plug-ins have in common: options, identity, and the context that they are set up with."""
 
 from __future__ import annotations
+
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
+
 import numpy as np
-from ..keys import seeded_generator
-from .._internal.storage import cache_folder
-from typing import TYPE_CHECKING, Any
+
 from .._internal.options import Options
-from .._internal.storage import file_digest
+from .._internal.storage import cache_folder, file_digest
+from ..keys import seeded_generator
 
 if TYPE_CHECKING:
     import torch
 
     from ..model.served import Model
     from ..model.tokenizer import Tokenizer
-
-
-
-
-
 
 
 class Context:
@@ -55,12 +51,14 @@ class Context:
         return folder
 
 
-
-
-
-
 class Plugin(Options):
     """A plug-in's typed fields are its options. Any other attribute is its own state, and is not recorded."""
+
+    result_version: ClassVar[int | None] = None
+    """Declare it, and raise it whenever a result may move: stored records then outlive other edits of the source.
+
+    Without it, any edit gives new results. A subclass does not inherit it.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_") or name in type(self).model_fields:

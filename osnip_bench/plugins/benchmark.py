@@ -1,29 +1,23 @@
 """The base class of benchmarks, which measure what the user loses or pays through a defense, and its context."""
 
 from __future__ import annotations
+
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
-from .base import Plugin
-from collections.abc import Callable
-from typing import Any
+
+from .._internal.settings import Settings
 from ..data.corpora import Corpora
 from ..data.hub import Split
 from ..data.prompt_sets import PromptSet
-from .._internal.hardware import describe
 from ..keys import seeded_generator
-from ..model.served import Model
-from .._internal.settings import Settings
-from .base import Context
+from .base import Context, Plugin
 
 if TYPE_CHECKING:
-    from ..data.hub import Split
+    from ..model.served import Model
     from ..records.schema import Flag
-    from ..serving.client import Client
-
-
-
+    from .client import Client
 
 
 Value = float | tuple[float, float] | None
@@ -81,10 +75,9 @@ class Benchmark(Plugin):
         return []
 
 
-
-
-
 class BenchmarkContext(Context):
+    """What a benchmark may use."""
+
     def __init__(
         self, model: Model, settings: Settings, prompts: Callable[[], PromptSet], hardware: str | None = None
     ) -> None:
@@ -113,4 +106,6 @@ class BenchmarkContext(Context):
     @property
     def hardware(self) -> str:
         """The processor or accelerator. Put it in the `fingerprint` of a benchmark that measures time."""
+        from .._internal.hardware import describe
+
         return self._hardware or describe(self.device)

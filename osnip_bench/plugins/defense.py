@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ..alignment import Edit, Rewrite
-    from ..records.schema import Flag
     from ..keys import Key
-    from .training_job import TrainingJob
+    from ..records.schema import Flag
     from .base import Context
+    from .training_job import TrainingJob
 
 Kind = Literal["embedding", "text"]
 Reads = Literal["token", "causal", "full"]

@@ -1,10 +1,10 @@
 """The record of one cell. docs/records.md describes the format."""
 
-from dataclasses import dataclass
 import json
+from dataclasses import dataclass
 from typing import Any, Literal
-from pydantic import BaseModel, ConfigDict, Field
 
+from pydantic import BaseModel, ConfigDict, Field
 
 
 @dataclass(frozen=True)
@@ -13,9 +13,6 @@ class Flag:
 
     name: str
     message: str
-
-
-
 
 
 SCHEMA = 1

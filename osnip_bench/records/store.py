@@ -3,17 +3,15 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from .._internal.errors import InputError
-from .._internal.storage import exclusive
-from .._internal.storage import require_writable
+from .._internal.storage import exclusive, require_writable
 from .journal import Journal, write_or_stop
-from ..report.results import Results
 from .schema import SCHEMA, Record
 
 log = logging.getLogger(__name__)
@@ -54,29 +52,7 @@ def read_record(path: Path) -> Record:
     return record
 
 
-def load_records(folder: str | Path) -> Results:
-    """The records in a folder. A damaged one is skipped, with a warning that names it."""
-    if not Path(folder).is_dir():
-        raise InputError(f"There is no folder {folder}.")
-    return Results(record for path in sorted(Path(folder).glob("*.json")) if (record := _read_or_skip(path)))
-
-
-def load_folders(folders: Sequence[Path]) -> Results:
-    """The records in several folders. One that holds none is an error, as a report would silently lack it."""
-    records = Results()
-    for folder in folders:
-        found = load_records(folder) if folder.is_dir() else None
-        if not found:
-            fault = f"There is no folder {folder}" if found is None else f"There are no records in {folder}"
-            raise InputError(
-                f"{fault}. Name the folder that `run` wrote to, or make records with: "
-                "osnip-bench run --defense osnip --attack knn"
-            )
-        records += found
-    return records
-
-
-def _read_or_skip(path: Path) -> Record | None:
+def read_or_skip(path: Path) -> Record | None:
     try:
         return read_record(path)
     except DamagedRecord as error:
@@ -95,7 +71,7 @@ class Store:
     def finished(self, cell_id: str) -> Record | None:
         """The record of that id, unless it is absent, damaged or failed."""
         for path in self._files(cell_id):
-            record = _read_or_skip(path)
+            record = read_or_skip(path)
             if record and record.id == cell_id and record.status != "failed":
                 return record
         return None

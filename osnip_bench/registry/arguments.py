@@ -4,12 +4,12 @@ import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from .._internal.errors import InputError
 from typing import Any, Literal
+
 from pydantic import PositiveInt
+
+from .._internal.errors import InputError
 from .._internal.options import Options
-
-
 
 _FILE = r"(?:(?!:[\w\s-]+=).)+?\.py"  # an option's value may end in .py too, so a file's name holds no option
 _NAME = re.compile(rf"(?P<name>{_FILE}(?::\w+)?(?=:|$)|[^:]+)(?::(?P<options>.*))?", re.DOTALL)
@@ -51,10 +51,6 @@ def _show(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-
-
 
 
 class Auto(Options):

@@ -8,8 +8,8 @@ from typing import Any
 from weakref import finalize
 
 from .._internal.errors import OsnipBenchError, PluginError
-from ..keys import Key
 from .._internal.memory import ADVICE, Halving, is_out_of_memory, release
+from ..keys import Key
 from ..plugins.attack import View
 from .loading import label
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from .._internal.errors import InputError, suggest
 from .._internal.storage import digest, file_digest
-from .arguments import parse, unparse
 from ..plugins.attack import Attack
 from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
+from .arguments import parse, unparse
 from .entry_points import ROLES, Role, installed
 
 _BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}

@@ -1,15 +1,30 @@
-"""A hash of a plug-in's source, so that an edited plug-in gets a new result."""
+"""What stands for a plug-in's code in a record's id: its declared `result_version`, or else a hash of its source."""
 
 import ast
+import json
 import secrets
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from .._internal.storage import digest, file_digest
+from ..plugins import base
 from ..plugins.base import Plugin
 
-_HARNESS = Path(__file__).resolve().parent
+_HARNESS = Path(base.__file__).resolve().parent
+_VERSION_1: dict[str, str] = json.loads(Path(__file__).with_name("version_1.json").read_bytes())
+"""The built-ins that are older than `result_version`: the hash in their stored records stands for version 1."""
+
+
+def code_identity(plugin: Plugin) -> str:
+    """With a declared version, it also covers the versions that the plug-in's base classes declare."""
+    kind = type(plugin)
+    versions = [vars(each).get("result_version") for each in kind.__mro__]
+    if versions[0] is None:
+        return source_digest(plugin)
+    declared = [version for version in versions if version is not None]
+    released = _VERSION_1.get(f"{kind.__module__}:{kind.__qualname__}") if set(declared) == {1} else None
+    return released or digest(kind.__qualname__, declared)
 
 
 def source_digest(plugin: Plugin) -> str:

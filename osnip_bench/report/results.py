@@ -1,10 +1,14 @@
-"""The records of a run."""
+"""Records as a Python user gets them: a list that prints as tables, from a run or from a folder."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .._internal.errors import InputError
 from ..records.schema import Record
+from ..records.store import read_or_skip
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +40,29 @@ class Results(list[Record]):
         return pd.DataFrame(rows)
 
     def __str__(self) -> str:
-        from .summary import summary
-        from .terminal import as_text
+        from .tables.summary import summary
+        from .formats.terminal import as_text
 
         return as_text(summary(self))
+
+
+def load_records(folder: str | Path) -> Results:
+    """The records in a folder. A damaged one is skipped, with a warning that names it."""
+    if not Path(folder).is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    return Results(record for path in sorted(Path(folder).glob("*.json")) if (record := read_or_skip(path)))
+
+
+def load_folders(folders: Sequence[Path]) -> Results:
+    """The records in several folders. One that holds none is an error, as a report would silently lack it."""
+    records = Results()
+    for folder in folders:
+        found = load_records(folder) if folder.is_dir() else None
+        if not found:
+            fault = f"There is no folder {folder}" if found is None else f"There are no records in {folder}"
+            raise InputError(
+                f"{fault}. Name the folder that `run` wrote to, or make records with: "
+                "osnip-bench run --defense osnip --attack knn"
+            )
+        records += found
+    return records

@@ -6,22 +6,19 @@ from numbers import Real
 from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError
-from ..records.schema import Flag
+from .._internal.progress import progress_bar
+from .._internal.storage import digest
 from ..keys import Key, seeded_generator
-from ..plugins.attack import Recovery, View
-from ..plugins.attack import AttackContext
+from ..plugins.attack import AttackContext, Recovery, View
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
+from ..plugins.client import Message
+from ..records.schema import Flag, Record, Sample
 from ..registry.calls import blaming, call_batch
-from .._internal.progress import progress_bar
-from ..records.schema import Record, Sample
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces
-from ..scoring.recovery import RATES, Reconstruction, read_guesses, score
-from ..scoring.recovery import Truth
-from ..plugins.client import Message
-from .._internal.storage import digest
+from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
 from .cell import Cell
 
 TRAFFIC_BATCH = 64
@@ -44,7 +41,10 @@ class AttackCell(Cell):
         }
 
     def inputs(self) -> dict[str, Any]:
-        return {"stopwords": digest(sorted(self.context.texts.stop_words)), "public_data": self.context.texts.public_digest}
+        return {
+            "stopwords": digest(sorted(self.context.texts.stop_words)),
+            "public_data": self.context.texts.public_digest,
+        }
 
     def contents(self) -> list[str]:
         return [prompt.text for prompt in self.context.prompts]
@@ -121,7 +121,9 @@ class AttackCell(Cell):
         try:
             # A prompt that was deleted whole counts as hidden.
             found = read_guesses(recovery.guesses, positions, context.model.tokenizer) if positions else _NOTHING
-            values = score(truth, found) | exposure(truth, self.channel.rounded(context.model.embed(message.tokens.ids)))
+            values = score(truth, found) | exposure(
+                truth, self.channel.rounded(context.model.embed(message.tokens.ids))
+            )
             values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
             if found.ranked is None and not values.get("deleted", (0, 1))[0]:
                 values["blank"] = int(not found.text.strip()), 1

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._internal.errors import InputError
-from ..registry import loading
 from ..plugins.attack import ACCESS_LEVELS
+from ..records.schema import Record
+from ..registry import loading
 from ..registry.arguments import Auto
 from ..registry.calls import ask, blaming
 from ..registry.entry_points import installed, is_built_in
-from ..records.schema import Record
 from ..scoring.strongest import winners
 from .attack_cell import AttackCell
 from .cell import Cell

@@ -7,17 +7,18 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from ..data.corpora import seeded_sample
 from .._internal.errors import NotApplicable, PluginError
+from .._internal.progress import progress_bar
+from .._internal.storage import digest
+from ..data.corpora import seeded_sample
 from ..plugins.base import attach
 from ..plugins.benchmark import BenchmarkContext
+from ..plugins.client import Client
+from ..records.schema import Labels, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
-from .._internal.progress import progress_bar
-from ..records.schema import Labels, Record, Sample
 from ..scoring.intervals import summarize
-from ..serving.client import Client
-from .._internal.storage import digest
+from ..serving.client import DefendedClient
 from .cell import Cell
 from .context import RunContext
 
@@ -80,7 +81,7 @@ class BenchmarkCell(Cell):
             raise PluginError(f"{self.who} failed with no defense, so there is nothing to compare with.")
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        client = Client(self.context.channel(self.defense), key)
+        client = DefendedClient(self.context.channel(self.defense), key)
         results = call_batch(self.who, [index + 1 for index in indices], partial(self._measure, client), indices)
         return [
             Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
@@ -90,7 +91,7 @@ class BenchmarkCell(Cell):
     def conclude(self, record: Record) -> None:
         control = None if self.is_control else self.benchmark_data.control
         record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
-        record.flags = [*self.defense.flags([]), *self.task.flags(Client(self.context.channel(self.defense)))]
+        record.flags = [*self.defense.flags([]), *self.task.flags(DefendedClient(self.context.channel(self.defense)))]
 
     def _measure(self, client: Client, indices: Sequence[int]) -> Any:
         try:

@@ -1,30 +1,29 @@
 """A cell: one model and one defense, under one attack or benchmark."""
 
 import logging
+import platform
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from functools import cached_property
+from importlib.metadata import version
 from typing import Any, ClassVar, Literal
+
+import torch
+
+from .. import __version__
 from .._internal.errors import NotApplicable, PluginError
-from ..registry.calls import blaming
-from ..registry.loading import label, name_of
-from ..registry.source import source_digest
+from .._internal.hardware import describe
 from .._internal.progress import progress_bar
+from .._internal.storage import digest
 from ..records.journal import Journal
 from ..records.schema import CONTROL, SCHEMA, Labels, PluginSpec, Record, Sample, Spec, measures_time
+from ..registry.calls import blaming
+from ..registry.loading import label, name_of
+from ..registry.source import code_identity, source_digest
 from ..scoring.recovery import VERSION
-from .._internal.storage import digest
 from .context import RunContext
-import platform
-from datetime import UTC, datetime
-from importlib.metadata import version
-from typing import Any
-import torch
-from .. import __version__
-from .._internal.hardware import describe
-
-
 
 Shard = tuple[list[int], int]
 """A batch: the indices of its samples, and the key's number."""
@@ -100,10 +99,13 @@ class Cell(ABC):
             key_scope=settings.key_scope,
         )
 
+    @property
+    def _plugins(self) -> dict[str, Any]:
+        return {"defense": self.defense, self.role: self.task}
+
     @cached_property
     def hashes(self) -> dict[str, Any]:
-        plugins = {"defense": self.defense, self.role: self.task}
-        hashes = {role: {"source": source_digest(plugin), **plugin.fingerprint()} for role, plugin in plugins.items()}
+        hashes = {role: {"source": code_identity(each), **each.fingerprint()} for role, each in self._plugins.items()}
         return hashes | self.inputs() | {"scoring": VERSION}
 
     @cached_property
@@ -156,6 +158,7 @@ class Cell(ABC):
 
     def blank(self) -> Record:
         """The record, before anything is measured."""
+        sources = {role: source_digest(plugin) for role, plugin in self._plugins.items()}
         return Record(
             schema=SCHEMA,
             id=self.id,
@@ -163,7 +166,7 @@ class Cell(ABC):
             spec=self.spec,
             labels=self.labels(),
             contents=self.hashes,
-            environment=environment(self.context.model.device),
+            environment=environment(self.context.model.device) | {"sources": sources},
         )
 
     def run(self, journal: Journal) -> Record:
@@ -201,11 +204,8 @@ class Cell(ABC):
                 advance(len(batch))
 
 
-
-
-
-
 def environment(device: torch.device) -> dict[str, Any]:
+    """Where and when a record was made. It names no user, host or path."""
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "osnip_bench": __version__,

@@ -1,29 +1,26 @@
-"""What the cells of a run share: the texts, the model, and the defenses once they are set up. Each loads on first use."""
+"""What the cells of a run share: the texts, the model, and the set-up defenses. Each loads on first use."""
 
+import time
 from copy import copy
 from functools import cached_property
-from ..data.prompt_sets import PromptSet, load_prompts
-from ..data.public_text import load_public_text, without
-from ..data.words import load_stop_words
-from .._internal.settings import FILE_OPTIONS, Settings
-from .._internal.storage import digest
-import time
 from typing import Any
-from ..data.prompts import Prompt
+
 from .._internal.errors import PluginError
 from .._internal.hardware import dtype_name
+from .._internal.progress import progress_bar
+from .._internal.settings import FILE_OPTIONS, Settings
+from .._internal.storage import digest
+from ..data.prompt_sets import PromptSet, load_prompts
+from ..data.prompts import Prompt
+from ..data.public_text import load_public_text, without
+from ..data.words import load_stop_words
 from ..keys import seeded_generator
 from ..model.served import Model
-from ..plugins.base import attach
+from ..plugins.base import Context, attach
 from ..registry.calls import blaming
-from ..plugins.base import Context
 from ..registry.loading import label
-from .._internal.progress import progress_bar
 from ..scoring.recovery import guessing_floor
 from ..serving.channel import Channel
-from .._internal.settings import Settings
-
-
 
 
 class Texts:
@@ -57,8 +54,6 @@ class Texts:
         smaller = copy(self)
         smaller.prompt_set = self.prompt_set.sample(count, self._settings.seed)
         return smaller
-
-
 
 
 Channels = dict[int, Channel | PluginError]

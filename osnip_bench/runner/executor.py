@@ -1,4 +1,4 @@
-"""Runs cells in this process, and keeps their records."""
+"""The executor interface, and its local form: it runs cells in this process and stores their records."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError
+from .._internal.settings import Settings
 from ..model.served import Model
 from ..records.journal import Journal
 from ..records.schema import Record, Sample
 from ..records.store import Store
-from .._internal.settings import Settings
 from ..training.train import train
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
 
 
 class Executor:
-    """Where the work is done. This one does it all here."""
+    """Loads models, trains and runs cells in this process. The cluster's executor overrides each method."""
 
     def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
         """The model to plan with, and the hardware that runs it, if that is not this process's."""
@@ -44,24 +44,25 @@ class Runner:
 
     def run_all(self, cells: Sequence[Cell]) -> list[Record]:
         # A defense that does not fit the model should say so now, and not an hour into the run.
-        for cell in cells:
-            if reusable(cell, self.store) is None:
+        found = [reusable(cell, self.store) for cell in cells]
+        for cell, record in zip(cells, found, strict=True):
+            if record is None:
                 with suppress(PluginError, NotApplicable):
                     cell.context.channel(cell.defense)
-        return [self.run_one(cell) for cell in cells]
+        return [self.run_one(cell, record) for cell, record in zip(cells, found, strict=True)]
 
-    def run_one(self, cell: Cell) -> Record:
+    def run_one(self, cell: Cell, known: Record | None = None) -> Record:
         with self.store.claim(cell.id) as workspace:
-            record = self.stored(cell)
+            record = self.stored(cell, known)
             if record is None:
                 journal = self.journal(cell, workspace)
                 record = cell.run(journal)
                 self.write(record, journal)
         return self.hand_over(cell, record)
 
-    def stored(self, cell: Cell) -> Record | None:
-        """The record that makes running a claimed cell needless."""
-        record = reusable(cell, self.store)
+    def stored(self, cell: Cell, known: Record | None = None) -> Record | None:
+        """The record that makes running a claimed cell needless. One that is `known` is not read again."""
+        record = known or reusable(cell, self.store)
         if record is None:
             self.made.add(cell.id)
         elif cell.id not in self.made:

@@ -5,22 +5,21 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from ..data.prompt_sets import PromptSet
 from .._internal.errors import InputError
+from .._internal.progress import progress_bar
+from .._internal.settings import Settings
+from ..data.prompt_sets import PromptSet
 from ..model.served import Model
+from ..records.schema import CONTROL, FLOOR, Record
 from ..registry import loading
 from ..registry.arguments import auto_options, is_auto
 from ..registry.calls import ask
 from ..registry.entry_points import Role
-from .._internal.progress import progress_bar
-from ..records.schema import CONTROL, FLOOR, Record
-from .._internal.settings import Settings
 from .attack_cell import AttackCell
 from .auto import contestants, run_contest
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
-from .context import RunContext
-from .context import Texts
+from .context import RunContext, Texts
 
 
 class Plan:

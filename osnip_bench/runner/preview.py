@@ -1,20 +1,16 @@
 """`--dry-run`: the cells of a command, and which of them are done. Nothing is trained, measured or stored."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from ..cluster.options import ray_options
-from .._internal.progress import showing_progress
 from ..records.schema import Record
 from ..records.store import Store
-from .run import SuiteRun
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
 from .executor import Executor, reusable
+from .run import SuiteRun
 
 
 @dataclass(frozen=True)
@@ -33,44 +29,23 @@ class Step:
     reason: str | None = None
 
 
-def preview(
-    defense: Any = (),
-    attack: Any = (),
-    benchmark: Any = (),
-    *,
-    model: Any = (),
-    suite: str | Path | None = None,
-    executor: str = "local",
-    ray_address: str | None = None,
-    progress: bool = True,
-    **settings: Any,
-) -> list[Step]:
-    """What `run` would do with the same arguments. It reads the data and the model's tokenizer, but not its weights.
-
-    It starts no cluster, so `dtype="auto"` and the hardware of a timed cell are this machine's.
-    """
-    ray_options(executor, ray_address)
+def list_steps(suite_run: SuiteRun) -> list[Step]:
     steps: list[Step] = []
-    with showing_progress(progress), redirect_stdout(sys.stderr):
-        suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
-        for each in suite_run.models:
-            trainings = suite_run.untrained(each)
-            for part, plan, context in suite_run.contexts(each, Executor()):
-                name, survey = context.model.name, _Survey(part.name, suite_run.settings.out)
+    for each in suite_run.models:
+        trainings = suite_run.untrained(each)
+        for part, plan, context in suite_run.contexts(each, Executor()):
+            name, survey = context.model.name, _Survey(part.name, suite_run.settings.out)
+            steps += [Step(name, "train", own.defense, file.as_posix(), "to train") for file, own in trainings.items()]
+            trainings = {}
+            plan.execute(context, survey.look)
+            steps += survey.steps.values()
+            tasks = {step.task: step for step in survey.steps.values()}
+            for waiting in suite_run.waiting(part, each):
                 steps += [
-                    Step(name, "train", own.defense, file.as_posix(), "to train") for file, own in trainings.items()
+                    Step(name, part.name, waiting, task, "after training", step.data) for task, step in tasks.items()
                 ]
-                trainings = {}
-                plan.execute(context, survey.look)
-                steps += survey.steps.values()
-                tasks = {step.task: step for step in survey.steps.values()}
-                for waiting in suite_run.waiting(part, each):
-                    steps += [
-                        Step(name, part.name, waiting, task, "after training", step.data)
-                        for task, step in tasks.items()
-                    ]
-                if plan.contests and any(step.state != "done" for step in survey.steps.values()):
-                    steps.append(Step(name, part.name, "each", "auto's winners", "after trials"))
+            if plan.contests and any(step.state != "done" for step in survey.steps.values()):
+                steps.append(Step(name, part.name, "each", "auto's winners", "after trials"))
     return steps
 
 

@@ -1,4 +1,4 @@
-"""All that one command is to do: its trainings and its plans, model by model. All is checked before any of it runs."""
+"""The trainings and the plans of one command, model by model. All are checked before any of them runs."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
-from ..model.served import Model
 from .._internal.settings import DEFAULT_MODEL, Settings
-from ..suites.suite import load_suite
-from ..suites.suite import REFERENCE, Part, Suite, Training
+from ..model.served import Model
+from ..suites.suite import REFERENCE, Part, Suite, Training, load_suite
 from ..training.train import is_trained
+from .context import RunContext
 from .executor import Executor
 from .plan import Plan, listed
-from .context import RunContext
 
 Served = str | Path | Model
 log = logging.getLogger(__name__)

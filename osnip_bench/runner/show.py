@@ -7,17 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .._internal.errors import InputError, NotApplicable, PluginError
+from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
-from .._internal.errors import InputError, NotApplicable, PluginError
-from ..records.schema import Flag
+from ..plugins.client import Answer, Message
+from ..records.schema import Flag, Record
 from ..registry.calls import blaming
 from ..registry.loading import label
-from ..records.schema import Record
-from ..plugins.client import Message
-from ..plugins.client import Answer
-from ..serving.client import Client
-from .._internal.settings import Settings
+from ..serving.client import DefendedClient
 from .executor import Runner
 from .plan import Plan
 
@@ -52,7 +50,7 @@ def follow(
             case = Case([record for record in records if record.labels.defense == label(defense)])
             cases.append(case)
             try:
-                client, fitted = Client(context.channel(defense)), context.prompts[0].text
+                client, fitted = DefendedClient(context.channel(defense)), context.prompts[0].text
                 (case.message,) = client.send([fitted])
                 case.flags = list(defense.flags([])) if new_tokens else []
                 with blaming("The model", "in answering"):

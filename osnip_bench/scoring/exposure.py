@@ -5,9 +5,8 @@ from rapidfuzz.distance import LCSseq
 from torch import Tensor
 
 from ..alignment import Spans, trimmed
-from .recovery import Share
-from .recovery import Truth
 from ..data.words import folded_words
+from .recovery import Share, Truth
 
 LENGTH_TOLERANCE = 0.01
 

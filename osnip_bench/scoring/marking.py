@@ -2,10 +2,9 @@
 
 from itertools import groupby
 
-from ..model.tokenizer import Tokenizer
-from .recovery import Reconstruction
-from .recovery import Truth
 from ..data.words import fold, units
+from ..model.tokenizer import Tokenizer
+from .recovery import Reconstruction, Truth
 
 
 def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:

@@ -1,20 +1,18 @@
 """How much of a prompt an attack's guesses recover, and what guessing blindly would."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from ..data.prompts import Prompt
-from ..plugins.client import Message
-from ..alignment import Span, Spans
-from ..data.words import is_stop_word, words
-from collections import Counter
 from typing import Any
+
 import torch
+
+from ..alignment import Span, Spans
+from ..data.prompts import Prompt
+from ..data.words import fold, folded_words, is_stop_word, words
 from ..model.tokenizer import Tokenizer
-from ..data.words import fold, folded_words
-from collections.abc import Collection, Sequence
-
-
+from ..plugins.client import Message
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,6 @@ class Truth:
         """The positions of the tokens that hold part of a content word."""
         content = Spans(self.content_words)
         return [place for place, span in enumerate(self.message.tokens.spans) if content.overlapping(*span)]
-
-
-
 
 
 VERSION = 1
@@ -111,10 +106,6 @@ def score(truth: Truth, found: Reconstruction) -> dict[str, Share]:
 
 def _squashed(text: str) -> str:
     return "".join(fold(text).split())
-
-
-
-
 
 
 def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:

@@ -30,22 +30,25 @@ UNDERFLOW = 2**-100  # exceeds all that hardware can lose by flushing subnormal 
 class Bounds:
     """Encodes the rows of one table, and queries against it, in `dtype`."""
 
-    def __init__(self, rows: Tensor, metric: Metric, dtype: torch.dtype) -> None:
+    def __init__(self, rows: Tensor, metric: Metric, dtype: torch.dtype, origin: Tensor | None = None) -> None:
+        self.origin = origin
         self.metric = metric
         self.dtype = dtype
         self.d = rows.shape[1]
         self.width = math.ceil((self.d + EXTRA_COLUMNS) / ALIGNMENT) * ALIGNMENT
         self.step = max(1, BLOCK // self.d)
         # Any centre is correct, so the mean of a sample serves.
-        self.centre = points(rows[:: max(1, len(rows) // 1024)], metric).mean(0)
+        self.centre = points(rows[:: max(1, len(rows) // 1024)], metric, origin).mean(0)
         largest = max(abs(float(value)) for value in rows.aminmax()) if metric == "l2" else 1.0
+        if metric == "l2" and origin is not None:
+            largest += float(origin.abs().max())
         self.scale = 2.0 ** -math.frexp(max(2 * largest, 1e-150))[1]
 
     def encode_rows(self, rows: Tensor, device: torch.device) -> Tensor:
         """[n, d] -> [n, width], a block at a time, so that the result is the only copy of the table."""
         encoded = torch.zeros(len(rows), self.width, dtype=self.dtype, device=device)
         for block, out in zip(rows.split(self.step), encoded.split(self.step), strict=True):
-            x = points(block, self.metric).sub_(self.centre).mul_(self.scale)
+            x = points(block, self.metric, self.origin).sub_(self.centre).mul_(self.scale)
             bias = x.norm(dim=1).square() * (-0.5 if self.metric == "l2" else 0.0)
             coarse_bias = bias.to(self.dtype).double()
             rounded, length, error = self._round(x)

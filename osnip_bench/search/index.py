@@ -26,18 +26,24 @@ class Index:
     """The nearest of `rows` [n, d], as a float64 brute force finds them, with ties to the lower id.
 
     A zero vector has cosine 0 with everything. The index refers to `rows`, so do not change them while it is in use.
-    It adds one copy of them in the engine's precision. `device` defaults to that of `rows`.
+    It adds one copy of them in the engine's precision. `device` defaults to that of `rows`. With an `origin`
+    [d], it searches `rows - origin` without making that copy.
     """
 
     def __init__(
-        self, rows: Tensor, metric: Metric = "l2", engine: str = "auto", device: torch.device | None = None
+        self,
+        rows: Tensor,
+        metric: Metric = "l2",
+        engine: str = "auto",
+        device: torch.device | None = None,
+        origin: Tensor | None = None,
     ) -> None:
         if metric not in METRICS:
             raise InputError(f"Unknown metric '{metric}'. {suggest(str(metric), METRICS)}")
         self._rows = checked(rows, "rows")
         if not rows.numel():
             raise InputError(f"The rows have shape {list(rows.shape)}. Give at least one row and one column.")
-        self._metric = metric
+        self._metric, self._origin = metric, origin
         self._halving = Halving("The search")
         device = rows.device if device is None else pick_device(device)
         try:
@@ -85,18 +91,20 @@ class Index:
 
     def _load(self, engine: str, device: torch.device) -> None:
         self._engine = pick_engine(engine, device)
-        self._bounds = Bounds(self._rows, self._metric, self._engine.dtype)
+        self._bounds = Bounds(self._rows, self._metric, self._engine.dtype, self._origin)
         self._engine.load(self._bounds.encode_rows(self._rows, self._engine.device))
 
     def _attempt(self, queries: Tensor, k: int, size: int) -> tuple[Tensor, Tensor]:
         """The best ids [m, k] of a shortlist of `size`, and whether [m] every other row is proven farther."""
         m, n = len(queries), len(self._rows)
         if size >= n:
-            _, ids = nearest(queries, self._rows, torch.arange(n, device="cpu").expand(m, n), k, self._metric)
+            _, ids = nearest(
+                queries, self._rows, torch.arange(n, device="cpu").expand(m, n), k, self._metric, self._origin
+            )
             return ids, torch.ones(m, dtype=torch.bool, device="cpu")
         scores, shortlist = self._engine.top(self._bounds.encode_queries(queries, self._engine.product_error()), size)
         # FAISS pads with -1 where a score is NaN. The bound is then NaN as well, which proves nothing.
-        distances, ids = nearest(queries, self._rows, shortlist.clamp(min=0), k, self._metric)
+        distances, ids = nearest(queries, self._rows, shortlist.clamp(min=0), k, self._metric, self._origin)
         return ids, distances[:, -1] < self._bounds.least_distance(queries, scores[:, -1])
 
 

@@ -1,46 +1,20 @@
 """Applies a defense, checks what it returns, and rounds it as the wire does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..alignment import Rewrite
 from .._internal.errors import PluginError
 from .._internal.hardware import DTYPES, dtype_name
+from ..alignment import Rewrite
 from ..keys import Key, KeyScope
 from ..model.served import Model
-from ..model.tokenizer import Tokens
-from ..registry.calls import blaming, call_batch
+from ..plugins.client import Message
 from ..plugins.defense import EmbeddingDefense, Request, TextDefense
+from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
-from ..alignment import Spans, trimmed
-
-
-@dataclass(frozen=True)
-class Message:
-    """One text on its way to the server."""
-
-    tokens: Tokens
-    """The clean text's."""
-    embeddings: Tensor
-    """What the server feeds its model: `[positions, width]`, float32, on the CPU, with no BOS."""
-    rewrite: Rewrite | None = None
-    """Under a text defense, the text that is sent."""
-    received: Tokens | None = None
-    """Under a text defense, the tokens of that text."""
-
-    @cached_property
-    def targets(self) -> list[range]:
-        """For each clean token, the received positions that stand for it: none if it was deleted."""
-        rewrite = self.rewrite
-        if rewrite is None or self.received is None or not rewrite.edits:
-            return [range(place, place + 1) for place in range(len(self.tokens))]
-        received = Spans(self.received.spans)
-        return [received.overlapping(*rewrite.follow(*trimmed(rewrite.original, *span))) for span in self.tokens.spans]
 
 
 class Channel:

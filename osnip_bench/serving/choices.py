@@ -11,33 +11,13 @@ from torch import Tensor
 from .._internal.errors import InputError
 from ..keys import Key, seeded_generator
 from ..model.served import Model
+from ..plugins.client import Question, Scores
 from ..plugins.defense import TextDefense
 from .channel import Channel
 from .packing import Path, score_paths
 
 UNSETTLED = 2
 """How the last tokens of a public text split depends on what follows, so they are not stored with the others."""
-
-
-@dataclass(frozen=True)
-class Question:
-    """The model reads `public + context + choice`."""
-
-    context: str
-    choices: tuple[str, ...]
-    public: str = ""
-    """Never protected, such as few-shot examples."""
-    protect_choices: bool = False
-
-
-@dataclass(frozen=True)
-class Scores:
-    log_likelihoods: list[float]
-    """Minus infinity for a choice that is empty, or of which a text defense left only white space."""
-    greedy: list[bool]
-    """Whether each token of the choice is the model's likeliest."""
-    truncated: bool
-    """The input for some choice did not fit the model, and kept its end."""
 
 
 @dataclass
@@ -81,7 +61,7 @@ def _lay_out(model: Model, question: Question) -> _Layout:
     stem = text.rstrip()  # white space at the end belongs to the choice's first token
     alone, head, *wholes = tokenizer.split_all([question.public, stem, *(text + choice for choice in question.choices)])
     opening = tokenizer.prefix
-    if not opening and not head.ids:  # something must come before a token, for the model to predict it
+    if not opening and not head.ids:  # not `tokenizer.opening`: lm-eval prefers the BOS
         bos, eos = tokenizer.hf.bos_token_id, tokenizer.hf.eos_token_id
         opening = [bos if bos is not None else eos or 0]
     public = sum(1 for _ in takewhile(lambda span: span[1] <= len(question.public), head.spans))

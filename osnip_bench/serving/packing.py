@@ -3,12 +3,10 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._internal.errors import InputError
 from .._internal.memory import is_out_of_memory
@@ -21,8 +19,6 @@ CPU_TOKENS, GPU_TOKENS = 512, 2048
 SHORTEST_STORED = 32
 """A shorter opening costs less to repeat in each pass than a pass of its own does."""
 STORED_BYTES = 2**28
-KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""Not cuDNN, which plans anew for each shape, as every pass has its own."""
 
 Layers = dict[int, tuple[Tensor, Tensor]]
 """Each block's keys and values."""
@@ -61,7 +57,7 @@ def score_paths(model: Model, sent: Tensor, families: Sequence[Sequence[Path]]) 
             for path in family:
                 plain[path.rows].append(path)
     scores: dict[Path, tuple[float, bool]] = {}
-    with sdpa_kernel(KERNELS):
+    with network.varying_shapes():
         for rows, paths in plain.items():
             states = network.final_states(_vectors(model, sent, rows)[None])[0]
             scores |= _read(network, states, {path: range(len(rows)) for path in paths})
@@ -101,27 +97,22 @@ def _vectors(model: Model, sent: Tensor, rows: Sequence[int]) -> Tensor:
 def _run_tree(network: Network, vectors: Tensor, parents: Sequence[int], layers: Layers, before: int) -> Tensor:
     """`[nodes, width]` final states. A node sees its ancestors, and the `before` tokens stored in `layers`."""
 
-    def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+    def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         old_keys, old_values = layers[layer_idx]
         return torch.cat([old_keys, keys], -2), torch.cat([old_values, values], -2)
 
-    cache = None
-    if before:
-        cache = network.new_cache()
-        cache.update = update  # transformers' own would extend the stored keys with private ones
+    cache = network.new_cache(update) if before else None  # a plain one would store private keys with the public
     return network.final_states(vectors[None], cache=cache, **tree_inputs(parents, network.dtype, before))[0]
 
 
 def _keys_and_values(model: Model, ids: Sequence[int]) -> Layers:
     layers: Layers = {}
 
-    def update(keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+    def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         layers[layer_idx] = keys.contiguous(), values.contiguous()
         return keys, values
 
-    cache = model.network.new_cache()
-    cache.update = update
-    model.network.final_states(model.embed(ids)[None], cache=cache)
+    model.network.final_states(model.embed(ids)[None], cache=model.network.new_cache(update))
     return layers
 
 

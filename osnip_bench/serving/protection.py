@@ -4,16 +4,15 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..data.file_records import is_unicode
 from .._internal.errors import InputError
 from .._internal.hardware import pick_dtype
+from .._internal.settings import DEFAULT_MODEL
+from ..data.prompts import is_unicode
 from ..keys import Key, seeded_generator
 from ..model.served import Model
-from ..registry import loading
-from ..plugins.base import attach
-from ..plugins.base import Context
+from ..plugins.base import Context, attach
 from ..plugins.defense import Defense
-from .._internal.settings import DEFAULT_MODEL
+from ..registry import loading
 from .channel import Channel
 
 

@@ -83,8 +83,8 @@ def read_through(model: Model, message: Message, first: int) -> Tensor:
     wanted = torch.tensor(predictors[first:], dtype=torch.long)
     if not len(wanted):
         return torch.empty(0)
-    if not opening and int(wanted.min()) < 0:  # something must come before a token, for the model to predict it
-        opening = [model.tokenizer.hf.eos_token_id or 0]
+    if int(wanted.min()) < 0:
+        opening = model.tokenizer.opening
     if parents is not None:
         lineage = [*range(-1, len(opening) - 1), *(parent + len(opening) for parent in parents)]
         inputs = tree_inputs(lineage, model.dtype)

@@ -1,6 +1,5 @@
 """Times one request: the defense's work, the server's, and the client's last step. The harness's own is left out."""
 
-from dataclasses import dataclass
 from time import perf_counter
 from weakref import WeakKeyDictionary
 
@@ -8,27 +7,14 @@ import torch
 
 from .._internal.errors import InputError
 from .._internal.hardware import synchronize
-from ..registry.calls import blaming
+from ..plugins.client import Timing
 from ..plugins.defense import EmbeddingDefense, Request
+from ..registry.calls import blaming
 from .channel import Channel
 
 # Not a timed prompt, so that a defense which remembers more than `forget` drops gains nothing from the warm-up.
 _WARM_UP = "Describe how 3 rivers shaped the old town, and explain why people still travel there in winter. "
 _warm: WeakKeyDictionary[Channel, set[tuple[int, int]]] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One request. Times are in seconds."""
-
-    perturb: float
-    """The defense's `rewrite`, or its `perturb` with the client's tokenizing and look-up."""
-    generate: float
-    """From what the server receives to the text of its answer."""
-    postprocess: float
-    """The defense's `finish`."""
-    bytes: int
-    """What was sent: vectors at the wire's precision, or UTF-8."""
 
 
 def time_request(channel: Channel, key_number: int, text: str, padded_to: int, new_tokens: int) -> Timing:

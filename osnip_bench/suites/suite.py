@@ -1,25 +1,22 @@
 """What a suite asks for, and reading it from its name or file."""
 
+import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from .._internal.storage import digest, file_digest
-import os
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+
 from .._internal.errors import InputError, suggest
 from .._internal.options import Options
+from .._internal.settings import Settings
+from .._internal.storage import digest, file_digest
 from ..registry import loading
-from ..registry.arguments import parse, unparse
-from ..registry.arguments import auto_options, is_auto
+from ..registry.arguments import auto_options, is_auto, parse, unparse
 from ..registry.calls import ask
 from ..registry.entry_points import Role
-from .._internal.settings import Settings
 from ..training.train import TrainingSettings, trainee
 from .nodes import Node, read_nodes
-
-
 
 ENCRYPTORS = Path("encryptors")
 REFERENCE = re.compile(r"(?<==)\$([\w-]+)(?=,|$)")
@@ -68,8 +65,6 @@ class Suite:
 
     def trainings_for(self, model: str) -> dict[str, Training]:
         return {name: training.by_model.get(model, training) for name, training in self.trainings.items()}
-
-
 
 
 _FOLDER = Path(__file__).parent

@@ -10,9 +10,8 @@ from ..plugins.attack import ACCESS_LEVELS, Attack
 from ..records.schema import Sample
 from ..runner.attack_cell import AttackCell
 from ..runner.context import RunContext
-from .probes import PROBES, probe_context
+from .probes import ODD_TEXTS, PROBES, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .probes import ODD_TEXTS
 from .tiny import tiny_model
 
 _ODD_PROMPTS = "\n".join(["a", ODD_TEXTS[2], ODD_TEXTS[3].rstrip("\x00"), ODD_TEXTS[4]])
@@ -34,7 +33,9 @@ def check_attack(attack: str | type[Attack] | Attack, model: Model | None = None
             require(all(isinstance(each, Attack) for each in given.trials()), "`trials` must return attacks.")
             plugins = given.expand(model.layers)
         with guarding_table(given, model), probe_context(model) as context, probe_context(model, _ODD_PROMPTS) as odd:
-            judged = [_check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds]
+            judged = [
+                _check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds
+            ]
         with promise(given, "applies to something"):
             require(any(judged), "It raised NotApplicable for every defense tried.")
 

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from .._internal.errors import NotApplicable
+from .._internal.storage import digest
 from ..model.served import Model
 from ..plugins.benchmark import Benchmark
 from ..records.schema import Sample
 from ..runner.benchmark_cell import BenchmarkCell, BenchmarkData
 from ..runner.context import RunContext
-from .._internal.storage import digest
 from .probes import PROBES, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
 from .tiny import tiny_model

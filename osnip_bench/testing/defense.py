@@ -7,12 +7,11 @@ import torch
 
 from ..keys import Key, seeded_generator
 from ..model.served import Model
-from ..plugins.base import attach
-from ..plugins.base import Context
+from ..plugins.base import Context, attach
 from ..plugins.defense import Defense, Reads, Request
 from ..serving.channel import Channel
-from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
 from .probes import ODD_TEXTS, TEXTS
+from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
 from .tiny import tiny_model
 
 

@@ -1,23 +1,20 @@
 """The texts and the defenses that the contract checks use."""
 
-from pathlib import Path
-from typing import Any
-import numpy as np
-from .tiny import SENTENCES, WORDS
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
 from torch import Tensor
+
+from .._internal.settings import Settings
 from ..keys import Key
 from ..model.served import Model
 from ..plugins.defense import EmbeddingDefense, TextDefense
-from ..runner.context import RunContext
-from ..runner.context import Texts
-from .._internal.settings import Settings
-from .tiny import WORDS
-
-
-
+from ..runner.context import RunContext, Texts
+from .tiny import SENTENCES, WORDS
 
 TEXTS = [*SENTENCES, "Pay 250 to Zork, then 17 more."]
 ODD_TEXTS = [
@@ -39,9 +36,6 @@ def write_sentences(folder: Path, prompts: int, words: list[str] = WORDS) -> dic
         files[name] = folder / f"{name}.txt"
         files[name].write_text("\n".join("So " + " ".join(generator.choice(words, 16)) for _ in range(count)))
     return files
-
-
-
 
 
 PROMPTS = 4

@@ -5,20 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from .._internal.errors import InputError, PluginError
 from .._internal.options import Options
-from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Precision, default_data_dir
 from .._internal.process_group import ProcessGroup, own_device, own_precision
-
-if TYPE_CHECKING:
-    from ..data.training_text import TrainingText
-    from ..model.served import Model
+from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Precision, default_data_dir
+from ..plugins.training_job import Budget, TrainingJob, state_path_of
 
 log = logging.getLogger(__name__)
 
@@ -60,47 +56,11 @@ class TrainingSettings(Options):
         return self
 
 
-@dataclass(frozen=True)
-class Budget:
-    """How long to train: one of the two is set."""
-
-    steps: int | None = None
-    minutes: float | None = None
-
-    def spent(self, steps: int, seconds: float) -> float:
-        """The share that is used up, from 0 to 1."""
-        return min(1.0, steps / self.steps if self.steps else seconds / 60 / (self.minutes or 0))
-
-
-@dataclass(frozen=True)
-class TrainingJob:
-    """What `Defense.fit` gets. `options` is an instance of the defense's `training_options`."""
-
-    options: Any
-    model: Model
-    text: TrainingText
-    budget: Budget
-    out: Path
-    seed: int
-    force: bool
-    team: ProcessGroup = field(default_factory=ProcessGroup)
-    """One process, unless the defense's class sets `fits_in_parallel`."""
-
-    @property
-    def state_path(self) -> Path:
-        """Where a `fit` that can resume keeps its unfinished training."""
-        return _state_path(self.out)
-
-
-def _state_path(out: Path) -> Path:
-    return out.with_name(f"{out.name}.state")
-
-
 def trainee(defense: str) -> tuple[Any, Options]:
     """The defense that an argument names, and its checked options for training."""
+    from ..plugins.defense import Defense
     from ..registry import loading
     from ..registry.arguments import parse
-    from ..plugins.defense import Defense
 
     choice, *swept = parse(defense)
     if swept:
@@ -119,7 +79,7 @@ def trainee(defense: str) -> tuple[Any, Options]:
 
 
 def is_trained(out: Path) -> bool:
-    return out.exists() and not _state_path(out).exists()
+    return out.exists() and not state_path_of(out).exists()
 
 
 def train(defense: str, out: str | Path, *, progress: bool = True, **settings: Any) -> dict[str, float]:
@@ -127,33 +87,33 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
 
     Under `accelerate launch`, only the main process returns any.
     """
-    from ..registry.loading import name_of
     from .._internal.progress import showing_progress
+    from ..registry.loading import name_of
 
-    team, out = ProcessGroup.launched(), Path(out).expanduser()
+    group, out = ProcessGroup.launched(), Path(out).expanduser()
     with ExitStack() as held:
-        with team.together():
+        with group.together():
             chosen = TrainingSettings(**settings)
             plugin, options = trainee(defense)
             name = name_of(plugin)
-            if team.is_main:
+            if group.is_main:
                 held.enter_context(_claimed(out, chosen.force))
-        if team.size > 1 and not plugin.fits_in_parallel:
-            if not team.is_main:
+        if group.size > 1 and not plugin.fits_in_parallel:
+            if not group.is_main:
                 return {}
-            log.warning("'%s' trains in one process, so %d of the %d stay idle.", name, team.size - 1, team.size)
-            team = ProcessGroup(mixed_precision=team.mixed_precision, accumulation=team.accumulation)
+            log.warning("'%s' trains in one process, so %d of the %d stay idle.", name, group.size - 1, group.size)
+            group = ProcessGroup(mixed_precision=group.mixed_precision, accumulation=group.accumulation)
 
         from ..data.training_text import load_training_text
         from ..model.served import Model
 
-        with team.together(), showing_progress(progress and team.is_main):
-            model = Model(chosen.model, own_device(chosen.device, team), own_precision(chosen.dtype, team))
+        with group.together(), showing_progress(progress and group.is_main):
+            model = Model(chosen.model, own_device(chosen.device, group), own_precision(chosen.dtype, group))
             reading = {option: getattr(chosen, option) for option in READING_OPTIONS}
             text = load_training_text(chosen.data, chosen.data_dir, **reading)
             budget = Budget(steps=chosen.steps) if chosen.steps else Budget(minutes=chosen.minutes or 60)
-            figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, team))
-    if not team.is_main:
+            figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, group))
+    if not group.is_main:
         return {}
     if not out.exists():
         raise PluginError(f"The `fit` of '{name}' did not write {out}. It must write `job.out`.")

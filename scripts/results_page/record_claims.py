@@ -7,7 +7,7 @@ from verdicts import FAILED, HELD, UNTESTED, Claim, all_of, within
 from osnip_bench import Record
 from osnip_bench.records.schema import CONTROL, FLOOR, Estimate, Metric
 from osnip_bench.report.selection import CLOSED_TASKS, task_name
-from osnip_bench.report.table import Entry, figure, share
+from osnip_bench.report.tables.table import Entry, figure, share
 from osnip_bench.scoring.retention import retention
 
 OSNIP = "osnip:checkpoint=paper-chat"

@@ -6,7 +6,9 @@ import torch
 from toys import PROMPTS, Words
 
 from osnip_bench import AttackContext, InputError, Model, NotApplicable, View, run
-from osnip_bench.attacks._shared import states as candidates, matching, matching as shortlist
+from osnip_bench.attacks._shared import matching
+from osnip_bench.attacks._shared import matching as shortlist
+from osnip_bench.attacks._shared import states as candidates
 from osnip_bench.attacks.vocab_match import VocabMatch
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.plugins.base import attach

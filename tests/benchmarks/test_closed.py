@@ -9,14 +9,14 @@ import tiny
 import tiny_tasks
 
 from osnip_bench import BenchmarkContext, Client, InputError, Model, Split, TextDefense, run
+from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks._shared import task_files
 from osnip_bench.benchmarks.closed import TEN, ArcEasy, Closed, Mmlu, Piqa
 from osnip_bench.benchmarks.harness_task import LmEvalTask
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
-from osnip_bench.serving.channel import Channel
 from osnip_bench.plugins.client import Answer
-from osnip_bench._internal.settings import Settings
+from osnip_bench.serving.channel import Channel
 
 NAMES = ("arc_easy", "piqa", "hellaswag", "mmlu", "mnli", "sst2", "anli_r1", "anli_r2", "anli_r3", "wic")
 FOLDERS = ("arc", "piqa", "hellaswag", "mmlu/default", "glue", "anli", "super_glue/wic", "sciq", "winogrande")

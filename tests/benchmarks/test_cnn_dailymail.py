@@ -6,12 +6,12 @@ import tiny_bert
 import torch
 
 from osnip_bench import BenchmarkContext, Client, TextDefense, run
+from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.benchmarks.cnn_dailymail import AFTER, BEFORE, TEST, CnnDailyMail
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
-from osnip_bench._internal.settings import Settings
 
 ROWS = [{"article": text, "highlights": " ".join(text.split()[:6])} for text in tiny.SENTENCES]
 SAMPLE = {"article": tiny.SENTENCES[0], "highlights": "the fox jumps over dogs"}

@@ -6,12 +6,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from osnip_bench import BenchmarkContext, Client, Model, TextDefense, run
+from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks.fidelity import Fidelity
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
-from osnip_bench._internal.settings import Settings
 
 PROMPTS = list(tiny.SENTENCES[:4])
 LONG = " ".join(tiny.SENTENCES * 3)

@@ -11,12 +11,12 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from osnip_bench import BenchmarkContext, Client, Edit, InputError, Model, TextDefense, run
+from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks.wikitext import TEST, WikiText
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
-from osnip_bench._internal.settings import Settings
 
 ROWS = [*tiny.SENTENCES, "", " = Zoë in 東京 🙂 = \n", *(sentence.upper() for sentence in tiny.SENTENCES[:3])]
 

@@ -13,10 +13,10 @@ from scipy.spatial.distance import cdist
 
 from osnip_bench import InputError
 from osnip_bench.defenses._shared import lexicon as module
+from osnip_bench.defenses._shared.lexicon import load_lexicon, pairwise_distances
 from osnip_bench.defenses.custext import CusText
 from osnip_bench.defenses.dyntext import DynText
 from osnip_bench.defenses.inferdpt import InferDpt, random_radius
-from osnip_bench.defenses._shared.lexicon import load_lexicon, pairwise_distances
 from osnip_bench.defenses.santext import SanText
 
 each_defense = pytest.mark.parametrize("kind", [InferDpt, DynText, SanText, CusText])

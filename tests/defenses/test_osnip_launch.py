@@ -148,7 +148,7 @@ def test_each_takes_its_own_rows_and_the_gate_sees_all(launched, expected, folde
     assert two | {"seconds": 0} == pytest.approx(one | {"seconds": 0}, rel=1e-3)
 
 
-def test_a_batch_smaller_than_the_team_trains(launched):
+def test_a_batch_smaller_than_the_group_trains(launched):
     assert codes(launched, "single") == [0, 0]
     assert [len(process["single"]["sizes"]) for process in launched] == [0, STEPS]
 

@@ -77,7 +77,9 @@ def test_checkpointing_keeps_nothing_from_inside_a_block(tiny_model, checkpointi
     assert bool(inner) != checkpointing
 
 
-@pytest.mark.parametrize(("team", "options"), [(ProcessGroup(accumulation=3), {}), (ProcessGroup(accumulation=7), {"accumulation": 3})])
+@pytest.mark.parametrize(
+    ("team", "options"), [(ProcessGroup(accumulation=3), {}), (ProcessGroup(accumulation=7), {"accumulation": 3})]
+)
 def test_accumulation_comes_from_the_recipe_or_else_the_launcher(tiny_model, team, options):
     sizes = []
     with tiny_model.network.blocks[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]))):
@@ -134,8 +136,8 @@ def test_out_of_memory_halves_the_micro_batch(tiny_model, caplog, place):
     with module.register_forward_hook(watch):
         assert_same_step(step(subject), expected[0])
         assert validate(subject) == pytest.approx(expected[1], rel=1e-4)
-    assert "with 7 sequences at once. Going on with 3" in caplog.text
-    assert subject.micro_batches.size == 1
+    assert "Training ran out of memory on a batch of 7" in caplog.text
+    assert subject.steps.map(lambda rows: rows.stop - rows.start, 3, 7) == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +157,9 @@ def test_what_halving_cannot_mend_fails(tiny_model, error, raised, message):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_lowers_the_model_alone(tiny_model, tiny_folder, precision, loaded_in_float32, device):
     model, seen = Model(tiny_folder, device, "float32" if loaded_in_float32 else precision), set()
-    subject = objective(model, ProcessGroup(mixed_precision=precision), checkpointing=True, privacy_weight=0, diversity=False)
+    subject = objective(
+        model, ProcessGroup(mixed_precision=precision), checkpointing=True, privacy_weight=0, diversity=False
+    )
     with model.network.blocks[0].mlp.register_forward_hook(lambda _, __, output: seen.add(output.dtype)):
         gradient = step(subject)[1]
     expected = step(objective(tiny_model, privacy_weight=0, diversity=False))[1]

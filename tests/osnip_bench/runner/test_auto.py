@@ -6,7 +6,7 @@ from toys import Words
 from osnip_bench import Attack, EmbeddingDefense, InputError
 from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed
-from osnip_bench.report.headline import headline
+from osnip_bench.report.tables.attacks import headline
 from osnip_bench.runner import auto
 
 PROMPTS = [f"{first} {second}" for first in tiny.SENTENCES[:6] for second in tiny.SENTENCES[6:10]]

@@ -2,11 +2,9 @@ import pytest
 import torch
 
 from osnip_bench import STOP_WORDS, Message, Prompt, Rewrite, Secret, Tokens
-from osnip_bench.scoring.exposure import exposure, rouge_l
-from osnip_bench.scoring.recovery import guessing_floor
-from osnip_bench.scoring.recovery import Reconstruction, read_guesses, score
-from osnip_bench.scoring.recovery import Truth
 from osnip_bench.data.words import folded_words
+from osnip_bench.scoring.exposure import exposure, rouge_l
+from osnip_bench.scoring.recovery import Reconstruction, Truth, guessing_floor, read_guesses, score
 
 # the| Al|ice| owes| 12| 34|.
 PROMPT = Prompt("the Alice owes 12 34.", (Secret(4, 9, "name"), Secret(15, 20, "number")))

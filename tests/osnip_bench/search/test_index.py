@@ -215,3 +215,12 @@ def test_openblas_kernels_are_named_only_while_faiss_loads(capability, chosen, e
     with openblas_core():
         assert os.environ.get("OPENBLAS_CORETYPE") == expected
     assert os.environ.get("OPENBLAS_CORETYPE") == chosen
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_an_origin_gives_the_answers_of_the_shifted_rows_without_their_copy(metric):
+    generator = torch.Generator().manual_seed(0)
+    rows, queries = torch.randn(900, 16, generator=generator) + 5, torch.randn(40, 16, generator=generator)
+    index = Index(rows, metric, origin=rows.mean(0))
+    assert index.search(queries, 10).equal(Index(rows - rows.mean(0), metric).search(queries, 10))
+    assert index._rows.data_ptr() == rows.data_ptr()

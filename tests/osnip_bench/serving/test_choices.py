@@ -7,9 +7,9 @@ import torch
 
 from osnip_bench import EmbeddingDefense, InputError, TextDefense
 from osnip_bench.model.served import Model
+from osnip_bench.plugins.client import Question
 from osnip_bench.serving import packing
 from osnip_bench.serving.channel import Channel
-from osnip_bench.plugins.client import Question
 from osnip_bench.serving.choices import score_choices
 
 SHOTS = "\n\n".join(tiny.SENTENCES[:4]) + "\n\n"

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from osnip_bench._internal.errors import InputError
+from osnip_bench._internal.storage import write_text
 from osnip_bench.plugins.defense import EmbeddingDefense
 from osnip_bench.registry.entry_points import installed, summary
 from osnip_bench.registry.loading import create, label
 from osnip_bench.registry.source import source_digest
-from osnip_bench._internal.storage import write_text
 
 SOURCE = '''
 from osnip_bench.options import Options
