@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from .._internal.errors import InputError
-from ..keys import seeded_generator
 from .._internal.storage import digest
+from ..keys import seeded_generator
 from .hub import Split
 
 Part = Literal["train", "validation", "public", "evaluation"]

@@ -1,17 +1,18 @@
-"""Rows of a Hub dataset, from the Hub or from a local mirror, and never from one in place of the other."""
+"""Hub datasets: their `hf:` names, reading them from the Hub or from a local mirror, and filling a mirror."""
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .._internal.errors import InputError
 from .._internal.storage import atomic_path, cache_folder
-from . import file_limits
+from . import limits
 
 Row = dict[str, Any]
 
@@ -37,7 +38,7 @@ class Split:
         return data_dir / folder / (self.config or "default") / f"{self.split}.jsonl.gz"
 
     def read(self, data_dir: Path | None, limited: bool = False) -> list[Row]:
-        """Every row, from the mirror `data_dir`, or from the Hub if that is None. `limited` is as a prompt file is."""
+        """Every row, from the mirror `data_dir`, or from the Hub if that is None. `limited` applies `limits`."""
         rows = self._from_hub(limited) if data_dir is None else self._gather(self._from_mirror(data_dir), limited)
         if not rows:
             raise InputError(f"The dataset {self} has no rows.")
@@ -94,7 +95,7 @@ class Split:
             gathered.append(row)
             if limited:
                 size += len(str(row))
-                file_limits.require_within(f"The dataset {self}", size=size, rows=len(gathered))
+                limits.require_within(f"The dataset {self}", size=size, rows=len(gathered))
         return gathered
 
     def _from_hub(self, limited: bool) -> list[Row]:
@@ -120,10 +121,10 @@ class Split:
         import datasets
         from huggingface_hub import get_session
 
-        if files := self._arrow_files():
-            return (row for file in files for row in datasets.Dataset.from_file(str(file)).to_list())
         if Path(self.dataset).exists():
             raise InputError(f"The folder ./{self.dataset} would be read in place of the Hub's. Work from elsewhere.")
+        if files := self._arrow_files():
+            return (row for file in files for row in datasets.Dataset.from_file(file).to_list())
         # With no Hub, `datasets` would retry for a long time before it says so.
         get_session().head(f"{datasets.config.HF_ENDPOINT}/api/datasets/{self.dataset}", timeout=_PROBE_SECONDS)
         # Only as a stream does it leave the other splits alone, which can be many times larger.
@@ -131,20 +132,71 @@ class Split:
             self.dataset, self.config, split=self.split, streaming=True, trust_remote_code=False
         )
 
-    def _arrow_files(self) -> list[Path]:
-        """The newest copy that another program left in the cache of `datasets`."""
+    def _arrow_files(self) -> list[str]:
+        """The files of the copy that another program left in the cache of `datasets`, if any."""
         import datasets
 
-        owner, _, name = self.dataset.rpartition("/")
-        name = datasets.naming.camelcase_to_snakecase(name)
-        root = Path(datasets.config.HF_DATASETS_CACHE, f"{owner}___{name}" if owner else name, self.config or "default")
-        copies = [folder for folder in root.glob("*/*") if folder.is_dir() and folder.suffix != ".incomplete"]
-        if not copies:
+        if Path(self.dataset).exists():
             return []
-        newest, stem = max(copies, key=lambda folder: folder.stat().st_mtime), f"{name}-{self.split}"
-        return sorted([*newest.glob(f"{stem}.arrow"), *newest.glob(f"{stem}-?????-of-?????.arrow")])
+        # `load_dataset` has no argument for "the cache alone". Online, it would download every split.
+        offline, datasets.config.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE, True
+        try:
+            # With no name, it would take whichever configuration is cached.
+            cached = datasets.load_dataset(self.dataset, self.config or "default", split=self.split)
+        except (OSError, ValueError):
+            return []
+        finally:
+            datasets.config.HF_HUB_OFFLINE = offline
+        return [file["filename"] for file in cached.cache_files]
 
 
 def downloads() -> Path:
     """What came from the Hub, laid out as a mirror."""
     return cache_folder() / "datasets"
+
+
+_PART = r"\w[\w.+=-]*"
+_NAME = re.compile(rf"hf:({_PART}/{_PART})(?::({_PART})?(?::({_PART}))?)?")
+
+
+def is_hub_name(source: object) -> bool:
+    return str(source).startswith("hf:")
+
+
+def split_named(name: str) -> Split:
+    if not (match := _NAME.fullmatch(name)):
+        raise InputError(f"'{name}' names no dataset. Write hf:OWNER/NAME, hf:OWNER/NAME:CONFIG or add :SPLIT.")
+    return Split(match[1], match[2], match[3] or "train")
+
+
+@dataclass(frozen=True)
+class Holding:
+    """How much of a split a mirror has. One whose official size is unknown counts as complete."""
+
+    state: Literal["complete", "partial", "missing", "damaged"]
+    rows: int = 0
+
+
+def holding(split: Split, data_dir: Path) -> Holding:
+    if not split.mirror_path(data_dir).is_file():
+        return Holding("missing")
+    try:
+        return _of_size(split, split.count(data_dir))
+    except InputError:
+        return Holding("damaged")
+
+
+def add(split: Split, target: Path, source: Path | None) -> tuple[Holding, bool]:
+    """Copy a split from the mirror `source` or the Hub, if that adds rows. Returns the result, and whether it wrote."""
+    before = holding(split, target)
+    if before.state == "complete":
+        return before, False
+    rows = split.read(source)
+    if len(rows) <= before.rows:
+        return before, False
+    split.write(target, rows)
+    return _of_size(split, len(rows)), True
+
+
+def _of_size(split: Split, rows: int) -> Holding:
+    return Holding("partial" if split.shortfall(rows) else "complete", rows)

@@ -8,9 +8,9 @@ from typing import Any
 from .._internal.errors import InputError, suggest
 from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
-from .files import read_prompts
-from .hub_prompts import is_hub_name
+from .hub import is_hub_name
 from .prompts import Prompt
+from .readers import read_prompts
 from .secret_patterns import with_patterns
 
 NAMES = ("builtin", "alpaca", "composite")

@@ -1,5 +1,6 @@
 """A prompt, and the secrets marked in it."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -19,3 +20,8 @@ class Prompt:
     text: str
     secrets: tuple[Secret, ...] = ()
     source: str = ""
+
+
+def is_unicode(text: str) -> bool:
+    """False for a string with a lone surrogate, which JSON can spell and no tokenizer accepts."""
+    return re.search("[\ud800-\udfff]", text) is None

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from .._internal.errors import InputError, suggest
 from .corpora import Corpora, text_hash
-from .files import read_prompts
-from .hub_prompts import is_hub_name
+from .hub import is_hub_name
+from .readers import read_prompts
 
 NAMES = ("public", "alpaca")
 
@@ -32,7 +32,7 @@ def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
 
 
 def without(public: Sequence[str], evaluated: Sequence[str]) -> list[str]:
-    """An attacker who had read the very prompts would look stronger than any real one."""
+    """The public texts that are not evaluated. An attacker who had read those would look too strong."""
     hashes = set(map(text_hash, evaluated))
     if kept := [text for text in public if text_hash(text) not in hashes]:
         return kept

@@ -7,8 +7,8 @@ from typing import Any
 from .._internal.errors import InputError
 from .._internal.storage import digest
 from .corpora import Corpora, Part, Passage, seeded_sample, text_hash
-from .files import read_prompts
-from .hub_prompts import is_hub_name
+from .hub import is_hub_name
+from .readers import read_prompts
 
 PAPER_MIX = "paper"
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 import tiny
 
+from osnip_bench._internal.errors import InputError
 from osnip_bench.data.corpora import ALPACA, SCIQ, WIKITEXT_103, Corpora, part_of, seeded_sample, text_hash
 from osnip_bench.data.hub import Split
 from osnip_bench.data.training_text import load_training_text
-from osnip_bench._internal.errors import InputError
 
 PARTS = ("train", "validation", "public", "evaluation")
 

@@ -14,6 +14,7 @@ from osnip_bench.benchmarks.wikitext import TEST
 
 ROWS = [{"text": text} for text in [*tiny.SENTENCES, "", " = Zoë in 東京 🙂 = \n"]]
 SPLIT = f"import json\nfrom osnip_bench.data.hub import Split\nsplit = {TEST!r}\n"
+NO_WAITING = "import time\ntime.sleep = lambda seconds: os._exit(98)\n"
 READ = SPLIT + "print(json.dumps([split.is_cached(), split.read(None)]))\n"
 
 
@@ -59,15 +60,20 @@ def test_a_written_mirror_and_a_later_offline_run_agree(online, tiny_folder, tmp
 def test_the_cache_of_datasets_serves_with_no_hub(tmp_path, closed_port):
     fill = f"datasets.load_dataset({TEST.dataset!r}, {TEST.config!r})\n"
     with serving(TEST.dataset, TEST.config, {"train": [{"text": "other"}], "test": ROWS}) as (address, _):
-        filled = python(fill, address, tmp_path / "home", tmp_path / "cache")
+        filled = python(fill, address, tmp_path / "home", tmp_path / "cache", USE_TORCH="0")
     assert filled.returncode == 0, filled.stderr
-    done = python(READ, closed_port, tmp_path / "home", tmp_path / "cache")
+    others = """
+for config, name in ((None, "test"), ("other", "test"), (split.config, "validation")):
+    assert not Split(split.dataset, config, name).is_cached()
+assert not datasets.config.HF_HUB_OFFLINE
+"""
+    done = python(NO_WAITING + READ + others, closed_port, tmp_path / "home", tmp_path / "cache", USE_TORCH="0")
+    assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [True, ROWS]
 
 
 def test_an_unreachable_hub_fails_with_no_retry_and_says_what_to_do(tmp_path, closed_port):
-    no_waiting = "import time\ntime.sleep = lambda seconds: os._exit(98)\n"
-    done = python(no_waiting + command("--write", tmp_path / "mirror", "wikitext"), closed_port, tmp_path, tmp_path)
+    done = python(NO_WAITING + command("--write", tmp_path / "mirror", "wikitext"), closed_port, tmp_path, tmp_path)
     assert done.returncode == 2, done.stderr
     assert f"Cannot get the dataset {TEST} from the Hub" in done.stderr
     assert "osnip-bench data --write" in done.stderr

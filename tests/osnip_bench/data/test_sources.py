@@ -12,16 +12,16 @@ from hub_stand_in import python, serving
 import osnip_bench
 from osnip_bench import InputError, load_prompts
 from osnip_bench.cli import main
-from osnip_bench.data import file_limits
+from osnip_bench.data import limits
 from osnip_bench.data.hub import Split
 from osnip_bench.data.public_text import load_public_text
 from osnip_bench.data.training_text import load_training_text
 from osnip_bench.gate.limits import over_limits
-from osnip_bench.report.results import load_records
 from osnip_bench.report.document import render
-from osnip_bench.report.leaderboard import leaderboards
-from osnip_bench.report.page_commands import commands
-from osnip_bench.report.summary import summary
+from osnip_bench.report.html.commands import commands
+from osnip_bench.report.results import load_records
+from osnip_bench.report.tables.leaderboard import leaderboards
+from osnip_bench.report.tables.summary import summary
 
 TEXTS = [f"{sentence} Write to a{number}@example.org" for number, sentence in enumerate(tiny.SENTENCES[:12])]
 ROWS = [{"id": 1, "messages": [{"role": "user", "content": text}]} for text in TEXTS]
@@ -42,7 +42,7 @@ def test_a_mirror_serves_every_use_and_nothing_in_its_place(logs, monkeypatch):
     assert load_training_text(name, logs).description["name"] == name
     with pytest.raises(InputError, match=f"The mirror has no hf:acme/logs: .*It has {name}"):
         load_prompts("hf:acme/logs", data_dir=logs)
-    monkeypatch.setattr(file_limits, "ROWS", 5)
+    monkeypatch.setattr(limits, "ROWS", 5)
     with pytest.raises(InputError, match="limit of 5 rows"):
         load_prompts(name, data_dir=logs)
 
@@ -66,7 +66,7 @@ except InputError as error:
     print(error)
 """
     with serving("acme/logs", "chat", {"train": ROWS[:1], "test": ROWS}) as (address, _):
-        done = python(code, address, tmp_path / "home", tmp_path / "cache")
+        done = python(code, address, tmp_path / "home", tmp_path / "cache", USE_TORCH="0")
     assert done.returncode == 0, done.stderr
     served, refused = done.stdout.splitlines()
     assert json.loads(served) == TEXTS

@@ -1,16 +1,21 @@
-"""Tables: find the header of a CSV or TSV file, and read the rows below it."""
+"""Readers of CSV, TSV and Excel: choose the delimiter or the sheet, find the header, and read the rows below it."""
 
 import csv
+import datetime
 import io
 import logging
 import re
+import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
-from osnip_bench.data import file_limits
-from osnip_bench.data.file_columns import (
+from ..._internal.errors import InputError, suggest
+from .. import limits
+from .columns import (
     PROMPT_NAMES,
     are_plain_names,
     folded,
@@ -21,9 +26,8 @@ from osnip_bench.data.file_columns import (
     secrets_column,
     warn_of_roles,
 )
-from osnip_bench.data.file_objects import field_of
-from osnip_bench.data.file_records import PromptFile, Record, at
-from osnip_bench._internal.errors import InputError
+from .objects import field_of
+from .source import PromptFile, RawPrompt, at, with_lf
 
 logger = logging.getLogger(__name__)
 
@@ -45,12 +49,12 @@ class Row:
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def csv_records(file: PromptFile) -> Iterator[Record]:
-    return _delimited_records(file, ",;\t|")
+def read_csv(file: PromptFile) -> Iterator[RawPrompt]:
+    return _read_delimited(file, ",;\t|")
 
 
-def tsv_records(file: PromptFile) -> Iterator[Record]:
-    return _delimited_records(file, "\t,;|")
+def read_tsv(file: PromptFile) -> Iterator[RawPrompt]:
+    return _read_delimited(file, "\t,;|")
 
 
 def find_header(rows: Sequence[Row], column: str | None) -> Row | None:
@@ -81,8 +85,8 @@ def no_header(file: PromptFile, top: Sequence[Row] = (), advice: str = "") -> In
     )
 
 
-def table_records(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -> Iterator[Record]:
-    """A record for each of the rows below `header`. `first` is the table's first row, which may be a title."""
+def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -> Iterator[RawPrompt]:
+    """A raw prompt for each of the rows below `header`. `first` is the table's first row, which may be a title."""
     with at(file.place(header.line)):
         text, secrets = prompt_column(header.cells, file.column), secrets_column(header.cells)
     if header != first:
@@ -112,12 +116,12 @@ def table_records(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]
             )
         with at(place := file.place(row.line)):
             found = field_of(row.cells[text], path, None if secrets is None else row.cells[secrets])
-        yield Record(place, *found)
+        yield RawPrompt(place, *found)
 
 
-def _delimited_records(file: PromptFile, delimiters: str) -> Iterator[Record]:
+def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
     text = file.text()
-    file_limits.require_within(file.path, rows=text.count("\n"))
+    limits.require_within(file.path, rows=text.count("\n"))
     if hint := _EXCEL_HINT.match(text):
         text, delimiters = text[hint.end() :], hint[1] + delimiters.replace(hint[1], "")
     if file.delimiter is not None:
@@ -134,7 +138,7 @@ def _delimited_records(file: PromptFile, delimiters: str) -> Iterator[Record]:
     spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     # With one column, nothing shows which delimiter the writer would have quoted, so none may cut a prompt.
     rows = _rows(file, text, delimiter if len(header.cells) > 1 else _NO_DELIMITER, spaced)
-    yield from table_records(file, tops[delimiter][0], header, (row for row in rows if row.line > header.line))
+    yield from read_table(file, tops[delimiter][0], header, (row for row in rows if row.line > header.line))
 
 
 def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
@@ -191,3 +195,106 @@ def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> 
             "a quoted cell is not closed, or goes on after its closing quote. "
             'Put double quotes around the whole cell, and write each one inside it as "".',
         ) from None
+
+
+class _NoValue(str):
+    """Stands for a cell that has an error or an uncalculated formula. It is a fault only where it is needed."""
+
+
+def read_excel(file: PromptFile) -> Iterator[RawPrompt]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no text
+            name, rows = _chosen_sheet(file)
+    except InputError:
+        raise
+    except Exception:  # openpyxl's errors share no base class, and may quote a cell
+        raise InputError(
+            f"{file.path} is damaged, has a password or is not an .xlsx workbook. Save it again as .xlsx or CSV."
+        ) from None
+    if not rows:
+        return
+    file = replace(file, path=f"{file.path}, sheet '{name}'", unit="row")
+    header = find_header(rows[:HEADER_WITHIN], file.column)
+    if header is None:
+        raise no_header(file, rows[:HEADER_WITHIN])
+    # No delimiter can cut a cell here, so what lies to the right of the header is a note, and no lost text.
+    width = len(header.cells)
+    below = (Row(row.line, (row.cells + [""] * width)[:width]) for row in rows if row.line > header.line)
+    for raw in read_table(file, rows[0], header, (row for row in below if row.filled)):
+        if isinstance(raw.text, _NoValue) or isinstance(raw.secrets, _NoValue):
+            raise InputError(
+                f"{raw.place}: the cell holds an error, or a formula with no saved result. Recalculate and save "
+                "the workbook. If it is a prompt that begins with =, + or -, type an apostrophe before it."
+            )
+        yield raw
+
+
+def _chosen_sheet(file: PromptFile) -> tuple[str, list[Row]]:
+    import openpyxl
+
+    with zipfile.ZipFile(io.BytesIO(file.content)) as archive:  # which never unpacks more than the stated size
+        limits.require_within(file.path, size=sum(member.file_size for member in archive.infolist()))
+    # One view has the results of formulas, and only the other shows that a cell with no result is a formula.
+    results, formulas = (
+        openpyxl.load_workbook(io.BytesIO(file.content), read_only=True, data_only=only, keep_links=False)
+        for only in (True, False)
+    )
+
+    def rows(name: str) -> Iterator[Row]:
+        return _sheet_rows(file, results[name], formulas[name])
+
+    names = [sheet.title for sheet in results.worksheets]
+    if file.sheet is not None:
+        found = [name for name in names if folded(name) == folded(file.sheet)]
+        if not found:
+            raise InputError(f"{file.path} has no sheet '{file.sheet}' for --sheet. {suggest(file.sheet, names)}")
+        return found[0], list(rows(found[0]))
+    tops = {name: list(islice(rows(name), HEADER_WITHIN)) for name in names if results[name].sheet_state == "visible"}
+    filled = [name for name, top in tops.items() if top]
+    found = [name for name in filled if find_header(tops[name], file.column)] or filled
+    if len(found) > 1:
+        raise InputError(
+            f"{file.path}: the sheets {', '.join(map(repr, found))} could each hold the prompts. Pick one with --sheet."
+        )
+    if len(filled) > 1:
+        logger.warning("%s: only the sheet '%s' is read. --sheet picks another.", file.path, found[0])
+    return (found[0], list(rows(found[0]))) if found else ("", [])
+
+
+def _sheet_rows(file: PromptFile, results: Any, formulas: Any) -> Iterator[Row]:
+    for sheet in (results, formulas):
+        sheet.reset_dimensions()  # some programs state a wrong size, which would cut the sheet
+    size = count = 0
+    for number, (found, written) in enumerate(zip(results.rows, formulas.rows, strict=True), start=1):
+        cells = [_cell_text(cell, source.data_type == "f") for cell, source in zip(found, written, strict=True)]
+        size, count = size + sum(map(len, cells)), count + len(cells)  # a repeated string is stored once
+        limits.require_within(file.path, size=size, rows=number, cells=count)
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield Row(number, cells)
+
+
+def _cell_text(cell: Any, is_formula: bool) -> str:
+    value = cell.value
+    if cell.data_type == "e" or (is_formula and value is None and cell.data_type != "str"):
+        return _NoValue("#")
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return _number_text(value, cell.number_format or "")
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    # This is how a workbook spells a CR.
+    return with_lf(str(value).replace("_x000D_", "\r"))
+
+
+def _number_text(value: float, shown: str) -> str:
+    """With the 15 digits that Excel keeps. Formats that change the meaning, 000 and %, are followed."""
+    if shown.endswith("%"):
+        return f"{100 * value:.15g}%"
+    if abs(value) < 1e21 and value == int(value):
+        return str(int(value)).zfill(len(shown) if re.fullmatch("0+", shown) else 0)
+    return f"{value:.15g}"

@@ -1,6 +1,6 @@
 """How much a source of prompts may hold. The limits stop a mistake, or a file that unpacks without end."""
 
-from osnip_bench._internal.errors import InputError
+from .._internal.errors import InputError
 
 BYTES = 500_000_000
 ROWS = 5_000_000

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from osnip_bench.data.files import read_prompts
-from osnip_bench.data.prompts import Prompt, Secret
 from osnip_bench._internal.errors import InputError
+from osnip_bench.data.prompts import Prompt, Secret
+from osnip_bench.data.readers import read_prompts
 
 PRIVATE = "My doctor says that I have zymosis"
 TEXTS = ["Hi, I am Zoë; really", "NA", "null", "007", "one\u2028line\x0cstill\x85here"]
@@ -112,8 +112,9 @@ def test_encoding_is_used_unless_a_mark_says_otherwise(read):
         ("p.csv", "id,text\n", {}, "no prompts"),
         ("p.docx", "@", {}, r"unknown suffix '\.docx'.*\.jsonl"),
         ("p.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", {}, "git lfs pull"),
-        ("p.txt", b"a\r\nZo\x81 zymosis", {}, "line 2: .*--encoding"),
-        ("p.txt", PRIVATE.encode("utf-32-le"), {}, "--encoding .*utf-32-le"),
+        ("p.txt", b"a\r\nZo\x81 zymosis!", {}, "--encoding"),
+        ("p.txt", b"a\r\nZo\x81 zymosis", {"encoding": "utf-8"}, "line 2: .*--encoding"),
+        ("p.txt", PRIVATE.encode("utf-32-le"), {"encoding": "utf-8"}, "--encoding .*utf-32-le"),
         ("p.txt", "@", {"encoding": "klingon"}, "--encoding 'klingon'"),
         ("p.txt", "@", {"column": "text"}, "Drop --column"),
         ("p.csv", "@\nsecond\n", {}, "no header.*--column"),
@@ -228,11 +229,11 @@ def test_round_trip(read, written, delimiter, encoding, newline):
     cells = [["text", "secrets"], *([row["text"], json.dumps(row["secrets"])] for row in rows)]
     files = {"p.jsonl": json_lines(rows, ensure_ascii=False), "p.csv": table(cells, delimiter=delimiter)}
     for name, content in files.items():
-        assert read(name, content.replace("\n", newline).encode(encoding)) == written
+        assert read(name, content.replace("\n", newline).encode(encoding), encoding="utf-8") == written
     one_column = table([["text"], *([prompt.text] for prompt in written)], quoting=csv.QUOTE_ALL)
-    assert read("p.csv", one_column, column="text") == [Prompt(prompt.text) for prompt in written]
+    assert read("p.csv", one_column, column="text", encoding="utf-8") == [Prompt(prompt.text) for prompt in written]
 
 
 def test_reading_needs_neither_torch_nor_pandas():
-    code = "import sys, osnip_bench.data.files; print({'torch', 'pandas', 'pyarrow', 'openpyxl'} & set(sys.modules))"
+    code = "import sys, osnip_bench.data.readers; print({'torch', 'pandas', 'pyarrow', 'openpyxl'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

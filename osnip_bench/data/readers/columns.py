@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 
-from osnip_bench._internal.errors import InputError
+from ..._internal.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def secrets_column(names: Sequence[str]) -> int | None:
 
 
 def warn_of_roles(source: object, names: Sequence[str], column: str) -> None:
-    """A log with a row for each message holds the model's answers too, and nothing else would show it."""
+    """Warn of a log with a row for each message, as it holds the model's answers too."""
     if _named(names, "role") and not folded(column).startswith(CHAT_NAMES):
         logger.warning("%s: each row is a prompt, whatever its role. Remove those that are not the user's.", source)
 

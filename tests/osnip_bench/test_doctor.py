@@ -13,17 +13,16 @@ import pytest
 from click.testing import CliRunner
 from huggingface_hub import constants
 
-from osnip_bench import InputError
+from osnip_bench import InputError, doctor
+from osnip_bench._internal.settings import DEFAULT_MODEL
+from osnip_bench._internal.storage import write_text
 from osnip_bench.benchmarks.cnn_dailymail import CnnDailyMail
 from osnip_bench.cli import main
-from osnip_bench.defenses.cape import Cape
 from osnip_bench.defenses._shared.lexicon import DEFAULT_SOURCE
-from osnip_bench.doctor import models, packages
+from osnip_bench.defenses.cape import Cape
 from osnip_bench.registry.arguments import Auto
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner.auto import contestants
-from osnip_bench._internal.settings import DEFAULT_MODEL
-from osnip_bench._internal.storage import write_text
 
 TOKEN = "made-up-for-this-test"
 
@@ -80,7 +79,7 @@ def test_a_sound_installation_exits_with_0_despite_warnings(mirror):
 
 
 def test_it_knows_the_models_that_the_built_ins_load():
-    assert set(models.BUILT_IN) == {Cape().local_model, CnnDailyMail().scorer, DEFAULT_SOURCE}
+    assert set(doctor.BUILT_IN_MODELS) == {Cape().local_model, CnnDailyMail().scorer, DEFAULT_SOURCE}
 
 
 def test_bad_folders_and_half_a_model_are_problems(tmp_path, snapshot, monkeypatch):
@@ -107,8 +106,8 @@ def test_missing_old_and_broken_dependencies_are_named(install, monkeypatch):
 
 
 def test_absent_extras_are_no_fault(monkeypatch):
-    monkeypatch.setattr(packages, "_version", lambda name: None)
-    assert [(each.status, "not installed" in each.detail) for each in packages.optional()] == [("ok", True)] * 2
+    monkeypatch.setattr(doctor, "_version", lambda name: None)
+    assert [(each.status, "not installed" in each.detail) for each in doctor.optional_packages()] == [("ok", True)] * 2
 
 
 def test_a_broken_plug_in_is_an_error_only_when_used(install, tiny_folder, tmp_path):

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from osnip_bench.data.file_columns import CHAT_NAMES, folded
-from osnip_bench.data.file_values import parse_cell
-from osnip_bench._internal.errors import InputError
+from ..._internal.errors import InputError
+from .columns import CHAT_NAMES, folded
+from .source import parse_cell
 
 _ROLE_FIELDS = ("role", "from")
 _CONTENT_FIELDS = ("content", "value", "text", "parts")
@@ -33,7 +33,7 @@ def spells_chat(value: object) -> bool:
 
 
 def messages_of(value: object) -> list[Any]:
-    """Of a conversation, or of its JSON."""
+    """The messages of a conversation, or of its JSON."""
     value = parse_cell(value) if isinstance(value, str) else value
     messages = [] if value == [] else chat_in(value)
     if messages is None:
@@ -77,5 +77,5 @@ def _role(message: object) -> str | None:
 
 
 def _fields(value: dict[Any, Any]) -> dict[str, Any]:
-    """Without the nulls, with which Parquet fills the fields that only other messages have."""
+    """The fields by folded name, without the nulls that Parquet adds for other messages' fields."""
     return {folded(str(name)): inner for name, inner in value.items() if inner is not None}

@@ -1,41 +1,39 @@
-"""Read a user's prompts. A format is a function in `READERS` that turns the file into records."""
+"""Read a user's prompts. A format is a function in `READERS` that turns the file into raw prompts."""
 
 import gzip
 import io
 import logging
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from osnip_bench.data import file_limits
-from osnip_bench.data.file_chats import chat_in, has_unknown_role, messages_of, spells_chat, user_turns
-from osnip_bench.data.file_excel import excel_records
-from osnip_bench.data.file_json import json_records
-from osnip_bench.data.file_lines import json_lines_records, text_records
-from osnip_bench.data.file_parquet import parquet_records
-from osnip_bench.data.file_records import PromptFile, Record, at, is_unicode
-from osnip_bench.data.file_secrets import marked_secrets, shared_marks
-from osnip_bench.data.file_tables import csv_records, tsv_records
-from osnip_bench.data.hub_prompts import hub_records, is_hub_name
-from osnip_bench.data.prompts import Prompt
-from osnip_bench._internal.errors import InputError, suggest
+from ..._internal.errors import InputError, suggest
+from ..._internal.storage import refuse_lfs_pointer
+from .. import limits
+from ..hub import is_hub_name, split_named
+from ..prompts import Prompt, is_unicode
+from .chats import chat_in, has_unknown_role, messages_of, spells_chat, user_turns
+from .objects import read_json, read_json_lines, read_objects, read_parquet, read_text
+from .secrets import marked_secrets, shared_marks
+from .source import PromptFile, RawPrompt, at
+from .tables import read_csv, read_excel, read_tsv
 
 logger = logging.getLogger(__name__)
 
-Reader = Callable[[PromptFile], Iterable[Record]]
+Reader = Callable[[PromptFile], Iterable[RawPrompt]]
 READERS: dict[str, Reader] = {
-    ".txt": text_records,
-    ".text": text_records,
-    ".json": json_records,
-    ".jsonl": json_lines_records,
-    ".ndjson": json_lines_records,
-    ".csv": csv_records,
-    ".tsv": tsv_records,
-    ".tab": tsv_records,
-    ".parquet": parquet_records,
-    ".pq": parquet_records,
-    ".xlsx": excel_records,
-    ".xlsm": excel_records,
+    ".txt": read_text,
+    ".text": read_text,
+    ".json": read_json,
+    ".jsonl": read_json_lines,
+    ".ndjson": read_json_lines,
+    ".csv": read_csv,
+    ".tsv": read_tsv,
+    ".tab": read_tsv,
+    ".parquet": read_parquet,
+    ".pq": read_parquet,
+    ".xlsx": read_excel,
+    ".xlsm": read_excel,
 }
 _WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
@@ -54,17 +52,17 @@ def read_prompts(
     `column` names the column or field that holds the text. `encoding` applies to a file with no byte-order mark.
     """
     reader, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
-    if sheet is not None and reader is not excel_records:
+    if sheet is not None and reader is not read_excel:
         raise InputError(f"{path} is no workbook, and has no sheets. Drop --sheet.")
-    if delimiter is not None and reader not in (csv_records, tsv_records):
+    if delimiter is not None and reader not in (read_csv, read_tsv):
         raise InputError(f"{path} is not CSV or TSV, and has no delimiter. Drop --delimiter.")
-    if encoding is not None and reader in (None, excel_records, parquet_records):
+    if encoding is not None and reader in (None, read_excel, read_parquet):
         raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
     file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row")
-    records = list(reader(file) if reader else hub_records(file, data_dir))
-    if prompts := _prompts(records):
+    raws = list(reader(file) if reader else _read_hub(file, data_dir))
+    if prompts := _prompts(raws):
         return prompts
-    why = "no message with text has the role user or human" if records else "it needs at least one"
+    why = "no message with text has the role user or human" if raws else "it needs at least one"
     raise InputError(f"{path} holds no prompts: {why}.")
 
 
@@ -79,7 +77,7 @@ def _load(path: Path) -> tuple[Reader, bytes]:
             if suffix not in READERS:
                 hint = "Put the format before .gz, as in .csv.gz. " * (path.suffix.lower() == ".gz")
                 raise InputError(f"{path}: unknown suffix '{suffix}'. {hint}{suggest(suffix, READERS)}")
-            file_limits.require_within(path, size=path.stat().st_size)
+            limits.require_within(path, size=path.stat().st_size)
             content = _read(path, stream)
         # By the bytes, as a browser may unpack a download and keep its name.
         if content.startswith(b"\x1f\x8b"):
@@ -90,9 +88,8 @@ def _load(path: Path) -> tuple[Reader, bytes]:
         raise InputError(f"{path} is a gzip file that is damaged or cut short. Copy it again.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path given to --data.") from None
-    if content.startswith(b"version https://git-lfs.github.com/spec/"):
-        raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
-    if content.startswith(b"PK\3\4") and READERS[suffix] is not excel_records:
+    refuse_lfs_pointer(path, content)
+    if content.startswith(b"PK\3\4") and READERS[suffix] is not read_excel:
         raise InputError(f"{path} is a workbook or a zip archive, not {suffix}. Rename it to .xlsx, or unpack it.")
     return READERS[suffix], content
 
@@ -101,25 +98,25 @@ def _read(path: Path, stream: io.BufferedIOBase) -> bytes:
     content = io.BytesIO()
     while block := stream.read(1 << 20):
         content.write(block)
-        file_limits.require_within(path, size=content.tell())
+        limits.require_within(path, size=content.tell())
     return content.getvalue()
 
 
-def _prompts(records: list[Record]) -> list[Prompt]:
+def _prompts(raws: list[RawPrompt]) -> list[Prompt]:
     # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
-    spelled = 2 * sum(spells_chat(record.text) and not record.literal for record in records) > len(records)
+    spelled = 2 * sum(spells_chat(raw.text) and not raw.literal for raw in raws) > len(raws)
     prompts, silent, strange = [], [], []
-    for record in records:
-        with at(record.place):
-            value = record.text
+    for raw in raws:
+        with at(raw.place):
+            value = raw.text
             if chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip()):
                 messages = messages_of(value)
-                prompts += (turns := _turns(messages, record.secrets))
-                silent += [record.place] * (not turns)
-                strange += [record.place] * has_unknown_role(messages)
+                prompts += (turns := _turns(messages, raw.secrets))
+                silent += [raw.place] * (not turns)
+                strange += [raw.place] * has_unknown_role(messages)
             else:
                 text = _checked(value)
-                prompts.append(Prompt(text, marked_secrets(text, record.secrets)))
+                prompts.append(Prompt(text, marked_secrets(text, raw.secrets)))
     for places, problem in ((silent, "no user turn with text"), (strange, "a message of unknown role, left out")):
         if places and prompts:
             logger.warning("%s: %s. Conversations with that: %d.", places[0], problem, len(places))
@@ -145,11 +142,26 @@ def _checked(text: object) -> str:
             f"the prompt is of type {type(text).__name__}, not text. Quote it, or pick another field with --column "
             "(OUTER.INNER for a nested one)."
         )
-    if len(text) > file_limits.PROMPT_CHARACTERS:
+    if len(text) > limits.PROMPT_CHARACTERS:
         raise InputError(
-            f"the prompt has {len(text):,} characters, over the limit of {file_limits.PROMPT_CHARACTERS:,}. "
+            f"the prompt has {len(text):,} characters, over the limit of {limits.PROMPT_CHARACTERS:,}. "
             "Shorten it, or remove the row."
         )
     if not is_unicode(text):
         raise InputError("the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it.")
     return text
+
+
+def _read_hub(file: PromptFile, data_dir: Path | None) -> Iterator[RawPrompt]:
+    split = split_named(str(file.path))
+    if data_dir is not None and not (path := split.mirror_path(data_dir)).is_file():
+        held = [
+            f"hf:{split.dataset}:{other.parent.name}:{other.name.removesuffix('.jsonl.gz')}"
+            for other in sorted(path.parent.parent.glob("*/*.jsonl.gz"))
+        ]
+        others = f"It has {', '.join(held[:8])}. " if held else ""
+        raise InputError(
+            f"The mirror has no {file.path}: {path} is missing. {others}"
+            "To use the Hub, leave out --data-dir and OSNIP_BENCH_DATA."
+        )
+    return read_objects(file, enumerate(split.read(data_dir, limited=True), start=1))

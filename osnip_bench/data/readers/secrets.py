@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from osnip_bench.data.file_records import is_unicode
-from osnip_bench.data.file_values import parse_cell
-from osnip_bench.data.prompts import Secret
-from osnip_bench._internal.errors import InputError
+from ..._internal.errors import InputError
+from ..prompts import Secret, is_unicode
+from .source import parse_cell
 
 _FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
 

@@ -1,0 +1,360 @@
+"""Checks an installation: packages, hardware, caches, data, models and plug-ins. It downloads nothing.
+
+Each check imports what it examines inside its function, so that the others still run when that is broken.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from . import __version__
+from ._internal.errors import InputError
+from .registry.entry_points import ROLES, installed, is_built_in, owner
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+
+Status = Literal["ok", "warning", "problem"]
+_CREDENTIALS = re.compile(r"\bhf_(?:oauth_)?[A-Za-z0-9]{20,}[\w.-]*|(?<=://)[^/\s]+(?=@)|(?<=Bearer )\S+")
+_SHORTEST_TOKEN = 8
+
+
+@dataclass
+class Finding:
+    """The result of one check. Tokens and passwords are taken out, as people paste these into bug reports."""
+
+    subject: str
+    detail: str
+    status: Status = "ok"
+    remedy: str = ""
+
+    def __post_init__(self) -> None:
+        self.subject, self.detail, self.remedy = map(_without_credentials, (self.subject, self.detail, self.remedy))
+
+
+def cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0].removesuffix(":")
+
+
+def _without_credentials(text: str) -> str:
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        if len(token := os.environ.get(name, "").strip()) >= _SHORTEST_TOKEN:
+            text = text.replace(token, "***")
+    return _CREDENTIALS.sub("***", text)
+
+
+def examine(names: Sequence[str] = (), data_dir: str | None = None) -> dict[str, list[Finding]]:
+    """The findings of each section. One that fails does not stop the others. `names` are more models to check."""
+    sections: dict[str, Callable[[], Iterator[Finding]]] = {
+        "Versions": required_packages,
+        "Extras": optional_packages,
+        "Hardware": hardware,
+        "Caches": caches,
+        "Data": lambda: mirror(data_dir),
+        "Models": lambda: models(names),
+        "Plug-ins": plugins,
+    }
+    return {title: list(_guarded(section)) for title, section in sections.items()}
+
+
+def _guarded(section: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from section()
+    except (Exception, SystemExit) as error:
+        remedy = "Mend the problems above first. If there are none, reinstall the package that the error names."
+        yield Finding("not checked", cause(error), "problem", remedy)
+
+
+_MODULES = {"pillow": "PIL", "pyyaml": "yaml"}
+_ALWAYS_SHOWN = ("torch", "transformers")
+_EXTRAS = {
+    "faiss": (("faiss-cpu", "faiss-gpu"), "torch searches in its place, with the same answers"),
+    "ray": (("ray",), "runs stay in one process"),
+}
+
+
+def required_packages() -> Iterator[Finding]:
+    """The installed packages, against the ranges in osnip-bench's own metadata."""
+    yield Finding("osnip-bench", f"{__version__} on Python {platform.python_version()} ({sys.executable})")
+    needed = [each for each in _requirements() if not each.marker or each.marker.evaluate({"extra": ""})]
+    sound = []
+    for finding in (_examined(each, imports=True) for each in needed):
+        if finding.status != "ok" or finding.subject in _ALWAYS_SHOWN:
+            yield finding
+        else:
+            sound.append(f"{finding.subject} {finding.detail.split()[0]}")
+    yield Finding(f"{len(sound)} others in range", ", ".join(sound))
+
+
+def optional_packages() -> Iterator[Finding]:
+    """The extras, which are not imported: on some systems, loading FAISS beside torch aborts the process."""
+    from packaging.requirements import Requirement
+
+    declared = {each.name: each for each in _requirements()}
+    for extra, (names, without) in _EXTRAS.items():
+        present = [name for name in names if _version(name)]
+        if not present:
+            yield Finding(extra, f"not installed, so {without} (`pip install {names[0]}` adds it)")
+        elif len(present) > 1:
+            remedy = f"Run `pip uninstall {' '.join(present)}`, then install one."
+            yield Finding(extra, f"{' and '.join(present)} overwrite each other's files", "warning", remedy)
+        else:
+            yield _examined(declared.get(present[0]) or Requirement(present[0]), imports=False)
+
+
+def _requirements() -> list[Requirement]:
+    from packaging.requirements import Requirement
+
+    return [Requirement(line) for line in metadata.requires("osnip-bench") or []]
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _examined(requirement: Requirement, imports: bool) -> Finding:
+    name, supported = requirement.name, requirement.specifier
+    version, install = _version(name), f'Run `pip install "{name}{supported}"`.'
+    if version is None:
+        return Finding(name, "not installed", "problem", install)
+    if not supported.contains(version, prereleases=True):
+        return Finding(name, f"{version} is outside the supported {supported}", "problem", install)
+    if imports and (fault := _import_fault(_MODULES.get(name.lower(), name.lower().replace("-", "_")))):
+        remedy = f'Run `pip check`, then `pip install --force-reinstall --no-deps "{name}=={version}"`.'
+        return Finding(name, f"{version} fails to import ({fault})", "problem", remedy)
+    return Finding(name, f"{version} (supported: {supported or 'any'})")
+
+
+def _import_fault(module: str) -> str | None:
+    try:
+        import_module(module)
+    except (Exception, SystemExit) as error:
+        # Later imports then fail at once. Loading a compiled module a second time can abort the process.
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+        return cause(error)
+    return None
+
+
+def hardware() -> Iterator[Finding]:
+    """The device, precision and search engine that `auto` picks here, and why."""
+    import torch
+
+    from ._internal.hardware import describe, dtype_name, native_bfloat16, pick_device, pick_dtype
+    from .search.engine import pick_engine
+
+    try:
+        device = pick_device()
+    except InputError as error:
+        yield Finding("device", str(error), "problem", "Match torch's build to the driver, or give --device cpu.")
+        return
+    found = f"{device.type} ({describe(device)})"
+    if device.type == "cpu" and shutil.which("nvidia-smi"):
+        remedy = "To use the GPU, install a CUDA build of torch that fits the driver, and check CUDA_VISIBLE_DEVICES."
+        yield Finding("device", f"{found}: torch {torch.__version__} sees no GPU, despite a driver", "warning", remedy)
+    else:
+        yield Finding("device", found)
+
+    native = native_bfloat16(device)
+    precision = dtype_name(pick_dtype("auto", device))
+    yield Finding("precision", f"{precision}, as bfloat16 is {'native' if native else 'not native'} here")
+
+    engine = pick_engine("auto", device).name
+    if engine.startswith("faiss"):
+        yield Finding("search engine", f"{engine}, as FAISS is installed and bfloat16 is not native")
+    elif native:
+        yield Finding("search engine", f"{engine}, as native bfloat16 is faster than FAISS")
+    elif sys.platform != "linux":
+        yield Finding("search engine", f"{engine}, as FAISS beside torch is safe on Linux only")
+    elif not find_spec("faiss"):
+        yield Finding("search engine", f"{engine}, as FAISS is not installed")
+    elif device.type == "cpu":
+        remedy = "Run `pip install --force-reinstall --no-deps faiss-cpu`. The answers are the same without it."
+        yield Finding("search engine", f"{engine}, as FAISS is installed but fails to load", "warning", remedy)
+    else:
+        yield Finding("search engine", f"{engine}, as this FAISS cannot search on {device.type}")
+
+
+LITTLE_SPACE = 2e9
+
+
+def caches() -> Iterator[Finding]:
+    from ._internal.storage import cache_folder
+
+    yield _cache("tables and datasets", cache_folder(), "OSNIP_BENCH_CACHE", needs_writing=True)
+
+    from huggingface_hub import constants
+
+    # A shared cache of models is often read-only, and serves well once it is filled.
+    yield _cache("models", Path(constants.HF_HUB_CACHE), "HF_HUB_CACHE", needs_writing=False)
+
+
+def mirror(data_dir: str | None) -> Iterator[Finding]:
+    from ._internal.settings import default_data_dir
+
+    folder = Path(data_dir).expanduser() if data_dir else default_data_dir()
+    if folder is None:
+        yield Finding("mirror", "none, so datasets come from the Hub (the built-in prompts need neither)")
+    elif splits := list(folder.glob("*/*/*.jsonl.gz")):
+        yield Finding("mirror", f"{folder}, {len(splits)} splits, {_size(folder)} (`osnip-bench data` checks each)")
+    else:
+        remedy = f"Fill it with `osnip-bench data --write {folder}`, or leave out --data-dir and OSNIP_BENCH_DATA."
+        fault = "holds no dataset" if folder.is_dir() else "is not a folder"
+        yield Finding("mirror", f"{folder} {fault}", "problem", remedy)
+
+
+def _cache(subject: str, folder: Path, variable: str, needs_writing: bool) -> Finding:
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        detail, remedy = f"{folder} is not writable ({error.strerror})", f"Set {variable} to a folder of your own."
+        return Finding(subject, detail, "problem" if needs_writing else "warning", remedy)
+    free = shutil.disk_usage(nearest).free
+    detail = f"{folder}, {_size(folder)}, writable, {_bytes(free)} free"
+    if free < LITTLE_SPACE:
+        return Finding(subject, detail, "warning", f"Free some space, or set {variable} to a folder on a larger disk.")
+    return Finding(subject, detail)
+
+
+def _size(folder: Path) -> str:
+    """Links are not followed, as the Hub's cache links to each of its files."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):  # a run may be replacing it
+                total += Path(parent, name).lstat().st_size
+    return _bytes(total)
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+TIMEOUT_SECONDS = 5
+BUILT_IN_MODELS = {
+    "google-bert/bert-base-uncased": "cape",
+    "openai-community/gpt2": "the lexicon of word-level defenses",
+    "FacebookAI/roberta-large": "cnn_dailymail",
+}
+"""The models that built-in plug-ins load. Other runs do without them, so lacking one is a warning."""
+_OFFLINE_REMEDY = "Or run `hf download {}` on a connected machine, and copy its cache of models here."
+
+
+def models(names: Sequence[str]) -> Iterator[Finding]:
+    """Whether each model is on disk, or can be fetched."""
+    from ._internal.settings import DEFAULT_MODEL
+
+    hub = _Hub()
+    for name, use in ({DEFAULT_MODEL: "default"} | BUILT_IN_MODELS | dict.fromkeys(names, "--model")).items():
+        detail, remedy = _local(name) if _is_path(name) else hub.state(name)
+        needed = name in names or (name == DEFAULT_MODEL and not names)
+        status: Status = "ok" if not remedy else "problem" if needed else "warning"
+        yield Finding(f"{name} ({use})", detail, status, remedy)
+
+
+def _is_path(name: str) -> bool:
+    return name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir()
+
+
+def _local(name: str) -> tuple[str, str]:
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        return "no such folder", "Check the path."
+    if lacking := _lacking(folder):
+        return f"a folder that lacks {lacking}", "Save the model and its tokenizer there with `save_pretrained`."
+    return "a folder with configuration, tokenizer and weights", ""
+
+
+def _lacking(folder: Path) -> str:
+    def has(*names: str) -> bool:
+        return any((folder / name).is_file() for name in names)
+
+    weights = has("model.safetensors", "pytorch_model.bin")
+    with suppress(OSError, ValueError, KeyError):
+        shards = json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
+        weights = weights or all(map(has, set(shards)))
+    tokenizer = has("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model")
+    parts = {"config.json": has("config.json"), "the tokenizer": tokenizer, "weights": weights}
+    return " and ".join(part for part, present in parts.items() if not present)
+
+
+class _Hub:
+    def __init__(self) -> None:
+        self.silence: str | None = None
+        """Why the Hub gave no answer. It is not asked again, as each try could wait for the timeout."""
+
+    def state(self, name: str) -> tuple[str, str]:
+        """What was found, and the remedy if the model cannot be had."""
+        from huggingface_hub import errors, try_to_load_from_cache, utils
+
+        try:
+            utils.validate_repo_id(name)
+        except errors.HFValidationError:
+            return "neither a folder nor a Hub id", "Give a folder, or an id such as owner/model."
+        config = try_to_load_from_cache(name, "config.json")
+        lacking = _lacking(Path(config).parent) if isinstance(config, str) else None
+        if lacking == "":
+            return "cached", ""
+        detail, remedy = self._ask(name)
+        return f"{f'cached without {lacking}' if lacking else 'not cached'}, {detail}", remedy
+
+    def _ask(self, name: str) -> tuple[str, str]:
+        from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+        if constants.HF_HUB_OFFLINE:
+            return "offline (HF_HUB_OFFLINE is set)", f"Unset HF_HUB_OFFLINE. {_OFFLINE_REMEDY.format(name)}"
+        if self.silence is None:
+            try:
+                get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=TIMEOUT_SECONDS)
+                return "reachable", ""
+            except errors.GatedRepoError:
+                return "gated", "Ask for access on the model's page, then run `hf auth login` or set HF_TOKEN."
+            except Exception as error:  # those of the network share no base class
+                status = getattr(getattr(error, "response", None), "status_code", None)
+                if status in (401, 403, 404):
+                    return f"not found (HTTP {status})", "Check the name. For a private model, run `hf auth login`."
+                self.silence = f"HTTP {status}" if status else cause(error)
+        remedy = f"Check the network, the proxy and HF_ENDPOINT. {_OFFLINE_REMEDY.format(name)}"
+        return f"offline ({constants.ENDPOINT}: {self.silence})", remedy
+
+
+def plugins() -> Iterator[Finding]:
+    """Imports every plug-in, which no other command does."""
+    from .registry import loading
+
+    for role in ROLES:
+        built_in, outside, faults = 0, [], []
+        for name, points in installed(role).items():
+            try:
+                loading.find(role, name)
+            except InputError as error:
+                culprits = [f"`pip uninstall {owner(point)}`" for point in points if not is_built_in(point)]
+                remedy = f"Mend it, or run {' or '.join(culprits)}. Other plug-ins work meanwhile."
+                if not culprits:
+                    remedy = "Mend the problems above first. If there are none, reinstall osnip-bench."
+                faults.append(Finding(name, str(error), "problem", remedy))
+            else:
+                built_in += is_built_in(points[0])
+                outside += [] if is_built_in(points[0]) else [f"{name} (from {owner(points[0])})"]
+        if installed(role):
+            yield Finding(f"{role}s that load", ", ".join([f"{built_in} built in", *outside]))
+        else:
+            yield Finding(f"{role}s", "none is registered", "problem", "Install osnip-bench with pip.")
+        yield from faults
