@@ -11,14 +11,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from .._internal.errors import OsnipBenchError
-from ..model.served import Model
-from ..registry.loading import label
-from ..records.schema import Record
-from ..report.captions import data_notes, setting, status_notes
 from ..api import run
-from .canvas import GREY, canvas, colour, marker, plain
-from .output import Analysis, Row
-from .subjects import embedding_defenses
+from ..model.served import Model
+from ..records.schema import Record
+from ..registry.loading import label
+from ..report.tables.notes import data_notes, setting, status_notes
+from .defenses import embedding_defenses
+from .figure import GREY, Analysis, Row, canvas, colour, marker, plain
 
 _METRICS = {"top1": "tokens recovered (top-1)", "leaked": "content words leaked"}
 _NOTE = (

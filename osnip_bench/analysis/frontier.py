@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..report.captions import counted
-from .canvas import canvas, colour, decimal_ticks, marker, plain
-from .output import Analysis
-from .training_logs import TrainingLog, load_logs
+from ..report.tables.notes import counted
+from .figure import Analysis, canvas, colour, decimal_ticks, marker, plain
+from .training import TrainingLog, load_logs
 
 UTILITIES = {"kl": "held-out KL, nats", "ppl_ratio": "held-out perplexity ratio"}
 _NOTE = (

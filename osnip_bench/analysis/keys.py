@@ -9,14 +9,13 @@ from matplotlib.axes import Axes
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from ..data.file_records import is_unicode
 from .._internal.errors import InputError
+from .._internal.settings import Settings
+from ..data.prompts import is_unicode
 from ..model.served import Model
 from ..registry.loading import label
-from .._internal.settings import Settings
-from .canvas import canvas, colour, marker, plain
-from .output import Analysis, Row
-from .subjects import stage_for
+from .defenses import run_context
+from .figure import Analysis, Row, canvas, colour, marker, plain
 
 _NOTE = (
     "The other tokens are the first one's nearest in the vocabulary. Spread is the mean distance between two keys' "
@@ -41,7 +40,7 @@ class Clouds:
 def measure(
     defenses: Sequence[str], model: str | Path | Model, settings: Settings, word: str, neighbours: int, keys: int
 ) -> Clouds:
-    context = stage_for(defenses, model, settings)
+    context = run_context(defenses, model, settings)
     served = context.model
     token = _token_of(served, word)
     nearness = cosine_similarity(served.table, served.table[token])

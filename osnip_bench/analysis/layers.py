@@ -1,7 +1,9 @@
 """How near the states of a protected prompt come to the clean ones: Figures 3 and 7 of the OSNIP paper."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +15,75 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from ..data.file_records import is_unicode
 from .._internal.errors import InputError
+from .._internal.progress import progress_bar
+from .._internal.settings import Settings
+from ..data.prompts import is_unicode
 from ..keys import seeded_generator
 from ..model.generation import Frame
+from ..model.network import Network
 from ..model.served import Model
 from ..registry.loading import label
-from .._internal.progress import progress_bar
-from ..report.captions import counted
-from .._internal.settings import Settings
-from .canvas import GREY, canvas, colour, marker, plain
-from .output import Analysis, Row
-from .probes import BLOCK, EMBEDDING, Point, activations
-from .subjects import stage_for
+from ..report.tables.notes import counted
+from .defenses import run_context
+from .figure import GREY, Analysis, Row, canvas, colour, marker, plain
 
 CONDITIONS = ("defense", "noise", "random_tokens")
 MOST_TOKENS = 256
 _LABELLED_TOKENS = 64
+EMBEDDING, BLOCK = "embedding", "block_output"
+Point = tuple[int, str]
+"""A layer, from 1, and a probe. The input is (0, EMBEDDING)."""
+
+# For each family, its modules and the probes that each one's output holds, in equal parts.
+_FAMILIES = (
+    {
+        "input_layernorm": ("input_norm",),
+        "self_attn.q_proj": ("q",),
+        "self_attn.k_proj": ("k",),
+        "self_attn.v_proj": ("v",),
+        "self_attn.o_proj": ("attention_output",),
+        "post_attention_layernorm": ("post_attention_norm",),
+        "mlp": ("mlp_output",),
+    },
+    {
+        "ln_1": ("input_norm",),
+        "attn.c_attn": ("q", "k", "v"),
+        "attn.c_proj": ("attention_output",),
+        "ln_2": ("post_attention_norm",),
+        "mlp": ("mlp_output",),
+    },
+)
+
+
+@torch.no_grad()
+def activations(network: Network, embeddings: Tensor) -> tuple[dict[Point, Tensor], Tensor]:
+    """For `[positions, width]`: each point's `[positions, its width]` in order of depth, and the final states.
+
+    The points inside a block are the seven of the paper's appendix D.3.
+    """
+    found = {(0, EMBEDDING): embeddings}
+
+    def keep(layer: int, probes: tuple[str, ...], _module: Any, _inputs: Any, output: Any) -> None:
+        whole = (output if isinstance(output, Tensor) else output[0]).to("cpu", torch.float32, copy=True)
+        for probe, part in zip(probes, whole.reshape(len(embeddings), -1).chunk(len(probes), -1), strict=True):
+            found[layer, probe] = part
+
+    modules = _inner_modules(network) | {"": (BLOCK,)}
+    with ExitStack() as hooks:
+        for layer, block in enumerate(network.blocks, 1):
+            for path, probes in modules.items():
+                hooks.enter_context(block.get_submodule(path).register_forward_hook(partial(keep, layer, probes)))
+        final = network.final_states(embeddings[None])[0]
+    return found, final
+
+
+def _inner_modules(network: Network) -> dict[str, tuple[str, ...]]:
+    shared = set.intersection(*({name for name, _ in block.named_modules()} for block in network.blocks))
+    # GPTBigCode has GPT-2's names, but its queries are wider than its keys and values.
+    if getattr(network.config, "multi_query", False):
+        return {}
+    return next((dict(family) for family in _FAMILIES if family.keys() <= shared), {})
 
 
 @dataclass(frozen=True)
@@ -73,7 +127,7 @@ def measure(
 ) -> Trajectories:
     if not text.strip() or not is_unicode(text):
         raise InputError("--text is empty or is not valid Unicode. Give a prompt.")
-    context = stage_for(defense, model, settings, single=True)
+    context = run_context(defense, model, settings, single=True)
     served, (plugin,) = context.model, context.defenses
     frame = Frame.around(served.tokenizer) if template else Frame(served.tokenizer.prefix, [])
     ids, room = served.tokenizer.encode(text), min(MOST_TOKENS, frame.room(served.context_length, new_tokens))

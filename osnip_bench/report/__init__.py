@@ -1,1 +1,1 @@
-"""Tables for people."""
+"""Records as tables, plots and pages."""

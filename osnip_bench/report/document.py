@@ -6,17 +6,15 @@ from pathlib import Path
 
 from .._internal.errors import InputError
 from ..records.schema import Record
-from .attacks import SECRETS_HINT
-from .costs import hardware
-from .latex import as_latex
-from .leaderboard import leaderboards
-from .markdown import as_markdown
-from .paper_tables import MAKERS, absent_note, paper_tables
+from .formats.files import as_csv, as_latex, as_markdown
+from .formats.terminal import as_text
 from .selection import current, dataset, grouped, samples
-from .spreadsheet import as_csv
-from .summary import summary
-from .table import Table
-from .terminal import as_text
+from .tables.attacks import SECRETS_HINT
+from .tables.costs import hardware
+from .tables.leaderboard import leaderboards
+from .tables.paper import MAKERS, absent_note, paper_tables
+from .tables.summary import summary
+from .tables.table import Table
 
 WRITERS: dict[str, Callable[[Sequence[Table]], str]] = {
     "table": lambda tables: as_text(tables) + "\n",
@@ -32,8 +30,7 @@ def report_tables(records: Sequence[Record]) -> list[Table]:
     """The leaderboards, the paper's tables, and then the records that those do not show."""
     kept, notes = current(records)
     paper = paper_tables(kept)
-    if absent := absent_note([name for name in MAKERS if all(table.name != name for table in paper)]):
-        paper = [replace(table, notes=[note for note in table.notes if note != absent]) for table in paper]
+    absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
     tables = leaderboards(kept) + paper
     rest = _rest(kept, {cell for table in paper for cell in table.shown})
     for name, own in (
@@ -68,9 +65,9 @@ def render(records: Sequence[Record], format: str, figures: Sequence[Path] = (),
         return WRITERS[format](chosen_tables(records, tables))
     if tables:
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
-    from .page import render_page
+    from .html.page import render_page
 
-    return render_page(records, figures)
+    return render_page(records, report_tables(records), figures)
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
@@ -96,9 +93,7 @@ def _summaries(records: Sequence[Record]) -> list[Table]:
     for group in groups:
         dtype, seed, machine = setting(group[0])
         for table in summary(group):
-            extra = [f"served in {dtype}"] * (several and "served in" not in table.subtitle) + [
-                f"seed {seed}"
-            ] * several
+            extra = [f"served in {dtype}"] * ("served in" not in table.subtitle) + [f"seed {seed}"] if several else []
             table.notes = [note for note in table.notes if note != SECRETS_HINT]
             tables.append(replace(table, subtitle=" · ".join(filter(None, [table.subtitle, *extra, str(machine)]))))
     return tables

@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from ..records.schema import FLOOR, Record
 from .._internal.storage import digest
-from .captions import counted
+from ..records.schema import FLOOR, Record
+from .tables.notes import counted
 
 CLOSED_TASKS = {
     "arc_easy": "ARC-E",
@@ -79,6 +79,12 @@ def by_defense(records: Iterable[Record]) -> dict[str, Record]:
         own[0].labels.defense: max(own, key=lambda record: (bool(record.metrics), record.spec.keys, age(record)))
         for own in groups
     }
+
+
+def largest(winner: Record, records: Sequence[Record]) -> Record:
+    """The run of the winner's attack on the most prompts."""
+    runs = [record for record in records if record.labels.task == winner.labels.task and record.metrics]
+    return max(runs, key=lambda record: record.spec.data["count"])
 
 
 def task_name(record: Record) -> str:

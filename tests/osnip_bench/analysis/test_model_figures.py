@@ -13,9 +13,9 @@ from torch.nn.functional import cosine_similarity, kl_div
 from torch.testing import assert_close
 
 from osnip_bench import InputError, Key, Model, load_prompts, load_records, protect
-from osnip_bench.analysis import coverage, keys, layers, nullspace, probes
-from osnip_bench.cli import main
 from osnip_bench._internal.settings import Settings
+from osnip_bench.analysis import keys, layers, nullspace
+from osnip_bench.cli import main
 
 TEXT = tiny.SENTENCES[1]
 
@@ -59,7 +59,7 @@ def test_the_noise_is_as_long_as_each_tokens_perturbation():
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2"])
 def test_the_probes_add_up_to_the_block(tiny_folders, architecture):
     model = Model(tiny_folders(architecture), "cpu", "float32")
-    found, _ = probes.activations(model.network, model.embed([5, 6, 7]))
+    found, _ = layers.activations(model.network, model.embed([5, 6, 7]))
     assert len(found) == 1 + 8 * tiny.LAYERS
     added = found[1, "block_output"] + found[2, "attention_output"] + found[2, "mlp_output"]
     assert_close(added, found[2, "block_output"])
@@ -69,7 +69,7 @@ def test_the_probes_add_up_to_the_block(tiny_folders, architecture):
 
 
 def test_an_unknown_architecture_shows_block_outputs_and_says_so(tiny_model, monkeypatch):
-    monkeypatch.setattr(probes, "_FAMILIES", ())
+    monkeypatch.setattr(layers, "_FAMILIES", ())
     analysis = layers.present(layers.measure(["none"], tiny_model, Settings(), "Hi", 2, 1, template=True))
     assert "block outputs alone" in analysis.note
     assert {(row["probe"], row["defense"]) for row in analysis.tables["layers"]} == {
@@ -130,9 +130,9 @@ def test_a_failed_cell_is_named_and_fails_the_command(analyze, tmp_path):
 
 
 def test_the_band_in_closed_form():
-    assert coverage.mass_outside(3, 0.25) == pytest.approx(0.75)  # Archimedes: a height on the sphere is uniform
-    assert coverage.mass_outside(2, 0.5) == pytest.approx(2 / 3)
-    assert coverage.bound(202, 0.1) == pytest.approx(2 / math.e)
+    assert nullspace.mass_outside(3, 0.25) == pytest.approx(0.75)  # Archimedes: a height on the sphere is uniform
+    assert nullspace.mass_outside(2, 0.5) == pytest.approx(2 / 3)
+    assert nullspace.bound(202, 0.1) == pytest.approx(2 / math.e)
 
 
 @pytest.mark.parametrize(
@@ -146,13 +146,13 @@ def test_the_band_in_closed_form():
     ],
 )
 def test_the_verdict_rests_on_the_interval(hits, limit, expected):
-    assert coverage.verdict(np.arange(100) < hits, limit) == expected
+    assert nullspace.verdict(np.arange(100) < hits, limit) == expected
 
 
 def test_coverage_matches_whole_forward_passes(tiny_model, monkeypatch):
     fixed = torch.eye(tiny.WIDTH)
-    monkeypatch.setattr(coverage, "directions", lambda count, *_: fixed[torch.arange(count) % tiny.WIDTH])
-    (site,) = coverage.measure(["gaussian"], tiny_model, Settings(limit=1), 70).sites
+    monkeypatch.setattr(nullspace, "directions", lambda count, *_: fixed[torch.arange(count) % tiny.WIDTH])
+    (site,) = nullspace.measure(["gaussian"], tiny_model, Settings(limit=1), 70).sites
     text, end = load_prompts(limit=1).prompts[0].text, site.position + 1
     clean = tiny_model.embed(tiny_model.tokenizer.encode(text))[:end]
     sent = protect(text, "gaussian", Key.derive(42, 0, text), model=tiny_model)[:end]
@@ -168,8 +168,8 @@ def test_coverage_matches_whole_forward_passes(tiny_model, monkeypatch):
 
 
 def test_no_hit_is_reported_as_an_upper_bound():
-    site = coverage.Site(1, 1, abs_cos=0.1, kl_alone=0.1, kl_whole=2.0, random=np.linspace(1, 2, 100))
-    _, alone, whole, own = nullspace.present(coverage.Coverage("m", "d", "x", 202, [site], np.zeros(9))).findings
+    site = nullspace.Site(1, 1, abs_cos=0.1, kl_alone=0.1, kl_whole=2.0, random=np.linspace(1, 2, 100))
+    _, alone, whole, own = nullspace.present(nullspace.Coverage("m", "d", "x", 202, [site], np.zeros(9))).findings
     assert "0 of 100 directions hit, so α is below 0.037" in alone and alone.endswith("fails.")
     assert "100 of 100" in whole and whole.endswith("holds.")
     assert "holds for 0 of 1, and is undecided for 0" in own

@@ -11,9 +11,8 @@ from PIL import Image
 
 from osnip_bench import InputError, save_tensors
 from osnip_bench.analysis import frontier, training
-from osnip_bench.analysis.canvas import canvas
-from osnip_bench.analysis.output import Analysis
-from osnip_bench.analysis.training_logs import Validation, load_logs, shipped_encryptors
+from osnip_bench.analysis.figure import Analysis, canvas
+from osnip_bench.analysis.training import Validation, load_logs, shipped_encryptors
 from osnip_bench.cli import main
 
 
@@ -90,7 +89,7 @@ def test_a_name_stays_text(tmp_path):
 
 
 def test_a_large_image_keeps_its_caption_and_a_negative_number_stays_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("osnip_bench.analysis.output.LARGE_PNG", 0)
+    monkeypatch.setattr("osnip_bench.analysis.figure.LARGE_PNG", 0)
     png, table = Analysis(canvas("a", "b", 2, 1), "ε", "Note.", ["δ."], {"x": [{"a": -0.5, "b": None}]}).save(tmp_path)
     with Image.open(png) as image:
         assert (image.mode, image.info["Title"], image.info["Description"]) == ("P", "ε", "Note. δ.")

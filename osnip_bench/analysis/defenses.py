@@ -1,0 +1,36 @@
+"""Creating and setting up the embedding defenses that a figure shows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .._internal.errors import InputError
+from .._internal.settings import Settings
+from ..model.served import Model
+from ..registry import loading
+from ..registry.calls import ask
+from ..runner.context import RunContext, Texts
+
+
+def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
+    """The distinct defenses that the arguments stand for, checked before a model loads."""
+    found = {loading.label(each): each for argument in arguments for each in loading.create("defense", argument)}
+    for name, defense in found.items():
+        if defense.kind != "embedding":
+            raise InputError(
+                f"The defense '{name}' sends text, and this figure compares vectors with the embeddings that they "
+                "replace. Give an embedding defense, such as osnip or gaussian."
+            )
+        ask(defense, "fingerprint")  # names a file that is missing
+    return list(found.values())
+
+
+def run_context(
+    arguments: Sequence[str], model: str | Path | Model, settings: Settings, single: bool = False
+) -> RunContext:
+    """The model with these defenses, which get the keys and the wire that they would in a run."""
+    defenses = embedding_defenses(arguments)
+    if single and len(defenses) != 1:
+        raise InputError(f"This figure shows one defense, and {' '.join(arguments)} gives {len(defenses)}. Choose one.")
+    served = model if isinstance(model, Model) else Model(model, settings.device, settings.dtype)
+    return RunContext(served, settings, Texts(settings), defenses)

@@ -1,0 +1,119 @@
+"""The style that all figures share, and saving one as an image with its CSV files. Nothing here uses pyplot."""
+
+import csv
+import io
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from .._internal.printable import printable
+from .._internal.storage import atomic_path
+from ..report.formats.files import spreadsheet_field
+
+# Okabe and Ito's colours, which the colour-blind can tell apart. Markers repeat the distinction in grey print.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "os^DvPX"
+GREY = "#666666"
+Row = dict[str, Any]
+DPI = 110
+LARGE_PNG = 140_000
+
+
+def colour(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
+
+
+def marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
+
+
+def canvas(title: str, note: str, width: float, height: float) -> Figure:
+    """An empty figure, in inches, with its title above and a note on its method below."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle(plain(title, int(width * 10.5)), fontsize=12)
+    figure.supxlabel(plain(note, int(width * 14.5)), fontsize=9, color=GREY)
+    return figure
+
+
+def plain(text: str, wrap: int | None = None) -> str:
+    """Text that matplotlib draws as it is: `$` starts no formula, and what the font lacks shows as its escape."""
+    shown = "".join(each if ord(each) in _glyphs() else ascii(each)[1:-1] for each in printable(text))
+    shown = textwrap.fill(shown, wrap, break_on_hyphens=False) if wrap else shown
+    return (" " * shown.startswith("_") + shown).replace("$", r"\$")  # a legend drops a label that begins with _
+
+
+def decimal_ticks(axis: Axis, percent: bool = False) -> None:
+    """0.01 or 1% on a logarithmic axis, in place of powers of ten."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%" if percent else f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+@cache
+def _glyphs() -> frozenset[int]:
+    return frozenset(get_font(findfont(FontProperties())).get_charmap())
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A finished figure with its numbers."""
+
+    figure: Figure
+    title: str
+    note: str
+    findings: list[str]
+    tables: Mapping[str, Sequence[Row]]
+    """By the name of the file. The first name is the image's too."""
+    failed: bool = False
+    """A cell failed, and is missing from the figure."""
+
+    def save(self, folder: Path, kind: str = "png") -> list[Path]:
+        files = {folder / f"{next(iter(self.tables))}.{kind}": self._png() if kind == "png" else self._pdf()}
+        files |= {folder / f"{name}.csv": _csv(rows) for name, rows in self.tables.items()}
+        for path, content in files.items():
+            with atomic_path(path) as draft:
+                draft.write_bytes(content)
+        return list(files)
+
+    @property
+    def description(self) -> str:
+        return printable(" ".join([self.note, *self.findings]))
+
+    def _png(self) -> bytes:
+        metadata = {"Title": printable(self.title), "Description": self.description}
+        drawn = io.BytesIO()
+        self.figure.savefig(drawn, format="png", dpi=DPI, metadata=metadata)
+        if len(drawn.getvalue()) <= LARGE_PNG:
+            return drawn.getvalue()
+        texts, smaller = PngInfo(), io.BytesIO()
+        for name, text in metadata.items():
+            texts.add_text(name, text)
+        Image.open(drawn).convert("RGB").quantize(256).save(smaller, "png", pnginfo=texts, optimize=True)
+        return smaller.getvalue()
+
+    def _pdf(self) -> bytes:
+        metadata = {"Title": printable(self.title), "Subject": self.description, "CreationDate": None}
+        drawn = io.BytesIO()
+        self.figure.savefig(drawn, format="pdf", metadata=metadata)
+        return drawn.getvalue()
+
+
+def _csv(rows: Sequence[Row]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else spreadsheet_field(value)

@@ -1,0 +1,1 @@
+"""Text output: for a terminal, and as Markdown, LaTeX and CSV."""

@@ -1,0 +1,160 @@
+"""Tables as Markdown, LaTeX and CSV files. Names and notes are escaped, and never read as markup or formulas."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+
+from ..._internal.printable import printable
+from ...records.schema import Estimate
+from ..tables.table import Entry, Table
+
+# An underscore inside a word is no markup. The last three would turn a bare address into a link.
+_MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@", re.IGNORECASE)
+_MARKDOWN_BLOCK = re.compile(r"^(\d*)([-+]|(?<=\d)[.)])")
+
+
+def as_markdown(tables: Sequence[Table]) -> str:
+    return "\n\n".join(block for table in tables for block in _markdown_blocks(table)) + "\n"
+
+
+def escape_markdown(text: str) -> str:
+    """`text` on one line, as it will be read."""
+    plain = printable(text).strip().replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return _MARKDOWN_MARKUP.sub(r"\\\g<0>", plain)
+
+
+def _markdown_blocks(table: Table) -> Iterator[str]:
+    yield f"### {escape_markdown(table.title)}"
+    if table.subtitle:
+        yield _markdown_paragraph(table.subtitle)
+    if table.columns:
+        rules = [":--" if place < table.labels else "--:" for place in range(len(table.columns))]
+        rows = [[*map(escape_markdown, table.columns)], rules, *([*map(_markdown_cell, row)] for row in table.rows)]
+        yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    if table.notes:
+        yield "\n".join(f"- {_markdown_paragraph(note)}" for note in table.notes)
+
+
+def _markdown_paragraph(text: str) -> str:
+    return _MARKDOWN_BLOCK.sub(r"\1\\\2", escape_markdown(text))
+
+
+def _markdown_cell(entry: Entry) -> str:
+    return escape_markdown(entry.text) + (f" ({escape_markdown(entry.detail)})" if entry.detail else "")
+
+
+LATEX_PREAMBLE = r"""\documentclass{article}
+\usepackage[a4paper,margin=15mm]{geometry}
+% To copy a table into a paper, take these packages and the command \fitted along.
+\usepackage[T1]{fontenc}
+\usepackage{amssymb,booktabs,graphicx}
+\newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
+\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
+\setlength{\parindent}{0pt}
+\raggedright
+\begin{document}
+"""
+ROWS_A_PAGE = 24
+_TEX_SYMBOLS = {
+    **{character: rf"\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*-,"},  # no optional argument, and no ligature
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\textquotedbl{}",
+    "`": r"\textasciigrave{}",
+    "–": r"\textendash{}",
+    "·": r"$\cdot$",
+    "×": r"$\times$",
+    "✓": r"$\checkmark$",
+    "†": r"$^\dagger$",
+    "ε": r"$\varepsilon$",
+    "Δ": r"$\Delta$",
+    "±": r"$\pm$",
+}
+_LATIN = re.compile("[ -~À-ÖØ-öø-ÿ]")
+
+
+def as_latex(tables: Sequence[Table]) -> str:
+    """A whole document with booktabs, for pdflatex."""
+    return (
+        LATEX_PREAMBLE
+        + "".join("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables)
+        + "\n\\end{document}\n"
+    )
+
+
+def _tex(text: str) -> str:
+    """A character that pdflatex has no glyph for is written as its code point."""
+    return re.sub(r"(?<=\w)\{([-,])\}(?!\{[-,]\})|\{(,)\}(?= )", r"\1\2", "".join(map(_tex_character, printable(text))))
+
+
+def _tex_character(character: str) -> str:
+    return _TEX_SYMBOLS.get(character) or (character if _LATIN.match(character) else f"(U+{ord(character):04X})")
+
+
+def _latex_lines(table: Table) -> Iterator[str]:
+    """A scaled box cannot break across pages, so a long table comes in parts."""
+    for start in range(0, max(len(table.rows), 1), ROWS_A_PAGE):
+        yield r"\begin{minipage}{\linewidth}\raggedright"
+        yield rf"\textbf{{{_tex(table.title)}{', continued' if start else ''}}}\par"
+        yield rf"{{\small {_tex(table.subtitle)}\par}}\smallskip"
+        if table.columns:
+            yield rf"\fitted{{\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.columns) - table.labels)}}}"
+            yield from (r"\toprule", " & ".join(map(_tex, table.columns)) + r" \\", r"\midrule")
+            for row in table.rows[start : start + ROWS_A_PAGE]:
+                yield from _latex_row(row)
+            yield from (r"\bottomrule", r"\end{tabular}}")
+        yield r"\end{minipage}\par\smallskip"
+    yield from (rf"{{\footnotesize {_tex(note)}\par}}" for note in table.notes)
+    yield r"\bigskip"
+
+
+def _latex_row(row: Sequence[Entry]) -> Iterator[str]:
+    """Details take a line of their own, which an author can delete."""
+    yield " & ".join(_tex(entry.text) for entry in row) + r" \\"
+    if any(entry.detail for entry in row):
+        yield " & ".join(rf"{{\scriptsize {_tex(e.detail)}}}" if e.detail else "" for e in row) + r" \\[2pt]"
+
+
+CSV_FIELDS = ("table", "title", "setting", "row", "column", "value", "low", "high", "text", "detail")
+CsvLine = tuple[str | float | None, ...]
+
+
+def as_csv(tables: Sequence[Table]) -> str:
+    """A line for each cell and each note. `value`, `low` and `high` are unrounded, in the table's unit, or empty."""
+    stream = io.StringIO()
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(CSV_FIELDS)
+    for table in tables:
+        for line in _csv_lines(table):
+            writer.writerow(map(spreadsheet_field, (table.name, table.title, table.subtitle, *line)))
+    return stream.getvalue()
+
+
+def _csv_lines(table: Table) -> Iterator[CsvLine]:
+    above = [""] * table.labels
+    for row in table.rows:
+        # A blank name repeats the one above it, and an indented one qualifies it.
+        names = [
+            f"{last}, {entry.text.strip()}" if entry.text.startswith("  ") else entry.text or last
+            for entry, last in zip(row, above, strict=False)
+        ]
+        above = names
+        for column, entry in zip(table.columns[table.labels :], row[table.labels :], strict=True):
+            found = entry.estimate or Estimate(value=None)
+            yield " | ".join(names), column, found.value, found.low, found.high, entry.text, entry.detail
+    for note in table.notes:
+        yield "", "note", None, None, None, note, ""
+
+
+def spreadsheet_field(content: str | float | None) -> str:
+    """A spreadsheet would run text that starts like a formula. Tabs and line ends are written as their escapes."""
+    if not isinstance(content, str):
+        return "" if content is None else f"{content:.10g}"
+    text = printable(content)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,160 @@
+"""Tables of attack success: by attack, by layer, and the strongest at each access level."""
+
+from collections.abc import Sequence
+
+from ...records.schema import Estimate, Record
+from ...registry.arguments import unparse
+from ...scoring.strongest import winners
+from ..selection import grouped, largest
+from .notes import (
+    counted,
+    data_notes,
+    defense_entry,
+    flag_notes,
+    metric_entry,
+    pattern_notes,
+    setting,
+    status_entry,
+    status_notes,
+)
+from .table import Entry, Table, figure, whole
+
+HEADINGS = {
+    "top1": "Top-1",
+    "top5": "Top-5",
+    "top10": "Top-10",
+    "content": "Content",
+    "leaked": "Leaked",
+    "secret": "Secret",
+}
+LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tries stronger attacks."
+SECRETS_HINT = "Secret needs marks: --secrets auto adds them by pattern."
+"""Advice for whoever runs the command, which a report of stored records leaves out."""
+LAYER_ROWS = {"top1": "Total", "content": "Clean"}
+LAYER_NOTE = "Total counts all tokens. Clean leaves out stop words, punctuation and white space."
+_HEADLINE_METRICS = ("top1", "leaked", "secret")
+Headline = dict[str, dict[str, Record]]
+"""By defense and access level."""
+
+
+def attack_table(records: Sequence[Record]) -> Table:
+    table = Table(
+        "What the server recovers (measured; % with 95% interval; lower is more private)",
+        setting(records, "prompt"),
+        ["Defense", "Attack", *HEADINGS.values()],
+        labels=2,
+    )
+    for record in records:
+        row = [defense_entry(record), Entry(record.labels.task, record.labels.task_variant)]
+        numbers = [figure(record.metrics.get(name)) for name in HEADINGS]
+        table.rows.append(row + (numbers if record.metrics else [status_entry(record)] * len(HEADINGS)))
+    if scored := next((record for record in records if record.metrics), None):
+        floors = [figure(Estimate(value=scored.metrics[name].floor)) for name in HEADINGS]
+        table.rows.append([Entry("floor"), Entry("guessing"), *floors])
+    return table
+
+
+def attack_notes(records: Sequence[Record]) -> list[str]:
+    """For records of the same model and prompts."""
+    notes = []
+    if scored := next((record for record in records if record.metrics), None):
+        if scored.metrics["secret"].n:
+            notes += pattern_notes(records)
+        elif scored.spec.data.get("secrets"):
+            notes.append("Secret is undefined: this data marks none, and --secrets auto found none by pattern.")
+        else:
+            notes += ["Secret is undefined: this data marks none.", SECRETS_HINT]
+        if "truncated" in scored.metrics:
+            cut = len({sample.index for sample in scored.samples if "truncated" in sample.values})
+            notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")
+    return notes + data_notes(records) + status_notes(records) + flag_notes(records)
+
+
+def rewrite_table(records: Sequence[Record]) -> Table | None:
+    """What each text defense does to the prompts, whatever the attack."""
+    rewriting = {record.labels.defense: record for record in records if "deleted" in record.metrics}
+    if not rewriting:
+        return None
+    headings = {"untouched": "Words untouched", "rouge_l": "Rouge-L to the prompt", "deleted": "Prompts deleted whole"}
+    rows = [
+        [defense_entry(record), *(figure(record.metrics.get(name)) for name in headings)]
+        for record in rewriting.values()
+    ]
+    notes = ["A prompt that is deleted whole counts as hidden."] * any(r.value("deleted") for r in rewriting.values())
+    title = "What the text defenses send (measured; % with 95% interval)"
+    return Table(title, "", ["Defense", *headings.values()], rows=rows, notes=notes)
+
+
+def layer_sweeps(records: Sequence[Record]) -> list[list[Record]]:
+    """The groups of records whose attacks differ in the option `layer` alone."""
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        attack = record.spec.attack
+        if attack and isinstance(attack.options.get("layer"), int):
+            groups.setdefault(unparse(attack.name, attack.options | {"layer": None}), []).append(record)
+    return [group for group in groups.values() if len(set(map(_layer, group))) > 1]
+
+
+def layer_table(records: Sequence[Record]) -> Table:
+    layers, attack = sorted(set(map(_layer, records))), records[0].spec.attack
+    variant = next((f", {record.labels.task_variant}" for record in records if record.labels.task_variant), "")
+    table = Table(
+        f"What {attack.name if attack else ''} recovers by layer{variant} (measured; top-1 % with 95% interval)",
+        setting(records, "prompt"),
+        ["Defense", "Tokens", *(f"L{layer}" for layer in layers)],
+        labels=2,
+        notes=[LAYER_NOTE],
+    )
+    for defense in dict.fromkeys(record.labels.defense for record in records):
+        own = {_layer(record): record for record in records if record.labels.defense == defense}
+        for name, heading in LAYER_ROWS.items():
+            label = defense_entry(next(iter(own.values()))) if name == "top1" else Entry("")
+            table.rows.append([label, Entry(heading), *(metric_entry(own.get(layer), name) for layer in layers)])
+    return table
+
+
+def _layer(record: Record) -> int:
+    assert record.spec.attack is not None
+    return record.spec.attack.options["layer"]
+
+
+def headline(records: Sequence[Record]) -> Headline:
+    """`records` share a model and a dataset, but may differ in how many of its prompts they took.
+
+    Attacks are compared on the prompts that most of them share. The winner is then shown on the most that it ran on.
+    """
+    found: Headline = {}
+    contested = [record for record in records if not record.is_control] or records
+    for defense in dict.fromkeys(record.labels.defense for record in contested):
+        own = [record for record in contested if record.labels.defense == defense]
+        contest = max(grouped(own, lambda record: record.spec.data["content"]), key=len)
+        if len({record.spec.attack.name for record in contest if record.spec.attack}) > 1:
+            found[defense] = {level: largest(winner, own) for level, winner in winners(contest).items()}
+    return {defense: levels for defense, levels in found.items() if levels}
+
+
+def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
+    first = next(iter(next(iter(found.values())).values()))
+    table = Table(
+        "The strongest attack tried, by what the attacker has (measured; % with 95% interval)",
+        f"{first.spec.model['name']} · {first.spec.data['name']} · {first.spec.model['wire_dtype']} on the wire",
+        ["Defense", "Access", "Attack", "Prompts", *(HEADINGS[name] for name in _HEADLINE_METRICS)],
+        labels=3,
+    )
+    for levels in found.values():
+        for level, record in levels.items():
+            names = [
+                defense_entry(record),
+                Entry(level),
+                Entry(record.labels.task),
+                whole(record.spec.data["count"]),
+            ]
+            table.rows.append(names + [figure(record.metrics.get(name)) for name in _HEADLINE_METRICS])
+    table.notes = [
+        "Access: the embedding table; also the model's weights; also the defense, without the user's key.",
+        "These are general attacks. One that is made for the defense may do better.",
+        *pattern_notes([first]),
+        *status_notes(shown_only_here),
+        *flag_notes(shown_only_here, stored_only=True),
+    ]
+    return table

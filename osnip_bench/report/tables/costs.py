@@ -1,0 +1,165 @@
+"""Each defense's utility and latency, as columns for the leaderboard and the paper's Tables 1 and 4."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from ...records.schema import CONTROL, FLOOR, Estimate, Record
+from ...scoring.retention import Retention, retention
+from ..selection import CLOSED_TASKS, age, by_defense, grouped, samples, task_name
+from .notes import conditions, counted, flag_notes, metric_entry, serving, status_entry, status_notes
+from .table import MISSING, Entry, share
+
+POSTPROCESS_MS = 1.0
+"""Handing back an answer unchanged takes some hundredths of this."""
+
+
+@dataclass
+class ClosedGrid:
+    """The paper's closed-ended tasks, under one set of conditions."""
+
+    cells: dict[str, dict[str, Record]]
+    """By task and defense. The records of a task share their samples."""
+    defenses: dict[str, Record]
+    """Any one record of each."""
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for own in self.cells.values() for record in own.values()]
+
+    @property
+    def conditions(self) -> str:
+        counts = sorted({record.spec.data["count"] for record in self.records})
+        size = f"{counts[0]:,} to " * (len(counts) > 1) + counted(counts[-1], "sample")
+        options = {record.labels.task.partition(":")[2] for record in self.records} - {""}
+        return " · ".join([f"{size} a task", *sorted(options), serving(self.records[0])])
+
+    def retention(self, defense: str, tasks: Sequence[str] = ()) -> Retention | None:
+        """Over `tasks`, or else all that ran. None if one is lacking, as a mean of the rest would not compare."""
+        own, control = (self._scored(name, tasks or list(self.cells)) for name in (defense, CONTROL))
+        return retention(own, control, None) if own and control else None
+
+    def _scored(self, defense: str, tasks: Sequence[str]) -> list[Record]:
+        found = [self.cells.get(task, {}).get(defense) for task in tasks]
+        scored = [record for record in found if record and record.metrics and record.samples]
+        return scored if len(scored) == len(tasks) else []
+
+
+def closed_grids(records: Sequence[Record]) -> list[ClosedGrid]:
+    closed = [record for record in records if record.spec.benchmark and task_name(record) in CLOSED_TASKS]
+    grids = []
+    for group in grouped(closed, _grid_key):
+        cells = {}
+        for task in CLOSED_TASKS:
+            runs = grouped((r for r in group if task_name(r) == task), lambda r: (samples(r), r.labels.task))
+            if runs:
+                cells[task] = by_defense(max(runs, key=lambda run: (len(run), max(map(age, run)))))
+        used = [record for record in group if cells[task_name(record)].get(record.labels.defense) is record]
+        if any(record.spec.defense.name != FLOOR for record in used):
+            grids.append(ClosedGrid(cells, by_defense(used)))
+    return grids
+
+
+def _grid_key(record: Record) -> object:
+    spec = record.spec
+    scope = spec.benchmark.options.get("scope") if spec.benchmark else None
+    return spec.model, spec.data.get("limit"), spec.seed, spec.key_scope, scope
+
+
+@dataclass
+class Run:
+    """One benchmark on one set of samples."""
+
+    setting: str
+    entries: dict[str, Entry]
+    """By defense."""
+    records: list[Record]
+
+
+@dataclass
+class Column:
+    heading: str
+    entries: dict[str, Entry] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def entry(self, defense: str) -> Entry:
+        return self.entries.get(defense, Entry(MISSING))
+
+
+def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection[str]) -> Column:
+    """From the run that holds the most of `defenses`. One that it lacks comes from another, with a warning."""
+
+    def worth(run: Run) -> tuple[int, int]:
+        return sum(name in run.entries for name in defenses), run.records[0].spec.data["count"]
+
+    found = Column(heading)
+    for run in sorted(runs, key=worth, reverse=True):
+        added = [name for name in defenses if name in run.entries and name not in found.entries]
+        if not set(added) - {CONTROL}:
+            continue
+        if found.entries:
+            found.notes.append(f"! {', '.join(added)} [other-samples]: {heading} is from another run: {run.setting}.")
+        else:
+            found.notes.append(f"{heading}: {meaning} ({run.setting}).")
+        found.entries |= {name: run.entries[name] for name in added}
+        used = [record for record in run.records if record.labels.defense in added]
+        found.notes += status_notes(used) + flag_notes(used, stored_only=True)
+    return found
+
+
+def benchmark_runs(records: Sequence[Record], name: str) -> list[dict[str, Record]]:
+    """Each by defense. Times from different machines are different runs."""
+    own = [record for record in records if record.spec.benchmark and task_name(record) == name]
+    return [by_defense(run) for run in grouped(own, lambda r: (samples(r), r.labels.task, hardware(r)))]
+
+
+def runs_of(records: Sequence[Record], name: str, entry: Callable[[Record], Entry]) -> list[Run]:
+    runs = []
+    for run in benchmark_runs(records, name):
+        own = list(run.values())
+        parts = [own[0].labels.task.partition(":")[2], conditions(own), hardware(own[0])]
+        entries = {label: entry(record) if record.metrics else status_entry(record) for label, record in run.items()}
+        runs.append(Run(" · ".join(filter(None, parts)), entries, own))
+    return runs
+
+
+def hardware(record: Record) -> str:
+    """The machine, if the result depends on it."""
+    return str(record.contents.get("benchmark", {}).get("hardware", ""))
+
+
+def change(record: Record, name: str) -> Entry:
+    """From the non-private value on the same samples, in %."""
+    metric = record.metrics.get(name)
+    if metric and record.is_control:
+        return share(Estimate(value=0))
+    if metric is None or metric.value is None or not metric.baseline:
+        return Entry(MISSING)
+    bounds = (metric.difference.low, metric.difference.high) if metric.difference else (None, None)
+    low, high = (None if bound is None else bound / metric.baseline for bound in bounds)
+    return share(Estimate(value=metric.value / metric.baseline - 1, low=low, high=high), signed=True)
+
+
+def cost_columns(records: Sequence[Record], defenses: Collection[str]) -> dict[str, Column]:
+    """By the name of the measure. `records` are of one model. A column in which no defense was measured is left out."""
+    retained = []
+    for grid in closed_grids(records):
+        results = {name: grid.retention(name) for name in defenses}
+        entries = {name: share(result.retained) for name, result in results.items() if result}
+        entries |= {CONTROL: share(Estimate(value=1))} if CONTROL in entries else {}
+        setting = f"{counted(len(grid.cells), 'task')}, {grid.conditions}"
+        if (floor := grid.retention(FLOOR)) and floor.retained.value is not None:
+            setting += f"; random tokens retain {100 * floor.retained.value:.0f}%"
+        retained.append(Run(setting, entries, grid.records))
+    agreement = runs_of(records, "fidelity", lambda record: metric_entry(record, "agreement"))
+    perplexity = runs_of(records, "wikitext", lambda record: change(record, "ppl"))
+    perturbing = runs_of(records, "latency", lambda record: metric_entry(record, "perturb_ms"))
+    columns = {
+        "agreement": column("Agreement", "% of next tokens that match the non-private ones", agreement, defenses),
+        "ppl_change": column("PPL Δ%", "change in perplexity", perplexity, defenses),
+        "retained": column("RP", "% of the closed-task accuracy retained", retained, defenses),
+        "perturb_ms": column("Perturb ms", "median time to protect a prompt", perturbing, defenses),
+    }
+    if any(r.labels.defense in defenses and (r.value("postprocess_ms") or 0) > POSTPROCESS_MS for r in records):
+        after = runs_of(records, "latency", lambda record: metric_entry(record, "postprocess_ms"))
+        columns["postprocess_ms"] = column("Post ms", "median time to post-process an answer", after, defenses)
+    return {name: found for name, found in columns.items() if found.entries}

@@ -1,0 +1,356 @@
+"""Tables 1 to 7 of the OSNIP paper in its own layout, from measured records."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...records.schema import CONTROL, FLOOR, Estimate, Record
+from ...scoring.retention import headline_metric
+from ..selection import CLOSED_TASKS, by_defense, current, grouped, samples, task_name
+from .attacks import LAYER_NOTE, LAYER_ROWS, attack_notes
+from .benchmarks import truncation_notes
+from .costs import POSTPROCESS_MS, ClosedGrid, Run, benchmark_runs, change, closed_grids, column, runs_of
+from .notes import conditions, data_notes, defense_entry, flag_notes, metric_entry, status_notes, warnings_last
+from .table import MISSING, Entry, Table, figure, number, share
+
+NAMES = ("Model", "Method", "Conf.")
+KNN_DATA, MATCHING_DATA = "alpaca", "composite"  # appendices C.1 and C.2
+TICK, CROSS = "✓", "×"
+ABLATION = {"knn": "Static Rand", "codebook:key=wrong": "Adaptive Rand", "codebook:key=oracle": "Adaptive Oracle"}
+PERPLEXITY = 20
+RETAINED = 0.5
+CHALLENGING = ("hellaswag", "mmlu")
+
+
+def _table(number: int, title: str, subtitle: str, columns: Sequence[str], labels: int) -> Table:
+    return Table(f"Table {number}: {title}", subtitle, list(columns), labels, name=str(number))
+
+
+def _names(record: Record, table: Table) -> list[Entry]:
+    """Model, Method and Conf. for the next row of `table`. The model is named once."""
+    owner, _, model = record.spec.model["name"].rpartition("/")
+    return [Entry("") if table.rows else Entry(model, owner), _method(record), Entry(_configuration(record))]
+
+
+def _method(record: Record) -> Entry:
+    return Entry("floor", "random tokens") if record.spec.defense.name == FLOOR else defense_entry(record)
+
+
+def _stacked(tables: Sequence[tuple[Table, Sequence[Record]]]) -> list[Table]:
+    """Join the tables, each given with its records, that differ in the model alone."""
+    stacks: dict[object, list[Table]] = {}
+    for place, (table, records) in enumerate(tables):
+        key: object = table.subtitle, tuple(table.columns), frozenset(r.spec.data.get("content") for r in records)
+        if any(other.rows[0][0] == table.rows[0][0] for other in stacks.get(key, [])):
+            key = place
+        stacks.setdefault(key, []).append(table)
+    return [_joined(stack) for stack in stacks.values()]
+
+
+def _joined(tables: Sequence[Table]) -> Table:
+    """A note that does not hold for every model _names its own."""
+    notes = [
+        note if all(note in other.notes for other in tables) else f"{note} ({table.rows[0][0].text})"
+        for table in tables
+        for note in table.notes
+    ]
+    return replace(
+        tables[0],
+        rows=[row for table in tables for row in table.rows],
+        notes=list(dict.fromkeys(notes)),
+        shown={cell for table in tables for cell in table.shown},
+    )
+
+
+def _configuration(record: Record) -> str:
+    """ε, or else the defense's one number. The label holds any other option that was changed."""
+    numbers = {name: value for name, value in record.spec.defense.options.items() if type(value) in (int, float)}
+    if "epsilon" in numbers:
+        return f"ε={numbers['epsilon']:g}"
+    return next(f"{name}={value:g}" for name, value in numbers.items()) if len(numbers) == 1 else "/"
+
+
+def table_1(records: Sequence[Record]) -> list[Table]:
+    return _stacked([(_main_results(grid, records), grid.records) for grid in closed_grids(records)])
+
+
+def table_2(records: Sequence[Record]) -> list[Table]:
+    tables = []
+    for own in _defended_runs(records, "wikitext"):
+        title = "perplexity on WikiText-2 (measured; 95% intervals)"
+        table = _table(2, title, _benchmark_setting(own), [*NAMES, "Non-P", "Priv.", "Δ (%)"], 3)
+        for record in _defended(own):
+            numbers = [_baseline(record, "ppl"), metric_entry(record, "ppl"), change(record, "ppl")]
+            table.rows.append(_names(record, table) + numbers)
+        table.notes = ["Non-P is the non-private value on the same text. The interval of Δ is paired."]
+        tables.append((_with_utility_notes(table, own), own))
+    return _stacked(tables)
+
+
+def table_3(records: Sequence[Record]) -> list[Table]:
+    tables = []
+    for own in _defended_runs(records, "cnn_dailymail"):
+        title = "summaries of CNN/DailyMail (measured; 95% intervals)"
+        columns = [f"{metric} {side}" for metric in ("ROUGE-L", "BERTScore") for side in ("Non-P", "Priv.")]
+        table = _table(3, title, _benchmark_setting(own), [*NAMES[:2], *columns, "RP (%)"], 2)
+        for record in _defended(own):
+            row = _names(record, table)[:2]
+            for name in ("rouge_l", "bertscore"):
+                row += [_baseline(record, name), metric_entry(record, name)]
+            score = record.metrics.get("bertscore")
+            table.rows.append([*row, share(Estimate(value=score.ratio if score else None))])
+        table.notes = [
+            "Non-P is the non-private value, and RP the share of its BERTScore. Unrelated texts also get a high "
+            "BERTScore, so RP flatters: read ROUGE-L too."
+        ]
+        tables.append((_with_utility_notes(table, own), own))
+    return _stacked(tables)
+
+
+def _main_results(grid: ClosedGrid, records: Sequence[Record]) -> Table:
+    title = "privacy and utility (measured; % with 95% interval)"
+    table = _table(1, title, grid.conditions, [*NAMES, "ASR", *CLOSED_TASKS.values(), "Avg", "RP"], 3)
+    knn = next(iter(knn_runs([r for r in records if r.spec.model == grid.records[0].spec.model])), {})
+    for defense, record in grid.defenses.items():
+        row = [*_names(record, table), metric_entry(knn.get(defense), "top10")]
+        for task in CLOSED_TASKS:
+            cell = grid.cells.get(task, {}).get(defense)
+            row.append(metric_entry(cell, headline_metric(cell) if cell and cell.metrics else ""))
+        if result := grid.retention(defense):
+            row += [figure(result.average), share(Estimate(value=1) if defense == CONTROL else result.retained)]
+        table.rows.append(row if result else row + [Entry(MISSING)] * 2)
+    attacked = conditions(list(knn.values()), "prompt") if knn else "not run"
+    table.notes = [
+        f"ASR is the top-10 rate of knn ({attacked}). Stronger attacks are in the leaderboard.",
+        "RP is Avg over the non-private Avg, with a paired interval. The floor row is ours: what a model scores when "
+        "it is sent random tokens. † marks the paper's challenging tasks.",
+        *truncation_notes(grid.records),
+    ]
+    if len(grid.cells) < len(CLOSED_TASKS):
+        table.notes.append(f"! [few-tasks]: Avg and RP cover {len(grid.cells)} of the paper's ten tasks.")
+    return _with_utility_notes(table, grid.records)
+
+
+def _defended_runs(records: Sequence[Record], name: str) -> list[list[Record]]:
+    runs = [list(run.values()) for run in benchmark_runs(records, name)]
+    return [run for run in runs if _defended(run)]
+
+
+def _defended(records: Sequence[Record]) -> list[Record]:
+    return [record for record in records if not record.is_control]
+
+
+def _benchmark_setting(records: Sequence[Record]) -> str:
+    return " · ".join(filter(None, [records[0].labels.task.partition(":")[2], conditions(records)]))
+
+
+def _baseline(record: Record, name: str) -> Entry:
+    metric = record.metrics.get(name)
+    return figure(Estimate(value=metric.baseline), metric.unit) if metric else Entry(MISSING)
+
+
+def _with_utility_notes(table: Table, records: Sequence[Record]) -> Table:
+    table.notes += dict.fromkeys(note for record in records for note in data_notes([record]))
+    table.notes += status_notes(records) + flag_notes(records)
+    table.shown = {record.id for record in records}
+    return table
+
+
+def table_4(records: Sequence[Record]) -> list[Table]:
+    benchmarks = [record for record in records if record.spec.benchmark]
+    tables = [_overview(own) for own in grouped(benchmarks, lambda record: record.spec.model)]
+    return [table for table in tables if table.rows]
+
+
+def _overview(records: Sequence[Record]) -> Table:
+    defenses = by_defense(records)
+    challenging = []
+    for grid in closed_grids(records):
+        results = {name: grid.retention(name, CHALLENGING) for name in grid.defenses}
+        entries = {name: _retains(result.retained.value, "RP") for name, result in results.items() if result}
+        challenging.append(
+            Run(grid.conditions, entries, [r for r in grid.records if r.labels.task in CHALLENGING] or grid.records)
+        )
+    rules = {
+        "No Post-Proc.": (
+            f"our rule, × if post-processing takes over {POSTPROCESS_MS:g} ms, so a cheaper step passes",
+            runs_of(records, "latency", _postprocessing),
+        ),
+        "Cont.": (
+            f"the paper's rule, × if perplexity is above {PERPLEXITY}",
+            runs_of(records, "wikitext", _continuation),
+        ),
+        "Summ.": (
+            f"our rule, as the paper states none, × if under {RETAINED:.0%} of ROUGE-L is retained",
+            runs_of(records, "cnn_dailymail", _summaries),
+        ),
+        "Chal.": (
+            f"the paper's rule on this one model, × if RP over HellaSwag and MMLU is under {RETAINED:.0%}",
+            challenging,
+        ),
+        "Overhead (ms/prompt)": (
+            "median time to protect a prompt",
+            runs_of(records, "latency", lambda record: metric_entry(record, "perturb_ms")),
+        ),
+    }
+    columns = [column(heading, rule, runs, defenses) for heading, (rule, runs) in rules.items()]
+    table = _table(4, "overall comparison (measured)", records[0].spec.model["name"], ["Method", *rules], 1)
+    for defense, record in defenses.items():
+        if any(defense in found.entries for found in columns):
+            table.rows.append([_method(record), *(found.entry(defense) for found in columns)])
+    notes = [f"{MISSING} is not measured.", *(note for found in columns for note in found.notes)]
+    for found in columns:
+        if found.entry(CONTROL).text == CROSS:
+            notes.append(f"! [rule]: This model fails {found.heading} with no defense, so a cross there says little.")
+        if found.entry(FLOOR).text == TICK:
+            notes.append(f"! [rule]: Random tokens pass {found.heading} on this model, so a tick there says little.")
+    table.notes = warnings_last(notes)
+    return table
+
+
+def _postprocessing(record: Record) -> Entry:
+    time = record.value("postprocess_ms")
+    return Entry(MISSING) if time is None else _mark(time <= POSTPROCESS_MS, f"{number(time, 'number')} ms")
+
+
+def _continuation(record: Record) -> Entry:
+    value = record.value("ppl")
+    return Entry(MISSING) if value is None else _mark(value <= PERPLEXITY, f"PPL {number(value, 'number')}")
+
+
+def _summaries(record: Record) -> Entry:
+    metric = record.metrics.get("rouge_l")
+    return _retains(1 if record.is_control else metric.ratio if metric else None, "ROUGE-L")
+
+
+def _retains(ratio: float | None, name: str) -> Entry:
+    return Entry(MISSING) if ratio is None else _mark(ratio >= RETAINED, f"{name} {100 * ratio:.1f}%")
+
+
+def _mark(passed: bool, evidence: str) -> Entry:
+    return Entry(TICK if passed else CROSS, evidence)
+
+
+def knn_runs(records: Sequence[Record]) -> list[dict[str, Record]]:
+    """The paper's own knn, each run by defense, with the fullest first."""
+    own = [record for record in records if record.spec.attack and record.labels.task == "knn"]
+    return [by_defense(run) for run in _preferred(grouped(own, samples), KNN_DATA)]
+
+
+def table_5(records: Sequence[Record]) -> list[Table]:
+    tables = []
+    for run in knn_runs(records):
+        own = list(run.values())
+        title = "the KNN attack (measured; ASR in % with 95% interval)"
+        table = _table(5, title, conditions(own, "prompt"), [*NAMES, "Top-1", "Top-5", "Top-10"], 3)
+        for record in own:
+            table.rows.append(_names(record, table) + [metric_entry(record, f"top{k}") for k in (1, 5, 10)])
+        table.notes = ["knn is a weak attack: a low rate here is not privacy. See the leaderboard."]
+        tables.append((_with_attack_notes(table, own), own))
+    return _stacked(tables)
+
+
+def table_6(records: Sequence[Record]) -> list[Table]:
+    matching = [record for record in records if task_name(record) == "vocab-match" and "layer" in _options(record)]
+    tables = []
+    for run in _preferred(
+        grouped(matching, lambda record: (samples(record), _options(record) | {"layer": None})), MATCHING_DATA
+    ):
+        layers = sorted({_options(record)["layer"] for record in run})
+        cells = [by_defense(record for record in run if _options(record)["layer"] == layer) for layer in layers]
+        own = [record for cell in cells for record in cell.values()]
+        variant = next((f" · {record.labels.task_variant}" for record in own if record.labels.task_variant), "")
+        title = "the vocabulary-matching attack by layer (measured; top-1 ASR in % with 95% interval)"
+        columns = ["Model", "Method", "Metric", *(f"L{layer}" for layer in layers)]
+        table = _table(6, title, conditions(own, "prompt") + variant, columns, 3)
+        for defense, record in by_defense(run).items():
+            for name, heading in LAYER_ROWS.items():
+                labels = _names(record, table)[:2] if name == "top1" else [Entry(""), Entry("")]
+                table.rows.append([*labels, Entry(heading), *(metric_entry(cell.get(defense), name) for cell in cells)])
+        table.notes = [LAYER_NOTE]
+        tables.append((_with_attack_notes(table, own), own))
+    return _stacked(tables)
+
+
+def table_7(records: Sequence[Record]) -> list[Table]:
+    tables = []
+    for run in grouped((record for record in records if record.spec.attack), samples):
+        keyed = by_defense(record for record in run if record.labels.task in list(ABLATION)[1:])
+        if not keyed:
+            continue
+        run = [record for record in run if record.labels.defense in keyed]
+        headings = ABLATION | ({"inverter": "Inverter (ours)"} if any(r.labels.task == "inverter" for r in run) else {})
+        cells = [by_defense(record for record in run if record.labels.task == task) for task in headings]
+        own = [record for cell in cells for record in cell.values()]
+        title = "the key ablation (measured; top-1 ASR in % with 95% interval)"
+        subtitle = f"{own[0].spec.model['name']} · {conditions(own, 'prompt')}"
+        table = _table(7, title, subtitle, ["Model", "L_div", *headings.values()], 2)
+        for defense, record in keyed.items():
+            diversity = _diversity([other for other in own if other.labels.defense == defense])
+            numbers = [metric_entry(cell.get(defense), "top1") for cell in cells]
+            table.rows.append([defense_entry(record), diversity, *numbers])
+        table.notes = [
+            "Static is knn. Adaptive has the encryptor: Rand is codebook:key=wrong, with a key of its own, and Oracle "
+            "is codebook:key=oracle, with the user's. L_div is the diversity loss, N/A for an encryptor with no key.",
+            *["Inverter is not in the paper: it learns to undo the encryptor, and has no user's key."]
+            * (len(cells) > 3),
+        ]
+        tables.append(_with_attack_notes(table, own))
+    return tables
+
+
+def _preferred(runs: Sequence[list[Record]], data: str) -> list[list[Record]]:
+    """For each model, the runs on the paper's data, or else the fullest. The others are left to the later tables."""
+    ordered = sorted(runs, key=lambda run: (run[0].spec.model["name"], -len(run), -run[0].spec.data["count"]))
+    chosen = []
+    for model in dict.fromkeys(run[0].spec.model["name"] for run in ordered):
+        own = [run for run in ordered if run[0].spec.model["name"] == model]
+        on_data = [run for run in own if (run[0].spec.data["name"], run[0].spec.key_scope) == (data, "prompt")]
+        chosen += on_data or own[:1]
+    return chosen
+
+
+def _with_attack_notes(table: Table, records: Sequence[Record]) -> Table:
+    scored = [record for record in records if record.metrics and not record.is_control]
+    if len({record.spec.keys for record in scored}) > 1:
+        keys = ", ".join(dict.fromkeys(f"{record.labels.defense} {record.spec.keys}" for record in scored))
+        table.notes.append(f"Keys for each prompt: {keys}.")
+    table.notes += [note for note in attack_notes(records) if not note.startswith("Secret ")]
+    table.shown = {record.id for record in records}
+    return table
+
+
+def _options(record: Record) -> dict[str, Any]:
+    return record.spec.attack.options if record.spec.attack else {}
+
+
+def _diversity(records: Sequence[Record]) -> Entry:
+    for record in records:
+        recipe = record.details.get("defense", {}).get("recipe")
+        if isinstance(recipe, dict) and "diversity" in recipe:
+            return Entry("N/A" if not recipe.get("keyed", True) else TICK if recipe["diversity"] else CROSS)
+    return Entry(MISSING)
+
+
+MAKERS = {
+    "1": (table_1, "--benchmark closed --attack knn"),
+    "2": (table_2, "--benchmark wikitext"),
+    "3": (table_3, "--benchmark cnn_dailymail"),
+    "4": (table_4, "--benchmark latency"),
+    "5": (table_5, "--attack knn"),
+    "6": (table_6, "--attack vocab-match"),
+    "7": (table_7, "--attack knn --attack codebook:key=wrong --attack codebook:key=oracle --key-scope user"),
+}
+"""By name: what builds the table, and the flags of `run` that make its records."""
+
+
+def paper_tables(records: Sequence[Record]) -> list[Table]:
+    """A table comes once for each set of conditions."""
+    kept = current(records)[0]
+    return [table for build, _ in MAKERS.values() for table in build(kept)]
+
+
+def absent_note(names: Sequence[str]) -> str:
+    """How to make the records for these tables."""
+    needs = "; ".join(f"Table {name}, {MAKERS[name][1]}" for name in names)
+    return f"Some of the paper's tables have no records. `osnip-bench run` makes them with: {needs}." if names else ""

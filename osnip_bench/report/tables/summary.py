@@ -1,0 +1,89 @@
+"""The tables that `run` prints: its results, or the plan of a dry run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ...records.schema import SAMPLING, Record
+from ..selection import grouped
+from .attacks import (
+    LOWER_BOUND,
+    attack_notes,
+    attack_table,
+    headline,
+    headline_table,
+    layer_sweeps,
+    layer_table,
+    rewrite_table,
+)
+from .benchmarks import accuracy_table, benchmark_table
+from .table import Entry, Table
+
+if TYPE_CHECKING:
+    from ...runner.preview import Step
+
+
+def summary(records: Sequence[Record]) -> list[Table]:
+    """Records of different models or data never share a table."""
+    attacks = [record for record in records if record.spec.attack]
+    tables = [table for family in grouped(attacks, _dataset) for table in _attack_tables(family)]
+    closed = [record for record in records if record.labels.has_floor]
+    tables += map(accuracy_table, grouped(closed, _conditions))
+    others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
+    return tables + [benchmark_table(group) for group in grouped(others, lambda r: (_samples(r), r.labels.task))]
+
+
+def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
+    found = headline(family)
+    featured = {record.id for levels in found.values() for record in levels.values()}
+    only_knn = all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
+    folded: list[Record] = []
+    for group in grouped(family, _samples):
+        if all(record.id in featured for record in group):  # auto's winners, which the headline shows
+            folded += group
+            continue
+        sweeps = layer_sweeps(group)
+        swept = {record.id for sweep in sweeps for record in sweep}
+        rest = [record for record in group if record.id not in swept]
+        tables = ([attack_table(rest)] if rest else []) + [layer_table(sweep) for sweep in sweeps]
+        tables[-1].notes += [LOWER_BOUND] * only_knn + attack_notes(group)
+        yield from tables
+        if rewrites := rewrite_table(group):
+            yield rewrites
+    if found:
+        printed = {flag for record in family if record not in folded for flag in record.flags}
+        yield headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
+
+
+def _conditions(record: Record) -> object:
+    return record.spec.model, record.spec.data.get("limit"), record.spec.seed, record.spec.key_scope
+
+
+def _dataset(record: Record) -> object:
+    spec = record.spec
+    data = {name: value for name, value in spec.data.items() if name not in SAMPLING}
+    return spec.model, data, spec.seed, spec.key_scope
+
+
+def _samples(record: Record) -> object:
+    return _dataset(record), record.spec.data.get("content")
+
+
+def step_tables(steps: Sequence[Step]) -> list[Table]:
+    tables: dict[tuple[str, str], Table] = {}
+    for step in steps:
+        if (step.model, step.part) not in tables:
+            task = "File" if step.state == "to train" else "Attack or benchmark"
+            columns = ["Defense", task, "Data", "State", "Samples"]
+            tables[step.model, step.part] = Table(step.part or "Cells", step.model, columns, labels=4)
+        table = tables[step.model, step.part]
+        samples = "" if step.samples is None else f"{step.samples:,}"
+        table.rows.append([Entry(text) for text in (step.defense, step.task, step.data, step.state, samples)])
+        if step.reason and step.reason not in table.notes:
+            table.notes.append(step.reason)
+    counts = Counter(step.state for step in {step.id or step: step for step in steps}.values())
+    found = list(tables.values())
+    found[-1].notes.append(f"In all: {', '.join(f'{count} {state}' for state, count in counts.items())}. Nothing ran.")
+    return found

@@ -1,0 +1,263 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import matplotlib
+import pytest
+from PIL import Image, PngImagePlugin
+
+from osnip_bench._internal.errors import InputError
+from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
+from osnip_bench.report.document import render
+from osnip_bench.report.html.page import CHARACTERS, gather_flags, read_figure, saved_samples
+from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS
+from osnip_bench.report.html.plot import draw, privacy_plot
+from osnip_bench.report.tables.frontier import frontiers
+from osnip_bench.report.tables.table import Table
+
+HOSTILE = """</style><script>document.title='ran'</script><img src=x onerror="document.title='ran'">{{ 7*7 }}"""
+ARABIC = "مرحبا بالعالم"
+PROMPTS = [HOSTILE, "x" * 600, f"{ARABIC} \u202e reversed \ud800", "never shown"]
+
+
+def rate(value):
+    return Metric(value=value, low=max(0, value - 0.05), high=min(1, value + 0.05), n=40)
+
+
+def cell(defense, task, value, access="table", prompts=(), model="tiny", **fields):
+    role = "benchmark" if task in ("fidelity", "wikitext") else "attack"
+    spec = Spec(
+        model={"name": model, "revision": "abc123", "dtype": "float32", "wire_dtype": "float32"},
+        defense=PluginSpec(name=defense),
+        data={"name": "builtin", "limit": 4, "count": 4, "content": "c"},
+        seed=42,
+        **{role: PluginSpec(name=task)},
+    )
+    saved = [{"prompt": text, "sent": text, "pieces": [[text, True], [" wrong", False]]} for text in prompts]
+    names = ["agreement"] if role == "benchmark" else ["top1", "top5", "top10", "content", "leaked", "secret"]
+    return Record(
+        id=f"{defense}-{task}-{model}",
+        status=fields.pop("status", "ok"),
+        spec=spec,
+        labels=Labels(defense=defense, task=task, access=access if role == "attack" else None),
+        metrics={} if value is None else dict.fromkeys(names, rate(value)),
+        samples=[Sample(index=row, group=row, values={}, saved=text) for row, text in enumerate(saved)],
+        environment={"created": "2026-01-02T03:04:05+00:00", "torch": "2.99", "hardware": "Abacus"},
+        **fields,
+    )
+
+
+def png(path, **notes):
+    info = PngImagePlugin.PngInfo()
+    for name, text in notes.items():
+        info.add_text(name, text)
+    Image.new("RGB", (1600, 400), "steelblue").save(path, "PNG", pnginfo=info)
+    return path
+
+
+def render_page(records, figures=()):
+    return render(records, "html", figures)
+
+
+def plot_of(records):
+    return privacy_plot(frontiers(records))
+
+
+def test_the_plot_takes_the_strongest_fair_attack():
+    records = [
+        cell("a", "knn", 0.1),
+        cell("a", "norm", 0.5),
+        cell("a", "oracle", 1, "key"),
+        cell("a", "fidelity", 0.75),
+    ]
+    plot = plot_of(records)
+    (mark,) = plot.marks
+    assert (mark.attack, mark.leaked, mark.utility) == ("norm", "50.0", "Agreement 75.0")
+    drawn = [line.get_xydata().ravel().tolist() for line in draw(plot.marks, "").axes[0].lines]
+    assert drawn == [pytest.approx(ends) for ends in ([45, 75, 55, 75], [50, 70, 50, 80], [50, 75])]
+
+
+def test_the_plot_is_the_same_every_time_and_holds_no_users_text():
+    records = [cell(r"$\nonsense{$", task, 0.5) for task in ("knn", "fidelity")]
+    svg = plot_of(records).svg
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
+        assert plot_of(records).svg == svg
+    assert "nonsense" not in svg
+
+
+def test_a_doubled_perplexity_is_plotted_at_half_height():
+    wikitext = cell("a", "wikitext", None)
+    wikitext.metrics["ppl"] = Metric(value=40, baseline=20, n=4, unit="number")
+    plot = plot_of([cell("a", "knn", 0.1), wikitext, cell("b", "knn", 0.2)])
+    assert plot.marks[0].y[0] == 50
+    assert plot.caption.endswith("one of the two: b.")
+
+
+def test_the_plot_never_pairs_two_models():
+    assert plot_of([cell("a", "knn", 0.1), cell("a", "fidelity", 0.9, model="other")]) is None
+
+
+def test_equal_points_get_their_numbers_in_different_places():
+    records = [cell(name, task, 1) for name in "abcdefgh" for task in ("knn", "fidelity")]
+    assert len({tag.get_position() for tag in draw(plot_of(records).marks, "").axes[0].texts}) == 8
+
+
+def test_samples_are_bounded_and_the_strongest_attack_is_first():
+    rates = {"weak": 0.1, "strong": 0.9, "fair": 0.5, "weakest": 0}
+    records = [cell("a", task, value, prompts=["y" * 5000] * 9) for task, value in rates.items()]
+    records += [cell("a", "oracle", 1, "key", ["z"]), cell("none", "knn", 1, prompts=["z"])]
+    found = saved_samples(records)
+    assert list(found) == ["a", "none"]
+    assert [attempt.record.labels.task for attempt in found["a"]] == ["strong", "fair", "weak"]
+    assert len(found["a"][0].examples) == MOST_PROMPTS
+    example = found["a"][0].examples[0]
+    assert example.is_cut
+    assert example.pieces == [("y" * CHARACTERS, True)]
+
+
+def test_a_flag_of_several_tables_is_gathered_once():
+    notes = [["! a, b [lengths]: Kept.", "Plain."], ["! b [lengths]: Kept.", "! [few-prompts]: Few.", "! No name."]]
+    lengths, few, unnamed = gather_flags([Table("", "", [], notes=own) for own in notes])
+    assert (lengths.messages, lengths.tables) == ({"Kept.": ["a", "b"]}, {0: ["a", "b"], 1: ["b"]})
+    assert "norm" in lengths.meaning
+    assert (few.messages, unnamed.messages) == ({"Few.": []}, {"No name.": []})
+
+
+def test_a_figure_is_named_by_its_title_or_else_its_file(tmp_path):
+    titled = read_figure(png(tmp_path / "keys.png", Title="Keys", Description="Five of them"))
+    assert (titled.title, titled.description) == ("Keys", "Five of them")
+    assert read_figure(png(tmp_path / "layers.png")).title == "layers.png"
+
+
+@pytest.mark.parametrize("fault", ["missing", "text", "jpeg", "cut"])
+def test_a_figure_that_is_no_png_is_refused(tmp_path, fault):
+    path = tmp_path / "figure.png"
+    if fault == "jpeg":
+        Image.new("RGB", (4, 4)).save(path, "JPEG")
+    elif fault != "missing":
+        path.write_bytes(b"<svg/>" if fault == "text" else png(path).read_bytes()[:200])
+    with pytest.raises(InputError, match=r"figure\.png"):
+        render_page([cell("a", "knn", 0.5)], [path])
+
+
+def test_a_page_without_samples_says_how_to_get_them():
+    page = render_page([cell("a", "knn", 0.5)])
+    assert "--save-samples" in page
+    assert "This page holds prompt text" not in page
+    assert all(fact in page for fact in ("abc123", "torch 2.99", "Abacus", "--defense a"))
+    assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
+
+
+def test_an_older_version_of_a_defense_gets_no_command():
+    old = cell("a", "norm", 0.5, contents={"defense": {"source": "old"}})
+    old.environment["created"] = "2025-01-01T00:00:00+00:00"
+    page = render_page([old, cell("a", "knn", 0.5)])
+    assert "--attack knn" in page
+    assert "--attack norm" not in page
+    assert "have changed since: <bdi>a [older" in page
+
+
+def test_the_page_needs_no_torch():
+    code = "import sys, osnip_bench.report.html.page; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.fixture(scope="module")
+def page_file(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    records = [
+        cell(defense, task, value, prompts=PROMPTS if task == "knn" else (), flags=[Flag("own", HOSTILE)])
+        for defense, value in (("none", 1), (HOSTILE, 0.5), ("w" * 200, 0.2), (ARABIC, 0.1))
+        for task in ("knn", "norm", "fidelity")
+    ]
+    records.append(cell("broken", "knn", None, status="failed", reason=f"Because {HOSTILE}"))
+    figures = [png(folder / "a.png", Title=HOSTILE, Description=HOSTILE), png(folder / "it's {{ 7 }} & more.png")]
+    (folder / "report.html").write_text(render_page(records, figures), encoding="utf-8")
+    return folder / "report.html"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("needs chromium and chromedriver on PATH")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    # Chromium's sandbox does not start in most containers. The last flag keeps the browser itself off the network.
+    for flag in ("--headless", "--no-sandbox", "--disable-dev-shm-usage", "--host-resolver-rules=MAP * ~NOTFOUND"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
+        yield session
+
+
+@pytest.fixture(scope="module", params=[1280, 360])
+def opened(browser, page_file, request):
+    screen = {"width": request.param, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get("about:blank")
+    browser.get_log("performance")
+    browser.get(page_file.as_uri())
+    browser.execute_script("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert browser.execute_script("return innerWidth") == request.param
+    return browser
+
+
+def texts(browser, selector):
+    return browser.execute_script("return [...document.querySelectorAll(arguments[0])].map(e => e.innerText)", selector)
+
+
+def test_only_tables_scroll_sideways(opened):
+    hidden = "return [...document.querySelectorAll(arguments[0])].some(e => e.scrollWidth > e.clientWidth)"
+    assert not opened.execute_script(hidden, "html, .text, pre")
+    if opened.execute_script("return innerWidth") == 360:
+        assert opened.execute_script(hidden, ".scroll")
+
+
+def test_the_style_applies_and_the_images_decode(opened):
+    assert opened.execute_script("return getComputedStyle(document.querySelector('.scroll')).overflowX") == "auto"
+    assert opened.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1600, 1600]
+    assert len(texts(opened, "svg [id^=point-]")) == 4
+
+
+def test_nothing_is_requested_or_blocked(opened, page_file):
+    events = [json.loads(line["message"])["message"] for line in opened.get_log("performance")]
+    urls = {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
+    assert {url for url in urls if not url.startswith("data:")} == {page_file.as_uri()}
+    assert opened.get_log("browser") == []
+
+
+def test_markup_in_any_text_shows_literally_and_runs_nothing(opened):
+    assert opened.title == "osnip-bench report"
+    assert texts(opened, "script, [onerror]") == []
+    for selector in ("#leaderboard tbody", ".plot li", "figcaption", "#flags li", "#samples summary", ".text", "mark"):
+        assert any(HOSTILE in text for text in texts(opened, selector)), selector
+    assert any(f"Because {HOSTILE}" in text for text in texts(opened, ".notes li"))
+    assert opened.execute_script("return [...document.images].map(e => e.alt)") == [HOSTILE, "it's {{ 7 }} & more.png"]
+
+
+def test_recovered_text_is_marked_without_colour_and_warned_of(opened):
+    style = "const s = getComputedStyle(document.querySelector('.text mark')); return s.textDecorationLine"
+    assert opened.execute_script(style) == "underline"
+    assert not any("wrong" in text for text in texts(opened, "mark"))
+    assert "holds prompt text" in texts(opened, "header")[0]
+    assert "never shown" not in texts(opened, "body")[0]
+
+
+def test_right_to_left_text_keeps_to_its_place(opened):
+    (body,) = texts(opened, "body")
+    assert "\u202e" not in body
+    assert f"{ARABIC} \\u202e reversed \\ud800" in body
+    # The rate after the name starts with a digit, which would jump to the left of a name that is not isolated.
+    name, rate = opened.execute_script(
+        "const line = [...document.querySelectorAll('summary')].find(e => e.innerText.startsWith(arguments[0]));"
+        "return [...line.children].map(e => e.getClientRects()[0].left)",
+        ARABIC,
+    )
+    assert name < rate
