@@ -1,0 +1,56 @@
+"""What each built-in plug-in is measured on. Add a line for each path through a plug-in that deserves numbers.
+
+A plug-in with no line here runs at its defaults, with the options that tests/everything.py gives it. Choose settings
+at which rates are neither 0 nor 100%, so that a change either way shows. Files are named as `measuring.py` lays them
+out.
+"""
+
+from dataclasses import dataclass
+
+NOISE, WORDS = "gaussian:scale=2", "santext:lexicon=lexicon.json,epsilon=2.5"
+OSNIP = "osnip:checkpoint=osnip.safetensors"
+
+
+@dataclass(frozen=True)
+class Case:
+    """A defense is measured by what it sends; an attack or a benchmark, under each of `defenses` and under none."""
+
+    role: str
+    spec: str
+    defenses: tuple[str, ...] = (NOISE, WORDS)
+    wire_dtype: str | None = None
+
+    @property
+    def plugin(self):
+        return self.spec.partition(":")[0]
+
+    def __str__(self):
+        return f"{self.role} {self.spec}" + (f" in {self.wire_dtype}" if self.wire_dtype else "")
+
+
+CASES = [
+    Case("defense", "cape:local_model=bert,context=16,epsilon=6"),
+    Case("defense", "d-chi"),
+    Case("defense", "d-chi:epsilon=10,snap=true"),
+    Case("defense", "dyntext:lexicon=lexicon.json,k=20"),
+    Case("defense", "gaussian"),
+    Case("defense", "gaussian:cosine=0.3,renorm=true"),
+    Case("defense", "none"),
+    Case("defense", "none", wire_dtype="bfloat16"),
+    Case("defense", OSNIP),
+    Case("attack", "beam:width=2,candidates=4", ("gaussian:scale=2,renorm=true",)),
+    Case("attack", "codebook", (NOISE, OSNIP)),
+    Case("attack", "codebook:key=oracle", (OSNIP,)),
+    Case("attack", "echo:budget=1", (NOISE,)),
+    Case("attack", "inverter:tokens=2000", (NOISE, OSNIP)),
+    Case("attack", "inverter:tokens=2000,hidden=8,steps=3", (NOISE,)),
+    Case("attack", "knn"),
+    Case("attack", "knn:engine=torch"),
+    Case("attack", "knn:metric=cosine,center=true"),
+    Case("attack", "norm", (OSNIP, "gaussian:scale=0.1")),
+    Case("attack", "norm", ("gaussian:scale=3,renorm=true",), wire_dtype="bfloat16"),
+    Case("attack", "vocab-match:layer=1,search=exact", ("gaussian:scale=0.4",)),
+    Case("attack", "vocab-match:layer=2,audit=1", ("gaussian:scale=0.4",)),
+    Case("benchmark", "cnn_dailymail:scorer=bert,layer=2,new_tokens=8"),
+    Case("benchmark", "fidelity:tokens=4", ("gaussian:scale=0.3", WORDS)),
+]
