@@ -10,12 +10,12 @@ from .._internal.errors import InputError, OsnipBenchError, suggest
 from .._internal.printable import printable
 from .._internal.settings import Settings, default_data_dir
 from .._internal.storage import require_writable
-from ..data import hub as mirror
+from ..data import hub
 from ..data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
 from ..data.hub import Split, is_hub_name, split_named
 from ..registry.entry_points import installed
-from ..report.tables.table import Entry, Table
 from ..report.formats.terminal import plain_console, print_tables
+from ..report.tables.table import Entry, Table
 from .failures import reporting_failures
 from .flags import flags_of
 
@@ -106,7 +106,7 @@ def _table(needs: Needs, source: Path | None, notes: list[str]) -> Table:
     table = Table("Datasets", where, ["Split", "Needed by", "State"], labels=3, notes=notes)
     for split, users in needs.items():
         if source:
-            state = _described(split, mirror.holding(split, source))
+            state = _described(split, hub.holding(split, source))
         else:
             state = "cached" if split.is_cached() else "would be downloaded"
         table.rows.append([Entry(str(split)), Entry(", ".join(users)), Entry(state)])
@@ -118,7 +118,7 @@ def _write(splits: Sequence[Split], target: Path, source: Path | None, notes: li
     failed = []
     for split in splits:
         try:
-            held, wrote = mirror.add(split, target, source)
+            held, wrote = hub.add(split, target, source)
             click.echo(printable(f"{'Wrote' if wrote else 'Kept'} {split}: {_described(split, held)}"))
         except InputError as error:
             click.echo(printable(f"Failed: {error}"), err=True)
@@ -130,7 +130,7 @@ def _write(splits: Sequence[Split], target: Path, source: Path | None, notes: li
     click.echo(printable(f"Use the mirror with --data-dir {target}, or set OSNIP_BENCH_DATA."))
 
 
-def _described(split: Split, held: mirror.Holding) -> str:
+def _described(split: Split, held: hub.Holding) -> str:
     if held.state == "partial":
         return f"partial ({held.rows:,} of {split.size:,} rows)"
     if held.state == "complete":

@@ -4,6 +4,7 @@ import ast
 import codecs
 import json
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 # With more to choose from, charset_normalizer takes cp1252 for other code pages.
+_MOST_CHAOS = 0.2  # charset_normalizer's own default
 _DETECTED = ["utf_8", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be", "cp1252"]
 _UNDECODABLE = (
     "so the file is damaged, or in another encoding. Save it as UTF-8, or name its encoding with --encoding, such as "
@@ -84,7 +86,11 @@ class PromptFile:
         from charset_normalizer import from_bytes
 
         # Not preemptive, as a "charset=" inside a prompt says nothing about the file.
-        match = from_bytes(self.content, cp_isolation=_DETECTED, preemptive_behaviour=False).best()
+        # Its ranking may put cp1252 above valid UTF-8, and its threshold may refuse odd text, so neither binds UTF-8.
+        matches = from_bytes(self.content, cp_isolation=_DETECTED, threshold=math.inf, preemptive_behaviour=False)
+        match = next((each for each in matches if each.chaos < _MOST_CHAOS or each.bom), None)
+        if any("utf_8" in each.could_be_from_charset for each in matches) and not (match and b"\0" in self.content):
+            return "utf-8"
         if match is None:
             raise InputError(f"{self.path}: the bytes do not read as Unicode or Windows-1252, {_UNDECODABLE}")
         if match.encoding != "utf_8":

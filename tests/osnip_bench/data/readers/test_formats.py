@@ -226,10 +226,10 @@ def test_an_encoding_with_no_mark_is_detected_and_only_utf_8_gives_no_warning(re
     assert ("--encoding" in caplog.text) == (encoding != "utf-8")
 
 
-@pytest.mark.xfail(reason="charset_normalizer may rank cp1252 above valid UTF-8 in a short file")
 def test_valid_utf_8_is_always_read_as_such(read):
-    (text,) = (text for text in texts(load_prompts().prompts) if "€600,000" in text)
-    assert texts(read("p.txt", text)) == [text]
+    odd = ["a\u200bb\u200bc", "€€€ §§ ¶¶ ±± ÃÂ", "é" * 9, "\x01\x02 é", "😀👩\u200d👩", "Z\u0336\u0336a\u0336\u0336"]
+    for text in [*odd, *(text for text in texts(load_prompts().prompts) if not text.isascii())]:
+        assert texts(read("p.csv", delimited([{"text": text}]).encode())) == [text]
 
 
 @pytest.mark.parametrize("text", ["Größe: 20 m², 5°C", "¿Qué año es? Nº 3", "Très créée, l’œuf"])
