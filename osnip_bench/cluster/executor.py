@@ -1,4 +1,4 @@
-"""Trains and runs on a crew of workers. The driver plans, and keeps every journal and record."""
+"""Runs cells and trainings on a pool of Ray workers. The driver plans, and keeps every journal and record."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,52 +8,52 @@ from typing import Any
 
 from .._internal.errors import OsnipBenchError
 from .._internal.hardware import dtype_name
-from ..model.served import Model
 from .._internal.progress import progress_bar
+from .._internal.settings import Settings
+from .._internal.storage import atomic_path
+from ..model.served import Model
 from ..records.schema import Record
 from ..runner.cell import Cell
 from ..runner.executor import Executor, Runner
-from .._internal.settings import Settings
-from .._internal.storage import atomic_path
-from .crew import Crew, Died, Hand
-from .orders import Order, TrainingOrder
-from .schedule import MOST_DEATHS, Job, Schedule
+from .pool import WorkerDied, WorkerHandle, WorkerPool
+from .scheduler import MOST_DEATHS, Job, Scheduler
+from .worker import TaskSpec, TrainingSpec
 
 log = logging.getLogger(__name__)
 
 
 class RayExecutor(Executor):
-    def __init__(self, crew: Crew) -> None:
-        self.crew = crew
+    def __init__(self, pool: WorkerPool) -> None:
+        self.pool = pool
 
     def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
         """The driver may have no GPU, so a worker says what `auto` comes to. The driver's copy serves to plan."""
         name, dtype = (model.name, dtype_name(model.dtype)) if isinstance(model, Model) else (model, settings.dtype)
-        dtype, hardware = _on_any(self.crew, lambda hand: self.crew.ask(hand, "hardware", settings.device, dtype))
+        dtype, hardware = _on_any(self.pool, lambda worker: self.pool.ask(worker, "hardware", settings.device, dtype))
         return Model(name, "cpu", dtype), hardware
 
     def runner(self, settings: Settings, made: Iterable[str]) -> Runner:
-        return _RayRunner(self.crew, settings, made)
+        return _RayRunner(self.pool, settings, made)
 
     def train(self, trainings: Mapping[Path, tuple[str, dict[str, Any]]], progress: bool) -> None:
         """Side by side, each on one worker."""
-        crew, deaths = self.crew, dict.fromkeys(trainings, 0)
-        orders = {file: TrainingOrder.of(defense, file, keywords) for file, (defense, keywords) in trainings.items()}
-        waiting = list(orders)
-        running: dict[Any, tuple[Hand, Path]] = {}
-        with progress_bar("Training", len(orders)) as advance:
+        pool, deaths = self.pool, dict.fromkeys(trainings, 0)
+        specs = {file: TrainingSpec.of(defense, file, keywords) for file, (defense, keywords) in trainings.items()}
+        waiting = list(specs)
+        running: dict[Any, tuple[WorkerHandle, Path]] = {}
+        with progress_bar("Training", len(specs)) as advance:
             while waiting or running:
-                idle = [hand for hand in crew.ready() if all(hand is not busy for busy, _ in running.values())]
+                idle = [worker for worker in pool.ready() if all(worker is not busy for busy, _ in running.values())]
                 try:
                     if waiting and idle:
                         file = waiting.pop(0)
-                        crew.supply(idle[0], orders[file].parcels)
-                        running[crew.start(idle[0], "train", orders[file])] = idle[0], file
-                    elif (call := crew.wait(list(running))) is not None:
-                        hand, file = running.pop(call)
-                        _store(file, crew.result(hand, call))
+                        pool.send(idle[0], specs[file].bundles)
+                        running[pool.start(idle[0], "train", specs[file])] = idle[0], file
+                    elif (call := pool.wait(list(running))) is not None:
+                        worker, file = running.pop(call)
+                        _store(file, pool.result(worker, call))
                         advance(1)
-                except Died:
+                except WorkerDied:
                     deaths[file] += 1
                     if deaths[file] == MOST_DEATHS:
                         raise OsnipBenchError(f"{MOST_DEATHS} Ray workers died while training {file}.") from None
@@ -68,19 +68,19 @@ def _store(file: Path, made: Mapping[str, bytes]) -> None:
             draft.write_bytes(made[name])
 
 
-def _on_any(crew: Crew, action: Callable[[Hand], Any]) -> Any:
+def _on_any(pool: WorkerPool, action: Callable[[WorkerHandle], Any]) -> Any:
     for _ in range(MOST_DEATHS):
         try:
-            return action(crew.first_ready())
-        except Died:
+            return action(pool.first_ready())
+        except WorkerDied:
             log.warning("A Ray worker died while it set up. Another takes up its work.")
     raise OsnipBenchError(f"{MOST_DEATHS} Ray workers in a row died while they set up, perhaps for lack of memory.")
 
 
 class _RayRunner(Runner):
-    def __init__(self, crew: Crew, settings: Settings, made: Iterable[str]) -> None:
+    def __init__(self, pool: WorkerPool, settings: Settings, made: Iterable[str]) -> None:
         super().__init__(settings, made)
-        self.crew = crew
+        self.pool = pool
 
     def run_all(self, cells: Sequence[Cell]) -> list[Record]:
         records: dict[str, Record] = {}
@@ -100,14 +100,14 @@ class _RayRunner(Runner):
                 else:
                     jobs.append(Job(cell, self.journal(cell, workspaces[name])))
             for job in {id(job.cell.defense): job for job in jobs}.values():
-                self._try_defense(Order.of(job.cell))  # not `job.order`, which must wait for the control's record
+                self._try_defense(TaskSpec.of(job.cell))  # not `job.task_spec`, which needs the control's record
             for timed in (False, True):
-                Schedule(self.crew, [job for job in jobs if job.cell.is_timed == timed], keep, alone=timed).run()
+                Scheduler(self.pool, [job for job in jobs if job.cell.is_timed == timed], keep, alone=timed).run()
         return [records[cell.id] for cell in cells]
 
-    def _try_defense(self, order: Order) -> None:
-        def attempt(hand: Hand) -> None:
-            self.crew.supply(hand, order.parcels)
-            self.crew.ask(hand, "try_defense", order)
+    def _try_defense(self, spec: TaskSpec) -> None:
+        def attempt(worker: WorkerHandle) -> None:
+            self.pool.send(worker, spec.bundles)
+            self.pool.ask(worker, "try_defense", spec)
 
-        _on_any(self.crew, attempt)
+        _on_any(self.pool, attempt)

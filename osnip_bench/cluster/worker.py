@@ -1,4 +1,4 @@
-"""A worker. It keeps its model and its defenses loaded, and one cell set up. It stores no record."""
+"""The worker process, and the descriptions of the cells and trainings that the driver sends it."""
 
 import logging
 import shutil
@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,19 +14,93 @@ import torch
 from .. import __version__
 from .._internal.errors import InputError, NotApplicable, OsnipBenchError, PluginError
 from .._internal.hardware import describe, dtype_name, pick_device, pick_dtype
+from .._internal.settings import Settings
+from .._internal.storage import cache_folder, digest
+from ..data.corpora import ALPACA, ARC, SCIQ
+from ..data.hub import is_hub_name, split_named
+from ..data.training_text import PAPER_MIX
 from ..model.served import Model
-from ..registry.arguments import unparse
 from ..records.journal import Journal
 from ..records.schema import Record, Sample
-from ..runner.attack_cell import AttackCell
-from ..runner.benchmark_cell import BenchmarkCell, BenchmarkData
+from ..registry.arguments import parse, unparse
+from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.cell import Cell
-from ..runner.context import RunContext
-from .._internal.storage import cache_folder, digest
-from ..training.train import is_trained, train
-from .orders import Order, TrainingOrder
-from .packing import Cargo, Packed
-from .parcels import Depot, Parcel
+from ..runner.context import RunContext, Texts
+from ..runner.rebuild import CellBuilder, Recipe
+from ..training.train import TrainingSettings, is_trained, train, trainee
+from .transfer import Bundle, BundledPath, BundleStore, PackedPlugin, names_files
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """All that a worker needs to rebuild one cell."""
+
+    blank: Record
+    """The cell's record without results: its id, spec, labels and hashes."""
+    settings: Settings
+    texts: Texts
+    defense: PackedPlugin
+    task: PackedPlugin
+    model: BundledPath | None
+    """None for a model of the Hub, which each machine fetches for itself."""
+    mirror: Bundle | None
+    control: Record | None
+
+    @classmethod
+    def of(cls, cell: Cell) -> "TaskSpec":
+        context, blank = cell.context, cell.blank()
+        benchmark_data = cell.benchmark_data if isinstance(cell, BenchmarkCell) else None
+        splits = benchmark_data.benchmark.datasets() if benchmark_data else []
+        return cls(
+            blank=blank,
+            settings=context.settings.model_copy(update={"dtype": dtype_name(context.model.dtype)}),
+            texts=context.texts,
+            defense=PackedPlugin.of(cell.defense, set(blank.contents["defense"])),
+            task=PackedPlugin.of(
+                benchmark_data.pristine if benchmark_data else cell.task, set(blank.contents[cell.role])
+            ),
+            model=BundledPath.of(context.model.name) if context.model.files.is_local else None,
+            mirror=Bundle.of_splits(splits, context.settings.data_dir) if splits else None,
+            control=benchmark_data.control if benchmark_data and not cell.is_control else None,
+        )
+
+    @property
+    def bundles(self) -> list[Bundle]:
+        own = [self.model.bundle if self.model else None, self.mirror]
+        return [*filter(None, own), *self.defense.bundles, *self.task.bundles]
+
+
+@dataclass(frozen=True)
+class TrainingSpec:
+    """All that a worker needs for one training."""
+
+    file_name: str
+    plugin: PackedPlugin
+    options: dict[str, str | BundledPath]
+    settings: dict[str, Any]
+    """Keywords of `train`. One that names files is a BundledPath."""
+
+    @classmethod
+    def of(cls, defense: str, file: Path, keywords: dict[str, Any]) -> "TrainingSpec":
+        checked, choice, plugin = TrainingSettings(**keywords), parse(defense)[0], trainee(defense)[0]
+        settings = keywords | {"data_dir": None}
+        for name in ("model", "data"):
+            if names_files(value := str(getattr(checked, name))) and value != PAPER_MIX:
+                settings[name] = BundledPath.of(value)
+        if checked.data == PAPER_MIX or is_hub_name(checked.data):
+            splits = [ALPACA, *ARC, SCIQ] if checked.data == PAPER_MIX else [split_named(str(checked.data))]
+            settings["data_dir"] = BundledPath(Bundle.of_splits(splits, checked.data_dir))
+        options = {
+            name: BundledPath.of(value) if Path(value).suffix and names_files(value) else value
+            for name, value in choice.options.items()
+        }
+        return cls(file.name, PackedPlugin.of(plugin, set()), options, settings)
+
+    @property
+    def bundles(self) -> list[Bundle]:
+        values = *self.options.values(), *self.settings.values()
+        return [*self.plugin.bundles, *(value.bundle for value in values if isinstance(value, BundledPath))]
+
 
 _SAME = "Every machine needs the same release of osnip-bench, of its libraries and of each model."
 
@@ -47,16 +122,18 @@ class _Warnings(logging.Handler):
 
 
 class Worker:
+    """Keeps its model and its defenses loaded, and one cell set up. It stores no record."""
+
     cell: Cell | None
 
     def __init__(self, threads: int) -> None:
         torch.set_num_threads(threads)
-        self.depot, self.warnings = Depot(), _Warnings()
+        self.store, self.warnings = BundleStore(), _Warnings()
         logging.getLogger("osnip_bench").addHandler(self.warnings)
         self._unload()
 
     def call(self, method: str, *arguments: Any) -> Reply:
-        """Errors and warnings go back as values, to be told by the driver as its own."""
+        """Errors and warnings go back as values, for the driver to raise and log."""
         value, fault = None, None
         try:
             value = getattr(self, method)(*arguments)
@@ -73,25 +150,25 @@ class Worker:
         chosen = pick_device(device)
         return dtype_name(pick_dtype(dtype, chosen)), describe(chosen)
 
-    def lacking(self, parcels: Sequence[Parcel]) -> set[str]:
-        return {parcel.name for parcel in parcels if self.depot.find(parcel) is None}
+    def missing(self, bundles: Sequence[Bundle]) -> set[str]:
+        return {bundle.name for bundle in bundles if self.store.find(bundle) is None}
 
     def append(self, inside: str, chunk: bytes) -> None:
-        self.depot.append(inside, chunk)
+        self.store.append(inside, chunk)
 
-    def seal(self, name: str) -> None:
-        self.depot.seal(name)
+    def commit(self, name: str) -> None:
+        self.store.commit(name)
 
-    def try_defense(self, order: Order) -> None:
+    def try_defense(self, spec: TaskSpec) -> None:
         """Raises InputError for a defense that does not fit the model."""
-        context = self._context(order)
+        builder, context = self._load(spec)
         with suppress(PluginError, NotApplicable):
-            context.channel(self._defense(order))
+            context.channel(builder.defense(context, self._recipe(spec.defense)))
 
-    def prepare(self, order: Order) -> int | None:
+    def prepare(self, spec: TaskSpec) -> int | None:
         """Set the cell up, and return its batch size. With None, it cannot run, and `finish` says why."""
         self.cell = None  # an attack's tables go before the next one's are built
-        self.cell = self._cell(order)
+        self.cell = self._cell(spec)
         try:
             self.cell.set_up()
         except (PluginError, NotApplicable):
@@ -114,17 +191,20 @@ class Worker:
         journal.add(samples, seconds)
         return self.cell.run(journal)
 
-    def train(self, order: TrainingOrder) -> dict[str, bytes]:
+    def train(self, spec: TrainingSpec) -> dict[str, bytes]:
         """The files that the training made, by name. An interrupted one resumes on the same machine."""
         self._unload()
-        plugin = order.plugin.unpack(self.depot)
+        plugin = spec.plugin.unpack(self.store)
         options, settings = (
-            {name: str(value.path(self.depot)) if isinstance(value, Cargo) else value for name, value in values.items()}
-            for values in (order.options, order.settings)
+            {
+                name: str(value.path(self.store)) if isinstance(value, BundledPath) else value
+                for name, value in values.items()
+            }
+            for values in (spec.options, spec.settings)
         )
-        code = next((code for code in order.plugin.code if code.module == type(plugin).__module__ and code.file), None)
-        name = f"{self.depot.folder(code.parcel)}/{code.file}:{type(plugin).__name__}" if code else order.plugin.name
-        out = cache_folder() / "training" / digest(name, options, str(settings))[:24] / order.file_name
+        code = next((code for code in spec.plugin.code if code.module == type(plugin).__module__ and code.file), None)
+        name = f"{self.store.folder(code.bundle)}/{code.file}:{type(plugin).__name__}" if code else spec.plugin.name
+        out = cache_folder() / "training" / digest(name, options, str(settings))[:24] / spec.file_name
         if not is_trained(out):
             train(unparse(name, options), out, progress=False, **settings)
         files = {path.name: path.read_bytes() for path in out.parent.iterdir() if not path.name.startswith(".")}
@@ -132,48 +212,34 @@ class Worker:
         return files
 
     def _unload(self) -> None:
-        self.model: Model | None = None
+        self.builder: CellBuilder | None = None
         self.loaded: object = None
-        self.defenses: dict[object, Any] = {}
-        self.channels: dict[int, Any] = {}
-        self.benchmark_data: tuple[object, BenchmarkData] | None = None
         self.cell = None
 
-    def _context(self, order: Order) -> RunContext:
-        settings, wanted = order.settings, order.blank.spec.model
-        if self.model is None or self.loaded != (wanted["revision"], settings.device, settings.dtype):
+    def _load(self, spec: TaskSpec) -> tuple[CellBuilder, RunContext]:
+        settings, wanted = spec.settings, spec.blank.spec.model
+        if self.builder is None or self.loaded != (wanted["revision"], settings.device, settings.dtype):
             self._unload()
             model = Model(
-                order.model.path(self.depot) if order.model else wanted["name"], settings.device, settings.dtype
+                spec.model.path(self.store) if spec.model else wanted["name"], settings.device, settings.dtype
             )
-            if not order.model and model.revision != wanted["revision"]:
+            if not spec.model and model.revision != wanted["revision"]:
                 raise InputError(
                     f"A worker has revision {model.revision} of {model.name}, not {wanted['revision']}. {_SAME}"
                 )
-            self.model, self.loaded = model, (wanted["revision"], settings.device, settings.dtype)
-        mirror = self.depot.folder(order.mirror) if order.mirror else None
-        return RunContext(self.model, settings.model_copy(update={"data_dir": mirror}), order.texts, [], self.channels)
+            self.builder, self.loaded = CellBuilder(model), (wanted["revision"], settings.device, settings.dtype)
+        mirror = self.store.folder(spec.mirror) if spec.mirror else None
+        return self.builder, self.builder.context(settings.model_copy(update={"data_dir": mirror}), spec.texts)
 
-    def _defense(self, order: Order) -> Any:
-        settings = order.settings
-        key = _identity(order.defense), settings.wire_dtype, settings.seed, settings.key_scope
-        if key not in self.defenses:
-            self.defenses[key] = order.defense.unpack(self.depot)
-        return self.defenses[key]
+    def _recipe(self, plugin: PackedPlugin) -> Recipe:
+        return Recipe(plugin.key, lambda: plugin.unpack(self.store))
 
-    def _cell(self, order: Order) -> Cell:
-        context, blank = self._context(order), order.blank
-        defense = self._defense(order)
-        cell: Cell
-        if blank.spec.attack:
-            cell = AttackCell(context, defense, order.task.unpack(self.depot))
-        else:
-            key = _identity(order.task), digest(blank.spec.data), blank.spec.seed
-            if self.benchmark_data is None or self.benchmark_data[0] != key:
-                self.benchmark_data = key, BenchmarkData(context, order.task.unpack(self.depot))
-            self.benchmark_data[1].control = order.control
-            cell = BenchmarkCell(context, defense, self.benchmark_data[1])
-        if differing := _differences(cell, order):
+    def _cell(self, spec: TaskSpec) -> Cell:
+        (builder, context), blank = self._load(spec), spec.blank
+        cell = builder.cell(blank.spec, context, self._recipe(spec.defense), self._recipe(spec.task))
+        if isinstance(cell, BenchmarkCell):
+            cell.benchmark_data.control = spec.control
+        if differing := _differences(cell, spec):
             raise InputError(
                 f"For {blank.labels.task} on {blank.labels.defense}, a worker has another {differing}. {_SAME}"
             )
@@ -181,17 +247,13 @@ class Worker:
         return cell
 
 
-def _identity(packed: Packed) -> object:
-    return packed.pickled, *(parcel.name for parcel in packed.parcels)
-
-
-def _differences(cell: Cell, order: Order) -> str:
-    """What travelled is the same by construction. The rest is the worker's own, and must match the driver's."""
-    found = ["set of samples"] * (cell.data()["content"] != order.blank.spec.data["content"])
-    for role, packed, plugin in (("defense", order.defense, cell.defense), (cell.role, order.task, cell.task)):
-        travelled = {*packed.cargo, *["source"] * (not type(plugin).__module__.startswith("osnip_bench."))}
-        wanted = order.blank.contents[role]
+def _differences(cell: Cell, spec: TaskSpec) -> str:
+    """The inputs that differ from the driver's. Those that were sent are equal, and are not compared."""
+    found = ["set of samples"] * (cell.data()["content"] != spec.blank.spec.data["content"])
+    for role, packed, plugin in (("defense", spec.defense, cell.defense), (cell.role, spec.task, cell.task)):
+        sent = {*packed.paths, *["source"] * (not type(plugin).__module__.startswith("osnip_bench."))}
+        wanted = spec.blank.contents[role]
         found += [
-            f"{name} of the {role}" for name in wanted.keys() - travelled if cell.hashes[role].get(name) != wanted[name]
+            f"{name} of the {role}" for name in wanted.keys() - sent if cell.hashes[role].get(name) != wanted[name]
         ]
     return ", ".join(found)

@@ -1,19 +1,64 @@
-"""The baseline file: tolerances, and records cut down to what the gate compares."""
+"""The baseline file: how far each metric may move, and records cut down to what the gate compares."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationError
 
 from .._internal.errors import InputError
+from .._internal.settings import FILE_OPTIONS, Settings
+from .._internal.storage import digest, refuse_lfs_pointer, write_text
 from ..records.schema import SCHEMA, Metric, Record, measures_time
 from ..scoring.recovery import RATES
-from .._internal.settings import FILE_OPTIONS, Settings
-from .._internal.storage import digest, write_text
 from .paths import local_path, plugins_of
-from .tolerances import Tolerance, Tolerances, default_tolerance
+
+MOST_BY_FLIPS = 0.05
+"""Without this cap, a rate over two secrets could never fail."""
+
+
+class Tolerance(BaseModel):
+    """The largest of the three allowances counts."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    absolute: NonNegativeFloat = 0
+    relative: NonNegativeFloat = 0
+    """A share of the expected value."""
+    flips: NonNegativeFloat = 0
+    """How many of the metric's n tokens, words, secrets or prompts may come out differently."""
+
+    def around(self, expected: Metric) -> float:
+        size = abs(expected.value or 0)
+        by_flips = min(self.flips / max(expected.n, 1), MOST_BY_FLIPS) * (1 if expected.unit == "rate" else size)
+        return max(self.absolute, self.relative * size, by_flips)
+
+
+Tolerances = dict[str, dict[str, Tolerance]]
+"""By the model's dtype, and then by metric."""
+
+_TOKENS = Tolerance(absolute=0.002, flips=3)
+_FLOAT32 = {
+    **dict.fromkeys(("top1", "top5", "top10", "content", "leaked"), _TOKENS),
+    # A near tie gives one prompt another continuation or another replaced word, which moves part of its score.
+    "agreement": Tolerance(absolute=0.002, flips=0.5),
+    "kl": Tolerance(absolute=0.0001, relative=0.005, flips=0.5),
+}
+_FLOAT32_BY_UNIT = {
+    "rate": Tolerance(absolute=0.002, flips=1),
+    "number": Tolerance(absolute=0.0001, relative=0.005, flips=0.5),
+    "count": Tolerance(),
+}
+
+
+def default_tolerance(dtype: str, name: str, metric: Metric) -> Tolerance:
+    tight = _FLOAT32.get(name, _FLOAT32_BY_UNIT[metric.unit])
+    if dtype == "float32":
+        return tight
+    # In 16 bits, each processor rounds the sums inside the model in its own way, and near ties are common.
+    return Tolerance(absolute=round(10 * tight.absolute, 6), relative=10 * tight.relative, flips=2 * tight.flips)
+
 
 FORMAT = 1
 _TIMING = re.compile(r"(_s|(^|_)(ms|seconds))(_p95)?$")
@@ -139,8 +184,7 @@ def _read_json(path: Path) -> Any:
         raise InputError(f"There is no baseline {path}. Write one with --update and the cells to hold.") from None
     except OSError as error:
         raise InputError(f"Cannot read the baseline {path}: {error.strerror}.") from error
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError(f"The baseline {path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
+    refuse_lfs_pointer(path, content)
     if not content.strip():
         raise _damaged(path, "is empty")
     try:

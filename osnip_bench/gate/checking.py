@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
-from ..report.captions import counted
 from .._internal.storage import require_writable, write_text
+from ..report.tables.notes import counted
 from .baseline import is_timed, read_baseline
 from .comparison import compare
-from .junit import as_junit
 from .rerun import rerun
-from .verdict import Verdict
+from .verdict import Verdict, as_junit
 
 
 def check(
@@ -49,7 +48,7 @@ def timed_note(count: int) -> list[str]:
 
 
 def _append_summary(path: Path, verdict: Verdict) -> None:
-    from ..report.markdown import as_markdown
+    from ..report.formats.files import as_markdown
 
     try:
         gap = "\n" if path.exists() and path.stat().st_size else ""

@@ -1,4 +1,4 @@
-"""One cell of a baseline against its rerun."""
+"""Compares one cell of a baseline with its rerun."""
 
 from dataclasses import dataclass, field
 
@@ -105,7 +105,7 @@ def _compare_inputs(comparison: Comparison, old: Record, new: Record) -> None:
                 value = f" ({plugin.options[name]})" if plugin.options.get(name) else ""
                 differs(f"The {name}{value} of {who}", before, hashes.get(name))
             elif before != hashes[name]:
-                comparison.mentions.append(f"The source of {who} differs from the baseline's.")
+                comparison.mentions.append(f"The result_version or source of {who} differs from the baseline's.")
         for name, before in plugin.options.items():
             if options.get(name, before) != before:
                 comparison.changes.append(f"The default of {name} in {who} changed from {before} to {options[name]}.")

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .._internal.errors import InputError, suggest
 from ..records.schema import SAMPLING, Record
-from ..report.attacks import HEADINGS
-from ..report.table import number
+from ..report.tables.attacks import HEADINGS
+from ..report.tables.table import number
 from ..scoring.intervals import Z
 
 

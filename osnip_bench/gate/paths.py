@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..data import prompt_sets, public_text
-from ..data.hub_prompts import is_hub_name
-from ..registry.arguments import unparse
+from ..data.hub import is_hub_name
 from ..records.schema import PluginSpec, Record
+from ..registry.arguments import unparse
 
 
 def portable_path(text: str, folder: Path) -> str:

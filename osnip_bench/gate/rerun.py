@@ -8,18 +8,17 @@ from typing import Any
 
 from .._internal.errors import InputError, OsnipBenchError
 from .._internal.hardware import pick_device
-from ..model.served import Model
-from ..registry import loading
-from ..registry.calls import ask
 from .._internal.progress import progress_bar, showing_progress
-from ..records.journal import Journal
-from ..records.schema import CONTROL, Record
-from ..runner.attack_cell import AttackCell
-from ..runner.benchmark_cell import BenchmarkCell, BenchmarkData
-from ..runner.context import RunContext
-from ..runner.context import Texts
 from .._internal.settings import Settings
 from .._internal.storage import digest
+from ..model.served import Model
+from ..records.journal import Journal
+from ..records.schema import CONTROL, Record
+from ..registry import loading
+from ..registry.calls import ask
+from ..runner.benchmark_cell import BenchmarkCell
+from ..runner.context import Texts
+from ..runner.rebuild import CellBuilder, Recipe, task_key
 from .baseline import settings_of
 from .paths import local_options, local_path, plugins_of, portable
 
@@ -35,19 +34,20 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
     device = Settings(**machine).device
     pick_device(device)  # a wrong flag is bad usage, not a missing cell
     by_model: dict[tuple[str, str], list[int]] = {}
-    for place, record in sorted(enumerate(records), key=lambda item: not item[1].is_control):
+    # The cells of one benchmark run in a row, so that it is set up once.
+    for place, record in sorted(enumerate(records), key=lambda item: task_key(item[1].spec)):
         by_model.setdefault((record.spec.model["name"], record.spec.model["dtype"]), []).append(place)
     found: dict[int, Record | str] = {}
     with showing_progress(progress), redirect_stdout(sys.stderr), progress_bar("Cells", len(records)) as advance:
         for (name, dtype), places in by_model.items():
             try:
-                bench = _Bench(Model(local_path(name, folder), device, dtype), folder, machine)
+                runner = _Rerunner(Model(local_path(name, folder), device, dtype), folder, machine)
             except InputError as error:
                 found |= dict.fromkeys(places, str(error))
                 continue
             for place in places:
                 try:
-                    found[place] = portable(bench.run(records[place]), folder)
+                    found[place] = portable(runner.run(records[place]), folder)
                 except OsnipBenchError as error:
                     found[place] = str(error)
                 advance(1)
@@ -63,45 +63,33 @@ def build_plugin(record: Record, role: Any, folder: Path) -> Any:
     return plugin
 
 
-class _Bench:
-    """The cells on one model. Each defense, each set of prompts and each benchmark is set up once."""
+class _Rerunner:
+    """Runs a baseline's cells on one model, and reads each set of prompts once."""
 
     def __init__(self, model: Model, folder: Path, machine: dict[str, Any]) -> None:
-        self.model, self.folder, self.machine = model, folder, machine
+        self.builder, self.folder, self.machine = CellBuilder(model), folder, machine
         _ = model.revision  # an unreachable model costs one timeout, and not one for each cell
         self.texts: dict[str, Texts] = {}
-        self.defenses: dict[str, Any] = {}
-        self.channels: dict[int, Any] = {}
-        self.workloads: dict[str, BenchmarkData] = {}
 
     def run(self, expected: Record) -> Record:
         chosen = settings_of(expected, self.folder)
-        context = self._context(chosen)
-        defense = self._shared(build_plugin(expected, "defense", self.folder), context)
-        if expected.spec.attack:
-            context.texts.load()
-            return AttackCell(context, defense, build_plugin(expected, "attack", self.folder)).run(Journal(None))
-        benchmark_data = self._workload(build_plugin(expected, "benchmark", self.folder), context, chosen)
-        assert benchmark_data.control
-        return benchmark_data.control if expected.is_control else BenchmarkCell(context, defense, benchmark_data).run(Journal(None))
-
-    def _context(self, chosen: dict[str, Any]) -> RunContext:
         settings = Settings(**chosen, **self.machine, out=None)
         if (key := digest(chosen | {"keys": None})) not in self.texts:
             self.texts[key] = Texts(settings)
-        return RunContext(self.model, settings, self.texts[key], [], self.channels)
+        context = self.builder.context(settings, self.texts[key])
+        defense, task = (_recipe(build_plugin(expected, role, self.folder)) for role in plugins_of(expected))
+        if expected.spec.attack:
+            context.texts.load()
+        cell = self.builder.cell(expected.spec, context, defense, task)
+        if isinstance(cell, BenchmarkCell):
+            data = cell.benchmark_data
+            if data.control is None:
+                control = self.builder.defense(context, _recipe(loading.build("defense", CONTROL, {})))
+                data.control = BenchmarkCell(context, control, data).run(Journal(None))
+            if expected.is_control:
+                return data.control
+        return cell.run(Journal(None))
 
-    def _shared(self, defense: Any, context: RunContext) -> Any:
-        """The first equal defense, whose channel is set up already."""
-        settings = context.settings
-        key = digest(loading.label(defense), settings.wire_dtype, settings.seed, settings.key_scope)
-        return self.defenses.setdefault(key, defense)
 
-    def _workload(self, benchmark: Any, context: RunContext, chosen: dict[str, Any]) -> BenchmarkData:
-        """With its non-private run done, which the other cells are paired with."""
-        if (key := digest(loading.label(benchmark), chosen | {"keys": None})) not in self.workloads:
-            benchmark_data = BenchmarkData(context, benchmark)
-            control = self._shared(loading.build("defense", CONTROL, {}), context)
-            benchmark_data.control = BenchmarkCell(context, control, benchmark_data).run(Journal(None))
-            self.workloads[key] = benchmark_data
-        return self.workloads[key]
+def _recipe(plugin: Any) -> Recipe:
+    return Recipe(loading.label(plugin), lambda: plugin)

@@ -8,16 +8,20 @@ from typing import Any
 
 from .._internal.errors import InputError, PluginError
 from .._internal.printable import printable
-from ..records.schema import Record
-from ..report.captions import counted
-from .._internal.settings import FILE_OPTIONS
+from .._internal.settings import FILE_OPTIONS, READING_OPTIONS
 from .._internal.storage import require_writable
+from ..api import run
+from ..records.schema import Record
+from ..registry import loading
+from ..registry.arguments import parse
+from ..report.results import load_records
+from ..report.tables.notes import counted
+from ..runner.plan import listed
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
 from .checking import timed_note
 from .comparison import compare
-from .paths import chosen_options, plugins_of
-from .rerun import rerun
-from .sources import from_folder, from_run
+from .paths import chosen_options, file_fields, plugins_of, portable
+from .rerun import build_plugin, rerun
 from .verdict import contexts, title
 
 Names = str | Sequence[str]
@@ -70,9 +74,11 @@ def update_baseline(
     require_writable(path.parent)
 
     if records:
-        fresh = _newest(from_folder(Path(records), defense, path.parent))
+        fresh = _newest(_from_folder(Path(records), defense, path.parent))
     elif is_run:
-        fresh = from_run(defense, attack, benchmark, suite, model, path.parent, progress, settings)
+        # float32 unless told otherwise: `auto` would pick another precision on the next machine.
+        arguments: dict[str, Any] = {"dtype": "float32"} | settings | {"out": None, "progress": progress}
+        fresh = _prepared(run(defense, attack, benchmark, suite=suite, model=model or (), **arguments), path.parent)
     else:
         fresh = _refreshed(old, path, progress, settings)
     timed = sum(map(is_timed, fresh if records or is_run else old.records))
@@ -148,3 +154,59 @@ def _identity(record: Record) -> str:
 def _order(record: Record) -> tuple[Any, ...]:
     labels = record.labels
     return not record.is_control, labels.defense, record.spec.attack is None, labels.task, _identity(record)
+
+
+def _from_folder(source: Path, defenses: Any, folder: Path) -> list[Record]:
+    """With `defenses`, only their cells and the controls of those."""
+    records: list[Record] = load_records(source)
+    if not records:
+        raise InputError(f"{source} holds no records. Make some with `osnip-bench run --out {source}`.")
+    if defenses:
+        kept = [record for argument in listed(defenses) for record in _of_defense(records, argument, source)]
+        tasks = [_task(record) for record in kept]
+        records = kept + [record for record in records if record.is_control and _task(record) in tasks]
+    return _prepared(records, folder)
+
+
+def _of_defense(records: Sequence[Record], argument: str, source: Path) -> list[Record]:
+    """A bare name takes all its settings."""
+    found = []
+    for choice in parse(argument):
+        defense = loading.build("defense", choice.name, choice.options)
+        wanted = {name: defense.options()[name] for name in choice.options}
+        found += [
+            record
+            for record in records
+            if Path(record.spec.defense.name).absolute() == Path(loading.name_of(defense)).absolute()
+            and wanted.items() <= record.spec.defense.options.items()
+        ]
+    if not found:
+        known = ", ".join(sorted({record.labels.defense for record in records}))
+        raise InputError(f"{source} has no record of the defense '{argument}'. It has: {known}.")
+    return found
+
+
+def _task(record: Record) -> tuple[Any, ...]:
+    return record.spec.model, record.spec.attack, record.spec.benchmark, record.spec.data, record.spec.seed
+
+
+def _prepared(records: Sequence[Record], folder: Path) -> list[Record]:
+    """Refuses a cell that a check could not run, such as one of a class that no name leads to."""
+    prepared = []
+    for record in records:
+        moved = portable(record, folder)
+        try:
+            for field in file_fields(record):
+                if not Path(record.spec.data[field]).expanduser().exists():
+                    raise InputError(f"There is no file {record.spec.data[field]}. Work from the run's directory.")
+            for role in [] if is_timed(record) else plugins_of(record):
+                build_plugin(moved, role, folder)
+        except InputError as error:
+            raise InputError(f"A check could not run {title(record)} again. {error}") from None
+        if record.spec.benchmark and file_fields(record):
+            # A benchmark's record of an earlier release does not say how its file was read. Its attacks do.
+            attacked = (other.spec.data for other in records if other.spec.attack)
+            known = next((data for data in attacked if data["name"] == record.spec.data["name"]), {})
+            moved.spec.data = {name: known[name] for name in READING_OPTIONS if known.get(name)} | moved.spec.data
+        prepared.append(moved)
+    return prepared

@@ -1,14 +1,16 @@
-"""The outcome of a check, and its table."""
+"""The outcome of a check, as a table and as JUnit XML."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..records.schema import Record
-from ..report.captions import BY_PATTERN, counted
-from ..report.table import MISSING, Entry, Table
+from .._internal.printable import printable
 from .._internal.settings import READING_OPTIONS
+from ..records.schema import Record
+from ..report.tables.notes import BY_PATTERN, counted
+from ..report.tables.table import MISSING, Entry, Table
 from .baseline import rounded
 from .comparison import Comparison, Reading
 
@@ -45,7 +47,7 @@ class Verdict:
         return self.passed
 
     def __str__(self) -> str:
-        from ..report.terminal import as_text
+        from ..report.formats.terminal import as_text
 
         return as_text(self.tables())
 
@@ -138,3 +140,37 @@ def _strain(reading: Reading) -> float:
     if reading.measured is None or not reading.tolerance:
         return 0
     return round(abs(reading.measured - reading.expected) / reading.tolerance, 2)
+
+
+def as_junit(verdict: Verdict) -> str:
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=_legal(f"osnip-bench check {verdict.path}"))
+    _, own = contexts([cell.expected for cell in verdict.cells])
+    for cell, context in zip(verdict.cells, own, strict=True):
+        case = SubElement(suite, "testcase", classname="osnip-bench", name=_legal(title(cell.expected, context)))
+        lines = {
+            reading: "{} {}: expected {}, measured {}, tolerance {}.".format(
+                reading.name, reading.result, *figures(reading)
+            )
+            for reading in cell.readings
+        }
+        if not cell.passed:
+            reasons = sentences(cell) or [line for reading, line in lines.items() if not reading.passed]
+            failure = SubElement(case, "failure", type=cell.result, message=_legal(" ".join(reasons)))
+            failure.text = "\n".join(map(_legal, [*sentences(cell), *lines.values()]))
+        elif not cell.readings:
+            SubElement(case, "skipped", message="Not applicable, as in the baseline.")
+        else:
+            SubElement(case, "system-out").text = "\n".join(map(_legal, [*lines.values(), *cell.mentions]))
+    if not verdict.compared:
+        case = SubElement(suite, "testcase", classname="osnip-bench", name="baseline")
+        SubElement(case, "failure", type="null", message="The baseline has nothing to compare.")
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(list(suite.iter(tag)))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _legal(text: str) -> str:
+    """XML cannot hold some characters, even as references, so they are written as escapes."""
+    return printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")

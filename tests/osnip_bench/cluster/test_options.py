@@ -19,6 +19,6 @@ def test_a_bad_executor_is_refused(keywords, message):
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setattr("osnip_bench.runner.matrix.find_spec", lambda _: None)
+    monkeypatch.setattr("osnip_bench.api.find_spec", lambda _: None)
     with pytest.raises(InputError, match=r"osnip-bench\[ray\]"):
         run(attack="knn", out=None, executor="ray")

@@ -18,7 +18,7 @@ from osnip_bench.records.schema import Record
 
 ray = pytest.importorskip("ray")
 
-from osnip_bench.cluster import crew, parcels  # noqa: E402
+from osnip_bench.cluster import pool, transfer  # noqa: E402
 from osnip_bench.cluster.options import RayOptions  # noqa: E402
 
 PLUGINS = """
@@ -66,9 +66,11 @@ def cluster(tmp_path_factory):
         patch.chdir(remote)
         patch.setenv("OSNIP_BENCH_CACHE", str(remote / "cache"))
         patch.setenv("IS_WORKER", "1")
-        patch.setattr(crew, "_cores", lambda _: 3)  # one is left for the test that joins
-        with crew.hired(RayOptions(workers=2, cpus=1), None, "cpu") as workers:
+        patch.setattr(pool, "_cores", lambda _: 3)  # one is left for the test that joins
+        with pool.open_pool(RayOptions(workers=2, cpus=1), None, "cpu") as workers:
             patch.undo()
+            while len(workers.ready()) < 2:
+                workers.wait([])
             yield workers
 
 
@@ -82,13 +84,11 @@ def both(cluster, tiny_folder, tmp_path, monkeypatch):
     Path("beside.py").write_text("FACTOR = 2")
     monkeypatch.delitem(sys.modules, "beside", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    of_model = parcels.Parcel.of_model
-    monkeypatch.setattr(parcels.Parcel, "of_model", lambda folder: replace(of_model(folder), model_at=None))
-    monkeypatch.setattr(parcels, "CHUNK", 100_000)
-    monkeypatch.setattr(crew, "Crew", lambda *_: cluster)
-    monkeypatch.setattr(cluster, "dismiss", lambda: None)
-    while len(cluster.ready()) < 2:
-        cluster.wait([])
+    of_model = transfer.Bundle.of_model
+    monkeypatch.setattr(transfer.Bundle, "of_model", lambda folder: replace(of_model(folder), model_at=None))
+    monkeypatch.setattr(transfer, "CHUNK", 100_000)
+    monkeypatch.setattr(pool, "WorkerPool", lambda *_: cluster)
+    monkeypatch.setattr(cluster, "close", lambda: None)
     common = {
         "model": "model",
         "data": "prompts.txt",
@@ -177,22 +177,6 @@ def test_a_suite_trains_on_a_worker(both, mirror):
     assert spread[1].value("cosine") == pytest.approx(single[1].value("cosine"), abs=1e-5) != 1
 
 
-def test_a_killed_worker_changes_nothing(both, tmp_path, caplog):
-    (tmp_path / "lives").mkdir()
-    (tmp_path / "lives" / "1").touch()
-    plugins = f"mine.py:Deadly:lives={tmp_path / 'lives'}", "knn"
-    assert_same(both("ray", *plugins), both("local", *plugins))
-    assert "A Ray worker died" in caplog.text and not list((tmp_path / "lives").iterdir())
-
-
-def test_a_cell_that_kills_every_worker_fails_alone(both, tmp_path, monkeypatch):
-    monkeypatch.setattr("osnip_bench.cluster.schedule.MOST_DEATHS", 1)
-    (tmp_path / "lives").mkdir()
-    (tmp_path / "lives" / "1").touch()
-    records = both("ray", [f"mine.py:Deadly:lives={tmp_path / 'lives'}", "gaussian"], "knn")
-    assert [record.status for record in records] == ["ok", "failed", "ok"] and "died" in records[1].reason
-
-
 def test_the_command_joins_a_cluster_by_its_address(both):
     flags = ["run", "--defense=gaussian:scale=4", "--attack=knn", "--model=model", "--data=prompts.txt", "--json"]
     address = ray.get_runtime_context().gcs_address
@@ -208,3 +192,20 @@ def test_a_local_ray_keeps_to_itself(cluster):
     assert ray.get_runtime_context().gcs_address.startswith(("127.0.0.1:", "[::1]:"))
     assert "dashboard" not in ray._private.worker._global_node.all_processes
     assert ray.get(ray.remote(num_cpus=0)(lambda: os.environ["RAY_USAGE_STATS_ENABLED"]).remote()) == "0"
+
+
+# These come last, so that no other test waits for a new worker to start.
+def test_a_killed_worker_changes_nothing(both, tmp_path, caplog):
+    (tmp_path / "lives").mkdir()
+    (tmp_path / "lives" / "1").touch()
+    plugins = f"mine.py:Deadly:lives={tmp_path / 'lives'}", "knn"
+    assert_same(both("ray", *plugins), both("local", *plugins))
+    assert "A Ray worker died" in caplog.text and not list((tmp_path / "lives").iterdir())
+
+
+def test_a_cell_that_kills_every_worker_fails_alone(both, tmp_path, monkeypatch):
+    monkeypatch.setattr("osnip_bench.cluster.scheduler.MOST_DEATHS", 1)
+    (tmp_path / "lives").mkdir()
+    (tmp_path / "lives" / "1").touch()
+    records = both("ray", [f"mine.py:Deadly:lives={tmp_path / 'lives'}", "gaussian"], "knn")
+    assert [record.status for record in records] == ["ok", "failed", "ok"] and "died" in records[1].reason

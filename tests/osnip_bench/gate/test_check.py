@@ -151,7 +151,7 @@ def test_a_weakened_default_is_measured_and_named():
 def test_new_source_and_a_new_option_are_only_mentioned():
     edit("code/mine.py", '    note: str = ""', '    note: str = ""\n    extra: int = 3')
     verdict = check(BASELINE)
-    assert verdict.passed and "The source of the defense ../code/mine.py:Mine differs" in str(verdict)
+    assert verdict.passed and "The result_version or source of the defense ../code/mine.py:Mine differs" in str(verdict)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
 from osnip_bench import Metric
+from osnip_bench.gate.baseline import default_tolerance
 from osnip_bench.gate.comparison import Reading
-from osnip_bench.gate.tolerances import default_tolerance
 
 
 def passes(name, expected, measured, n, unit="rate", dtype="float32"):

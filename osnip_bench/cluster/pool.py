@@ -1,4 +1,4 @@
-"""The workers on a Ray cluster, as the driver sees them. This file alone talks to Ray."""
+"""Starts or joins a Ray cluster, and calls its workers from the driver."""
 
 import logging
 import os
@@ -17,29 +17,31 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from .. import __version__
 from .._internal.errors import InputError, OsnipBenchError
 from .options import RayOptions
-from .parcels import Parcel
+from .transfer import Bundle
 from .worker import Worker
 
-PATIENCE = 60
+WARN_AFTER_SECONDS = 60
 """Seconds with no worker, between two warnings."""
 MOST_FAILED_STARTS = 3
 log = logging.getLogger(__name__)
 
 
-class Died(Exception):
+class WorkerDied(Exception):
     """A worker's process or machine is gone."""
 
 
 @dataclass(eq=False)
-class Hand:
-    """One worker."""
+class WorkerHandle:
+    """The driver's reference to one worker."""
 
     actor: Any
-    greeting: Any
-    """Its first answer. Once that has come, it is None, and the worker takes work."""
+    startup: Any
+    """The pending call that asks for its version. None once the worker is ready."""
 
 
-class Crew:
+class WorkerPool:
+    """A fixed number of workers. One that dies is replaced."""
+
     def __init__(self, options: RayOptions, device: str) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         has_gpus = device != "cpu" and any(node.get("GPU") for node in nodes)
@@ -54,15 +56,15 @@ class Crew:
                 "--executor ray:cpus=1,gpus=0, or give workers=N if the cluster grows on demand."
             )
         self._kind, self._threads = ray.remote(num_cpus=cpus, num_gpus=gpus)(Worker), cpus
-        self._told: set[str] = set()
+        self._warned: set[str] = set()
         self._failed_starts = 0
-        self.hands = [self._hire() for _ in range(options.workers or room)]
-        log.info("Starting %d Ray workers, with %d cores and %g GPUs each.", len(self.hands), cpus, gpus)
+        self.workers = [self._spawn() for _ in range(options.workers or room)]
+        log.info("Starting %d Ray workers, with %d cores and %g GPUs each.", len(self.workers), cpus, gpus)
 
-    def ready(self) -> list[Hand]:
-        return [hand for hand in self.hands if hand.greeting is None]
+    def ready(self) -> list[WorkerHandle]:
+        return [worker for worker in self.workers if worker.startup is None]
 
-    def first_ready(self) -> Hand:
+    def first_ready(self) -> WorkerHandle:
         while not self.ready():
             self.wait([])
         return self.ready()[0]
@@ -71,61 +73,62 @@ class Crew:
         """The first of `calls` to end, or None if a new worker has come first."""
         started = time.monotonic()
         while True:
-            starting = {hand.greeting: hand for hand in self.hands if hand.greeting is not None}
-            if ended := ray.wait([*calls, *starting], timeout=PATIENCE)[0]:
+            starting = {worker.startup: worker for worker in self.workers if worker.startup is not None}
+            if ended := ray.wait([*calls, *starting], timeout=WARN_AFTER_SECONDS)[0]:
                 break
             if not calls:
                 log.warning("No Ray worker has started for %.0f s. Is the cluster full?", time.monotonic() - started)
         if ended[0] not in starting:
             return ended[0]
-        self._greet(starting[ended[0]])
+        self._check_startup(starting[ended[0]])
         return None
 
-    def start(self, hand: Hand, method: str, *arguments: Any) -> Any:
-        return hand.actor.call.remote(method, *arguments)
+    def start(self, worker: WorkerHandle, method: str, *arguments: Any) -> Any:
+        return worker.actor.call.remote(method, *arguments)
 
-    def result(self, hand: Hand, call: Any) -> Any:
-        """Raises the worker's own error, or Died. Another worker then takes a dead one's place."""
+    def result(self, worker: WorkerHandle, call: Any) -> Any:
+        """Raises the worker's own error, or WorkerDied. Another worker then takes a dead one's place."""
         try:
             reply = ray.get(call)
         except RayTaskError as error:
             raise OsnipBenchError(f"A Ray worker raised {error.cause!r}. --debug shows where.") from error
         except (RayActorError, OutOfMemoryError) as error:
-            ray.kill(hand.actor)
-            self.hands[self.hands.index(hand)] = self._hire()
-            raise Died(str(error)) from error
+            ray.kill(worker.actor)
+            self.workers[self.workers.index(worker)] = self._spawn()
+            raise WorkerDied(str(error)) from error
         for message in reply.warnings:
-            if message not in self._told:
-                self._told.add(message)
+            if message not in self._warned:
+                self._warned.add(message)
                 log.warning("%s", message)
         if reply.error:
             raise reply.error
         return reply.value
 
-    def ask(self, hand: Hand, method: str, *arguments: Any) -> Any:
-        return self.result(hand, self.start(hand, method, *arguments))
+    def ask(self, worker: WorkerHandle, method: str, *arguments: Any) -> Any:
+        return self.result(worker, self.start(worker, method, *arguments))
 
-    def supply(self, hand: Hand, parcels: Sequence[Parcel]) -> None:
-        lacking = self.ask(hand, "lacking", parcels) if parcels else ()
-        for parcel in {parcel.name: parcel for parcel in parcels if parcel.name in lacking}.values():
-            for inside, chunk in parcel.chunks():
-                self.ask(hand, "append", inside, chunk)
-            self.ask(hand, "seal", parcel.name)
+    def send(self, worker: WorkerHandle, bundles: Sequence[Bundle]) -> None:
+        """Copy to the worker the bundles that it lacks."""
+        missing = self.ask(worker, "missing", bundles) if bundles else ()
+        for bundle in {bundle.name: bundle for bundle in bundles if bundle.name in missing}.values():
+            for inside, chunk in bundle.chunks():
+                self.ask(worker, "append", inside, chunk)
+            self.ask(worker, "commit", bundle.name)
 
-    def dismiss(self) -> None:
-        for hand in self.hands:
-            ray.kill(hand.actor)
+    def close(self) -> None:
+        for worker in self.workers:
+            ray.kill(worker.actor)
 
-    def _hire(self) -> Hand:
+    def _spawn(self) -> WorkerHandle:
         actor: Any = self._kind.remote(self._threads)
-        return Hand(actor, actor.call.remote("version"))
+        return WorkerHandle(actor, actor.call.remote("version"))
 
-    def _greet(self, hand: Hand) -> None:
+    def _check_startup(self, worker: WorkerHandle) -> None:
         try:
-            version = self.result(hand, hand.greeting)
-        except Died as error:
+            version = self.result(worker, worker.startup)
+        except WorkerDied as error:
             self._failed_starts += 1
-            if self._failed_starts >= MOST_FAILED_STARTS * len(self.hands):
+            if self._failed_starts >= MOST_FAILED_STARTS * len(self.workers):
                 cause = str(error).strip().splitlines()[-1]
                 raise InputError(
                     f"The Ray workers do not start. Install osnip-bench on every machine. ({cause})"
@@ -133,32 +136,32 @@ class Crew:
             return
         if version != __version__:
             raise InputError(f"A Ray worker has osnip-bench {version}, and this machine has {__version__}.")
-        hand.greeting, self._failed_starts = None, 0
+        worker.startup, self._failed_starts = None, 0
 
 
 @contextmanager
-def hired(options: RayOptions, address: str | None, device: str) -> Iterator[Crew]:
-    """On the cluster at `address`, or the one that the program has joined, or else a new one on this machine."""
+def open_pool(options: RayOptions, address: str | None, device: str) -> Iterator[WorkerPool]:
+    """A pool on the cluster at `address`, or on the one that the program has joined, or else on a new local one."""
     if address not in (None, "auto"):
         _require_answer(str(address))
     joined = ray.is_initialized()
     if not joined:
         own: dict[str, Any] = {} if address else {"include_dashboard": False, "num_cpus": _cores(options)}
         try:
-            with patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"), nullcontext() if address else _to_itself():
+            with patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"), nullcontext() if address else _loopback_only():
                 ray.init(address or "local", log_to_driver=False, logging_level=logging.ERROR, **own)
         except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
             action = f"join the Ray cluster at {address}" if address else "start Ray"
             raise InputError(f"Cannot {action}: {error}") from error
-    crew = None
+    pool = None
     try:
-        crew = Crew(options, device)
-        yield crew
+        pool = WorkerPool(options, device)
+        yield pool
     finally:
         if not joined:
             ray.shutdown()
-        elif crew:
-            crew.dismiss()
+        elif pool:
+            pool.close()
 
 
 def _require_answer(address: str) -> None:
@@ -173,7 +176,7 @@ def _require_answer(address: str) -> None:
 
 
 @contextmanager
-def _to_itself() -> Iterator[None]:
+def _loopback_only() -> Iterator[None]:
     """A Ray that starts inside listens on the loopback address alone, and has no API server.
 
     No option gives either. With the dashboard and usage reporting off, that server still starts, and asks the clouds'

@@ -1,4 +1,4 @@
-"""Hands out cells, and shards of a cell, to idle workers, and takes back the work of one that dies.
+"""Assigns cells, and shards of a cell, to idle workers, and reassigns the work of one that dies.
 
 A shard is one batch of a single process, so the numbers are the same. A worker stays with its cell while that has
 shards left, as setting up an attack can take minutes.
@@ -17,8 +17,8 @@ from ..records.journal import Journal
 from ..records.schema import Record
 from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.cell import Cell, Shard
-from .crew import Crew, Died, Hand
-from .orders import Order
+from .pool import WorkerDied, WorkerHandle, WorkerPool
+from .worker import TaskSpec
 
 MOST_DEATHS = 3
 """In a row, with no shard finished between them."""
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Job:
+    """A cell, and how far it has got."""
+
     cell: Cell
     journal: Journal
     shards: deque[Shard] | None = None
@@ -36,8 +38,8 @@ class Job:
     display: ExitStack = field(default_factory=ExitStack)
 
     @cached_property
-    def order(self) -> Order:
-        return Order.of(self.cell)
+    def task_spec(self) -> TaskSpec:
+        return TaskSpec.of(self.cell)
 
     @cached_property
     def advance(self) -> Callable[[float], None]:
@@ -51,82 +53,82 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Task:
-    hand: Hand
+class _Call:
+    worker: WorkerHandle
     job: Job
     method: str
     shard: Shard | None = None
 
 
-class Schedule:
-    def __init__(self, crew: Crew, jobs: Sequence[Job], keep: Callable[[Job, Record], None], alone: bool) -> None:
+class Scheduler:
+    def __init__(self, pool: WorkerPool, jobs: Sequence[Job], keep: Callable[[Job, Record], None], alone: bool) -> None:
         """With `alone`, one worker does everything while the others rest."""
-        self.crew, self.jobs, self.keep, self.alone = crew, list(jobs), keep, alone
-        self.running: dict[Any, _Task] = {}
-        self.prepared: dict[Hand, Job] = {}
+        self.pool, self.jobs, self.keep, self.alone = pool, list(jobs), keep, alone
+        self.running: dict[Any, _Call] = {}
+        self.prepared: dict[WorkerHandle, Job] = {}
 
     def run(self) -> None:
         try:
             while self.jobs:
-                busy = {task.hand for task in self.running.values()}
-                for hand in self.crew.ready()[: 1 if self.alone else None]:
-                    if hand not in busy and not (self.alone and self.running) and (task := self._next(hand)):
-                        self._start(task)
-                if self.jobs and (call := self.crew.wait(list(self.running))) is not None:
-                    self._collect(call)
+                busy = {call.worker for call in self.running.values()}
+                for worker in self.pool.ready()[: 1 if self.alone else None]:
+                    if worker not in busy and not (self.alone and self.running) and (call := self._next(worker)):
+                        self._start(call)
+                if self.jobs and (future := self.pool.wait(list(self.running))) is not None:
+                    self._collect(future)
         finally:
             for job in self.jobs:
                 job.journal.flush()
                 job.display.close()
 
-    def _next(self, hand: Hand) -> _Task | None:
-        if (job := self.prepared.get(hand)) in self.jobs:
+    def _next(self, worker: WorkerHandle) -> _Call | None:
+        if (job := self.prepared.get(worker)) in self.jobs:
             assert job
             if job.shards and not job.faulty:
-                return _Task(hand, job, "evaluate", job.shards.popleft())
+                return _Call(worker, job, "evaluate", job.shards.popleft())
             if not self._working(job, "evaluate", "finish"):
-                return _Task(hand, job, "finish")
+                return _Call(worker, job, "finish")
         open_jobs = [job for job in self.jobs if not job.waits_for_control]
         if untouched := [job for job in open_jobs if not self._holders(job)]:
-            return _Task(hand, untouched[0], "prepare")
+            return _Call(worker, untouched[0], "prepare")
         shared = [job for job in open_jobs if job.shards and not job.faulty and len(job.shards) >= self._holders(job)]
         if shared:
-            return _Task(hand, max(shared, key=lambda job: len(job.shards or ()) / self._holders(job)), "prepare")
+            return _Call(worker, max(shared, key=lambda job: len(job.shards or ()) / self._holders(job)), "prepare")
         return None
 
     def _working(self, job: Job, *methods: str) -> bool:
-        return any(task.job is job and task.method in methods for task in self.running.values())
+        return any(call.job is job and call.method in methods for call in self.running.values())
 
     def _holders(self, job: Job) -> int:
         return sum(held is job for held in self.prepared.values())
 
-    def _start(self, task: _Task) -> None:
-        job = task.job
-        arguments: Sequence[Any] = task.shard or ()
-        if task.method == "prepare":
-            self.prepared[task.hand], arguments = job, [job.order]
+    def _start(self, call: _Call) -> None:
+        job = call.job
+        arguments: Sequence[Any] = call.shard or ()
+        if call.method == "prepare":
+            self.prepared[call.worker], arguments = job, [job.task_spec]
             try:
-                self.crew.supply(task.hand, job.order.parcels)
-            except Died:
-                return self._bury(task)
-        elif task.method == "finish":
+                self.pool.send(call.worker, job.task_spec.bundles)
+            except WorkerDied:
+                return self._handle_death(call)
+        elif call.method == "finish":
             arguments = list(job.journal.samples.values()), job.journal.seconds
-        self.running[self.crew.start(task.hand, task.method, *arguments)] = task
+        self.running[self.pool.start(call.worker, call.method, *arguments)] = call
 
-    def _collect(self, call: Any) -> None:
-        task = self.running.pop(call)
-        job = task.job
+    def _collect(self, future: Any) -> None:
+        call = self.running.pop(future)
+        job = call.job
         try:
-            result = self.crew.result(task.hand, call)
-        except Died:
-            return self._bury(task)
+            result = self.pool.result(call.worker, future)
+        except WorkerDied:
+            return self._handle_death(call)
         if job not in self.jobs:
             return
-        if task.method == "finish":
+        if call.method == "finish":
             self._close(job, result)
         elif result is None:
             job.faulty = True
-        elif task.method == "evaluate":
+        elif call.method == "evaluate":
             job.advance(len(result[0]))
             job.journal.add(*result)
             job.deaths = 0
@@ -134,14 +136,14 @@ class Schedule:
             job.shards = deque(job.cell.shards(job.journal, result))
             job.advance(0)
 
-    def _bury(self, task: _Task) -> None:
-        job = task.job
-        del self.prepared[task.hand]
+    def _handle_death(self, call: _Call) -> None:
+        job = call.job
+        del self.prepared[call.worker]
         if job not in self.jobs:
             return
         job.deaths += 1
-        if task.shard and job.shards is not None:
-            job.shards.appendleft(task.shard)
+        if call.shard and job.shards is not None:
+            job.shards.appendleft(call.shard)
         if job.deaths < MOST_DEATHS:
             log.warning("A Ray worker died during %s. Another takes up its work.", job.cell.title)
             return

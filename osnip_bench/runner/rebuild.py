@@ -1,0 +1,55 @@
+"""Builds a cell again from its record, for the gate and for the workers of a cluster."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from .._internal.settings import Settings
+from .._internal.storage import digest
+from ..model.served import Model
+from ..records.schema import Spec
+from .attack_cell import AttackCell
+from .benchmark_cell import BenchmarkCell, BenchmarkData
+from .cell import Cell
+from .context import Channels, RunContext, Texts
+
+
+class Recipe(NamedTuple):
+    """How to make a plug-in. Recipes with equal keys make equal plug-ins."""
+
+    key: Hashable
+    build: Callable[[], Any]
+
+
+def task_key(spec: Spec) -> str:
+    """Equal for the cells that differ only in their defense, and so share a control."""
+    return digest(spec.model_dump(mode="json", exclude={"defense", "keys"}))
+
+
+class CellBuilder:
+    """Builds cells on one model. Every defense stays set up, and so does the latest benchmark."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._defenses: dict[Hashable, Any] = {}
+        self._channels: Channels = {}
+        self._benchmark: tuple[Hashable, BenchmarkData] | None = None
+
+    def context(self, settings: Settings, texts: Texts) -> RunContext:
+        return RunContext(self.model, settings, texts, [], self._channels)
+
+    def defense(self, context: RunContext, recipe: Recipe) -> Any:
+        settings = context.settings
+        key = recipe.key, settings.wire_dtype, settings.seed, settings.key_scope
+        if key not in self._defenses:
+            self._defenses[key] = recipe.build()
+        return self._defenses[key]
+
+    def cell(self, spec: Spec, context: RunContext, defense: Recipe, task: Recipe) -> Cell:
+        """The caller gives a benchmark's cell its control, in `benchmark_data.control`."""
+        built = self.defense(context, defense)
+        if spec.attack:
+            return AttackCell(context, built, task.build())
+        key = task.key, task_key(spec)
+        if self._benchmark is None or self._benchmark[0] != key:
+            self._benchmark = key, BenchmarkData(context, task.build())
+        return BenchmarkCell(context, built, self._benchmark[1])
