@@ -1,13 +1,13 @@
 """Spans of characters, and following each character of a prompt into the text that a defense sends in its place."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from rapidfuzz.distance import LCSseq
-from .data.words import units
 
+from rapidfuzz.distance import LCSseq
+
+from .data.words import units
 
 Span = tuple[int, int]
 
@@ -26,10 +26,6 @@ def trimmed(text: str, start: int, end: int) -> Span:
     """The span without the white space around it, unless that is all it has."""
     piece = text[start:end]
     return (start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else (start, end)
-
-
-
-
 
 
 @dataclass(frozen=True)

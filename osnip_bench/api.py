@@ -102,8 +102,8 @@ def _executing(options: RayOptions | None, address: str | None, device: str) -> 
         return
     if find_spec("ray") is None:
         raise InputError('--executor ray needs Ray. Install the extra: pip install "osnip-bench[ray]", or ".[ray]".')
-    from .cluster.pool import open_pool
     from .cluster.executor import RayExecutor
+    from .cluster.pool import open_pool
 
     with open_pool(options, address, device) as pool:
         yield RayExecutor(pool)

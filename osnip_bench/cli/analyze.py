@@ -73,8 +73,7 @@ def command() -> None:
 @_writing
 def training(_: Path, defense: tuple[str, ...]) -> Analysis:
     """Losses and held-out figures by step (Figures 2 and 8)."""
-    from ..analysis.training import present
-    from ..analysis.training import load_logs
+    from ..analysis.training import load_logs, present
 
     return present(load_logs(defense))
 
@@ -170,7 +169,6 @@ def cosine(
 @_writing
 def nullspace(_: Path, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
     """The bound of Theorem 2.5, and the measured coverage rate."""
-    from ..analysis.nullspace import measure
-    from ..analysis.nullspace import present
+    from ..analysis.nullspace import measure, present
 
     return present(measure(defense, model, Settings(**given(rest)), directions))

@@ -45,8 +45,8 @@ def command(
     """
     from .._internal.storage import write_text
     from ..report.document import chosen_tables, render
-    from ..report.results import load_folders
     from ..report.formats.terminal import plain_console, print_tables
+    from ..report.results import load_folders
 
     format = format or _format_of(out)
     folders = folders or (DEFAULT_FOLDER,)

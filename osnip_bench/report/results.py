@@ -40,8 +40,8 @@ class Results(list[Record]):
         return pd.DataFrame(rows)
 
     def __str__(self) -> str:
-        from .tables.summary import summary
         from .formats.terminal import as_text
+        from .tables.summary import summary
 
         return as_text(summary(self))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from string import Template
 
 from .._internal.errors import InputError
-from ..registry.entry_points import ROLES, Role, installed, owner
 from .._internal.storage import write_text
+from ..registry.entry_points import ROLES, Role, installed, owner
 
 LONGEST_NAME = 40
 _NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")
