@@ -8,8 +8,7 @@ from pydantic import Field
 
 from osnip_bench import Benchmark, BenchmarkContext, Client, InputError, Measure, Split, Value
 
-from ._shared.task_benchmark import COUNT, Scoped, TaskBenchmark
-from ._shared.task_files import Rows, build_task, read_config, task_file
+from ._tasks import COUNT, Rows, Scoped, TaskBenchmark, build_task, read_config, task_file
 
 ACCURACY = {"acc": Measure(), "truncated": COUNT}
 NORMALISED = {"acc_norm": Measure(), **ACCURACY}

@@ -9,8 +9,7 @@ from pydantic import NonNegativeInt
 
 from osnip_bench import BenchmarkContext, Client, Flag, InputError, Measure, Split, Value
 
-from ._shared.task_benchmark import COUNT, TaskBenchmark
-from ._shared.task_files import Config, build_task, example_split, find_file, read_config, scored_split
+from ._tasks import COUNT, Config, TaskBenchmark, build_task, example_split, find_file, read_config, scored_split
 from .closed import Closed
 
 NEW_TOKENS = 256

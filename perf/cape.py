@@ -15,8 +15,7 @@ from timing import best_of
 from torch import Tensor
 
 from osnip_bench import Context, Edit, Key, Model, load_prompts
-from osnip_bench.defenses._shared.masked_model import MaskedModel
-from osnip_bench.defenses.cape import Cape
+from osnip_bench.defenses.cape import Cape, MaskedModel
 
 TARGET = 1.5
 

@@ -15,7 +15,7 @@ from timing import best_of
 
 from osnip_bench import BenchmarkContext, Client, Model
 from osnip_bench._internal.settings import DEFAULT_MODEL, Settings
-from osnip_bench.benchmarks._shared.task_benchmark import Document, TaskBenchmark
+from osnip_bench.benchmarks._tasks import Document, TaskBenchmark
 from osnip_bench.benchmarks.closed import Closed, Mmlu
 from osnip_bench.data.corpora import seeded_sample
 from osnip_bench.defenses.none import NoDefense

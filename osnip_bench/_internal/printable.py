@@ -1,4 +1,4 @@
-"""Keeps users' text from steering a terminal."""
+"""Text for people: counts with their noun, and users' text that cannot steer a terminal."""
 
 import re
 
@@ -9,3 +9,7 @@ _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 def printable(text: str, keep: str = "") -> str:
     """`text` with each such character written as its escape, except those in `keep`."""
     return _STEERING.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..report.tables.notes import counted
+from .._internal.printable import counted
 from .figure import Analysis, canvas, colour, decimal_ticks, marker, plain
 from .training import TrainingLog, load_logs
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
 from .._internal.errors import InputError
+from .._internal.printable import counted
 from .._internal.progress import progress_bar
 from .._internal.settings import Settings
 from ..data.prompts import is_unicode
@@ -24,7 +25,6 @@ from ..model.generation import Frame
 from ..model.network import Network
 from ..model.served import Model
 from ..registry.loading import label
-from ..report.tables.notes import counted
 from .defenses import run_context
 from .figure import GREY, Analysis, Row, canvas, colour, marker, plain
 

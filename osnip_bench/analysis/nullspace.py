@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
 from .._internal.errors import InputError
+from .._internal.printable import counted
 from .._internal.progress import progress_bar
 from .._internal.settings import Settings
 from ..keys import seeded_generator
 from ..model.served import Model
 from ..registry.loading import label
-from ..report.tables.notes import counted
 from ..scoring.intervals import wilson
 from ..scoring.recovery import Truth
 from .defenses import run_context

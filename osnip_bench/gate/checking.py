@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
+from .._internal.printable import counted
 from .._internal.storage import require_writable, write_text
-from ..report.tables.notes import counted
 from .baseline import is_timed, read_baseline
 from .comparison import compare
 from .rerun import rerun

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError, PluginError
-from .._internal.printable import printable
+from .._internal.printable import counted, printable
 from .._internal.settings import FILE_OPTIONS, READING_OPTIONS
 from .._internal.storage import require_writable
 from ..api import run
@@ -15,7 +15,6 @@ from ..records.schema import Record
 from ..registry import loading
 from ..registry.arguments import parse
 from ..report.results import load_records
-from ..report.tables.notes import counted
 from ..runner.plan import listed
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
 from .checking import timed_note

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .._internal.printable import printable
+from .._internal.printable import counted, printable
 from .._internal.settings import READING_OPTIONS
 from ..records.schema import Record
-from ..report.tables.notes import BY_PATTERN, counted
+from ..report.tables.notes import BY_PATTERN
 from ..report.tables.table import MISSING, Entry, Table
 from .baseline import rounded
 from .comparison import Comparison, Reading

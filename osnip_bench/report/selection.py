@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from .._internal.printable import counted
 from .._internal.storage import digest
 from ..records.schema import FLOOR, Record
-from .tables.notes import counted
 
 CLOSED_TASKS = {
     "arc_easy": "ARC-E",

@@ -8,7 +8,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoTokenizer, RobertaConfig, RobertaModel, RobertaTokenizer
 
 from osnip_bench import InputError
-from osnip_bench.benchmarks._shared.bertscore import BertScore
+from osnip_bench.benchmarks.cnn_dailymail import BertScore
 
 LONG = " ".join(tiny.SENTENCES)
 PAIRS = [

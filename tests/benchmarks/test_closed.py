@@ -10,7 +10,7 @@ import tiny_tasks
 
 from osnip_bench import BenchmarkContext, Client, InputError, Model, Split, TextDefense, run
 from osnip_bench._internal.settings import Settings
-from osnip_bench.benchmarks._shared import task_files
+from osnip_bench.benchmarks import _tasks as task_files
 from osnip_bench.benchmarks.closed import TEN, ArcEasy, Closed, Mmlu, Piqa
 from osnip_bench.benchmarks.harness_task import LmEvalTask
 from osnip_bench.defenses.none import NoDefense

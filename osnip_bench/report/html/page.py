@@ -15,12 +15,12 @@ from markupsafe import Markup
 from PIL import Image
 
 from ..._internal.errors import InputError
-from ..._internal.printable import printable
+from ..._internal.printable import counted, printable
 from ...records.schema import Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
 from ..selection import OLDER, current, dataset
 from ..tables.frontier import frontiers
-from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, counted, setting
+from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting
 from ..tables.table import MISSING, Table, number
 from .commands import commands, is_writable
 from .plot import privacy_plot

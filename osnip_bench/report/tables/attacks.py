@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from ..._internal.printable import counted
 from ...records.schema import Estimate, Record
 from ...registry.arguments import unparse
 from ...scoring.strongest import winners
 from ..selection import grouped, largest
 from .notes import (
-    counted,
     data_notes,
     defense_entry,
     flag_notes,

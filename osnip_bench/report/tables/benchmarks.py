@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..._internal.printable import counted
 from ...records.schema import FLOOR, Estimate, Metric, Record
 from ...scoring.retention import Retention, headline_metric, retention
-from .notes import counted, data_notes, flag_notes, setting, status_entry, status_notes
+from .notes import data_notes, flag_notes, setting, status_entry, status_notes
 from .table import MISSING, Entry, Table, figure, paired, share
 
 

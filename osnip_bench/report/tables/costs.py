@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from ..._internal.printable import counted
 from ...records.schema import CONTROL, FLOOR, Estimate, Record
 from ...scoring.retention import Retention, retention
 from ..selection import CLOSED_TASKS, age, by_defense, grouped, samples, task_name
-from .notes import conditions, counted, flag_notes, metric_entry, serving, status_entry, status_notes
+from .notes import conditions, flag_notes, metric_entry, serving, status_entry, status_notes
 from .table import MISSING, Entry, share
 
 POSTPROCESS_MS = 1.0

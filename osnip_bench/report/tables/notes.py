@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..._internal.printable import counted
 from ...records.schema import Flag, Record
 from ...scoring.strongest import winners
 from .table import MISSING, Entry, figure, number
@@ -44,10 +45,6 @@ def serving(record: Record) -> str:
     spec = record.spec
     parts = [f"served in {spec.model['dtype']}", f"{spec.model['wire_dtype']} on the wire", f"seed {spec.seed}"]
     return " · ".join(parts + ["one secret for all prompts"] * (spec.key_scope == "user"))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def setting(records: Sequence[Record], noun: str) -> str:

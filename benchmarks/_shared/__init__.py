@@ -1,1 +1,0 @@
-"""Helpers of the built-in benchmarks."""
