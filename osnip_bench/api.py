@@ -59,7 +59,9 @@ def run(
     if reused:
         out = suite_run.settings.out
         log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), out)
-    return Results(records.values())
+    results = Results(records.values())
+    results.reused = frozenset(reused)
+    return results
 
 
 def preview(

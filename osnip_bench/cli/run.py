@@ -26,7 +26,13 @@ PLUGIN = "NAME[:option=value,...]"
 @flags_of(Settings)
 @click.option("--executor", metavar="NAME", help="local, or ray[:workers=N,cpus=N,gpus=N].  [default: local]")
 @click.option("--ray-address", metavar="HOST:PORT", help="The cluster to join, in place of a new local Ray.")
-@click.option("--max", "limits", multiple=True, metavar="RATE=LIMIT", help="Exit 1 if a rate may be over its limit.")
+@click.option(
+    "--max",
+    "limits",
+    multiple=True,
+    metavar="RATE=LIMIT",
+    help="Run afresh, and exit 1 if a rate may be over its limit: secret=0.05, secret/email=0.",
+)
 @click.option("--dry-run", is_flag=True, help="List the cells and which are done, and run none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and no table.")
 @reporting_failures
@@ -55,10 +61,10 @@ def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: 
 
 def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool) -> None:
     from ..api import run
-    from ..gate.limits import over_limits
+    from ..gate.limits import judge
     from ..report.tables.summary import summary
 
-    records = run(**arguments)
+    records = run(**{**arguments, **({"force": True} if limits else {})})  # a defense may have broken since its record
     if as_json:
         click.echo(json.dumps([record.to_dict() for record in records]))
     elif "suite" in arguments:
@@ -68,8 +74,8 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
     else:
         _print(summary(records))
     if limits:
-        faults = over_limits(records, limits)
-        for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every interval is within its limit."]:
+        faults, grounds = judge(records, limits)
+        for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every rate is within its limit.", *grounds]:
             click.echo(printable(line), err=as_json)
         if faults:
             sys.exit(GATE_FAILED)

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 class Results(list[Record]):
     """A list of records, which prints as the command's tables."""
 
+    reused: frozenset[str] = frozenset()
+    """The ids of those that a run took from an earlier one."""
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each cell. Each metric has the columns NAME, NAME_low and NAME_high."""
         import pandas as pd

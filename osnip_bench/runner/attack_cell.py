@@ -1,6 +1,7 @@
 """Sends the prompts through a defense, hands the attack what arrived, and scores its guesses."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -8,17 +9,20 @@ from typing import Any
 from .._internal.errors import NotApplicable, PluginError
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
+from ..data.prompts import Prompt
 from ..keys import Key, seeded_generator
 from ..plugins.attack import AttackContext, Recovery, View
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
-from ..records.schema import Flag, Record, Sample
+from ..plugins.defense import TextDefense
+from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces
 from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
+from ..serving.channel import Channel
 from .cell import Cell
 
 TRAFFIC_BATCH = 64
@@ -28,6 +32,7 @@ _NUMBERS = {
     "cosine": Measure(unit="number"),
     "truncated": Measure("sum", "count"),
     "exhausted": Measure("sum", "count"),
+    "unscored": Measure("sum", "count"),
 }
 _RESERVED = {*RATES, *_NUMBERS, "blank"}
 
@@ -53,9 +58,12 @@ class AttackCell(Cell):
         return self.context.texts.prompt_set.keys
 
     def prepare(self) -> None:
-        if self.defense.kind not in self.task.kinds:
+        if self.defense.kind in self.task.kinds:
+            self.channel = self.context.channel(self.defense)
+        elif self.is_control and "text" in self.task.kinds:
+            self.channel = Channel(_Clear(), self.context.model, self.context.settings.wire_dtype)
+        else:
             raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
-        self.channel = self.context.channel(self.defense)
         allowed = AttackContext(
             self.task.required_access(), self.channel, self._traffic, lambda: self.context.texts.public
         )
@@ -88,6 +96,8 @@ class AttackCell(Cell):
         for name, floor in self.context.floor.items():
             record.metrics[name].floor = floor
         record.flags = list(self.defense.flags(self.contents()))
+        if "unscored" in record.metrics:
+            record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self._ignores_key():
             record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
         if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
@@ -129,8 +139,10 @@ class AttackCell(Cell):
                 values["blank"] = int(not found.text.strip()), 1
             if recovery.exhausted:
                 values["exhausted"] = 1, 1
-            if key == 0 and context.prompts[index] is not context.texts.prompt_set.prompts[index]:
-                values["truncated"] = 1, 1
+            if self.is_control:  # it rewrites nothing, even where it is sent as text
+                values = {name: share for name, share in values.items() if name not in ("deleted", "rouge_l")}
+            if key == 0:
+                values |= _left_out(context.texts.prompt_set.prompts[index], truth.prompt)
             sample = Sample(index=index, key=key, group=self.groups[index], values=values)
         except ValueError as error:
             raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
@@ -161,6 +173,31 @@ class AttackCell(Cell):
 
 
 _NOTHING = Reconstruction("", [])
+
+
+def _left_out(given: Prompt, attacked: Prompt) -> dict[str, tuple[float, float]]:
+    counts = Counter(["truncated"] * (given.text != attacked.text))
+    for secret in (Counter(given.secrets) - Counter(attacked.secrets)).elements():
+        counts.update(["unscored", f"unscored/{secret.type}"])
+    return {name: (count, 1) for name, count in counts.items()}
+
+
+def _unscored_flag(metric: Metric) -> Flag:
+    types = ", ".join(f"{each.value:.0f} {name}" for name, each in (metric.by or {}).items())
+    return Flag(
+        "unscored-secrets",
+        f"The rates leave out {metric.value:.0f} of the marked secrets ({types}): they lie beyond the model's "
+        "context, or its tokenizer drops their characters.",
+    )
+
+
+class _Clear(TextDefense):
+    """The control, for an attack that reads only text."""
+
+    reads = "token"
+
+    def rewrite(self, text: str, key: Key) -> str:
+        return text
 
 
 def _checked_shares(shares: Any, reserved: Collection[str]) -> dict[str, tuple[float, float]]:

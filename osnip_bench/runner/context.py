@@ -2,6 +2,7 @@
 
 import time
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,9 @@ from ..model.served import Model
 from ..plugins.base import Context, attach
 from ..registry.calls import blaming
 from ..registry.loading import label
+from ..scoring.legible import visible
 from ..scoring.recovery import guessing_floor
+from ..scoring.secrets import WHOLE, shares_out
 from ..serving.channel import Channel
 
 
@@ -89,9 +92,12 @@ class RunContext:
 
     @cached_property
     def prompts(self) -> list[Prompt]:
-        """The prompts to attack. One that is longer than the model's context keeps its beginning."""
+        """The prompts to attack. One that is longer than the model's context keeps its beginning.
+
+        Secrets beyond that, and those that the tokenizer cannot spell, are no longer marked: no attack could find them.
+        """
         room = self.model.context_length - len(self.model.tokenizer.prefix)
-        return [self._cut(prompt, room) for prompt in self.texts.prompt_set.prompts]
+        return [self._spelt(self._cut(prompt, room)) for prompt in self.texts.prompt_set.prompts]
 
     @cached_property
     def floor(self) -> dict[str, float]:
@@ -121,4 +127,13 @@ class RunContext:
         end = len(self.model.tokenizer.cut(prompt.text, room))
         if end == len(prompt.text):
             return prompt
-        return Prompt(prompt.text[:end], tuple(secret for secret in prompt.secrets if secret.end <= end), prompt.source)
+        secrets = tuple(secret for secret in prompt.secrets if secret.end <= end)
+        return replace(prompt, text=prompt.text[:end], secrets=secrets)
+
+    def _spelt(self, prompt: Prompt) -> Prompt:
+        tokenizer = self.model.tokenizer
+        carried = tokenizer.decode(tokenizer.encode(prompt.text), skip_special=True) if prompt.secrets else prompt.text
+        if carried == prompt.text:
+            return prompt
+        shares = zip(prompt.secrets, shares_out(prompt, visible(carried), ()), strict=True)
+        return replace(prompt, secrets=tuple(secret for secret, share in shares if share >= WHOLE))

@@ -1,7 +1,13 @@
-"""Metrics with 95% intervals, bootstrapped over distinct prompts with all their keys."""
+"""Metrics with 95% intervals, from the Bayesian bootstrap over distinct prompts with all their keys.
+
+A bootstrap knows only the outcomes that it has seen, so it fails on rare ones. For a share, each resample therefore
+holds one more prompt: a full hit for the upper bound, and a full miss for the lower. This is Gaffke's bound. With one
+trial in each prompt it is Clopper and Pearson's, and one more hit never lowers it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -46,54 +52,79 @@ def estimate(samples: Sequence[Sample], name: str, measure: Measure, control: Se
     if not counted:
         return Metric(value=None, n=0, unit=measure.unit)
     groups = sorted({sample.group for sample in counted})
-    value, draws = _bootstrap(counted, name, measure, groups)
-    low, high = _bounds(draws)
-    is_share = measure.unit == "rate" and measure.aggregate == "mean"
-    if is_share and (value in (0, 1) or low is None) and 0 <= value <= 1:
-        low, high = wilson(value, len(groups))
-    if measure.aggregate == "sum":
-        low = high = None
+    own = resample(counted, name, measure, groups)
     n = round(sum(sample.values[name][1] for sample in counted))
-    metric = Metric(value=value, low=low, high=high, n=n, unit=measure.unit)
-
+    metric = Metric(**own.estimate().model_dump(), n=n, unit=measure.unit)
     indices = {sample.index for sample in counted}
     paired = [sample for sample in control or [] if sample.index in indices and sample.values.get(name, (0, 0))[1] > 0]
     if paired and {sample.index for sample in paired} == indices:
-        metric.baseline, clean_draws = _bootstrap(paired, name, measure, groups)
-        low, high = (None, None) if measure.aggregate == "sum" else _bounds(draws - clean_draws)
-        metric.difference = Estimate(value=value - metric.baseline, low=low, high=high)
-        metric.ratio = value / metric.baseline if measure.relative and metric.baseline else None
+        clean = resample(paired, name, measure, groups)
+        metric.baseline, metric.difference = clean.value, (own - clean).estimate()
+        if metric.difference.low == metric.difference.high == 0:  # a number has no bounds but those that were seen
+            own, clean = (resample(each, name, measure, groups, extremes=True) for each in (counted, paired))
+            metric.difference = (own - clean).estimate()
+        metric.ratio = own.value / clean.value if measure.relative and clean.value else None
     return metric
 
 
-def _bootstrap(samples: Sequence[Sample], name: str, measure: Measure, groups: list[int]) -> tuple[float, np.ndarray]:
-    """The statistic, and its value in each resample. Equal `groups` get equal resamples, which pairs them."""
+@dataclass(frozen=True)
+class Resampled:
+    """A statistic, and its values `[RESAMPLES]` with the added prompt at its lowest and at its highest."""
+
+    value: float
+    lows: np.ndarray
+    highs: np.ndarray
+
+    def __sub__(self, other: "Resampled") -> "Resampled":
+        return Resampled(self.value - other.value, self.lows - other.highs, self.highs - other.lows)
+
+    def estimate(self) -> Estimate:
+        if not len(self.lows):
+            return Estimate(value=self.value)
+        low, high = float(np.quantile(self.lows, 0.025)), float(np.quantile(self.highs, 0.975))
+        return Estimate(value=self.value, low=min(low, self.value), high=max(high, self.value))
+
+
+def resample(
+    samples: Sequence[Sample], name: str, measure: Measure, groups: list[int], extremes: bool = False, added: float = 1
+) -> Resampled:
+    """Equal `groups` get equal resamples, which pairs them. `added` scales the added prompt.
+
+    With `extremes`, a measure that is no share gets that prompt too, at the least and the greatest value seen.
+    """
     rows = sorted((sample.group, *sample.values[name]) for sample in samples)
     group, part, whole = (np.array(column, dtype=np.float64) for column in zip(*rows, strict=True))
-    place = np.searchsorted(groups, group)
-    counts = _resampled_counts(len(groups))
+    place, values, weights = np.searchsorted(groups, group), part / whole, _weights(len(groups))
+    is_share = measure.unit == "rate" and measure.aggregate == "mean" and values.min() >= 0 and values.max() <= 1
+    none = np.empty(0)
+    if measure.aggregate == "sum":
+        return Resampled(float(part.sum()), none, none)
     if measure.aggregate in _QUANTILES:
-        values, quantile = part / whole, _QUANTILES[measure.aggregate]
-        results = np.array([np.quantile(np.repeat(values, row[place]), quantile) for row in counts])
+        quantile = _QUANTILES[measure.aggregate]
+        value, order = float(np.quantile(values, quantile)), values.argsort()
+        reached = weights[:, place[order]].cumsum(axis=1)
+        lows = highs = values[order][(reached < quantile * reached[:, -1:]).sum(axis=1)]
     else:
         totals = np.stack([np.bincount(place, part), np.bincount(place, whole)], axis=1)
-        sums = np.concatenate([np.einsum("rg,gc->rc", block, totals) for block in np.array_split(counts, 16)])
-        results = sums[:, 0] if measure.aggregate == "sum" else sums[:, 0] / sums[:, 1]
-        results = np.exp(results) if measure.aggregate == "exp" else results
-    return float(results[0]), results[1:] if len(groups) > 1 else results[:0]
+        parts, wholes = np.einsum("gc,gr->cr", totals, weights.T[:-1])
+        # As large as the prompt that a token or a secret lies in, on average: those with many count for more.
+        size = added * (totals[:, 1] ** 2).sum() / whole.sum() if is_share or extremes else 0.0
+        extra, ends = size * weights[:, -1].astype(np.float64), (0, 1) if is_share else (values.min(), values.max())
+        value = float(part.sum() / whole.sum())
+        lows, highs = ((parts + end * extra) / (wholes + extra) for end in ends)
+        if measure.aggregate == "exp":
+            value, lows, highs = math.exp(value), np.exp(lows), np.exp(highs)
+    return Resampled(value, lows, highs) if is_share or len(groups) > 1 else Resampled(value, none, none)
+
+
+def prompts_needed(limit: float) -> int:
+    """How many prompts with one trial each, and no hit, bring the upper bound down to about `limit`."""
+    return math.ceil(math.log(0.025) / math.log(1 - limit))
 
 
 @lru_cache(maxsize=1)
-def _resampled_counts(groups: int) -> np.ndarray:
-    """`[1 + RESAMPLES, groups]`: how often each group is drawn. The first row is the sample itself."""
-    generator, counts = seeded_generator("bootstrap", groups), np.ones((1 + RESAMPLES, groups), dtype=np.uint8)
-    for row in counts[1:]:
-        row[:] = np.bincount(generator.integers(groups, size=groups), minlength=groups)
-    return counts
-
-
-def _bounds(draws: np.ndarray) -> tuple[float | None, float | None]:
-    if not len(draws):
-        return None, None
-    low, high = np.quantile(draws, [0.025, 0.975])
-    return float(low), float(high)
+def _weights(groups: int) -> np.ndarray:
+    """`[RESAMPLES, groups + 1]`, exponential. Each column is its exact quantiles, shuffled, which steadies the tails."""
+    quantiles = -np.log1p(-(np.arange(RESAMPLES) + 0.5) / RESAMPLES).astype(np.float32)
+    weights = np.tile(quantiles, (groups + 1, 1))
+    return seeded_generator("bootstrap", groups).permuted(weights, axis=1, out=weights).T

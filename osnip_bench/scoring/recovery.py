@@ -10,9 +10,11 @@ import torch
 
 from ..alignment import Span, Spans
 from ..data.prompts import Prompt
-from ..data.words import fold, folded_words, is_stop_word, words
+from ..data.words import is_stop_word, words
 from ..model.tokenizer import Tokenizer
 from ..plugins.client import Message
+from .legible import READINGS, visible
+from .secrets import HALF, WHOLE, shares_out
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,26 @@ class Truth:
         return [(a, b) for a, b in self.words if not is_stop_word(self.prompt.text[a:b], self.stop_words)]
 
     @cached_property
+    def legible_content(self) -> list[str]:
+        """The content words as a person reads them, which an invisible character does not cut in two."""
+        text = visible(self.prompt.text)
+        if text == self.prompt.text:
+            return [text[start:end] for start, end in self.content_words]
+        accented = {word for word in self.stop_words if not word.isascii()}
+        stop_words = {*self.stop_words, *map(visible, accented)} if accented else self.stop_words
+        return [text[a:b] for a, b in words(text) if not is_stop_word(text[a:b], stop_words)]
+
+    @cached_property
     def content_tokens(self) -> list[int]:
         """The positions of the tokens that hold part of a content word."""
         content = Spans(self.content_words)
         return [place for place, span in enumerate(self.message.tokens.spans) if content.overlapping(*span)]
 
 
-VERSION = 1
+VERSION = 2
 """Part of every record's id. Raise it with any change that moves a score."""
 RANKS = (1, 5, 10)
-RATES = ("top1", "top5", "top10", "content", "leaked", "secret", "prompt")
+RATES = ("top1", "top5", "top10", "content", "leaked", "secret", "exposed", "prompt")
 
 Share = tuple[float, float]
 
@@ -92,20 +104,22 @@ def score(truth: Truth, found: Reconstruction) -> dict[str, Share]:
         shares["content"] = sum(by_rank[1][place] for place in truth.content_tokens), len(truth.content_tokens)
         whole = all(by_rank[1])
 
-    wanted = Counter(fold(text[start:end]) for start, end in truth.content_words)
-    shares["leaked"] = (wanted & Counter(folded_words(found.text))).total(), wanted.total()
-    haystack = _squashed(found.text)
-    for secret in truth.prompt.secrets:
-        present = _squashed(text[secret.start : secret.end]) in haystack
-        for name in ("secret", f"secret/{secret.type}"):
-            part, count = shares.get(name, (0, 0))
-            shares[name] = part + present, count + 1
-    shares["prompt"] = int(whole or _squashed(text) in haystack), 1
+    seen = visible(found.text)
+    shares["leaked"] = _words_found(truth.legible_content, seen), len(truth.legible_content)
+    for secret, out in zip(truth.prompt.secrets, shares_out(truth.prompt, seen, truth.stop_words), strict=True):
+        for rate, least in (("secret", WHOLE), ("exposed", HALF)):
+            for name in (rate, f"{rate}/{secret.type}"):
+                part, count = shares.get(name, (0, 0))
+                shares[name] = part + (out >= least), count + 1
+    squashed, squashed_found = "".join(visible(text).split()), "".join(seen.split())
+    shares["prompt"] = int(whole or any(read(squashed) in read(squashed_found) for read in READINGS)), 1
     return shares
 
 
-def _squashed(text: str) -> str:
-    return "".join(fold(text).split())
+def _words_found(wanted: list[str], seen: str) -> int:
+    """How many of the `wanted` words are in the text, each as often as it is wanted."""
+    sides = " ".join(wanted), " ".join(seen[start:end] for start, end in words(seen))
+    return max((Counter(read(sides[0]).split()) & Counter(read(sides[1]).split())).total() for read in READINGS)
 
 
 def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..keys import seeded_generator
+from ..plugins.benchmark import Measure
 from ..records.schema import Estimate, Record
-from .intervals import RESAMPLES, wilson
+from .intervals import Resampled, resample
 
 
 @dataclass(frozen=True)
@@ -27,42 +28,37 @@ def headline_metric(record: Record) -> str:
 
 def retention(defended: Sequence[Record], control: Sequence[Record], floor: Sequence[Record] | None) -> Retention:
     """Each has a record for each task, in one order. All get the same resamples, so the intervals are paired."""
-    own, clean = _averages(defended), _averages(control)
+    own, clean = _average(defended), _average(control)
     above_floor = Estimate(value=None)
     if floor is not None:
-        lowest = _averages(floor)
-        if lowest[0] < np.quantile(clean[1:], 0.025):
+        lowest = _average(floor)
+        if lowest.value < (clean.estimate().low or 0):
             above_floor = _ratio(own - lowest, clean - lowest)
-    average = _estimate(own)
-    if average.value in (0, 1):  # resampling shows nothing there
-        distinct = sum(len({sample.group for sample in record.samples}) for record in defended)
-        average.low, average.high = wilson(float(own[0]), distinct)
-    return Retention(average, _estimate(own - clean), _ratio(own, clean), above_floor)
+    return Retention(own.estimate(), (own - clean).estimate(), _ratio(own, clean), above_floor)
 
 
-def _averages(records: Sequence[Record]) -> np.ndarray:
-    """`[1 + RESAMPLES]`: the mean of the tasks' headlines on the samples themselves, and then on each resample."""
-    means = []
+def _average(records: Sequence[Record]) -> Resampled:
+    """The mean of the tasks' headlines. The tasks share one added prompt."""
+    tasks = []
     for record in records:
         name = headline_metric(record)
-        totals = np.zeros((1 + max(sample.group for sample in record.samples), 2))
-        for sample in record.samples:
-            totals[sample.group] += sample.values.get(name, (0, 0))
-        generator = seeded_generator("average", record.labels.task)
-        draws = (totals[generator.integers(len(totals), size=len(totals))].sum(0) for _ in range(RESAMPLES))
-        sums = np.stack([totals.sum(0), *draws])
-        means.append(sums[:, 0] / np.maximum(sums[:, 1], 1e-12))
-    return np.mean(means, axis=0)
+        counted = [sample for sample in record.samples if sample.values.get(name, (0, 0))[1] > 0]
+        task = resample(counted, name, Measure(), sorted({each.group for each in counted}), True, 1 / len(records))
+        # Tasks of one size get the same resamples, and must not move together.
+        order = seeded_generator("average", record.labels.task).permutation(len(task.lows))
+        tasks.append((task.value, task.lows[order], task.highs[order]))
+    values, lows, highs = zip(*tasks, strict=True)
+    if not all(map(len, lows)):
+        return Resampled(float(np.mean(values)), np.empty(0), np.empty(0))
+    return Resampled(float(np.mean(values)), np.mean(lows, axis=0), np.mean(highs, axis=0))
 
 
-def _ratio(part: np.ndarray, whole: np.ndarray) -> Estimate:
+def _ratio(part: Resampled, whole: Resampled) -> Estimate:
     """Where the whole may be zero, a ratio has no bounds."""
-    if whole[0] <= 0:
+    if whole.value <= 0:
         return Estimate(value=None)
-    defined = whole > 0
-    return _estimate(part[defined] / whole[defined]) if defined.mean() > 0.975 else Estimate(value=part[0] / whole[0])
-
-
-def _estimate(values: np.ndarray) -> Estimate:
-    low, high = np.quantile(values[1:], [0.025, 0.975])
-    return Estimate(value=float(values[0]), low=float(low), high=float(high))
+    defined = whole.lows > 0
+    if not len(defined) or defined.mean() <= 0.975:
+        return Estimate(value=part.value / whole.value)
+    lows, highs = part.lows[defined] / whole.highs[defined], part.highs[defined] / whole.lows[defined]
+    return Resampled(part.value / whole.value, lows, highs).estimate()

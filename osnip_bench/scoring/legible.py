@@ -1,0 +1,53 @@
+"""Text as a person reads it: without invisible characters, and with look-alike letters and all digits made plain."""
+
+import unicodedata
+from collections.abc import Callable
+from functools import cache
+
+import regex
+
+_INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}\p{Cf}[\p{Cc}--\s]]")
+_ACCENTS = regex.compile(r"(?V1)[\p{M}&&\p{Script=Inherited}]")
+
+
+def visible(text: str) -> str:
+    """`text` without the characters that take no room, without accents, and in one Unicode form."""
+    if text.isascii() and text.isprintable():
+        return text
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", _INVISIBLE.sub("", text)))
+    return unicodedata.normalize("NFC", bare).replace("’", "'")
+
+
+def by_letter(text: str) -> str:
+    """`visible` text in lower case, with each digit and each look-alike of a Latin letter replaced by that."""
+    return text.lower() if text.isascii() else "".join(map(_plain, text.casefold()))
+
+
+def by_shape(text: str) -> str:
+    """As `by_letter`, but the shape counts before the case does: Greek Ν is n and not v, and I, l and 1 are one."""
+    shapes = text if text.isascii() else "".join(map(_look_alike, text))
+    return by_letter(shapes.replace("I", "l")).replace("1", "l").replace("0", "o")
+
+
+READINGS: tuple[Callable[[str], str], ...] = (by_letter, by_shape)
+"""No one folding is blind to both case and shape, so scoring tries each and takes the worse for the defense."""
+
+
+@cache
+def _plain(lower: str) -> str:
+    """Cyrillic в has no look-alike, but its capital has, and the two must stay equal."""
+    forms = (_look_alike(form).lower() for form in (lower, lower.upper()))
+    return next((form for form in forms if form.isascii() and len(form) == 1), lower)
+
+
+@cache
+def _look_alike(character: str) -> str:
+    """The ASCII digit of its value, or else the letter or digit that Unicode's confusables (UTS 39) give."""
+    if character.isascii() or not character.isalnum():
+        return character
+    if (value := unicodedata.numeric(character, -1)) in range(10):
+        return str(int(value))
+    from confusable_homoglyphs.confusables import confusables_data
+
+    twins = (entry["c"] for entry in confusables_data.get(character, ()))
+    return next((twin for twin in twins if len(twin) == 1 and twin.isascii() and twin.isalnum()), character)

@@ -1,0 +1,150 @@
+"""How much of each marked secret a reconstruction gives away. docs/attacks.md states the rules."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate
+
+import regex
+from rapidfuzz import process
+from rapidfuzz.distance import LCSseq, Levenshtein
+
+from ..data.prompts import Prompt, Secret
+from ..data.words import UNSPACED
+from .legible import READINGS, visible
+
+WHOLE, HALF = 7 / 8, 1 / 2
+"""The shares of a secret's letters and digits from which it counts for `secret`, and for `exposed`."""
+CONTEXT = 3
+"""A secret that runs into this many characters of its own neighbours in the prompt has only lost its spaces."""
+
+_RUN = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+")
+_MASKED = regex.compile(r"(?<=[*#•…█]|[_?]{2})\w+|\b\w+(?=[*#•…█]|[_?]{2})")
+_PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))?[\]>}]+")
+
+
+def runs(text: str) -> list[str]:
+    """The runs of letters and digits. In a script without spaces, each character is one."""
+    return _RUN.findall(text)
+
+
+def shares_out(prompt: Prompt, found: str, stop_words: Collection[str]) -> list[float]:
+    """For each secret of the prompt, the share of its letters and digits that the `visible` text `found` holds."""
+    found = _without_placeholders(found, prompt.secrets)
+    shares = [0.0] * len(prompt.secrets)
+    for read in READINGS:
+        if open_secrets := [place for place, share in enumerate(shares) if share < WHOLE]:
+            search = _Search(prompt.text, found, read, stop_words)
+            for place in open_secrets:
+                shares[place] = max(shares[place], search.share_out(prompt.secrets[place]))
+    return shares
+
+
+def _without_placeholders(found: str, secrets: Sequence[Secret]) -> str:
+    """`[STREET_ADDRESS_2]` tells the type and the place of a secret, and nothing of "2 Main Street"."""
+    types = {"_".join(runs(secret.type.upper())) for secret in secrets}
+
+    def rest(match: regex.Match[str]) -> str:
+        label = "" if match[1].replace(" ", "_") in types else match[1]
+        return f"[{label} {match[2] if match[2] and int(match[2]) > len(secrets) else ''}]"
+
+    return _PLACEHOLDER.sub(rest, found)
+
+
+class _Search:
+    """One reconstruction, under one reading. Its runs stand end to end in `text`, and `edges` are where they meet."""
+
+    def __init__(self, prompt: str, found: str, read: Callable[[str], str], stop_words: Collection[str]) -> None:
+        self.prompt, self.found, self.read, self.stop_words = prompt, found, read, stop_words
+        self.runs = self._runs(found)
+        self.text = "".join(self.runs)
+        self.edges = {offset: place for place, offset in enumerate(accumulate(map(len, self.runs), initial=0))}
+
+    def share_out(self, secret: Secret) -> float:
+        written = visible(self.prompt[secret.start : secret.end])
+        words = self._runs(written)
+        if not words:  # signs alone, such as emoji
+            return float("".join(written.split()) in "".join(self.found.split()))
+        whole = "".join(words)
+        before = "".join(self._runs(visible(self.prompt[max(0, secret.start - 32) : secret.start])))[-CONTEXT:]
+        after = "".join(self._runs(visible(self.prompt[secret.end : secret.end + 32])))[:CONTEXT]
+        if any(self._places(whole, words, [before], [after])):
+            return 1.0
+        got = self._part(whole, words)
+        if len(words) > 1:  # in any order
+            by_word = 0
+            for word, count in Counter(words).items():
+                others = [other for other in set(words) if other != word]
+                seen = min(count, sum(self._places(word, words, [before, *others], [after, *others])))
+                by_word += seen * len(word) + (self._part(word, words, word) if seen < count else 0)
+            got = max(got, by_word)
+        return got / len(whole)
+
+    def _runs(self, text: str) -> list[str]:
+        return self.read(" ".join(runs(text))).split()
+
+    def _places(self, piece: str, own: list[str], lefts: list[str], rights: list[str]) -> Iterator[bool]:
+        """True for each place where `piece` stands by itself, or joined only to one of its own neighbours."""
+        text, start = self.text, self.text.find(piece)
+        while start >= 0:
+            end = start + len(piece)
+            opens = self._is_edge(start, piece) or text.endswith(tuple(filter(None, lefts)), 0, start)
+            closes = self._is_edge(end, piece) or text.startswith(tuple(filter(None, rights)), end)
+            if is_there := opens and closes and not self._spans_other_words(start, end, own):
+                yield True
+            start = text.find(piece, end if is_there else start + 1)
+
+    def _is_edge(self, offset: int, piece: str) -> bool:
+        """A long number shows even against a letter, as in "id4821"."""
+        return offset in self.edges or (
+            len(piece) > 3 and self.text[offset - 1].isdigit() != self.text[offset].isdigit()
+        )
+
+    def _spans_other_words(self, start: int, end: int, own: list[str]) -> bool:
+        """Whether these are the prompt's own words that spell a secret by chance, as "is a" spells Isa."""
+        if start not in self.edges or end not in self.edges or not self.text[start:end].isalpha():
+            return False
+        pieces = self.runs[self.edges[start] : self.edges[end]]
+        return len(pieces) > 1 and not set(pieces) & set(own) and f" {' '.join(pieces)} " in self._spaced_prompt
+
+    def _part(self, piece: str, own: list[str], unless: str = "") -> int:
+        """The most characters of `piece` in a masked or misspelt copy. A word of the prompt is a copy of no other."""
+        longest, best = len(piece) + len(piece) // 8, 0
+        copies = set(self._new_runs(longest, own)) - {unless}
+        for copy, *_ in process.extract_iter(piece, copies, scorer=LCSseq.similarity, score_cutoff=2):
+            best = max(best, _kept(piece, copy))
+        return best
+
+    def _new_runs(self, longest: int, own: list[str]) -> Iterator[str]:
+        """Neighbouring runs, joined, that are the secret's or that the prompt does not account for."""
+        joined: list[str] = []
+        for run, is_new in zip(self.runs, self._is_new, strict=True):
+            reaching = [*joined, ""] if is_new or run in own else []
+            joined = [each + run for each in reaching if len(each) + len(run) <= longest]
+            yield from joined
+
+    @cached_property
+    def _is_new(self) -> list[bool]:
+        """A stop word is no part of a secret, unless it touches a mask, as in "An*"."""
+        known, common = set(self._spaced_prompt.split()), _read_all(self.read, frozenset(self.stop_words))
+        masked = set(self._runs(" ".join(_MASKED.findall(self.found))))
+        return [run in masked or not (run in known or run in common) for run in self.runs]
+
+    @cached_property
+    def _spaced_prompt(self) -> str:
+        return f" {' '.join(self._runs(visible(self.prompt)))} "
+
+
+@lru_cache(maxsize=2 * len(READINGS))
+def _read_all(read: Callable[[str], str], words: frozenset[str]) -> frozenset[str]:
+    return frozenset(read(visible(word)) for word in words if len(word) > 1)
+
+
+def _kept(piece: str, copy: str) -> int:
+    """How many characters of `piece` the copy has right, or 0 if so few could be chance. An x may be a mask."""
+    if len(copy) > len(piece) and (copy[0], copy[-1]) != (piece[0], piece[-1]):
+        return 0  # a longer word that holds it
+    right = len(piece) - Levenshtein.distance(piece, copy)
+    if right == len(copy) or (right >= len(copy) - copy.count("x") and (len(copy) == len(piece) or "xx" in copy)):
+        return right
+    return right if right >= (3 if piece.isdigit() else 4) and (right >= 8 or 4 * right >= 3 * len(piece)) else 0
