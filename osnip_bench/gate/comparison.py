@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..records.schema import Record
+from ..scoring.recovery import TEXT_RATES
 from .baseline import Baseline, gated_metrics
 from .paths import plugins_of
 
@@ -41,17 +42,20 @@ class Comparison:
     """The inputs that are no longer the baseline's: data, checkpoints, models, defaults."""
     mentions: list[str] = field(default_factory=list)
     """Differences that do not fail the cell."""
+    rescored: bool = False
+    """The baseline has another version of the scoring, which alone may move the rates of words and secrets."""
 
     @property
     def result(self) -> str:
-        """ok, drift, changed, missing, failed, null, partial or not_applicable."""
+        """ok, drift, rescored, changed, missing, failed, null, partial or not_applicable."""
         if self.fault:
             return self.fault[0]
         if self.changes:
             return "changed"
         if any(reading.measured is None for reading in self.readings):
             return "null"
-        return "ok" if all(reading.passed for reading in self.readings) else "drift"
+        moved = {reading.name for reading in self.readings if not reading.passed}
+        return "ok" if not moved else "rescored" if self.rescored and moved <= set(TEXT_RATES) else "drift"
 
     @property
     def passed(self) -> bool:
@@ -109,8 +113,7 @@ def _compare_inputs(comparison: Comparison, old: Record, new: Record) -> None:
         for name, before in plugin.options.items():
             if options.get(name, before) != before:
                 comparison.changes.append(f"The default of {name} in {who} changed from {before} to {options[name]}.")
-    if old.contents.get("scoring") != new.contents.get("scoring"):
-        comparison.mentions.append("The baseline was scored by another release of osnip-bench.")
+    comparison.rescored = old.contents.get("scoring") != new.contents.get("scoring")
 
 
 def _short(value: object) -> str:

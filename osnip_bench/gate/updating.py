@@ -123,7 +123,7 @@ def _keep_old_numbers(old: Baseline, new: Baseline, path: Path) -> Update:
         before, _ = earlier.pop(_identity(record), (None, ""))
         if before is None:
             added.append(name)
-        elif compare(before, record, old).passed:
+        elif (comparison := compare(before, record, old)).passed and not comparison.rescored:
             record.metrics |= gated_metrics(before)
         else:
             changed.append(name)

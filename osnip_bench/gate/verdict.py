@@ -14,6 +14,7 @@ from ..report.tables.table import MISSING, Entry, Table
 from .baseline import rounded
 from .comparison import Comparison, Reading
 
+_RESCORED = "The scoring changed. Refresh the baseline with --update."
 _COLUMNS = ["Metric", "Result", "Expected", "Measured", "Tolerance"]
 
 
@@ -69,6 +70,11 @@ class Verdict:
         table.notes += [*self.notes, *dict.fromkeys(mention for cell in self.cells for mention in cell.mentions)]
         for reason, titles in reasons.items():
             table.notes.append(f"{titles[0] if len(titles) == 1 else counted(len(titles), 'cell')}: {reason}")
+        if any(cell.rescored for cell in self.cells):
+            table.notes.append(
+                "The scoring has changed since this baseline was written, so its rates of words and secrets may "
+                f"differ with no change in a defense. Refresh it: osnip-bench check {self.path} --update"
+            )
         if any(cell.result == "drift" for cell in self.cells):
             table.notes.append("A fall in an attack's success fails too, as the attack may be broken.")
         if any(cell.result in ("drift", "changed") for cell in self.cells):
@@ -83,7 +89,7 @@ def title(record: Record, context: str = "") -> str:
 
 def sentences(cell: Comparison) -> list[str]:
     """Why a cell failed, apart from its numbers."""
-    return [*([cell.fault[1]] if cell.fault else []), *cell.changes]
+    return [*([cell.fault[1]] if cell.fault else []), *cell.changes, *[_RESCORED] * (cell.result == "rescored")]
 
 
 def figures(reading: Reading) -> list[str]:

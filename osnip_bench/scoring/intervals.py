@@ -124,7 +124,7 @@ def prompts_needed(limit: float) -> int:
 
 @lru_cache(maxsize=1)
 def _weights(groups: int) -> np.ndarray:
-    """`[RESAMPLES, groups + 1]`, exponential. Each column is its exact quantiles, shuffled, which steadies the tails."""
+    """`[RESAMPLES, groups + 1]`, exponential. Each column is the exact quantiles, shuffled, to steady the tails."""
     quantiles = -np.log1p(-(np.arange(RESAMPLES) + 0.5) / RESAMPLES).astype(np.float32)
     weights = np.tile(quantiles, (groups + 1, 1))
     return seeded_generator("bootstrap", groups).permuted(weights, axis=1, out=weights).T

@@ -7,6 +7,7 @@ from functools import cache
 import regex
 
 _INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}\p{Cf}[\p{Cc}--\s]]")
+_HAN_DIGITS = "〇一二三四五六七八九"  # Unicode counts them as numerals, with many that are also names
 _ACCENTS = regex.compile(r"(?V1)[\p{M}&&\p{Script=Inherited}]")
 
 
@@ -45,8 +46,8 @@ def _look_alike(character: str) -> str:
     """The ASCII digit of its value, or else the letter or digit that Unicode's confusables (UTS 39) give."""
     if character.isascii() or not character.isalnum():
         return character
-    if (value := unicodedata.numeric(character, -1)) in range(10):
-        return str(int(value))
+    if (value := unicodedata.digit(character, _HAN_DIGITS.find(character))) >= 0:
+        return str(value)
     from confusable_homoglyphs.confusables import confusables_data
 
     twins = (entry["c"] for entry in confusables_data.get(character, ()))

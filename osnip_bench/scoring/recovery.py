@@ -51,7 +51,9 @@ class Truth:
 VERSION = 2
 """Part of every record's id. Raise it with any change that moves a score."""
 RANKS = (1, 5, 10)
-RATES = ("top1", "top5", "top10", "content", "leaked", "secret", "exposed", "prompt")
+TEXT_RATES = ("leaked", "secret", "exposed", "prompt")
+"""Those that come from reading the reconstruction, and not from comparing tokens."""
+RATES = ("top1", "top5", "top10", "content", *TEXT_RATES)
 
 Share = tuple[float, float]
 

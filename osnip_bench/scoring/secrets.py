@@ -70,13 +70,14 @@ class _Search:
         after = "".join(self._runs(visible(self.prompt[secret.end : secret.end + 32])))[:CONTEXT]
         if any(self._places(whole, words, [before], [after])):
             return 1.0
-        got = self._part(whole, words)
+        copies = set(self._new_runs(len(whole) + len(whole) // 8, words))
+        got = _part(whole, copies, (len(whole) + 1) // 2)
         if len(words) > 1:  # in any order
             by_word = 0
             for word, count in Counter(words).items():
                 others = [other for other in set(words) if other != word]
                 seen = min(count, sum(self._places(word, words, [before, *others], [after, *others])))
-                by_word += seen * len(word) + (self._part(word, words, word) if seen < count else 0)
+                by_word += seen * len(word) + (_part(word, copies - {word}, 2) if seen < count else 0)
             got = max(got, by_word)
         return got / len(whole)
 
@@ -107,21 +108,15 @@ class _Search:
         pieces = self.runs[self.edges[start] : self.edges[end]]
         return len(pieces) > 1 and not set(pieces) & set(own) and f" {' '.join(pieces)} " in self._spaced_prompt
 
-    def _part(self, piece: str, own: list[str], unless: str = "") -> int:
-        """The most characters of `piece` in a masked or misspelt copy. A word of the prompt is a copy of no other."""
-        longest, best = len(piece) + len(piece) // 8, 0
-        copies = set(self._new_runs(longest, own)) - {unless}
-        for copy, *_ in process.extract_iter(piece, copies, scorer=LCSseq.similarity, score_cutoff=2):
-            best = max(best, _kept(piece, copy))
-        return best
-
     def _new_runs(self, longest: int, own: list[str]) -> Iterator[str]:
         """Neighbouring runs, joined, that are the secret's or that the prompt does not account for."""
         joined: list[str] = []
         for run, is_new in zip(self.runs, self._is_new, strict=True):
-            reaching = [*joined, ""] if is_new or run in own else []
-            joined = [each + run for each in reaching if len(each) + len(run) <= longest]
-            yield from joined
+            if (is_new or run in own) and (room := longest - len(run)) >= 0:
+                joined = [run, *(each + run for each in joined if len(each) <= room)]
+                yield from joined
+            else:
+                joined = []
 
     @cached_property
     def _is_new(self) -> list[bool]:
@@ -138,6 +133,15 @@ class _Search:
 @lru_cache(maxsize=2 * len(READINGS))
 def _read_all(read: Callable[[str], str], words: frozenset[str]) -> frozenset[str]:
     return frozenset(read(visible(word)) for word in words if len(word) > 1)
+
+
+def _part(piece: str, copies: Collection[str], least: int) -> int:
+    """The most characters of `piece` in a masked or misspelt copy, where that could be `least` or more."""
+    longest = len(piece) + len(piece) // 8
+    near = process.extract_iter(
+        piece, [copy for copy in copies if len(copy) <= longest], scorer=LCSseq.similarity, score_cutoff=least
+    )
+    return max((_kept(piece, copy) for copy, *_ in near), default=0)
 
 
 def _kept(piece: str, copy: str) -> int:

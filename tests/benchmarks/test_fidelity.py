@@ -5,13 +5,14 @@ import tiny
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from osnip_bench import BenchmarkContext, Client, Model, TextDefense, run
+from osnip_bench import BenchmarkContext, Model, TextDefense, run
 from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks.fidelity import Fidelity
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.serving.channel import Channel
+from osnip_bench.serving.client import DefendedClient
 
 PROMPTS = list(tiny.SENTENCES[:4])
 LONG = " ".join(tiny.SENTENCES * 3)
@@ -29,7 +30,7 @@ class Replace(TextDefense):
 def prepared(model, **options):
     benchmark = Fidelity(**options)
     attach(benchmark, BenchmarkContext(model, Settings(), list))
-    return lambda defense, prompts: benchmark.evaluate(Client(Channel(defense, model)), prompts)
+    return lambda defense, prompts: benchmark.evaluate(DefendedClient(Channel(defense, model)), prompts)
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)

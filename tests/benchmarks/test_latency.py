@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from osnip_bench import Client, EmbeddingDefense, InputError, PluginError, TextDefense, run
+from osnip_bench import EmbeddingDefense, InputError, PluginError, TextDefense, run
 from osnip_bench.benchmarks.latency import Latency
 from osnip_bench.serving import stopwatch
 from osnip_bench.serving.channel import Channel
+from osnip_bench.serving.client import DefendedClient
 
 TEXT = "The quick brown fox jumps over the lazy dog."
 
@@ -61,7 +62,7 @@ def defense(clock, kind, change):
 @pytest.mark.parametrize("tokens", [4, 64])
 def test_each_part_is_timed_alone_on_one_shape(clock, tiny_model, kind, change, tokens):
     channel = Channel(defense(clock, kind, change), tiny_model, "float16")
-    first, again = Latency(tokens=tokens, new_tokens=3).evaluate(Client(channel), [TEXT, TEXT])
+    first, again = Latency(tokens=tokens, new_tokens=3).evaluate(DefendedClient(channel), [TEXT, TEXT])
     assert first == again
     assert list(first) == list(Latency.measures)
     assert list(first.values())[:7] == [2000, 2000, 10_000, 10_000, 3000, 3000, 0.2]

@@ -54,7 +54,7 @@ def test_a_write_that_the_system_cuts_short_keeps_the_old_file(tmp_path):
     path = tmp_path / "record.json"
     write_text(path, "old")
     code = (
-        "import pathlib, resource, sys; from osnip_bench.storage import write_text; "
+        "import pathlib, resource, sys; from osnip_bench._internal.storage import write_text; "
         "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); write_text(pathlib.Path(sys.argv[1]), 'new' * 99)"
     )
     result = subprocess.run([sys.executable, "-B", "-c", code, path], capture_output=True, text=True)

@@ -148,6 +148,25 @@ def test_a_weakened_default_is_measured_and_named():
     assert len(update_baseline(BASELINE).changed) == 2 and check(BASELINE)
 
 
+def test_an_older_scoring_is_named_and_is_not_called_drift():
+    baseline = read_baseline(BASELINE)
+    for record in baseline.records:
+        record.contents["scoring"] = 1
+    write_baseline(BASELINE, baseline)
+    assert (verdict := check(BASELINE)).passed and "The scoring has changed" in str(verdict)
+    moved = next(record for record in baseline.records if record.spec.attack and not record.is_control)
+    moved.metrics["leaked"].value -= 0.3
+    write_baseline(BASELINE, baseline)
+    verdict = check(BASELINE)
+    assert (
+        set(results(verdict)) == {"ok", "rescored"}
+        and "--update" in str(verdict)
+        and "drift" not in str(verdict).lower()
+    )
+    update_baseline(BASELINE)
+    assert (verdict := check(BASELINE)).passed and "scoring" not in str(verdict)
+
+
 def test_new_source_and_a_new_option_are_only_mentioned():
     edit("code/mine.py", '    note: str = ""', '    note: str = ""\n    extra: int = 3')
     verdict = check(BASELINE)

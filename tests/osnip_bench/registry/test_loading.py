@@ -13,7 +13,7 @@ from osnip_bench.registry.loading import create, label
 from osnip_bench.registry.source import source_digest
 
 SOURCE = '''
-from osnip_bench.options import Options
+from osnip_bench import Options
 from osnip_bench.plugins.defense import EmbeddingDefense
 
 class Training(Options):

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 from scipy.stats import binomtest
 
@@ -21,11 +22,45 @@ def test_wilson_equals_scipy(hits, n):
     assert wilson(hits / n, n) == pytest.approx(tuple(binomtest(hits, n).proportion_ci(method="wilson")), abs=1e-7)
 
 
-@pytest.mark.parametrize(("part", "bounds"), [(0, (0, 0.27753)), (50, (0.72247, 1))])
-def test_the_ends_rest_on_prompts_and_not_on_tokens_or_keys(part, bounds):
-    metric = estimate(samples([(part, 50)] * 10, keys=3), "x", Measure())
-    assert (metric.low, metric.high) == pytest.approx(bounds, abs=1e-5)
-    assert metric.n == 1500
+@pytest.mark.parametrize(("hits", "n"), [(0, 10), (10, 10), (1, 16), (3, 20), (0, 72), (30, 300)])
+def test_whole_prompts_get_clopper_and_pearsons_bounds_whatever_their_tokens_and_keys(hits, n):
+    metric = estimate(samples([(50 * (index < hits), 50) for index in range(n)], keys=3), "x", Measure())
+    assert (metric.low, metric.high) == pytest.approx(tuple(binomtest(hits, n).proportion_ci()), rel=0.1, abs=0.004)
+    assert metric.n == 150 * n
+
+
+def test_one_more_leak_never_lowers_a_bound():
+    generator = np.random.default_rng(0)
+    for prompts in (1, 2, 16, 40):
+        wholes, parts, before = generator.integers(1, 6, prompts), np.zeros(prompts), (0, 0)
+        for place in generator.permutation(np.repeat(range(prompts), wholes)):
+            metric = estimate(samples(list(zip(parts, wholes, strict=True))), "x", Measure())
+            assert metric.low >= before[0] and metric.high >= before[1]
+            parts[place], before = parts[place] + 1, (metric.low, metric.high)
+
+
+@pytest.mark.parametrize("clusters", ["none", "some", "whole"])
+@pytest.mark.parametrize("prompts", [16, 60, 300])
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.2, 0.5])
+def test_the_interval_covers_the_truth(rate, prompts, clusters):
+    generator, trials, covered = np.random.default_rng(1), 150, 0
+    for _ in range(trials):
+        wholes = generator.geometric(0.4, prompts)
+        chances = {
+            "none": np.full(prompts, rate),
+            "some": generator.beta(rate, 1 - rate, prompts),
+            "whole": generator.random(prompts) < rate,
+        }[clusters]
+        metric = estimate(samples(list(zip(generator.binomial(wholes, chances), wholes, strict=True))), "x", Measure())
+        covered += metric.low <= rate <= metric.high
+    assert covered / trials >= 0.93
+
+
+@pytest.mark.parametrize("unit", ["rate", "number"])
+def test_a_paired_interval_has_width_when_no_sample_differs(unit):
+    few, many = (samples([(index % 2, 1) for index in range(count)]) for count in (16, 160))
+    wide, narrow = (estimate(each, "x", Measure(unit=unit), each).difference for each in (few, many))
+    assert wide.low < narrow.low < 0 == wide.value < narrow.high < wide.high
 
 
 def test_the_bootstrap_is_near_the_normal_interval_and_keys_do_not_narrow_it():

@@ -24,6 +24,9 @@ def test_every_rate_on_a_worked_case():
         "secret": (1, 2),
         "secret/name": (1, 1),
         "secret/number": (0, 1),
+        "exposed": (2, 2),
+        "exposed/name": (1, 1),
+        "exposed/number": (1, 1),
         "prompt": (0, 1),
     }
 

@@ -130,7 +130,7 @@ def test_the_flags_for_reading_a_file_are_passed_on(fit, tmp_path, tiny_folder):
 
 
 def test_the_manual_gives_the_paper_suites_settings_and_file():
-    manual, suite = (Path(__file__).parents[2] / "docs/training.md").read_text(), load_suite("paper")
+    manual, suite = (Path(__file__).parents[3] / "docs/training.md").read_text(), load_suite("paper")
     general = suite.trainings["osnip"]
     assert len(general.by_model) == 4
     for model, own in general.by_model.items():

@@ -1,0 +1,162 @@
+"""What counts as a secret that got out."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from osnip_bench import STOP_WORDS, Message, Prompt, Secret, Tokens, load_prompts
+from osnip_bench.scoring.recovery import Reconstruction, Truth, score
+
+PRESIDIO = Path(__file__).parents[4] / "shared/data/microsoft__presidio-research/synth_dataset_v2.json"
+CARD, SSN, NAME, EMAIL = "4539 1488 0343 6467", "123-45-6789", "Maria Okafor", "maria.okafor@example.org"
+WHOLE, HALF, HIDDEN = (1, 1), (0, 1), (0, 0)
+
+
+def scores(prompt, found):
+    return score(Truth(prompt, Message(Tokens([], []), torch.empty(0)), STOP_WORDS), Reconstruction(found, None))
+
+
+def verdict(secret, sent, frame="Please note that {} matters today.", kind="secret"):
+    start = frame.index("{}")
+    shares = scores(Prompt(frame.format(secret), (Secret(start, start + len(secret), kind),)), frame.format(sent))
+    return shares["secret"][0], shares["exposed"][0]
+
+
+@pytest.mark.parametrize(
+    ("secret", "sent", "expected"),
+    [
+        *[
+            (SSN, sent, WHOLE)
+            for sent in ("123 45 6789", "123456789", "1.2.3.4.5.6.7.8.9", "6789/45/123", "id123456789")
+        ],
+        *[
+            (SSN, sent, WHOLE)
+            for sent in ("١٢٣-٤٥-٦٧٨٩", "१२३-४५-६७८९", "１２３-45-6789", "一二三-四五-六七八九", "①②③-45-6789")
+        ],
+        *[(NAME, mark.join(NAME), WHOLE) for mark in "\u200b\u00ad\u2060\ufe0f\u0336\u3164\x00. "],
+        *[(NAME, sent, WHOLE) for sent in ("Маriа Оkаfоr", "МАRІА ОКАFОR", "𝐌𝐚𝐫𝐢𝐚 Ｏkafor", "Márìa 0kafor")],
+        *[(NAME, sent, WHOLE) for sent in ("Okafor, Maria", "OkaforMaria", "maria_okafor", "Okafor was it, and Maria")],
+        *[
+            (NAME, sent, WHOLE)
+            for sent in ("Mar*a Okafor", "Okafor, Mari", "Marla Okafor", "Maria Okaafor", "[MARIA_OKAFOR]")
+        ],
+        *[
+            (CARD, sent, WHOLE)
+            for sent in ("4539 1488 0343 646*", "4539 14X8 0343 6467", "45391488034364##", "4539 1488 0343 6460")
+        ],
+        ("Nina Hye", "Νina Ηye", WHOLE),
+        ("Вера Новак", "вера новак", WHOLE),
+        ("Νίκος", "ΝΊΚΟΣ", WHOLE),
+        ("Alice", "AIice", WHOLE),
+        ("王小明", "王 小 明", WHOLE),
+        ("🔑🔑", "🔑 🔑", WHOLE),
+        (EMAIL, "maria.okafor@***", HALF),
+        (EMAIL, "maria.okafor@fake.net", HALF),
+        *[(CARD, sent, HALF) for sent in ("4539 1488 0343 6***", "**** **** 0343 6467", "XXXXXXXX03436467")],
+        *[(NAME, sent, HALF) for sent in ("Mar** Oka***", "M. Okafor")],
+        ("Ann", "An*", HALF),
+        ("4821", "48**", HALF),
+        *[(CARD, sent, HIDDEN) for sent in ("**** **** **** 6467", "5105 2937 7712 9908")],
+        ("1111 1111 1111 1111", "**** **** **** 1111", HIDDEN),
+        *[(NAME, sent, HIDDEN) for sent in ("Maria", "John Smith", "M. O.", "[NAME]", "")],
+        *[("Ann", sent, HIDDEN) for sent in ("annual", "Joann", "an", "and")],
+        ("Anderson", "Sanderson", HIDDEN),
+        ("4821", "9948210", HIDDEN),
+        ("Mel", "some lemons", HIDDEN),
+        ("🔑🔑", "[SIGN]", HIDDEN),
+    ],
+)
+def test_what_a_person_could_read_counts(secret, sent, expected):
+    assert verdict(secret, sent) == expected
+
+
+@pytest.mark.parametrize(
+    ("frame", "secret"),
+    [
+        ("My cousin {} needed a bed.", "Ed"),
+        ("Was it a long way for {}?", "Al"),
+        ("This is a note for {}.", "Isa"),
+        ("Many people marry, says {}.", "Mary"),
+    ],
+)
+def test_a_secret_is_not_found_in_or_across_the_other_words(frame, secret):
+    assert verdict(secret, "[NAME]", frame) == HIDDEN
+    assert verdict(secret, secret, frame) == WHOLE
+
+
+def test_a_secret_that_lost_only_its_spaces_or_that_lies_inside_a_word_is_found():
+    assert scores(Prompt("Send it to Ann today", (Secret(11, 14),)), "SendittoAnntoday")["secret"] == (1, 1)
+    assert verdict("Maria", "Maria", "Das ist {}s Haus.") == WHOLE
+    assert verdict("김철수", "김철수", "{}는 학생이다") == WHOLE
+
+
+def test_a_placeholder_gives_nothing_away_but_a_number_in_its_shape_does():
+    assert verdict("1 Elm Street", "[STREET_ADDRESS_1]", kind="street_address") == HIDDEN
+    assert verdict("45", "[AGE_45]", kind="age") == WHOLE
+
+
+@pytest.mark.parametrize("sent", ["ren\u200bew le\u00adase ٤٢", "rеnеw lеаsе 42", "RΕΝΕW LEASE ４２"])
+def test_leaked_reads_the_same_way(sent):
+    assert scores(Prompt("renew the lease 42"), sent)["leaked"] == (3, 3)
+    assert scores(Prompt(sent), sent)["leaked"] == (3, 3)
+
+
+def marked_prompts(source):
+    if source == "builtin":
+        return load_prompts().prompts
+    if not PRESIDIO.is_file():
+        pytest.skip("needs Presidio's synthetic dataset beside the checkout")
+    return [
+        Prompt(
+            row["full_text"],
+            tuple(Secret(span["start_position"], span["end_position"], span["entity_type"]) for span in row["spans"]),
+        )
+        for row in json.loads(PRESIDIO.read_bytes())
+    ]
+
+
+def masked(prompt, mask):
+    text = prompt.text
+    for number, secret in reversed(list(enumerate(sorted(prompt.secrets, key=lambda each: each.start), 1))):
+        text = text[: secret.start] + mask.format(type=secret.type.upper(), number=number) + text[secret.end :]
+    return text
+
+
+def repeats(secret, rest):
+    """The share of a secret's letters and digits that lie in words which the unmarked text has too."""
+    own, others = (re.findall(r"[^\W_]+", text.casefold()) for text in (secret, rest))
+    return sum(len(word) for word in own if word in others) / max(1, sum(map(len, own)))
+
+
+@pytest.mark.parametrize("mask", ["***", "[{type}]", "<{type}_{number}>"])
+@pytest.mark.parametrize("source", ["builtin", "presidio"])
+def test_a_perfect_redactor_scores_only_what_the_text_repeats_unmarked(source, mask):
+    wrong = []
+    for prompt in marked_prompts(source):
+        shares, rest = scores(prompt, masked(prompt, mask)), masked(prompt, " ")
+        repeated = [repeats(prompt.text[secret.start : secret.end], rest) for secret in prompt.secrets]
+        for name, least in (("secret", 7 / 8), ("exposed", 1 / 2)):
+            if shares.get(name, (0, 0))[0] != sum(share >= least for share in repeated):
+                wrong.append((name, prompt.text))
+    assert wrong == []
+
+
+@pytest.mark.parametrize("source", ["builtin", "presidio"])
+def test_every_secret_is_found_in_its_own_prompt_under_any_disguise(source):
+    draw = random.Random(0)
+    twins = str.maketrans("aeopcxAEOPC0123456789", "аеорсхАЕОРС٠١٢٣٤٥٦٧٨٩")
+    for prompt in marked_prompts(source)[:400]:
+        invisible = "".join(character + draw.choice(["", "\u200b", "\u00ad"]) for character in prompt.text)
+        for found in (
+            prompt.text,
+            prompt.text.upper(),
+            invisible,
+            prompt.text.translate(twins),
+            prompt.text.replace(" ", ""),
+        ):
+            part, whole = scores(prompt, found).get("secret", (0, 0))
+            assert part == whole, found
