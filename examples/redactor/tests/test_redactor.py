@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from osnip_bench_redactor import Redactor
 
@@ -37,6 +39,19 @@ def test_it_swaps_and_another_instance_restores(text, sent):
 def test_it_restores_mangled_placeholders_and_nothing_else():
     answer = r"[name 1], NAME\_1, NUMBER_1; number 1, [NAME_12]"
     assert Redactor().finish(answer, request("I owe Ann 40.")) == "Ann, Ann, 40; number 1, [NAME_12]"
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+@pytest.mark.parametrize("inside", ["", "\u200b", "\u00ad", "\u2060", "\u0332", "\ufe0f", "\u3164"])
+def test_marks_and_invisible_characters_cut_no_word(form, inside):
+    text = unicodedata.normalize(form, f"I paid Ré{inside}née Ọ̀ṣúndáre, at jo{inside}sé@example.org, 4{inside}2.")
+    asked = request(text)
+    assert asked.rewrite.text == "I paid [NAME_1] [NAME_2], at [EMAIL_1], [NUMBER_1]."
+    assert Redactor().finish(asked.rewrite.text, asked) == text
+
+
+def test_an_invisible_character_may_also_part_two_words():
+    assert request("I met\u200bAnn there.").rewrite.text == "I met\u200b[NAME_1] there."
 
 
 def test_the_options_decide_what_goes():

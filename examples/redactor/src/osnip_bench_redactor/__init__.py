@@ -1,6 +1,7 @@
 """A redactor, as most deployed systems use: placeholders go out, and the originals return in the answer."""
 
 import re
+import unicodedata
 from collections import Counter
 
 from pydantic import PositiveInt
@@ -35,7 +36,7 @@ class Redactor(TextDefense):
         counts: Counter[str] = Counter()
         edits = []
         for start, end, kind in find(text, self.digits, self.names):
-            value = text[start:end]
+            value = unicodedata.normalize("NFC", text[start:end])
             while value not in placeholders:
                 counts[kind] += 1
                 if (placeholder := f"[{kind}_{counts[kind]}]") not in taken:

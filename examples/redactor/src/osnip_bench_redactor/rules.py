@@ -1,6 +1,7 @@
 """Where a text holds something to hide."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from osnip_bench import STOP_WORDS
@@ -46,13 +47,19 @@ _AFTER_TITLE = re.compile(rf"\b(?:{'|'.join(sorted(_TITLES))})\.? $", re.IGNOREC
 _OPENS_SENTENCE = re.compile(r"(?:^|[.!?\n]|: *[\"“])[\s\"“‘'(*#>-]*$")
 _ACTS = re.compile(r"['’]s\b| (?:and I|said|says|told|asked|wrote|called|lives|works|owes|wants|thinks|was born)\b")
 _LOOK_BACK = 24
+_FILLERS = "\u115f\u1160\u3164\uffa0"  # letters by their category, and yet blank
 
 
 def find(text: str, digits: int, names: bool) -> list[tuple[int, int, str]]:
     """(start, end, kind), in order and without overlap."""
-    candidates = [(*match.span(), kind) for kind, pattern in _PATTERNS for match in pattern.finditer(text)]
-    candidates += _numbers(text, digits)
-    candidates += _names(text) if names else []
+    candidates = []
+    # An invisible character may stand inside a word or between two, so the text is read both ways.
+    for invisible in ("", " ") if any(map(_is_invisible, text)) else ("",):
+        read, offsets = as_read(text, invisible)
+        spans = [(*match.span(), kind) for kind, pattern in _PATTERNS for match in pattern.finditer(read)]
+        spans += _numbers(read, digits)
+        spans += _names(read) if names else []
+        candidates += [(offsets[start], offsets[end], kind) for start, end, kind in spans]
     covered, found = bytearray(len(text)), []
     for start, end, kind in candidates:
         # A candidate that reaches beyond an earlier one must not leave its remainder in the clear.
@@ -62,6 +69,27 @@ def find(text: str, digits: int, names: bool) -> list[tuple[int, int, str]]:
                 found.append((first, last, kind))
         covered[start:end] = b"\1" * (end - start)
     return sorted(found)
+
+
+def as_read(text: str, invisible: str = "") -> tuple[str, list[int]]:
+    """One character for each letter with its marks, and where each starts in `text`, then where the last ends.
+
+    An invisible character is dropped, or else read as the one character `invisible`.
+    """
+    letters: list[str] = []
+    offsets = []
+    for offset, character in enumerate(text):
+        letter = invisible if _is_invisible(character) else character
+        if letter and letters and unicodedata.category(letter).startswith("M"):
+            letters[-1] = unicodedata.normalize("NFC", letters[-1] + letter)[0]
+        elif letter:
+            letters.append(unicodedata.normalize("NFC", letter)[0])
+            offsets.append(offset)
+    return "".join(letters), [*offsets, len(text)]
+
+
+def _is_invisible(character: str) -> bool:
+    return character in _FILLERS or (unicodedata.category(character) in ("Cf", "Cc") and not character.isspace())
 
 
 def _numbers(text: str, digits: int) -> Iterator[tuple[int, int, str]]:
