@@ -11,7 +11,7 @@ from .options import Options
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 READING_OPTIONS = ("column", "encoding", "sheet", "delimiter")
-FILE_OPTIONS = (*READING_OPTIONS, "secrets")
+FILE_OPTIONS = (*READING_OPTIONS, "secrets", "id_column")
 """What decides the prompts that `data` gives. A record's data names those that were set."""
 
 Precision = Literal["float32", "bfloat16", "float16"]
@@ -29,6 +29,8 @@ class Settings(Options):
     """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[:CONFIG[:SPLIT]]."""
     column: str | None = None
     """The column or field of the file that holds the prompts. Dots lead into nested fields."""
+    id_column: str | None = None
+    """The column or field that holds your own id of each prompt, for the records and `report --leaks`."""
     encoding: str | None = None
     """The file's encoding, if it is not Unicode."""
     sheet: str | None = None

@@ -5,6 +5,7 @@ from .._internal.errors import InputError
 BYTES = 500_000_000
 ROWS = 5_000_000
 CELLS = 50_000_000
+ID_CHARACTERS = 200
 PROMPT_CHARACTERS = 1_000_000
 NESTING = 100
 

@@ -47,6 +47,7 @@ def load_prompts(
     sheet: str | None = None,
     delimiter: str | None = None,
     secrets: str | None = None,
+    id_column: str | None = None,
 ) -> PromptSet:
     """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
 
@@ -57,6 +58,8 @@ def load_prompts(
     reading = {name: value for name, value in given.items() if value}
     if data in NAMES and reading:
         raise InputError(f"--column, --encoding, --sheet and --delimiter describe a file, and '{data}' is none.")
+    if data in NAMES and id_column:
+        raise InputError(f"--id-column names a column of a file, and '{data}' is none. Drop it.")
     if secrets not in (None, "auto"):
         raise InputError(f"--secrets {secrets} is unknown. Write --secrets auto, or leave it out.")
     mirror = None if data_dir is None else Path(data_dir)
@@ -72,8 +75,10 @@ def load_prompts(
         if not is_hub_name(data) and not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
         source = data if is_hub_name(data) else path
-        pool = read_prompts(source, column, encoding, sheet=sheet, delimiter=delimiter, data_dir=mirror)
-        description |= reading
+        pool = read_prompts(
+            source, column, encoding, sheet=sheet, delimiter=delimiter, data_dir=mirror, id_column=id_column or None
+        )
+        description |= reading | ({"id_column": id_column} if id_column else {})
     if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1)

@@ -1,7 +1,7 @@
 """A prompt, and the secrets marked in it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,10 @@ class Prompt:
     text: str
     secrets: tuple[Secret, ...] = ()
     source: str = ""
+    id: str | None = None
+    """The user's own, from `--id-column`."""
+    place: str | None = field(default=None, compare=False)
+    """Where it stands in its file, such as "line 17" or "row 3, turn 2"."""
 
 
 def is_unicode(text: str) -> bool:

@@ -58,11 +58,16 @@ class Sample(_Part):
     """Equal for equal prompts, which the bootstrap draws together."""
     values: dict[str, tuple[float, float]]
     """Each as (part, whole)."""
+    id: str | None = None
+    """The user's own id of the prompt. Only with `id_column`."""
+    place: str | None = None
+    """Where the prompt stands in its file, such as "line 17"."""
     saved: dict[str, Any] | None = None
     """The prompt, what was sent and what was recovered. Only with `save_samples`."""
 
     def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"saved"} if self.saved is None else None)
+        unset = {name for name in ("id", "place", "saved") if getattr(self, name) is None}
+        return self.model_dump(mode="json", exclude=unset)
 
 
 class PluginSpec(_Part):

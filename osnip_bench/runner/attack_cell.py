@@ -20,7 +20,7 @@ from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
-from ..scoring.marking import marked_pieces
+from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
 from ..serving.channel import Channel
 from .cell import Cell
@@ -46,10 +46,11 @@ class AttackCell(Cell):
         }
 
     def inputs(self) -> dict[str, Any]:
+        ids = [prompt.id for prompt in self.context.texts.prompt_set.prompts]
         return {
             "stopwords": digest(sorted(self.context.texts.stop_words)),
             "public_data": self.context.texts.public_digest,
-        }
+        } | ({"ids": digest(ids)} if any(ids) else {})
 
     def contents(self) -> list[str]:
         return [prompt.text for prompt in self.context.prompts]
@@ -88,6 +89,7 @@ class AttackCell(Cell):
 
     def conclude(self, record: Record) -> None:
         record.labels.access = self.task.required_access()
+        self.locate(record.samples)
         self._drop_unsupported_ranks(record.samples)
         names = sorted({name for sample in record.samples for name in sample.values if "/" not in name})
         record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in [*RATES, *names]})
@@ -103,6 +105,15 @@ class AttackCell(Cell):
         if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
             record.status = "partial"
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
+
+    def locate(self, samples: Sequence[Sample]) -> bool:
+        """Give each sample its prompt's id and place. True if any changed: rows can move under the same record id."""
+        prompts, changed = self.context.texts.prompt_set.prompts, False
+        for sample in samples:
+            prompt = prompts[sample.index]
+            changed |= (sample.id, sample.place) != (prompt.id, prompt.place)
+            sample.id, sample.place = prompt.id, prompt.place
+        return changed
 
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
         texts = [self.context.prompts[index].text for index in indices]
@@ -152,6 +163,7 @@ class AttackCell(Cell):
                 "sent": message.rewrite.text if message.rewrite else None,
                 "recovered": found.text,
                 "pieces": marked_pieces(truth, found, context.model.tokenizer),
+                "secrets": marked_secrets(truth, found),
             }
         return sample
 

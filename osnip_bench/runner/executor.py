@@ -12,6 +12,7 @@ from ..records.journal import Journal
 from ..records.schema import Record, Sample
 from ..records.store import Store
 from ..training.train import train
+from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
 
@@ -67,6 +68,8 @@ class Runner:
             self.made.add(cell.id)
         elif cell.id not in self.made:
             self.reused.add(cell.id)
+            if isinstance(cell, AttackCell) and cell.locate(record.samples):
+                self.store.write(record)
         return record
 
     def journal(self, cell: Cell, workspace: Path | None) -> Journal:

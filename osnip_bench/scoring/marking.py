@@ -4,7 +4,18 @@ from itertools import groupby
 
 from ..data.words import fold, units
 from ..model.tokenizer import Tokenizer
+from .legible import visible
 from .recovery import Reconstruction, Truth
+from .secrets import HALF, WHOLE, shares_out
+
+
+def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, str, str]]:
+    """Each secret's start and end in the prompt, its type, and whether it is `leaked`, `exposed` or `hidden`."""
+    shares = shares_out(truth.prompt, visible(found.text), truth.stop_words)
+    return [
+        (secret.start, secret.end, secret.type, "leaked" if out >= WHOLE else "exposed" if out >= HALF else "hidden")
+        for secret, out in zip(truth.prompt.secrets, shares, strict=True)
+    ]
 
 
 def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:

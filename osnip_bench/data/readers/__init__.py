@@ -3,8 +3,10 @@
 import gzip
 import io
 import logging
+import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..._internal.errors import InputError, suggest
@@ -46,6 +48,7 @@ def read_prompts(
     sheet: str | None = None,
     delimiter: str | None = None,
     data_dir: Path | None = None,
+    id_column: str | None = None,
 ) -> list[Prompt]:
     """The prompts of a file or of `hf:NAME`, in order, with their marked secrets. The suffix gives the format.
 
@@ -58,9 +61,9 @@ def read_prompts(
         raise InputError(f"{path} is not CSV or TSV, and has no delimiter. Drop --delimiter.")
     if encoding is not None and reader in (None, read_excel, read_parquet):
         raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
-    file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row")
+    file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row", id_column)
     raws = list(reader(file) if reader else _read_hub(file, data_dir))
-    if prompts := _prompts(raws):
+    if prompts := _prompts(raws, has_ids=id_column is not None):
         return prompts
     why = "no message with text has the role user or human" if raws else "it needs at least one"
     raise InputError(f"{path} holds no prompts: {why}.")
@@ -102,21 +105,26 @@ def _read(path: Path, stream: io.BufferedIOBase) -> bytes:
     return content.getvalue()
 
 
-def _prompts(raws: list[RawPrompt]) -> list[Prompt]:
+def _prompts(raws: list[RawPrompt], has_ids: bool) -> list[Prompt]:
     # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
     spelled = 2 * sum(spells_chat(raw.text) and not raw.literal for raw in raws) > len(raws)
     prompts, silent, strange = [], [], []
     for raw in raws:
         with at(raw.place):
-            value = raw.text
+            value, place = raw.text, raw.place.rpartition(", ")[2]
             if chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip()):
                 messages = messages_of(value)
-                prompts += (turns := _turns(messages, raw.secrets))
+                turns = _turns(messages, raw.secrets)
+                prompts += [
+                    replace(turn, id=_id(raw) if has_ids else None, place=place + f", turn {number}" * (len(turns) > 1))
+                    for number, turn in enumerate(turns, start=1)
+                ]
                 silent += [raw.place] * (not turns)
                 strange += [raw.place] * has_unknown_role(messages)
             else:
                 text = _checked(value)
-                prompts.append(Prompt(text, marked_secrets(text, raw.secrets)))
+                secrets = marked_secrets(text, raw.secrets)
+                prompts.append(Prompt(text, secrets, id=_id(raw) if has_ids else None, place=place))
     for places, problem in ((silent, "no user turn with text"), (strange, "a message of unknown role, left out")):
         if places and prompts:
             logger.warning("%s: %s. Conversations with that: %d.", places[0], problem, len(places))
@@ -127,6 +135,23 @@ def _turns(messages: list[object], marks: object) -> list[Prompt]:
     turns = [(_checked(text), own) for text, own in user_turns(messages)]
     shared = shared_marks([text for text, _ in turns], marks)
     return [Prompt(text, marked_secrets(text, own, more)) for (text, own), more in zip(turns, shared, strict=True)]
+
+
+def _id(raw: RawPrompt) -> str:
+    value = raw.id
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    elif isinstance(value, float):  # as pandas writes a column of whole numbers that has a gap
+        value = None if math.isnan(value) else int(value) if value.is_integer() else value
+    if value is None or not (text := str(value).strip()):
+        raise InputError("the id is empty. Fill it in, or pick another field with --id-column.")
+    if isinstance(value, bool | list | dict) or not is_unicode(text):
+        raise InputError("the id is neither a number nor valid text. Pick another field with --id-column.")
+    if raw.id == raw.text:
+        raise InputError("the id is the prompt itself, which the records would then hold. Pick another --id-column.")
+    if len(text) > limits.ID_CHARACTERS:
+        raise InputError(f"the id has {len(text):,} characters, over the limit of {limits.ID_CHARACTERS}. Shorten it.")
+    return text
 
 
 def _checked(text: object) -> str:

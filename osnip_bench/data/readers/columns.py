@@ -36,17 +36,18 @@ def path_below(name: str, column: str | None) -> str | None:
     return column.split(".", name.count(".") + 1)[-1]
 
 
-def prompt_column(names: Sequence[str], column: str | None) -> int:
-    """The position of the prompt's column: the one that is named so, or else the only one."""
+def prompt_column(names: Sequence[str], column: str | None, flag: str = "--column") -> int:
+    """The position of the prompt's column: the one that is named so, or else the only one. `flag` named it."""
     found = prompt_columns(names, column)
     if column is None and len(names) == 1:
         return 0
     if len(found) == 1:
         return found[0]
     if len({names[i] for i in found}) == 1:
-        raise InputError(f"{len(found)} columns have the name of the prompt's column. Rename all but one.")
+        whose = "prompt's" if flag == "--column" else "id's"
+        raise InputError(f"{len(found)} columns have the name of the {whose} column. Rename all but one.")
     problem = "cannot tell which column holds the prompts" if column is None else f"no single column is '{column}'"
-    raise InputError(f"{problem}. {listing(names)} Pick one with --column.")
+    raise InputError(f"{problem}. {listing(names)} Pick one with {flag}.")
 
 
 def secrets_column(names: Sequence[str]) -> int | None:

@@ -23,17 +23,20 @@ def read_objects(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iter
                     raise InputError(f"no field {folded(column)!r}, as in the {file.unit}s above. Add it.")
                 if count == 0:
                     warn_of_roles(file.path, list(value), column)
-                raw = RawPrompt(place, *field_of(value, column))
+                own_id = file.id_column and field_of(value, file.id_column, flag="--id-column")[0]
+                raw = RawPrompt(place, *field_of(value, column), id=own_id)
             elif not isinstance(value, str) and not chat_in(value):
                 raise InputError(f"a JSON {type(value).__name__}. Write a string, an object or a list of messages.")
             elif file.column is not None:
                 raise InputError(f"not an object, so it has no field '{file.column}'. Drop --column.")
+            elif file.id_column is not None:
+                raise InputError(f"not an object, so it has no field '{file.id_column}'. Drop --id-column.")
             else:
                 raw = RawPrompt(place, value, literal=isinstance(value, str))
         yield raw
 
 
-def field_of(value: Any, path: str | None, secrets: object = None) -> tuple[object, object]:
+def field_of(value: Any, path: str | None, secrets: object = None, flag: str = "--column") -> tuple[object, object]:
     """What a dotted path leads to, and the nearest `secrets` on the way there."""
     while path:
         value = parse_cell(value) if isinstance(value, str) else value
@@ -42,11 +45,11 @@ def field_of(value: Any, path: str | None, secrets: object = None) -> tuple[obje
             value, path = value[int(step)], rest
         elif isinstance(value, dict):
             names, inner = list(map(str, value)), list(value.values())
-            found, marks = prompt_column(names, path), secrets_column(names)
+            found, marks = prompt_column(names, path, flag), secrets_column(names)
             secrets = secrets if marks is None or inner[marks] is None else inner[marks]
             value, path = inner[found], path_below(names[found], path)
         else:
-            raise InputError(f"no object here has the field '{path}'. Add it, or pick another with --column.")
+            raise InputError(f"no object here has the field '{path}'. Add it, or pick another with {flag}.")
     return value, secrets
 
 
@@ -66,8 +69,9 @@ def _chat_paths(value: dict[str, Any]) -> Iterator[str]:
 
 
 def read_text(file: PromptFile) -> Iterator[RawPrompt]:
-    if file.column is not None:
-        raise InputError(f"{file.path} is plain text and has no columns. Drop --column, or rename it to .csv or .tsv.")
+    if file.column is not None or file.id_column is not None:
+        flag = "--id-column" if file.column is None else "--column"
+        raise InputError(f"{file.path} is plain text and has no columns. Drop {flag}, or rename it to .csv or .tsv.")
     for number, line in _lines(file, file.text()):
         yield RawPrompt(file.place(number), line.rstrip(), literal=True)
 

@@ -42,6 +42,7 @@ class RawPrompt:
     secrets: object = None
     literal: bool = False
     """The text is a prompt even if it looks like a conversation."""
+    id: object = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class PromptFile:
     sheet: str | None = None
     delimiter: str | None = None
     unit: str = "line"
+    id_column: str | None = None
 
     def place(self, number: int) -> str:
         return f"{self.path}, {self.unit} {number}"

@@ -89,6 +89,7 @@ def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -
     """A raw prompt for each of the rows below `header`. `first` is the table's first row, which may be a title."""
     with at(file.place(header.line)):
         text, secrets = prompt_column(header.cells, file.column), secrets_column(header.cells)
+        ids = None if file.id_column is None else prompt_column(header.cells, file.id_column, "--id-column")
     if header != first:
         logger.warning(
             "%s: the header is on %s %d, so what is above it is not read.", file.path, file.unit, header.line
@@ -116,7 +117,10 @@ def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -
             )
         with at(place := file.place(row.line)):
             found = field_of(row.cells[text], path, None if secrets is None else row.cells[secrets])
-        yield RawPrompt(place, *found)
+            own_id = None
+            if ids is not None:
+                own_id, _ = field_of(row.cells[ids], path_below(header.cells[ids], file.id_column), flag="--id-column")
+        yield RawPrompt(place, *found, id=own_id)
 
 
 def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
@@ -221,7 +225,7 @@ def read_excel(file: PromptFile) -> Iterator[RawPrompt]:
     width = len(header.cells)
     below = (Row(row.line, (row.cells + [""] * width)[:width]) for row in rows if row.line > header.line)
     for raw in read_table(file, rows[0], header, (row for row in below if row.filled)):
-        if isinstance(raw.text, _NoValue) or isinstance(raw.secrets, _NoValue):
+        if any(isinstance(cell, _NoValue) for cell in (raw.text, raw.secrets, raw.id)):
             raise InputError(
                 f"{raw.place}: the cell holds an error, or a formula with no saved result. Recalculate and save "
                 "the workbook. If it is a prompt that begins with =, + or -, type an apostrophe before it."
