@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = Path("results/runs")
 SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
-TABLES = ("leaderboard", *"1234567", "attacks", "benchmarks")
+TABLES = ("leaderboard", "secrets", *"1234567", "attacks", "benchmarks")
 
 
 @click.command("report")
@@ -24,6 +24,7 @@ TABLES = ("leaderboard", *"1234567", "attacks", "benchmarks")
 )
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write this file, and print nothing.")
 @click.option("--table", "tables", multiple=True, type=click.Choice(TABLES), help="Only this table. Repeat for more.")
+@click.option("--leaks", is_flag=True, help="List each prompt that leaked, worst first, with its id and the types.")
 @click.option(
     "--figures",
     metavar="DIR",
@@ -32,7 +33,12 @@ TABLES = ("leaderboard", *"1234567", "attacks", "benchmarks")
 )
 @reporting_failures
 def command(
-    folders: tuple[Path, ...], format: str | None, out: Path | None, tables: tuple[str, ...], figures: Path | None
+    folders: tuple[Path, ...],
+    format: str | None,
+    out: Path | None,
+    tables: tuple[str, ...],
+    leaks: bool,
+    figures: Path | None,
 ) -> None:
     """Turn records into a leaderboard and the paper's tables.
 
@@ -41,6 +47,7 @@ def command(
     \b
     osnip-bench report
     osnip-bench report --out report.html
+    osnip-bench report --leaks
     osnip-bench report results/reference --table 1 --table 5 --format latex
     """
     from .._internal.storage import write_text
@@ -52,12 +59,13 @@ def command(
     folders = folders or (DEFAULT_FOLDER,)
     records = load_folders(folders)
     if format == "table" and out is None:
-        print_tables(chosen_tables(records, tables), plain_console())
+        print_tables(chosen_tables(records, tables, leaks), plain_console())
         return
     if figures and format != "html":
         log.warning("Only the HTML page holds figures, so --figures is not used.")
     sources = [figures] if figures else [folder / "figures" for folder in folders]
-    text = render(records, format, [path for source in sources for path in sorted(source.glob("*.png"))], tables)
+    pictures = [path for source in sources for path in sorted(source.glob("*.png"))]
+    text = render(records, format, pictures, tables, leaks=leaks)
     if out is None:
         click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
     else:

@@ -12,6 +12,7 @@ from .selection import current, dataset, grouped, samples
 from .tables.attacks import SECRETS_HINT
 from .tables.costs import hardware
 from .tables.leaderboard import leaderboards
+from .tables.leaks import LEAKS, TYPES, leak_tables, type_tables
 from .tables.paper import MAKERS, absent_note, paper_tables
 from .tables.summary import summary
 from .tables.table import Table
@@ -27,11 +28,11 @@ NOTES = "notes"
 
 
 def report_tables(records: Sequence[Record]) -> list[Table]:
-    """The leaderboards, the paper's tables, and then the records that those do not show."""
+    """The leaderboards, the secrets by type, the paper's tables, and then the records that those do not show."""
     kept, notes = current(records)
     paper = paper_tables(kept)
     absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
-    tables = leaderboards(kept) + paper
+    tables = leaderboards(kept) + type_tables(kept) + paper
     rest = _rest(kept, {cell for table in paper for cell in table.shown})
     for name, own in (
         ("attacks", [r for r in rest if r.spec.attack]),
@@ -42,32 +43,52 @@ def report_tables(records: Sequence[Record]) -> list[Table]:
     return tables + [Table("About these records", "", [], 0, notes=notes, name=NOTES)] * bool(notes)
 
 
-def chosen_tables(records: Sequence[Record], names: Sequence[str] = ()) -> list[Table]:
-    """Those of `names`, or else all. What was left out or renamed is said either way."""
+def chosen_tables(records: Sequence[Record], names: Sequence[str] = (), leaks: bool = False) -> list[Table]:
+    """Those of `names` and the lists of leaks, or else all. What was left out or renamed is said either way."""
     tables = report_tables(records)
-    if not names:
+    if not names and not leaks:
         return tables
     known = dict.fromkeys(table.name for table in tables if table.name != NOTES)
     if absent := [name for name in names if name not in known]:
         advice = absent_note([name for name in absent if name in MAKERS])
         raise InputError(f"These records give no table {', '.join(absent)}, only {', '.join(known)}. {advice}".strip())
     notes = current(records)[1]
-    return [table for table in tables if table.name in names] + [replace(tables[-1], notes=notes)] * bool(notes)
+    chosen = [table for table in tables if table.name in names] + (_leaks(records) if leaks else [])
+    return chosen + [replace(tables[-1], notes=notes)] * bool(notes)
 
 
-def render(records: Sequence[Record], format: str, figures: Sequence[Path] = (), tables: Sequence[str] = ()) -> str:
-    """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files."""
+def _leaks(records: Sequence[Record]) -> list[Table]:
+    if tables := leak_tables(current(records)[0]):
+        return tables
+    raise InputError("These records hold no attack, so they cannot say what leaked. Run one with --attack auto.")
+
+
+def render(
+    records: Sequence[Record],
+    format: str,
+    figures: Sequence[Path] = (),
+    tables: Sequence[str] = (),
+    *,
+    leaks: bool = False,
+) -> str:
+    """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files.
+
+    `leaks` lists the prompts that leaked: on the page beside the tables, and elsewhere in place of those not named.
+    """
     if format != "html" and format not in WRITERS:
         raise InputError(f"Unknown format '{format}'. Choose from {', '.join(WRITERS)} and html.")
     if not records:
         raise InputError("There are no records to report. `osnip-bench run` makes them.")
     if format != "html":
-        return WRITERS[format](chosen_tables(records, tables))
+        chosen = chosen_tables(records, tables, leaks)
+        if format == "csv":  # `row` is then the id alone, to join on
+            chosen = [replace(table, labels=1) if table.name == LEAKS else table for table in chosen]
+        return WRITERS[format](chosen)
     if tables:
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .html.page import render_page
 
-    return render_page(records, report_tables(records), figures)
+    return render_page(records, report_tables(records) + (_leaks(records) if leaks else []), figures)
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
@@ -92,7 +113,7 @@ def _summaries(records: Sequence[Record]) -> list[Table]:
     tables = []
     for group in groups:
         dtype, seed, machine = setting(group[0])
-        for table in summary(group):
+        for table in (table for table in summary(group) if table.name != TYPES):
             extra = [f"served in {dtype}"] * ("served in" not in table.subtitle) + [f"seed {seed}"] if several else []
             table.notes = [note for note in table.notes if note != SECRETS_HINT]
             tables.append(replace(table, subtitle=" · ".join(filter(None, [table.subtitle, *extra, str(machine)]))))

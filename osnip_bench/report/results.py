@@ -21,7 +21,10 @@ class Results(list[Record]):
     """The ids of those that a run took from an earlier one."""
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each cell. Each metric has the columns NAME, NAME_low and NAME_high."""
+        """A row for each cell. Each metric has the columns NAME, NAME_low and NAME_high.
+
+        Secrets by type have theirs too, as in `secret/email` and `exposed/email_high`.
+        """
         import pandas as pd
 
         rows = []
@@ -35,7 +38,10 @@ class Results(list[Record]):
                 "status": record.status,
                 "id": record.id,
             }
-            for name, metric in record.metrics.items():
+            metrics = dict(record.metrics)
+            for name, metric in record.metrics.items() if record.spec.attack else ():
+                metrics |= {f"{name}/{entry}": part for entry, part in (metric.by or {}).items()}
+            for name, metric in metrics.items():
                 row |= {name: metric.value, f"{name}_low": metric.low, f"{name}_high": metric.high}
                 if metric.baseline is not None:
                     row[f"{name}_baseline"] = metric.baseline

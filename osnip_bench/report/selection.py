@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from .._internal.printable import counted
 from .._internal.storage import digest
-from ..records.schema import FLOOR, Record
+from ..records.schema import FLOOR, SAMPLING, Record
 
 CLOSED_TASKS = {
     "arc_easy": "ARC-E",
@@ -65,6 +65,13 @@ def dataset(record: Record) -> object:
         spec.key_scope,
         spec.data.get("secrets"),
     )
+
+
+def source(record: Record) -> object:
+    """As `dataset`, and also read in the same way."""
+    spec = record.spec
+    data = {name: value for name, value in spec.data.items() if name not in SAMPLING}
+    return spec.model, data, spec.seed, spec.key_scope
 
 
 def samples(record: Record) -> object:

@@ -8,6 +8,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -20,6 +22,7 @@ from ...records.schema import Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
 from ..selection import OLDER, current, dataset
 from ..tables.frontier import frontiers
+from ..tables.leaks import LEAKS, RATES, severity
 from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting
 from ..tables.table import MISSING, Table, number
 from .commands import commands, is_writable
@@ -39,11 +42,14 @@ MEANINGS = {
     "fewer-attacks": "The defense faced fewer or weaker attacks than others in its ranking.",
     "other-samples": "Numbers in one column rest on different samples, so they compare only roughly.",
     "versions": "The records hold more than one version of a defense.",
+    "unscored-secrets": "Some marked secrets were not scored, so nothing is known of whether they leak.",
     "few-prompts": f"A table rests on under {FEW_PROMPTS} distinct samples.",
 }
 _NOTE = re.compile(r"(?P<subjects>.*?) ?\[(?P<name>[^\[\]\s]+)\]: (?P<message>.*)", re.DOTALL)
 ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 """The most that are shown of each defense, of each attack, and of each text."""
+STATES = ("hidden", "exposed", "leaked")
+_WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
 
 
@@ -62,7 +68,8 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
             scope=_scope(records),
             leaderboards=[(place, table) for place, table in enumerate(tables) if table.name == "leaderboard"],
-            others=[(place, table) for place, table in enumerate(tables) if table.name != "leaderboard"],
+            others=[(place, table) for place, table in enumerate(tables) if table.name not in ("leaderboard", LEAKS)],
+            leaks=[(place, table) for place, table in enumerate(tables) if table.name == LEAKS],
             plot=privacy_plot(frontiers(records)),
             figures=pictures,
             flags=gather_flags(tables),
@@ -186,7 +193,10 @@ def gather_flags(tables: Sequence[Table]) -> list[GatheredFlag]:
 
 @dataclass(frozen=True)
 class Example:
-    prompt: str
+    name: str
+    """Its id and its place, where it has them."""
+    prompt: list[tuple[str, str, str]]
+    """Runs of text, each with its secret's type and state, which are empty outside secrets."""
     sent: str | None
     """None where vectors were sent."""
     pieces: list[tuple[str, bool]]
@@ -207,9 +217,11 @@ def saved_samples(records: Sequence[Record]) -> dict[str, list[Attempt]]:
     for record in sorted(saved, key=_rank):
         attempts = found.setdefault(record.labels.defense, [])
         if len(attempts) < ATTACKS and _attack(record) not in [_attack(shown.record) for shown in attempts]:
-            # By group, which follows a prompt's hash: the same prompts for every defense, and none picked by its score.
-            firsts = {sample.group: sample for sample in reversed(record.samples) if sample.saved}
-            examples = [_example(firsts[group]) for group in sorted(firsts)[:PROMPTS]]
+            worst: dict[int, Sample] = {}
+            for sample in sorted((sample for sample in record.samples if sample.saved), key=severity, reverse=True):
+                worst.setdefault(sample.group, sample)
+            has_marks = record.value("secret") is not None
+            examples = [_example(sample, has_marks) for sample in list(worst.values())[:PROMPTS]]
             attempts.append(Attempt(record, setting([record], "prompt"), examples))
     return found
 
@@ -219,18 +231,40 @@ def _attack(record: Record) -> object:
     return record.labels.task, dataset(record)
 
 
-def _rank(record: Record) -> tuple[bool, bool, float, int]:
+def _rank(record: Record) -> tuple[object, ...]:
     has_key = record.labels.access not in FAIR_LEVELS
-    return record.is_control, has_key, -(record.value("leaked") or 0), -record.spec.data["count"]
+    rates = [-(record.value(name) or 0) for name in (*RATES, "leaked")]
+    return record.is_control, has_key, rates, -record.spec.data["count"]
 
 
-def _example(sample: Sample) -> Example:
+def _example(sample: Sample, has_marks: bool) -> Example:
     saved = sample.saved or {}
     prompt, sent = str(saved.get("prompt", "")), saved.get("sent")
-    pieces, length = [], 0
-    for text, is_right in saved.get("pieces", []):
+    secrets, pieces = saved.get("secrets", []), saved.get("pieces", [])
+    if has_marks and "secrets" in saved:
+        out = [prompt[start:end] for start, end, _, state in secrets if state != "hidden"]
+        pieces = _words_of(out, "".join(text for text, _ in pieces)[: CHARACTERS + 1])
+    shown, length = [], 0
+    for text, is_right in pieces:
         if length < CHARACTERS:
-            pieces.append((text[: CHARACTERS - length], is_right))
+            shown.append((text[: CHARACTERS - length], is_right))
         length += len(text)
     is_cut = max(len(prompt), len(sent or ""), length) > CHARACTERS
-    return Example(prompt[:CHARACTERS], sent and sent[:CHARACTERS], pieces, is_cut)
+    name = " · ".join(filter(None, [sample.id, sample.place]))
+    return Example(name, _parts(prompt[:CHARACTERS], secrets), sent and sent[:CHARACTERS], shown, is_cut)
+
+
+def _parts(prompt: str, secrets: Sequence[tuple[int, int, str, str]]) -> list[tuple[str, str, str]]:
+    """Where secrets overlap, the one that fared worse shows."""
+    marks = [("", "")] * len(prompt)
+    for start, end, kind, state in sorted(secrets, key=lambda secret: STATES.index(secret[3])):
+        marks[start:end] = [(kind, state)] * len(marks[start:end])
+    runs = groupby(zip(prompt, marks, strict=True), itemgetter(1))
+    return [("".join(character for character, _ in run), *mark) for mark, run in runs]
+
+
+def _words_of(secrets: Sequence[str], recovered: str) -> list[tuple[str, bool]]:
+    """`recovered` in runs, each true if it is a word of one of the secrets."""
+    wanted = {word.casefold() for secret in secrets for word in _WORD.findall(secret)}
+    runs = groupby(filter(None, _WORD.split(recovered)), lambda piece: piece.casefold() in wanted)
+    return [("".join(run), is_secret) for is_secret, run in runs]

@@ -1,6 +1,6 @@
 """Tables of attack success: by attack, by layer, and the strongest at each access level."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..._internal.printable import counted
 from ...records.schema import Estimate, Record
@@ -26,30 +26,37 @@ HEADINGS = {
     "content": "Content",
     "leaked": "Leaked",
     "secret": "Secret",
+    "exposed": "Exposed",
 }
 LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tries stronger attacks."
 SECRETS_HINT = "Secret needs marks: --secrets auto adds them by pattern."
 """Advice for whoever runs the command, which a report of stored records leaves out."""
 LAYER_ROWS = {"top1": "Total", "content": "Clean"}
 LAYER_NOTE = "Total counts all tokens. Clean leaves out stop words, punctuation and white space."
-_HEADLINE_METRICS = ("top1", "leaked", "secret")
+_HEADLINE_METRICS = ("top1", "leaked", "secret", "exposed")
 Headline = dict[str, dict[str, Record]]
 """By defense and access level."""
 
 
+def _measured(names: Iterable[str], records: Sequence[Record]) -> list[str]:
+    """Exposed takes no room where the data marks no secrets, or the records are older than that rate."""
+    return [name for name in names if name != "exposed" or any(r.value(name) is not None for r in records)]
+
+
 def attack_table(records: Sequence[Record]) -> Table:
+    names = _measured(HEADINGS, records)
     table = Table(
         "What the server recovers (measured; % with 95% interval; lower is more private)",
         setting(records, "prompt"),
-        ["Defense", "Attack", *HEADINGS.values()],
+        ["Defense", "Attack", *(HEADINGS[name] for name in names)],
         labels=2,
     )
     for record in records:
         row = [defense_entry(record), Entry(record.labels.task, record.labels.task_variant)]
-        numbers = [figure(record.metrics.get(name)) for name in HEADINGS]
-        table.rows.append(row + (numbers if record.metrics else [status_entry(record)] * len(HEADINGS)))
+        numbers = [figure(record.metrics.get(name)) for name in names]
+        table.rows.append(row + (numbers if record.metrics else [status_entry(record)] * len(names)))
     if scored := next((record for record in records if record.metrics), None):
-        floors = [figure(Estimate(value=scored.metrics[name].floor)) for name in HEADINGS]
+        floors = [figure(Estimate(value=metric and metric.floor)) for metric in map(scored.metrics.get, names)]
         table.rows.append([Entry("floor"), Entry("guessing"), *floors])
     return table
 
@@ -135,10 +142,11 @@ def headline(records: Sequence[Record]) -> Headline:
 
 def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
     first = next(iter(next(iter(found.values())).values()))
+    rates = _measured(_HEADLINE_METRICS, [record for levels in found.values() for record in levels.values()])
     table = Table(
         "The strongest attack tried, by what the attacker has (measured; % with 95% interval)",
         f"{first.spec.model['name']} · {first.spec.data['name']} · {first.spec.model['wire_dtype']} on the wire",
-        ["Defense", "Access", "Attack", "Prompts", *(HEADINGS[name] for name in _HEADLINE_METRICS)],
+        ["Defense", "Access", "Attack", "Prompts", *(HEADINGS[name] for name in rates)],
         labels=3,
     )
     for levels in found.values():
@@ -149,7 +157,7 @@ def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
                 Entry(record.labels.task),
                 whole(record.spec.data["count"]),
             ]
-            table.rows.append(names + [figure(record.metrics.get(name)) for name in _HEADLINE_METRICS])
+            table.rows.append(names + [figure(record.metrics.get(name)) for name in rates])
     table.notes = [
         "Access: the embedding table; also the model's weights; also the defense, without the user's key.",
         "These are general attacks. One that is made for the defense may do better.",

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ...records.schema import SAMPLING, Record
-from ..selection import grouped
+from ...records.schema import Record
+from ..selection import grouped, source
 from .attacks import (
     LOWER_BOUND,
     attack_notes,
@@ -19,6 +19,7 @@ from .attacks import (
     rewrite_table,
 )
 from .benchmarks import accuracy_table, benchmark_table
+from .leaks import type_tables
 from .table import Entry, Table
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 def summary(records: Sequence[Record]) -> list[Table]:
     """Records of different models or data never share a table."""
     attacks = [record for record in records if record.spec.attack]
-    tables = [table for family in grouped(attacks, _dataset) for table in _attack_tables(family)]
+    tables = [table for family in grouped(attacks, source) for table in _attack_tables(family)]
     closed = [record for record in records if record.labels.has_floor]
     tables += map(accuracy_table, grouped(closed, _conditions))
     others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
@@ -55,20 +56,15 @@ def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
     if found:
         printed = {flag for record in family if record not in folded for flag in record.flags}
         yield headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
+    yield from type_tables(family)
 
 
 def _conditions(record: Record) -> object:
     return record.spec.model, record.spec.data.get("limit"), record.spec.seed, record.spec.key_scope
 
 
-def _dataset(record: Record) -> object:
-    spec = record.spec
-    data = {name: value for name, value in spec.data.items() if name not in SAMPLING}
-    return spec.model, data, spec.seed, spec.key_scope
-
-
 def _samples(record: Record) -> object:
-    return _dataset(record), record.spec.data.get("content")
+    return source(record), record.spec.data.get("content")
 
 
 def step_tables(steps: Sequence[Step]) -> list[Table]:

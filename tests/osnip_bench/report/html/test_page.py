@@ -118,6 +118,20 @@ def test_samples_are_bounded_and_the_strongest_attack_is_first():
     assert example.pieces == [("y" * CHARACTERS, True)]
 
 
+def test_the_worst_prompt_is_first_and_only_its_secrets_are_marked():
+    record = cell("a", "knn", 0.5, prompts=["mild"] * 4 + ["Hi, this is Ann Lee, PIN 4821, in Rome"])
+    worst = record.samples[-1]
+    worst.id, worst.values = HOSTILE, {"secret": (1, 3), "exposed": (2, 3)}
+    worst.saved["secrets"] = [[12, 19, HOSTILE, "leaked"], [25, 29, "pin", "exposed"], [34, 38, "city", "hidden"]]
+    example = saved_samples([record])["a"][0].examples[0]
+    marked = [(text, state) for text, _, state in example.prompt if state]
+    assert marked == [("Ann Lee", "leaked"), ("4821", "exposed"), ("Rome", "hidden")]
+    assert [text for text, is_marked in example.pieces if is_marked] == ["Ann", "Lee", "4821"]
+    page = render([record], "html", leaks=True)
+    assert 'id="leaks"' in page
+    assert "<script>" not in page
+
+
 def test_a_flag_of_several_tables_is_gathered_once():
     notes = [["! a, b [lengths]: Kept.", "Plain."], ["! b [lengths]: Kept.", "! [few-prompts]: Few.", "! No name."]]
     lengths, few, unnamed = gather_flags([Table("", "", [], notes=own) for own in notes])

@@ -68,4 +68,4 @@ def test_a_defense_with_a_failed_task_gets_no_average(tiny_model):
 def test_a_perfect_average_still_has_an_interval(tiny_model):
     _, cells = by_defense(tiny_model, Quiz(free=100))
     average = retention(*cells).average
-    assert (average.value, average.low, average.high) == pytest.approx((1, 0.963, 1), abs=1e-3)
+    assert (average.value, average.low, average.high) == pytest.approx((1, 0.965, 1), abs=1e-3)

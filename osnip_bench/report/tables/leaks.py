@@ -1,0 +1,200 @@
+"""What leaked: the secrets by type, and the prompts that gave them away."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..._internal.printable import counted
+from ...records.schema import Estimate, Metric, Record, Sample
+from ...scoring.strongest import FAIR_LEVELS
+from ..selection import grouped, source
+from .attacks import HEADINGS, LOWER_BOUND
+from .notes import defense_entry, flag_notes, pattern_notes, setting, status_notes, warnings_last
+from .table import MISSING, Entry, Table, figure
+
+TYPES, LEAKS = "secrets", "leaks"
+"""The tables' names."""
+RATES = ("secret", "exposed")
+RATES_NOTE = "Secret counts the secrets that got out whole or nearly so, and Exposed those of which at least half did."
+CHARACTERS = 160
+"""The most that a list of leaks shows of a saved prompt."""
+
+
+def severity(sample: Sample) -> tuple[float, float, float]:
+    """Secrets out whole, then secrets exposed, then the share of content words."""
+    secret, exposed, (words, of) = (sample.values.get(name, (0, 0)) for name in (*RATES, "leaked"))
+    return secret[0], exposed[0], words / of if of else 0
+
+
+def _by_defense(records: Sequence[Record]) -> list[list[Record]]:
+    """The control is left out, unless it is alone."""
+    return grouped([r for r in records if not r.is_control] or records, lambda record: record.labels.defense)
+
+
+def _fair(records: Sequence[Record]) -> list[Record]:
+    return [record for record in records if record.metrics and record.labels.access in FAIR_LEVELS]
+
+
+def _setting(records: Sequence[Record]) -> str:
+    return setting(sorted(records, key=lambda record: -record.spec.data["count"]), "prompt")
+
+
+def _families(records: Sequence[Record]) -> list[list[Record]]:
+    return grouped([record for record in records if record.spec.attack], source)
+
+
+def type_tables(records: Sequence[Record]) -> list[Table]:
+    """One for each model and data that marks secrets."""
+    return [table for table in map(_type_table, _families(records)) if table.rows]
+
+
+def _type_table(records: Sequence[Record]) -> Table:
+    types = sorted({kind for record in _fair(records) for kind in _types(record, "secret")})
+    table = Table(
+        "Secrets that got out, by type (measured; count, with the 95% interval in %)",
+        _setting(records),
+        ["Defense", "Attack", "Rate", *types],
+        labels=3,
+        notes=[RATES_NOTE, "Each count is the highest of any attack that lacks the user's key."],
+        name=TYPES,
+    )
+    for own in _by_defense(records):
+        fair = sorted(_fair(own), key=lambda record: [-_out(record.metrics.get(rate)) for rate in RATES])
+        label = defense_entry(own[0])
+        for rate in (rate for rate in RATES if any(_types(record, rate) for record in fair)):
+            worst = [_worst(fair, rate, kind) for kind in types]
+            attacks = ", ".join(dict.fromkeys(record.labels.task for record in worst))
+            counts = [_count(_types(record, rate).get(kind)) for record, kind in zip(worst, types, strict=True)]
+            table.rows.append([label, Entry(attacks), Entry(HEADINGS[rate]), *counts])
+            label = Entry("")
+    table.notes += pattern_notes(records)
+    return table
+
+
+def _types(record: Record, rate: str) -> dict[str, Metric]:
+    return (record.metrics[rate].by or {}) if rate in record.metrics else {}
+
+
+def _out(metric: Metric | None) -> int:
+    return round((metric.value or 0) * metric.n) if metric else 0
+
+
+def _worst(records: Sequence[Record], rate: str, kind: str) -> Record:
+    """By count, so that an attack on a few prompts displaces one on all only if it found more."""
+    metrics = [_types(record, rate).get(kind) for record in records]
+    return records[metrics.index(max(metrics, key=lambda metric: (_out(metric), metric.n if metric else 0)))]
+
+
+def _count(metric: Metric | None) -> Entry:
+    return replace(figure(metric), text=f"{_out(metric):,} of {metric.n:,}") if metric else Entry(MISSING)
+
+
+@dataclass
+class _Leak:
+    """One prompt under one defense. `out` has the most that any attack got under any key."""
+
+    sample: Sample
+    out: Counter[str] = field(default_factory=Counter)
+    attack: str = ""
+    worst: tuple[float, ...] = ()
+    text: str | None = None
+
+    def add(self, sample: Sample, attack: str) -> None:
+        self.out |= Counter({name: round(part) for name, (part, _) in sample.values.items() if _is_listed(name)})
+        self.text = self.text or (sample.saved or {}).get("prompt")
+        if severity(sample) > self.worst:
+            self.sample, self.worst, self.attack = sample, severity(sample), attack
+
+    def types(self, rate: str) -> list[str]:
+        return sorted(name.partition("/")[2] for name in self.out if name.startswith(f"{rate}/"))
+
+    def count(self, rate: str) -> int:
+        """Two attacks may each get a secret of another type."""
+        return max(self.out[rate], sum(self.out[f"{rate}/{kind}"] for kind in self.types(rate)))
+
+    def entry(self, rate: str) -> Entry:
+        if rate not in self.sample.values:
+            return Entry(MISSING)
+        return Entry(
+            f"{self.count(rate):,} of {self.sample.values[rate][1]:,.0f}", "", Estimate(value=self.count(rate))
+        )
+
+
+def _is_listed(name: str) -> bool:
+    return name.partition("/")[0] in (*RATES, "leaked")
+
+
+def leak_tables(records: Sequence[Record]) -> list[Table]:
+    """For each model, data and defense, the prompts that leaked under any attack that lacks the user's key."""
+    return [_leak_table(own, family) for family in _families(records) for own in _by_defense(family)]
+
+
+def _leak_table(own: Sequence[Record], family: Sequence[Record]) -> Table:
+    fair, title = _fair(own), f"Prompts that leaked through {own[0].labels.defense} (measured; worst first)"
+    table = Table(title, _setting(own), [], 0, name=LEAKS)
+    prompts = _prompts(fair)
+    if not prompts:
+        table.notes = ["Not measured: no attack that lacks the user's key gave a result.", *status_notes(own)]
+        return table
+    has_marks = any("secret" in leak.sample.values for leak in prompts)
+    rates = [rate for rate in RATES if any(rate in leak.sample.values for leak in prompts)]
+    leaks = [leak for leak in prompts if any(map(leak.count, rates or ["leaked"]))]
+    leaks.sort(key=lambda leak: ([-leak.count(rate) for rate in rates], -leak.worst[-1]))
+    if leaks:
+        _fill(table, leaks, rates)
+    attacks = list(dict.fromkeys(record.labels.task for record in fair))
+    what = "a marked secret" if has_marks else "a content word"
+    controls = [r for r in family if r.is_control and r not in own and r.labels.task in attacks]
+    notes = [
+        f"{len(leaks):,} of {counted(len(prompts), 'prompt')} gave away {what}. Attacks: {', '.join(attacks)}.",
+        *_scope_notes(prompts, rates),
+        *pattern_notes(own),
+        *[LOWER_BOUND] * (attacks == ["knn"]),
+        *status_notes([record for record in own if record.status in ("failed", "partial")]),
+        *flag_notes([*fair, *controls]),
+    ]
+    table.notes = warnings_last(notes)
+    return table
+
+
+def _prompts(records: Sequence[Record]) -> list[_Leak]:
+    found: dict[object, _Leak] = {}
+    for record in sorted(records, key=lambda record: -record.spec.data["count"]):
+        for sample in record.samples:
+            # A place is the same under every limit. The sizes tell apart most prompts that an edit put in one place.
+            sizes = [sample.values.get(name, (0, 0))[1] for name in ("leaked", "secret")]
+            name = sample.place or (record.spec.data.get("content"), sample.index), sample.id, *sizes
+            found.setdefault(name, _Leak(sample)).add(sample, record.labels.task)
+    return list(found.values())
+
+
+def _fill(table: Table, leaks: Sequence[_Leak], rates: Sequence[str]) -> None:
+    names = {
+        "Id": [leak.sample.id for leak in leaks],
+        "Place": [leak.sample.place or f"prompt {leak.sample.index + 1}" for leak in leaks],
+        "Types": [", ".join(_type_names(leak)) for leak in leaks],
+        "Worst attack": [leak.attack for leak in leaks],
+        "Text": [leak.text and leak.text[:CHARACTERS] + "…" * (len(leak.text) > CHARACTERS) for leak in leaks],
+    }
+    names = {heading: texts for heading, texts in names.items() if any(texts)}
+    table.columns, table.labels = [*names, *(HEADINGS[rate] for rate in rates), "Content words"], len(names)
+    for leak, *texts in zip(leaks, *names.values(), strict=True):
+        table.rows.append([*(Entry(text or MISSING) for text in texts), *map(leak.entry, [*rates, "leaked"])])
+
+
+def _type_names(leak: _Leak) -> list[str]:
+    whole = leak.types("secret")
+    return whole + [f"{kind} (in part)" for kind in leak.types("exposed") if kind not in whole]
+
+
+def _scope_notes(prompts: Sequence[_Leak], rates: Sequence[str]) -> Iterator[str]:
+    if not rates:
+        yield "This data marks no secrets, so any content word counts. --secrets auto marks some by pattern."
+    elif "exposed" in rates:
+        yield RATES_NOTE
+    else:
+        yield "These records count only the secrets that got out whole. Run them again to see the rest."
+    if rates and (unmarked := sum("secret" not in leak.sample.values for leak in prompts)):
+        yield f"Not listed, whatever leaked of them: {counted(unmarked, 'prompt')} with no scored secret."
+    if not all(leak.sample.place for leak in prompts):
+        yield "A prompt's number counts the prompts of its run, and not the rows of a file."
