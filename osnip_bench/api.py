@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ._internal.errors import InputError
+from ._internal.plugin_process import running_plugins
 from ._internal.progress import showing_progress
 from .cluster.options import RayOptions, ray_options
 from .model.served import Model
@@ -47,8 +47,7 @@ def run(
     options = ray_options(executor, ray_address)
     records: dict[str, Record] = {}
     reused: set[str] = set()
-    # stdout is for the results alone: a plug-in's `print` would break `--json`.
-    with showing_progress(progress), redirect_stdout(sys.stderr):
+    with showing_progress(progress), running_plugins():
         suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
         if suite_run.suite.description:
             log.info("%s", suite_run.suite.description)
@@ -81,7 +80,7 @@ def preview(
     It starts no cluster, so `dtype="auto"` and the hardware of a timed cell are this machine's.
     """
     ray_options(executor, ray_address)
-    with showing_progress(progress), redirect_stdout(sys.stderr):
+    with showing_progress(progress), running_plugins():
         return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
 
 

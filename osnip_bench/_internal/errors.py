@@ -1,5 +1,6 @@
 """The errors that osnip-bench raises on purpose. Their messages never quote a prompt or a key."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -18,6 +19,16 @@ class PluginError(OsnipBenchError):
 
 class NotApplicable(OsnipBenchError):
     """Raised by an attack or a benchmark that cannot judge this defense. The cell reads "n/a", with the reason."""
+
+
+class SharedWrite(PluginError):
+    """A plug-in wrote to the table or the weights. Nothing that was computed meanwhile can be kept."""
+
+
+def is_own(error: BaseException) -> bool:
+    """Whether the harness or a built-in raised it. The text of any other may quote a prompt."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return not modules or modules[-1].startswith("osnip_bench.")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

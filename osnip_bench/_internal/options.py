@@ -1,10 +1,13 @@
 """Typed options: the base of every plug-in and of the run's settings."""
 
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, SecretBytes, SecretStr, ValidationError
 
 from .errors import InputError, suggest
+
+MASK = str(SecretStr("?"))
+"""What a record holds in place of a credential."""
 
 
 class Options(BaseModel):
@@ -36,6 +39,8 @@ class Options(BaseModel):
                 sentence = f"Unknown option '{option}'. {suggest(option, cls.model_fields)}"
             elif fault["type"] == "missing":
                 sentence = f"The option '{option}' is required."
+            elif option in credentials(cls):
+                sentence = f"The value of '{option}' is refused: {message}."
             else:
                 sentence = f"{option}={fault['input']} is refused: {message}." if option else f"{message}."
             sentences.setdefault(option, sentence)
@@ -46,10 +51,26 @@ class Options(BaseModel):
         return self.model_dump(mode="json", include=set(type(self).model_fields))
 
     def changed_options(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
+        """The options that differ from their defaults, but for credentials."""
         fields = type(self).model_fields
         return {
             name: value
             for name, value in self.options().items()
-            if getattr(self, name) != fields[name].get_default(call_default_factory=True)
+            if name not in credentials(type(self))
+            and getattr(self, name) != fields[name].get_default(call_default_factory=True)
         }
+
+
+def credentials(kind: type[BaseModel]) -> list[str]:
+    """The options that hold a `SecretStr`, whose value is stored and shown nowhere."""
+    return [name for name, field in kind.model_fields.items() if _holds_secret(field.annotation, (kind,))]
+
+
+def _holds_secret(annotation: Any, within: tuple[type, ...]) -> bool:
+    if parts := get_args(annotation):
+        return any(_holds_secret(part, within) for part in parts)
+    if not isinstance(annotation, type) or annotation in within:
+        return False
+    if issubclass(annotation, BaseModel):
+        return any(_holds_secret(field.annotation, (*within, annotation)) for field in annotation.model_fields.values())
+    return issubclass(annotation, SecretStr | SecretBytes)

@@ -14,6 +14,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from .errors import InputError
+from .shared_tensors import any_written
 from .storage import atomic_path, cache_folder, digest, exclusive, refuse_lfs_pointer
 
 _FIELD = "osnip_bench"
@@ -63,6 +64,8 @@ def cached_tensors(name: str, inputs: object, build: Callable[[], Mapping[str, T
                     return _load_checked(path)
                 log.warning("The cached table %s is damaged. Building it again.", path)
         tensors = {key: tensor.cpu() for key, tensor in build().items()}
+        if any_written():  # the cell is about to fail, and what it built must not reach another
+            return tensors
         try:
             save_tensors(path, tensors, {"checksum": _checksum(tensors)})
         except InputError as error:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._internal.plugin_process import running_plugins
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
@@ -53,7 +53,7 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
 
         folder = Path(out).expanduser()
         require_writable(folder)
-        with showing_progress(), redirect_stdout(sys.stderr):
+        with showing_progress(), running_plugins():
             analysis = make(folder, **arguments)
         for line in [*(f"Wrote {path}" for path in analysis.save(folder, kind)), *analysis.findings]:
             click.echo(printable(line))

@@ -1,12 +1,11 @@
 """`osnip-bench check`."""
 
-import sys
 from typing import Any
 
 import click
 
 from .._internal.settings import DEFAULT_MODEL, Settings
-from .failures import GATE_FAILED, reporting_failures
+from .failures import end_gate, reporting_failures
 from .flags import flags_of, given
 from .run import PLUGIN
 
@@ -56,8 +55,5 @@ def command(baseline: str, junit: str | None, summary: str | None, updating: boo
     for name in sorted(arguments.keys() - set(MACHINE_SETTINGS)):
         raise click.UsageError(f"--{name.replace('_', '-')} needs --update. A check runs the baseline's own cells.")
     verdict = check(baseline, junit=junit, summary=summary, **arguments)
-    try:
-        print_tables(verdict.tables(), plain_console())
-    finally:
-        if not verdict.passed:  # even if the reader of a pipe has left
-            sys.exit(GATE_FAILED)
+    print_tables(verdict.tables(), plain_console())
+    end_gate(verdict.passed)

@@ -2,11 +2,11 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 
 import click
 
+from .._internal.plugin_process import running_plugins
 from .._internal.printable import printable
 from ..doctor import Finding, examine
 from .failures import BAD_INPUT, reporting_failures
@@ -24,7 +24,7 @@ def command(models: tuple[str, ...], data_dir: str | None, as_json: bool) -> Non
 
     It downloads nothing. It exits with 0 if there is no problem, warnings or not, and with 2 otherwise.
     """
-    with redirect_stdout(sys.stderr):  # a plug-in may print as it is imported
+    with running_plugins():  # a plug-in may print as it is imported
         sections = examine(models, data_dir)
     states = [finding.status for findings in sections.values() for finding in findings]
     problems, warnings = states.count("problem"), states.count("warning")

@@ -6,11 +6,12 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
 
 import click
 
-from .._internal.errors import InputError, OsnipBenchError, PluginError
+from .._internal.errors import InputError, OsnipBenchError, PluginError, is_own
 from .._internal.printable import printable
 
 GATE_FAILED, BAD_INPUT, FAILED, INTERRUPTED = 1, 2, 3, 130
@@ -27,6 +28,40 @@ class _ToStderr(logging.Handler):
         stderr.print(printable(line, keep="\n"), soft_wrap=True)
 
 
+class _Pipe:
+    """A stream whose reader, such as `head`, may leave. The command then goes on to its own exit code."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.reader_left = stream, False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, method: Callable[..., Any], *arguments: str) -> None:
+        try:
+            method(*arguments)
+        except BrokenPipeError:
+            self.reader_left = True
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def end_gate(passed: bool) -> None:
+    """Call it once the verdict is printed. It returns only from a pass that reached its reader."""
+    if not passed:
+        sys.exit(GATE_FAILED)
+    sys.stdout.flush()
+    if any(isinstance(stream, _Pipe) and stream.reader_left for stream in (sys.stdout, sys.stderr)):
+        raise OsnipBenchError("The pipe was closed before the verdict was written. Send the output to a file.")
+
+
 def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
     """Adds `--debug`, without which the user sees no traceback."""
 
@@ -35,6 +70,15 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
     def guarded(debug: bool, **arguments: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a stand-in for a character, and no error after an hour's work
             sys.stdout.reconfigure(errors="replace")
+        out, err = (cast(TextIO, stream and _Pipe(stream)) for stream in (sys.stdout, sys.stderr))
+        with redirect_stdout(out), redirect_stderr(err):
+            try:
+                reported(debug, arguments)
+            finally:
+                if out:
+                    out.flush()
+
+    def reported(debug: bool, arguments: dict[str, Any]) -> None:
         logger, handler = logging.getLogger("osnip_bench"), _ToStderr()
         earlier = logger.level, logger.propagate
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
@@ -47,8 +91,12 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
         except KeyboardInterrupt:
             click.echo("Interrupted. Finished work is kept, and the same command resumes.", err=True)
             sys.exit(INTERRUPTED)
-        except BrokenPipeError:  # the reader, such as `head`, has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except SystemExit as error:
+            if is_own(error):
+                raise
+            logger.debug("", exc_info=True)
+            click.echo("Error: A plug-in called sys.exit(), so the work is not finished.", err=True)
+            sys.exit(FAILED)
         except Exception as error:
             logger.debug("", exc_info=True)
             known = isinstance(error, OsnipBenchError)

@@ -68,11 +68,13 @@ def _describe(name: str) -> list[str]:
 
 
 def _options(title: str, kind: Any) -> list[str]:
+    from .._internal.options import credentials
     from ..registry.arguments import unparse
 
     lines = []
     for name, field in kind.model_fields.items():
-        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        hidden = field.is_required() or name in credentials(kind)
+        default = None if hidden else field.get_default(call_default_factory=True)
         lines.append("  " + (name if default is None else unparse("", {name: default}).removeprefix(":")))
         lines += textwrap.wrap(field.description or "", 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return [title, *lines, ""] if lines else []

@@ -11,7 +11,7 @@ import click
 from .._internal.errors import InputError
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, Settings
-from .failures import FAILED, GATE_FAILED, reporting_failures
+from .failures import FAILED, end_gate, reporting_failures
 from .flags import flags_of, given
 
 PLUGIN = "NAME[:option=value,...]"
@@ -77,8 +77,7 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
         faults, grounds = judge(records, limits)
         for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every rate is within its limit.", *grounds]:
             click.echo(printable(line), err=as_json)
-        if faults:
-            sys.exit(GATE_FAILED)
+        end_gate(not faults)
     if any(record.status == "failed" for record in records):
         sys.exit(FAILED)
 

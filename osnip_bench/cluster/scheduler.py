@@ -34,6 +34,7 @@ class Job:
     shards: deque[Shard] | None = None
     """Those that no worker has. None until a worker has set the cell up."""
     faulty: bool = False
+    drew_globally: bool = False
     deaths: int = 0
     display: ExitStack = field(default_factory=ExitStack)
 
@@ -112,7 +113,7 @@ class Scheduler:
             except WorkerDied:
                 return self._handle_death(call)
         elif call.method == "finish":
-            arguments = list(job.journal.samples.values()), job.journal.seconds
+            arguments = list(job.journal.samples.values()), job.journal.seconds, job.drew_globally
         self.running[self.pool.start(call.worker, call.method, *arguments)] = call
 
     def _collect(self, future: Any) -> None:
@@ -129,8 +130,10 @@ class Scheduler:
         elif result is None:
             job.faulty = True
         elif call.method == "evaluate":
-            job.advance(len(result[0]))
-            job.journal.add(*result)
+            samples, seconds, drew_globally = result
+            job.advance(len(samples))
+            job.journal.add(samples, seconds)
+            job.drew_globally |= drew_globally
             job.deaths = 0
         elif job.shards is None:
             job.shards = deque(job.cell.shards(job.journal, result))

@@ -170,26 +170,30 @@ class Worker:
         self.cell = None  # an attack's tables go before the next one's are built
         self.cell = self._cell(spec)
         try:
-            self.cell.set_up()
+            with self.cell.guarded():
+                self.cell.set_up()
         except (PluginError, NotApplicable):
             return None
         return self.cell.shard_size()
 
-    def evaluate(self, indices: Sequence[int], key: int) -> tuple[list[Sample], float] | None:
-        """The samples and their seconds, or None after a plug-in's fault."""
+    def evaluate(self, indices: Sequence[int], key: int) -> tuple[list[Sample], float, bool] | None:
+        """The samples, their seconds and whether global randomness was used; or None after a plug-in's fault."""
         assert self.cell
         started = time.perf_counter()
         try:
-            return self.cell.evaluate(indices, key), time.perf_counter() - started
+            with self.cell.guarded():
+                self.cell.set_up()  # raises an earlier fault again
+                samples, seconds = self.cell.evaluate(indices, key), time.perf_counter() - started
+            return samples, seconds, self.cell.drew_globally
         except (PluginError, NotApplicable):
             return None
 
-    def finish(self, samples: Sequence[Sample], seconds: float) -> Record:
+    def finish(self, samples: Sequence[Sample], seconds: float, drew_globally: bool) -> Record:
         """Samples that are missing run here in order, so a fault is met, and named, as in a single process."""
         assert self.cell
         journal = Journal(None)
         journal.add(samples, seconds)
-        return self.cell.run(journal)
+        return self.cell.run(journal, drew_globally)
 
     def train(self, spec: TrainingSpec) -> dict[str, bytes]:
         """The files that the training made, by name. An interrupted one resumes on the same machine."""

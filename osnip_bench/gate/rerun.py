@@ -1,13 +1,14 @@
 """Runs the cells of a baseline again. No stored record is read, and none is written."""
 
-import sys
+import logging
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from .._internal.errors import InputError, OsnipBenchError
+from .._internal.errors import InputError, OsnipBenchError, is_own
 from .._internal.hardware import pick_device
+from .._internal.options import MASK, credentials
+from .._internal.plugin_process import running_plugins
 from .._internal.progress import progress_bar, showing_progress
 from .._internal.settings import Settings
 from .._internal.storage import digest
@@ -24,6 +25,7 @@ from .paths import local_options, local_path, plugins_of, portable
 
 MACHINE_SETTINGS = ("device", "batch_size", "data_dir")
 """The settings that a baseline leaves to the machine."""
+log = logging.getLogger(__name__)
 
 
 def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict[str, Any]) -> list[Record | str]:
@@ -38,7 +40,7 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
     for place, record in sorted(enumerate(records), key=lambda item: task_key(item[1].spec)):
         by_model.setdefault((record.spec.model["name"], record.spec.model["dtype"]), []).append(place)
     found: dict[int, Record | str] = {}
-    with showing_progress(progress), redirect_stdout(sys.stderr), progress_bar("Cells", len(records)) as advance:
+    with showing_progress(progress), running_plugins(), progress_bar("Cells", len(records)) as advance:
         for (name, dtype), places in by_model.items():
             try:
                 runner = _Rerunner(Model(local_path(name, folder), device, dtype), folder, machine)
@@ -50,14 +52,29 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
                     found[place] = portable(runner.run(records[place]), folder)
                 except OsnipBenchError as error:
                     found[place] = str(error)
+                    if not is_own(error):  # its text may quote a prompt, and a verdict is shared
+                        found[place] = f"A plug-in raised {type(error).__name__}. Its message is on stderr."
+                        log.warning("%s", error)
                 advance(1)
     return [found[place] for place in range(len(records))]
 
 
 def build_plugin(record: Record, role: Any, folder: Path) -> Any:
     """Options that were at their defaults follow today's, so that a weakened default is measured and not hidden."""
-    name = plugins_of(record)[role].name
-    plugin = loading.build(role, local_path(name, folder), local_options(record, role, folder))
+    spec = plugins_of(record)[role]
+    name = local_path(spec.name, folder)
+    kind = loading.find(role, name)
+    hidden = [option for option in credentials(kind) if MASK in str(spec.options.get(option))]
+    advice = (
+        f"A baseline holds no credential, so '{', '.join(hidden)}' of the {role} '{spec.name}' needs a default that "
+        "comes from the environment, and the variable must be set."
+    )
+    try:
+        plugin = loading.build(role, name, local_options(record, role, folder))
+    except InputError as error:
+        raise InputError(f"{error} {advice}" if hidden else str(error)) from None
+    if any(MASK not in str(plugin.options()[option]) for option in hidden):
+        raise InputError(advice)
     if role != "benchmark":
         ask(plugin, "fingerprint")  # names a file that is missing
     return plugin

@@ -27,6 +27,7 @@ class _Reached(Exception):
     """Ends a forward pass at the last module that the caller asked for."""
 
 
+@torch.random.fork_rng(devices=[])  # or a plug-in that loads the model would seem to draw from global randomness
 def load_pretrained(
     files: ModelFiles, auto_class: str, dtype: torch.dtype, device: torch.device, device_map: DeviceMap | None = None
 ) -> Any:

@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._internal.errors import InputError
+from .._internal.errors import InputError, SharedWrite
 from .._internal.hardware import DTYPES, dtype_name, pick_device, pick_dtype
 from .._internal.settings import DEFAULT_MODEL
+from .._internal.shared_tensors import SharedTensors
 from .files import ModelFiles
 from .generation import Frame, generate
 from .network import Network, load_pretrained
@@ -41,6 +43,8 @@ class Model:
         self.dtype = pick_dtype(dtype, self.device)
         self.files = ModelFiles(self.name)
         self._device_map = device_map
+        self._shared: dict[str, tuple[Any, SharedTensors]] = {}
+        """The table and the network, once they are loaded."""
 
     @property
     def revision(self) -> str:
@@ -90,6 +94,11 @@ class Model:
     @cached_property
     def table(self) -> Tensor:
         """The embedding of every token: `[tokens, width]`, float32, on the CPU."""
+        table = self._read_table()
+        self._shared["table"] = table, SharedTensors({"table": table}, whole=True)
+        return table
+
+    def _read_table(self) -> Tensor:
         tokens = len(self.tokenizer)
         if names := self.files.remembered("embedding", lambda: plain_weight_names(self.files, self.config)):
             table = read_rows(self.files, names, tokens)
@@ -114,7 +123,37 @@ class Model:
         if device_map:
             log.log(logging.WARNING if is_offloaded(device_map) else logging.INFO, announcement(self.name, device_map))
         hf = load_pretrained(self.files, "AutoModelForCausalLM", self.dtype, self.device, device_map)
-        return Network(hf, self.name, self.device if device_map else None)
+        network = Network(hf, self.name, self.device if device_map else None)
+        weights = {name: weight for name, weight in hf.named_parameters() if not weight.is_meta}
+        self._shared["network"] = network, SharedTensors(weights, whole=False)
+        return network
+
+    @contextmanager
+    def unwritten(self, who: str) -> Iterator[None]:
+        """Raises SharedWrite if the table or the weights change inside, once it has read them from disk again."""
+        try:
+            yield
+        except BaseException as error:
+            if (written := self._restore()) and isinstance(error, Exception):
+                raise _shared_write(who, written) from error
+            raise
+        if written := self._restore():
+            raise _shared_write(who, written)
+
+    def _restore(self) -> list[str]:
+        written = []
+        for name, (part, shared) in self._shared.items():
+            if vars(self).get(name, part) is part and not shared.were_written():
+                continue
+            if name == "table":
+                shared.restore({"table": self._read_table()})
+                vars(self).pop("fingerprint", None)
+            else:
+                fresh = load_pretrained(self.files, "AutoModelForCausalLM", self.dtype, torch.device("cpu"))
+                shared.restore(fresh.state_dict())
+            vars(self)[name] = part
+            written.append("`context.table`" if name == "table" else "the model's weights")
+        return written
 
     def load(self, auto_class: str) -> Any:
         """The frozen weights through another class of transformers, such as `AutoModelForMaskedLM`. Never spread."""
@@ -140,3 +179,7 @@ class Model:
             self.embed(frame.head + tokens.ids[:room] + frame.tail) for tokens in self.tokenizer.split_all(texts)
         ]
         return [self.tokenizer.decode(ids, skip_special=True) for ids in self.generate(prompts, new_tokens)]
+
+
+def _shared_write(who: str, written: Sequence[str]) -> SharedWrite:
+    return SharedWrite(f"{who} wrote to {' and '.join(written)}, which the whole run shares. Work on a copy.")

@@ -29,15 +29,19 @@ def parse(argument: str) -> list[Choice]:
     """One choice for each combination of swept values: `a=1+2` sweeps, and `+` in anything but numbers is text."""
     match = _NAME.fullmatch(argument.strip())
     if not match:
-        raise InputError(f"'{argument}' names no plug-in. Write NAME or NAME:option=value,option=value.")
+        raise InputError(
+            f"'{argument.partition('=')[0]}' names no plug-in. Write NAME or NAME:option=value,option=value."
+        )
     values: dict[str, list[str]] = {}
     for item in match["options"].split(",") if match["options"] else []:
         option, equals, value = (part.strip() for part in item.partition("="))
         option = option.replace("-", "_")
         if not (option and equals and value):
-            raise InputError(f"In '{argument}', '{item}' is not option=value. To sweep numbers, join them with +.")
+            # No value is quoted, nor what may be the rest of one: it could be a credential.
+            what = f"what follows '{[*values][-1]}'" if values else "the first option"
+            raise InputError(f"In '{match['name']}', {what} is not option=value. To sweep numbers, join them with +.")
         if option in values:
-            raise InputError(f"In '{argument}', '{option}' is given twice. To sweep numbers, join them with +.")
+            raise InputError(f"In '{match['name']}', '{option}' is given twice. To sweep numbers, join them with +.")
         values[option] = re.findall(_NUMBER, value) if _SWEEP.fullmatch(value) else [value]
     return [Choice(match["name"], dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
 

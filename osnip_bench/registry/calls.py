@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from weakref import finalize
 
-from .._internal.errors import OsnipBenchError, PluginError
+from .._internal.errors import InputError, NotApplicable, OsnipBenchError, PluginError, is_own
 from .._internal.memory import ADVICE, Halving, is_out_of_memory, release
 from ..keys import Key
 from ..plugins.attack import View
@@ -17,12 +17,18 @@ _halvings: dict[int, Halving] = {}
 
 
 @contextmanager
-def blaming(who: str, when: str) -> Iterator[None]:
-    """The message names only the error's type, as its text may quote a prompt. The error stays as the cause."""
+def blaming(who: str, when: str, before_prompts: bool = False) -> Iterator[None]:
+    """The message names only the error's type, as its text may quote a prompt. The error stays as the cause.
+
+    Our own errors keep their text, as do those of a plug-in that is called `before_prompts`.
+    """
     try:
         yield
-    except OsnipBenchError:
-        raise
+    except OsnipBenchError as error:
+        if before_prompts or is_own(error) or isinstance(error, InputError):  # which stops the run, with no record
+            raise
+        kind = NotApplicable if isinstance(error, NotApplicable) else PluginError
+        raise kind(f"{who} raised {kind.__name__} {when}.") from error
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             release(error)
@@ -32,7 +38,7 @@ def blaming(who: str, when: str) -> Iterator[None]:
 
 def ask(plugin: Any, method: str, *arguments: Any) -> Any:
     """For planning. With no answer there are no cells to fail, so a fault stops the run."""
-    with blaming(f"The plug-in '{label(plugin)}'", f"in {method}"):
+    with blaming(f"The plug-in '{label(plugin)}'", f"in {method}", before_prompts=True):
         return getattr(plugin, method)(*arguments)
 
 

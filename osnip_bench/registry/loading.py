@@ -10,13 +10,15 @@ from types import ModuleType
 from typing import Any
 
 from .._internal.errors import InputError, suggest
+from .._internal.options import credentials
 from .._internal.storage import digest, file_digest
 from ..plugins.attack import Attack
 from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
 from .arguments import parse, unparse
-from .entry_points import ROLES, Role, installed
+from .entry_points import ROLES, Role, installed, is_built_in
+from .source import forget_edited, note_import, read_sources
 
 _BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}
 FILE_MODULE = "osnip_bench_file_"
@@ -68,6 +70,18 @@ def build(role: Role, name: str, options: Mapping[str, Any]) -> Any:
         return found(**options)
     except InputError as error:
         raise InputError(f"The {role} '{name}': {error}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The {role} '{name}' raised {error!r} while it was built.") from error
+
+
+def without_credentials(argument: str) -> str:
+    """A defense's argument, as it may be shown."""
+    name = parse(argument)[0].name
+    kind = find("defense", name)
+    hidden = {*credentials(kind), *credentials(kind.training_options)}
+    items = argument.strip().removeprefix(name).removeprefix(":").split(",")
+    kept = [item for item in items if item and item.partition("=")[0].strip().replace("-", "_") not in hidden]
+    return name + ":" * bool(kept) + ",".join(kept)
 
 
 def name_of(plugin: Plugin) -> str:
@@ -97,7 +111,12 @@ def _from_entry_point(role: Role, name: str) -> Any:
         owners = " and ".join(f"{point.value} (from {point.dist.name if point.dist else '?'})" for point in points)
         raise InputError(f"Two {role}s are named '{name}': {owners}. Uninstall or rename one.")
     try:
-        return points[0].load()
+        earlier = set(sys.modules)
+        found = points[0].load()
+        module = sys.modules.get(getattr(found, "__module__", ""))
+        if module and module.__name__ not in earlier and not is_built_in(points[0]):
+            note_import(module, earlier)
+        return found
     except (Exception, SystemExit) as error:
         raise InputError(f"The {role} '{name}' ({points[0].value}) failed to import: {error!r}") from error
 
@@ -119,12 +138,17 @@ def _from_file(role: Role, name: str) -> tuple[Any, str]:
 
 
 def import_file(path: Path) -> ModuleType:
-    """Run the file as a module, once for each version of it. Like a script, it can import the files beside it."""
+    """Run the file as a module, once for each version of it and of the files beside it that it imports."""
     if not path.is_file():
         raise InputError(f"There is no plug-in file {path}.")
     path = path.resolve()
-    name = f"{FILE_MODULE}{digest(str(path), file_digest(path))[:16]}"
-    if name not in sys.modules:
+    try:
+        sources = read_sources([path])
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
+    name = f"{FILE_MODULE}{digest(str(path), [sources[file] for file in sorted(sources)])[:16]}"
+    if forget_edited({file: content for file, content in sources.items() if file != path}) or name not in sys.modules:
+        earlier = set(sys.modules)
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -139,6 +163,7 @@ def import_file(path: Path) -> ModuleType:
             if isinstance(error, _NameTaken):
                 raise
             raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
+        note_import(module, earlier, sources)
     return sys.modules[name]
 
 

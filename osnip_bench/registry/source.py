@@ -1,11 +1,17 @@
 """What stands for a plug-in's code in a record's id: its declared `result_version`, or else a hash of its source."""
 
 import ast
+import importlib.util
 import json
 import secrets
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from types import ModuleType
+from weakref import WeakKeyDictionary
 
 from .._internal.storage import digest, file_digest
 from ..plugins import base
@@ -14,6 +20,11 @@ from ..plugins.base import Plugin
 _HARNESS = Path(base.__file__).resolve().parent
 _VERSION_1: dict[str, str] = json.loads(Path(__file__).with_name("version_1.json").read_bytes())
 """The built-ins that are older than `result_version`: the hash in their stored records stands for version 1."""
+_IMPORTED_AT = time.time()
+_sources: WeakKeyDictionary[ModuleType, dict[Path, str]] = WeakKeyDictionary()
+"""For each plug-in's module that the registry imported, the hashes of its files at that time."""
+_latest: dict[Path, str] = {}
+"""The same, for the latest import of each file."""
 
 
 def code_identity(plugin: Plugin) -> str:
@@ -32,7 +43,79 @@ def source_digest(plugin: Plugin) -> str:
     files = source_files(type(plugin))
     if files is None:
         return secrets.token_hex(32)  # defined in a notebook or a shell: with no source to compare, never reuse
-    return digest(type(plugin).__qualname__, sorted(map(file_digest, files)))
+    sources = {file: file_digest(file) for file in files}
+    if not _is_running(type(plugin), sources):
+        return secrets.token_hex(32)
+    return digest(type(plugin).__qualname__, sorted(sources.values()))
+
+
+def read_sources(files: Iterable[Path]) -> dict[Path, str]:
+    """The hashes of these files, and of what they import from their own package or folder."""
+    return {file: file_digest(file) for file in _with_imports(list(files))}
+
+
+def note_import(module: ModuleType, earlier: Collection[str], sources: Mapping[Path, str] | None = None) -> None:
+    """Remember the files of a module that was just imported. `earlier` names the modules that were there before."""
+    file = getattr(module, "__file__", None) or ""
+    if sources is None and not file.endswith(".py"):
+        return
+    sources = sources or read_sources([Path(file).resolve()])
+    old = {
+        file for name, file in _modules_of(sources).items() if name in earlier and not name.startswith("osnip_bench")
+    }
+    known = {file: content for file, content in sources.items() if file not in old or _is_current(file, content)}
+    _sources[module] = known
+    _latest.update(known)
+
+
+def forget_edited(sources: Mapping[Path, str]) -> bool:
+    """If one of these files changed since its import, all are imported anew: each may hold names from the others."""
+    modules = {name: file for name, file in _modules_of(sources).items() if not name.startswith("osnip_bench")}
+    if all(_is_current(file, sources[file]) for file in modules.values()):
+        return False
+    for name, file in modules.items():
+        if name != "__main__":
+            del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            if parent in sys.modules:  # or `from package import child` would find the old one
+                vars(sys.modules[parent]).pop(child, None)
+        with suppress(OSError):  # the bytecode cache misses an edit of equal size within one second
+            Path(importlib.util.cache_from_source(str(file))).unlink()
+    importlib.invalidate_caches()
+    return True
+
+
+def _is_running(kind: type, sources: Mapping[Path, str]) -> bool:
+    """Whether the class is known to run these files as they are now."""
+    known = _sources.get(sys.modules[kind.__module__], {})
+    return all(known[file] == content if file in known else _is_old(file) for file, content in sources.items())
+
+
+def _is_current(file: Path, content: str) -> bool:
+    return _latest[file] == content if file in _latest else _is_old(file)
+
+
+def _is_old(file: Path) -> bool:
+    """It has not changed since this process began, so any import of it read what it holds now."""
+    return file.stat().st_ctime < _process_start()
+
+
+@cache
+def _process_start() -> float:
+    import psutil
+
+    return min(float(psutil.Process().create_time()), _IMPORTED_AT)
+
+
+def _modules_of(files: Collection[Path]) -> dict[str, Path]:
+    names = {file.parent.name if file.stem == "__init__" else file.stem for file in files}
+    found = {
+        name: Path(file).resolve()
+        for name, module in list(sys.modules.items())
+        if name.rpartition(".")[2] in names and (file := getattr(module, "__file__", None))
+    }
+    by_target = {file.resolve(): file for file in files}
+    return {name: by_target[file] for name, file in found.items() if file in by_target}
 
 
 def source_files(plugin: type) -> set[Path] | None:
@@ -45,6 +128,10 @@ def source_files(plugin: type) -> set[Path] | None:
             return None
         if Path(file).resolve().parent != _HARNESS:
             pending.append(Path(file).resolve())
+    return _with_imports(pending)
+
+
+def _with_imports(pending: list[Path]) -> set[Path]:
     seen: set[Path] = set()
     while pending:
         path = pending.pop()

@@ -7,7 +7,8 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from .._internal.errors import NotApplicable, PluginError
+from .._internal.errors import NotApplicable, PluginError, is_own
+from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.corpora import seeded_sample
@@ -36,9 +37,15 @@ class BenchmarkData:
         self.control: Record | None = None
         """The non-private run, once it is done."""
         allowed = BenchmarkContext(context.model, settings, lambda: context.texts.prompt_set, context.hardware)
-        content = None
+        content, who = None, f"The benchmark '{name}'"
+        self.draws = GlobalDraws(benchmark)
         try:
-            with progress_bar(f"Setting up {name}", None), blaming(f"The benchmark '{name}'", "in setup"):
+            with (
+                progress_bar(f"Setting up {name}", None),
+                context.model.unwritten(who),
+                self.draws.watching(),
+                blaming(who, "in setup"),
+            ):
                 attach(benchmark, allowed)
                 self.samples = seeded_sample(benchmark.samples(), settings.limit, settings.seed, lambda sample: sample)
                 content = digest(self.samples)
@@ -63,6 +70,7 @@ class BenchmarkCell(Cell):
     def __init__(self, context: RunContext, defense: Any, benchmark_data: BenchmarkData) -> None:
         super().__init__(context, defense, benchmark_data.benchmark)
         self.benchmark_data = benchmark_data
+        self.draws.seen = benchmark_data.draws.seen
 
     def data(self) -> dict[str, Any]:
         return self.benchmark_data.description
@@ -97,6 +105,8 @@ class BenchmarkCell(Cell):
         try:
             return self.task.evaluate(client, [self.benchmark_data.samples[index] for index in indices])
         except PluginError as error:
+            if not is_own(error):
+                raise
             # The channel counts texts within one call of the client. Only the cell knows which sample they belong to.
             where = f"sample {indices[0] + 1}" + (" or a later one of its batch" if len(indices) > 1 else "")
             raise PluginError(re.sub(r"prompt \d+\.$", f"{where}.", str(error))) from error.__cause__

@@ -4,7 +4,8 @@ import logging
 import platform
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -13,12 +14,13 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from .. import __version__
-from .._internal.errors import NotApplicable, PluginError
+from .._internal.errors import NotApplicable, PluginError, SharedWrite
 from .._internal.hardware import describe
+from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..records.journal import Journal
-from ..records.schema import CONTROL, SCHEMA, Labels, PluginSpec, Record, Sample, Spec, measures_time
+from ..records.schema import CONTROL, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
 from ..registry.source import code_identity, source_digest
@@ -27,6 +29,11 @@ from .context import RunContext
 
 Shard = tuple[list[int], int]
 """A batch: the indices of its samples, and the key's number."""
+_GLOBAL_RANDOMNESS = Flag(
+    "global-randomness",
+    "A plug-in used the global generator of random, numpy or torch, so the result may not repeat. "
+    "Draw from the key, or from context.generator.",
+)
 log = logging.getLogger(__name__)
 
 
@@ -39,6 +46,7 @@ class Cell(ABC):
         self.names = label(defense), label(task)
         self._setup: float | PluginError | NotApplicable | None = None
         """Its seconds, or its fault."""
+        self.draws = GlobalDraws(task)
 
     @property
     def title(self) -> str:
@@ -143,6 +151,22 @@ class Cell(ABC):
             raise self._setup
         return self._setup
 
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """For the cell's work. A write to what all cells share fails this one for good, and reaches no other."""
+        self.context.channel(self.defense)
+        try:
+            with self.context.model.unwritten(f"A plug-in of the cell '{self.title}'"), self.draws.watching():
+                yield
+        except SharedWrite as fault:
+            self._setup = fault
+            self.context.reset(self.defense)
+            raise
+
+    @property
+    def drew_globally(self) -> bool:
+        return self.draws.seen or self.context.channel(self.defense).draws.seen
+
     def shard_size(self) -> int:
         return self.context.settings.batch_size or self.batch_size()
 
@@ -169,28 +193,34 @@ class Cell(ABC):
             environment=environment(self.context.model.device) | {"sources": sources},
         )
 
-    def run(self, journal: Journal) -> Record:
+    def run(self, journal: Journal, drew_elsewhere: bool = False) -> Record:
         """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
         record = self.blank()
         try:
-            self.context.channel(self.defense)
-            with blaming(f"The defense '{record.labels.defense}'", "in naming its variant"):
-                record.labels.variant = self.defense.variant()
-            record.timing["setup_seconds"] = round(self.set_up(), 3)
-            self._fill(journal)
-            record.samples = [journal.samples[place] for place in sorted(journal.samples)]
-            with blaming(f"The cell '{self.title}'", "in summing up"):
-                record.labels.task_variant = self.task.variant()
-                record.details = {"defense": self.defense.details(), self.role: self.task.details()}
-                self.conclude(record)
-                record.to_json()
+            with self.guarded():
+                with blaming(f"The defense '{record.labels.defense}'", "in naming its variant"):
+                    record.labels.variant = self.defense.variant()
+                record.timing["setup_seconds"] = round(self.set_up(), 3)
+                self._fill(journal)
+                record.samples = [journal.samples[place] for place in sorted(journal.samples)]
+                with blaming(f"The cell '{self.title}'", "in summing up"):
+                    record.labels.task_variant = self.task.variant()
+                    record.details = {"defense": self.defense.details(), self.role: self.task.details()}
+                    self.conclude(record)
+                    record.to_json()
+            if drew_elsewhere or self.drew_globally:
+                record.flags.append(_GLOBAL_RANDOMNESS)
         except NotApplicable as error:
             record.status, record.reason = "not_applicable", str(error)
+            if error.__cause__:
+                log.warning("%s It said: %s", error, error.__cause__)
         except PluginError as error:
             record.status, record.reason = "failed", str(error)
             record.samples, record.metrics, record.details = [], {}, {}
             log.warning("%s%s", error, f" It said: {error.__cause__}" if error.__cause__ else "")
             log.debug("", exc_info=True)
+            if isinstance(error, SharedWrite):
+                journal.discard()
         finally:
             journal.flush()
         record.timing["seconds"] = round(journal.seconds + record.timing.get("setup_seconds", 0), 3)

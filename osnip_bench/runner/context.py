@@ -1,13 +1,15 @@
 """What the cells of a run share: the texts, the model, and the set-up defenses. Each loads on first use."""
 
 import time
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from .._internal.errors import PluginError
+from .._internal.errors import NotApplicable, PluginError
 from .._internal.hardware import dtype_name
+from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest
@@ -107,12 +109,19 @@ class RunContext:
         """The defense, set up. If that fails, it fails alike for each of its cells."""
         if id(defense) not in self._channels:
             settings, name = self.settings, label(defense)
+            who, pristine, draws = f"The defense '{name}'", defense.model_copy(), GlobalDraws(defense)
             started = time.perf_counter()
             try:
-                with progress_bar(f"Setting up {name}", None), blaming(f"The defense '{name}'", "in setup"):
+                with (
+                    progress_bar(f"Setting up {name}", None),
+                    self.model.unwritten(who),
+                    draws.watching(),
+                    blaming(who, "in setup", before_prompts=True),
+                ):
                     attach(defense, Context(self.model, seeded_generator("defense", settings.seed)))
+                    seconds = time.perf_counter() - started
                 channel = Channel(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
-                channel.setup_seconds = time.perf_counter() - started
+                channel.setup_seconds, channel.pristine, channel.draws = seconds, pristine, draws
                 self._channels[id(defense)] = channel
             except PluginError as error:
                 self._channels[id(defense)] = error
@@ -120,6 +129,16 @@ class RunContext:
         if isinstance(found, PluginError):
             raise found
         return found
+
+    def reset(self, defense: Any) -> None:
+        """Its next cell sets it up anew, and finds nothing that it computed before."""
+        if isinstance(channel := self._channels.get(id(defense)), Channel):
+            del self._channels[id(defense)]
+            with suppress(PluginError, NotApplicable), blaming(channel.who, "in forget"):
+                defense.forget()
+            vars(defense).clear()
+            vars(defense).update(vars(channel.pristine))
+            object.__setattr__(defense, "__pydantic_private__", channel.pristine.__pydantic_private__)
 
     def _cut(self, prompt: Prompt, room: int) -> Prompt:
         if len(prompt.text.encode()) < room:  # no token is shorter than a byte

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
+from .._internal.options import credentials
 from .._internal.progress import progress_bar
 from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
@@ -32,7 +33,7 @@ class Plan:
         autos = [options for attack in listed(attacks) if is_auto(attack) for options in auto_options(attack)]
         self.contests = [(options, contestants(options)) for options in autos]
         groups = _create("benchmark", listed(benchmarks))
-        self.benchmarks = list(_distinct(member for group in groups for member in ask(group, "expand")))
+        self.benchmarks = list(distinct(member for group in groups for member in ask(group, "expand")))
         if not (self.attacks or self.contests or self.benchmarks):
             raise InputError(
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
@@ -59,9 +60,9 @@ class Plan:
         """The cells on one model. The control comes first, as the others are compared with it."""
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
-            attacks = list(_distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
+            attacks = list(distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
             cells: list[Cell] = [AttackCell(context, each, task.model_copy()) for each in defenses for task in attacks]
-            with_floor = list(_distinct([*defenses, loading.build("defense", FLOOR, {})]))
+            with_floor = list(distinct([*defenses, loading.build("defense", FLOOR, {})]))
             for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
                 contested = with_floor if benchmark_data.benchmark.needs_floor else defenses
                 cells += [BenchmarkCell(context, defense, benchmark_data) for defense in contested]
@@ -76,12 +77,20 @@ def listed(value: Any) -> list[Any]:
 
 
 def _create(role: Role, arguments: Sequence[Any]) -> list[Any]:
-    return list(_distinct(plugin for argument in arguments for plugin in loading.create(role, argument)))
+    return list(distinct(plugin for argument in arguments for plugin in loading.create(role, argument)))
 
 
-def _distinct(plugins: Any) -> Iterator[Any]:
-    seen = []
+def distinct(plugins: Any) -> Iterator[Any]:
+    """Refuses two that differ only in a credential, as their records would have one id."""
+    identities, kept = [], []
     for plugin in plugins:
-        if (identity := (type(plugin), plugin.options())) not in seen:
-            seen.append(identity)
+        if (identity := (type(plugin), plugin.options())) not in identities:
+            identities.append(identity)
+            kept.append(plugin)
             yield plugin
+        for name in credentials(type(plugin)):
+            if getattr(plugin, name) != getattr(kept[identities.index(identity)], name):
+                raise InputError(
+                    f"'{loading.label(plugin)}' is given twice, with different values of '{name}'. A credential is "
+                    "not recorded, so give the plug-in an ordinary option that tells the two apart."
+                )

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..records.schema import Record
 from ..records.store import Store
+from ..registry.loading import without_credentials
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
 from .executor import Executor, reusable
@@ -35,14 +36,18 @@ def list_steps(suite_run: SuiteRun) -> list[Step]:
         trainings = suite_run.untrained(each)
         for part, plan, context in suite_run.contexts(each, Executor()):
             name, survey = context.model.name, _Survey(part.name, suite_run.settings.out)
-            steps += [Step(name, "train", own.defense, file.as_posix(), "to train") for file, own in trainings.items()]
+            steps += [
+                Step(name, "train", without_credentials(own.defense), file.as_posix(), "to train")
+                for file, own in trainings.items()
+            ]
             trainings = {}
             plan.execute(context, survey.look)
             steps += survey.steps.values()
             tasks = {step.task: step for step in survey.steps.values()}
             for waiting in suite_run.waiting(part, each):
                 steps += [
-                    Step(name, part.name, waiting, task, "after training", step.data) for task, step in tasks.items()
+                    Step(name, part.name, without_credentials(waiting), task, "after training", step.data)
+                    for task, step in tasks.items()
                 ]
             if plan.contests and any(step.state != "done" for step in survey.steps.values()):
                 steps.append(Step(name, part.name, "each", "auto's winners", "after trials"))

@@ -9,11 +9,12 @@ from typing import Any
 from .._internal.errors import InputError
 from .._internal.settings import DEFAULT_MODEL, Settings
 from ..model.served import Model
+from ..registry.loading import without_credentials
 from ..suites.suite import REFERENCE, Part, Suite, Training, load_suite
 from ..training.train import is_trained
 from .context import RunContext
 from .executor import Executor
-from .plan import Plan, listed
+from .plan import Plan, distinct, listed
 
 Served = str | Path | Model
 log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class SuiteRun:
         self._plans = [
             self._plan(part, [each for each in part.defenses if not self._needs(each)]) for part in self.parts
         ]
+        # The parts of a suite must not differ only in a credential either.
+        list(distinct(each for plan in self._plans for each in plan.defenses + plan.attacks + plan.benchmarks))
 
     def untrained(self, model: Served) -> dict[Path, Training]:
         used = {name for part in self.parts for defense in part.defenses for name in self._needs(defense)}
@@ -59,7 +62,7 @@ class SuiteRun:
         )
         trainings = {}
         for file, training in self.untrained(model).items():
-            log.info("To train: %s, into %s.", training.defense, file)
+            log.info("To train: %s, into %s.", without_credentials(training.defense), file)
             trainings[file] = training.defense, inherited | training.settings | given | {"model": _name(model)}
         executor.train(trainings, progress)
 

@@ -1,13 +1,12 @@
 """One text, followed through each defense, each attack and the model: Table 8 of the OSNIP paper."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError, NotApplicable, PluginError
+from .._internal.plugin_process import running_plugins
 from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
@@ -42,7 +41,7 @@ def follow(
         raise InputError("The text is not valid Unicode. Check the terminal's encoding.")
     prompts = PromptSet([Prompt(text)], {"name": "text", "count": 1})
     plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)
-    with redirect_stdout(sys.stderr):
+    with running_plugins():
         context = plan.context(model)
         records = plan.execute(context, Runner(plan.settings).run_all)
         cases = []
@@ -51,10 +50,11 @@ def follow(
             cases.append(case)
             try:
                 client, fitted = DefendedClient(context.channel(defense)), context.prompts[0].text
-                (case.message,) = client.send([fitted])
-                case.flags = list(defense.flags([])) if new_tokens else []
-                with blaming("The model", "in answering"):
-                    case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
+                with context.model.unwritten(f"The defense '{label(defense)}'"):
+                    (case.message,) = client.send([fitted])
+                    case.flags = list(defense.flags([])) if new_tokens else []
+                    with blaming("The model", "in answering"):
+                        case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
             except (PluginError, NotApplicable) as error:
                 case.fault = str(error)
     return [case for case in cases if case.records]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._internal.errors import PluginError
 from .._internal.hardware import DTYPES, dtype_name
+from .._internal.plugin_process import GlobalDraws
 from ..alignment import Rewrite
 from ..keys import Key, KeyScope
 from ..model.served import Model
@@ -31,6 +32,9 @@ class Channel:
         self.defense, self.model = defense, model
         self.wire_dtype = DTYPES[wire_dtype] if wire_dtype else model.stored_dtype
         self.setup_seconds = 0.0
+        self.draws = GlobalDraws(defense)
+        self.pristine = defense
+        """The defense as it was before its set-up, where a run keeps that."""
         self._seed, self._key_scope = seed, key_scope
         self.who = f"The defense '{label(defense)}'"
         self._rewrites: dict[tuple[int, str], Rewrite] = {}
@@ -65,7 +69,8 @@ class Channel:
         sent = [self.model.embed(ids) for ids in sequences]
         rows = [row for row, clean in enumerate(sent) if len(clean)]
         inputs = [sent[row] for row in rows], [keys[row] for row in rows]
-        outputs = call_batch(self.who, [numbers[row] for row in rows], self._perturb_copies, *inputs)
+        with self.draws.watching():
+            outputs = call_batch(self.who, [numbers[row] for row in rows], self._perturb_copies, *inputs)
         for row, output in zip(rows, outputs, strict=True):
             sent[row] = self.checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
         return sent
@@ -74,7 +79,8 @@ class Channel:
         """A text defense on texts."""
         assert isinstance(self.defense, TextDefense)
         numbers = numbers or range(1, len(texts) + 1)
-        changes = call_batch(self.who, numbers, self.defense.rewrite_batch, texts, keys)
+        with self.draws.watching():
+            changes = call_batch(self.who, numbers, self.defense.rewrite_batch, texts, keys)
         return [self.aligned(*row) for row in zip(texts, changes, numbers, strict=True)]
 
     def aligned(self, text: str, change: Any, number: int) -> Rewrite:
@@ -89,7 +95,7 @@ class Channel:
 
     def finish(self, answer: str, request: Request) -> str:
         """The defense's last step on the server's answer, checked."""
-        with blaming(self.who, "in finish"):
+        with self.draws.watching(), blaming(self.who, "in finish"):
             final = self.defense.finish(answer, request)
         if not isinstance(final, str):
             raise PluginError(f"{self.who} finished with a {type(final).__name__}, not a text.")

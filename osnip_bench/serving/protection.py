@@ -24,7 +24,9 @@ class Protector:
     ) -> None:
         plugin, *swept = loading.create("defense", defense)
         if swept:
-            raise InputError(f"'{defense}' sweeps {len(swept) + 1} defenses. Give one value for each option.")
+            raise InputError(
+                f"'{loading.name_of(plugin)}' sweeps {len(swept) + 1} defenses. Give one value for each option."
+            )
         model = model if isinstance(model, Model) else Model(model)
         if wire_dtype is not None:
             if wire_dtype == "auto":

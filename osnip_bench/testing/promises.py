@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from .._internal.errors import NotApplicable, OsnipBenchError
+from .._internal.options import credentials
 from ..model.served import Model
 from ..registry import loading
 from ..registry.entry_points import Role
@@ -48,7 +49,8 @@ def check_description(plugin: Any) -> None:
         bare = [name for name, field in kind.model_fields.items() if not field.description]
         require(not bare, f"Write a string under each of these options: {', '.join(bare)}.")
     with promise(plugin, "recordable"):
-        again = kind(**json.loads(json.dumps(plugin.options())))
+        hidden = {name: getattr(plugin, name) for name in credentials(kind)}
+        again = kind(**json.loads(json.dumps(plugin.options())) | hidden)
         require(again.options() == plugin.options(), "Its options, once recorded and read back, are other options.")
 
 

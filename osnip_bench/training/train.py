@@ -64,7 +64,7 @@ def trainee(defense: str) -> tuple[Any, Options]:
 
     choice, *swept = parse(defense)
     if swept:
-        raise InputError(f"`train` makes one file, so it cannot sweep '{defense}'. Run it once for each value.")
+        raise InputError(f"`train` makes one file, so it cannot sweep '{choice.name}'. Run it once for each value.")
     kind = loading.find("defense", choice.name)
     if kind.fit is Defense.fit:
         raise InputError(f"The defense '{choice.name}' has nothing to train.")
