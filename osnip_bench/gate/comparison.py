@@ -98,7 +98,8 @@ def _compare_inputs(comparison: Comparison, old: Record, new: Record) -> None:
             comparison.changes.append(f"{what} changed: its hash was {_short(before)} and is {_short(after)}.")
 
     data, model = old.spec.data, old.spec.model
-    differs(f"The data {data['name']}", data.get("content"), new.spec.data.get("content"))
+    if len({data.get("content"), new.spec.data.get("content")} - {None}) > 1:  # its hash would confirm a guess at it
+        comparison.changes.append(f"The data {data['name']} changed.")
     differs(f"The revision of the model {model['name']}", model["revision"], new.spec.model["revision"])
     for name, what in (("stopwords", "The stop list"), ("public_data", "The public text")):
         differs(f"{what} {data.get(name)}", old.contents.get(name), new.contents.get(name))

@@ -208,7 +208,7 @@ def test_the_control_runs_once_for_two_defenses(running, monkeypatch, capfd):
         callers.append(type(client._channel.defense))
         return score(client, questions)
 
-    monkeypatch.setattr(Client, "score", noting)
+    monkeypatch.setattr(DefendedClient, "score", noting)
     records = running(["gaussian:cosine=0.5", "gaussian:cosine=0.9"], benchmark="closed", limit=2)
     assert callers.count(NoDefense) == len(TEN)
     assert len(records) == len(callers) == 4 * len(TEN)  # with the floor

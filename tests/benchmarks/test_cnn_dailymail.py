@@ -5,7 +5,7 @@ import tiny
 import tiny_bert
 import torch
 
-from osnip_bench import BenchmarkContext, Client, TextDefense, run
+from osnip_bench import BenchmarkContext, TextDefense, run
 from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.benchmarks.cnn_dailymail import AFTER, BEFORE, TEST, CnnDailyMail
@@ -107,7 +107,7 @@ def test_articles_are_chosen_by_content(prepare, monkeypatch):
 
 def test_an_interrupted_run_resumes(tiny_folder, options, tmp_path, monkeypatch):
     tiny.write_split(tmp_path, TEST, ROWS)
-    calls, generate = [], Client.generate
+    calls, generate = [], DefendedClient.generate
 
     def stopping(client, texts, *rest):
         calls.append(list(texts))
@@ -121,7 +121,7 @@ def test_an_interrupted_run_resumes(tiny_folder, options, tmp_path, monkeypatch)
         return record
 
     whole = once(None)
-    monkeypatch.setattr(Client, "generate", stopping)
+    monkeypatch.setattr(DefendedClient, "generate", stopping)
     with pytest.raises(KeyboardInterrupt):
         once(tmp_path / "out")
     resumed = once(tmp_path / "out")

@@ -66,7 +66,7 @@ def test_what_does_not_apply_is_no_failure(run):
 
     assert [record.status for record in run(Declining())] == ["ok", "not_applicable"]
     assert [record.status for record in run((), "knn", Unfit())] == ["ok", "not_applicable"]
-    assert [record.status for record in run(Words(), TextOnly())] == ["not_applicable", "ok"]
+    assert [record.status for record in run([Words(), "gaussian"], TextOnly())] == ["ok", "ok", "not_applicable"]
 
 
 def test_large_finite_vectors_are_scored(run):
