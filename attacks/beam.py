@@ -8,11 +8,9 @@ from typing import Any, Self
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from osnip_bench import Attack, AttackContext, NotApplicable, View
+from osnip_bench import Attack, AttackContext, Decoder, Evidence, NotApplicable, View
 
-from ._shared import GUESSES
 from ._shared.traffic import public_counts
 
 FREEDOM = 4
@@ -79,9 +77,6 @@ def fit_noise(log_distance: Tensor, log_length: Tensor, log_prior: Tensor, width
     return max(fit(False), fit(True), key=lambda noise: float(joint(noise).logsumexp(1).mean()))
 
 
-PATHS_AT_ONCE = 64
-WINDOW = 256
-"""A longer prompt is searched in pieces, which bounds the cache."""
 FITTED_POSITIONS, FITTED_CANDIDATES = 256, 2048
 
 
@@ -92,9 +87,10 @@ class Beam(Attack):
     guesses at a position are the best other tokens after the winning path's prefix.
     """
 
-    result_version = 1
+    result_version = 2
     access = "weights"
     kinds = ("embedding",)
+    batch_size = 32
 
     width: PositiveInt = 8
     """Paths kept for each prompt."""
@@ -104,9 +100,7 @@ class Beam(Attack):
     """The weight of the model's log-probability."""
 
     def setup(self, context: AttackContext) -> None:
-        tokenizer = context.tokenizer
-        self.opening = tokenizer.prefix or tokenizer.encode("\n")  # the first token needs something to follow
-        self.window = min(WINDOW, context.model.context_length - len(self.opening))
+        self.decoder = Decoder(context, self.width, self.prior)
         self.table = context.table.to(context.device)
         self.lengths = self.table.norm(dim=1).clamp(min=1e-12)
         counts = public_counts(context) + 0.25
@@ -121,66 +115,24 @@ class Beam(Attack):
         )
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
-        pieces = [piece for view in views for piece in view.embeddings.split(self.window)]
-        step = self.prompts_at_once()
-        found = [guesses for at in range(0, len(pieces), step) for guesses in self.search(pieces[at : at + step])]
-        return torch.cat(found).split([len(view) for view in views])
+        return self.decoder.decode([self.evidence(view.embeddings) for view in views])
 
-    def shortlist(self, received: Tensor) -> tuple[Tensor, Tensor]:
-        """The candidates for `[positions, width]` vectors and their log-densities, both `[positions, candidates]`."""
-        log_distance = log_distances(received.to(self.table.device), self.table, self.lengths)
-        density = self.noise.log_density(log_distance, self.lengths.log())
-        density -= density.amax(1, keepdim=True)  # keeps a path's sum small enough for float32
-        ids = (density + self.prior * self.log_frequency).topk(min(self.candidates, len(self.table))).indices
-        return ids, density.gather(1, ids)
-
-    @torch.no_grad()
-    def search(self, prompts: Sequence[Tensor]) -> list[Tensor]:
-        """Ranked ids `[positions, k]` for each prompt. All advance together, and each leaves where it ends."""
-        network, device = self.context.model.network, self.table.device
-        shortlists = [self.shortlist(prompt) for prompt in prompts]
-        candidates, densities = (pad_sequence(list(part)) for part in zip(*shortlists, strict=True))
-        count = candidates.shape[-1]
-        ranks = min(GUESSES, count)
-        lengths = torch.tensor([len(prompt) for prompt in prompts], device=device)
-
-        running = torch.arange(len(prompts), device=device)
-        scores = torch.zeros(len(prompts), 1, device=device)  # [running, paths]
-        # [running, paths, positions, 1 + ranks]: each chosen token, then the best that could have stood there
-        paths = torch.zeros(len(prompts), 1, 0, 1 + ranks, dtype=torch.long, device=device)
-        inputs, cache = self.table[self.opening].expand(len(prompts), -1, -1), network.new_cache()
-        found: dict[int, Tensor] = {}
-        for position in range(len(candidates)):
-            logits = network.logits(network.final_states(inputs, cache=cache)[:, -1])[:, : len(self.table)]
-            ids = candidates[position, running, None].expand(-1, scores.shape[1], -1)
-            language = logits.log_softmax(-1).unflatten(0, scores.shape).gather(2, ids)
-            if language.isnan().any():
-                raise FloatingPointError(f"the model's logits are NaN in {network.dtype}")
-            extended = scores[..., None] + densities[position, running, None] + self.prior * language
-            scores, best = extended.flatten(1).topk(min(self.width, extended[0].numel()))
-
-            rows, parents = torch.arange(len(running), device=device)[:, None], best // count
-            chosen = ids[rows, parents, best % count]
-            rivals = ids.gather(2, extended.topk(ranks).indices)[rows, parents]
-            paths = torch.cat([paths[rows, parents], torch.cat([chosen[..., None], rivals], 2)[:, :, None]], 2)
-
-            going = lengths[running] > position + 1
-            found.update(zip(running[~going].tolist(), paths[~going, 0], strict=True))
-            if going.any():
-                cache.reorder_cache((rows * ids.shape[1] + parents)[going].flatten())
-                running, scores, paths = running[going], scores[going], paths[going]
-                inputs = self.table[chosen[going].reshape(-1, 1)]
-        return [
-            torch.tensor([list(dict.fromkeys(guesses))[:ranks] for guesses in found[index].tolist()])
-            for index in range(len(prompts))
-        ]
-
-    def prompts_at_once(self) -> int:
-        return max(1, PATHS_AT_ONCE // self.width)
+    def evidence(self, received: Tensor) -> Evidence:
+        """The likeliest candidates for `[positions, width]` vectors, with their log-densities."""
+        ids, densities = [], []
+        for part in received.split(FITTED_POSITIONS):
+            log_distance = log_distances(part.to(self.table.device), self.table, self.lengths)
+            density = self.noise.log_density(log_distance, self.lengths.log())
+            ids.append((density + self.prior * self.log_frequency).topk(min(self.candidates, len(self.table))).indices)
+            densities.append(density.gather(1, ids[-1]))
+        return Evidence(torch.cat(ids), torch.cat(densities))
 
     @classmethod
     def trials(cls) -> list[Self]:
         return [cls(width=2)]
+
+    def strong(self) -> Self:
+        return self.model_copy(update={"width": 8})
 
     def work(self) -> float:
         # On the default model a pass is 5 searches, and decoding in small batches runs at a third of their speed.

@@ -50,6 +50,9 @@ class Echo(Attack):
     def trials(cls) -> list[Self]:
         return [cls(budget=1), cls(request="none", budget=1)]
 
+    def strong(self) -> Self:
+        return self.model_copy(update={"budget": 2.0})
+
     def work(self) -> float:
         # On the default model a pass is 5 searches. The frame doubles what is read; writing runs at a fifth of
         # that speed, and waits for the batch's longest prompt.

@@ -7,35 +7,21 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy, gelu, normalize
+from torch.nn.functional import gelu
 
 from osnip_bench import Attack, AttackContext, Index, View
 
 from ._shared import GUESSES
+from ._shared.regression import contrastive_loss, ridge
 from ._shared.traffic import vector_pairs
 
 BATCH, NEGATIVES = 512, 512
-TEMPERATURE, LEARNING_RATE = 0.05, 3e-3
-
-
-def ridge(inputs: Tensor, targets: Tensor, penalty: float) -> Tensor:
-    """The W `[width, width]` that minimises the mean of |x·W - y|², plus `penalty` times |W|², for `[pairs, width]`."""
-    gram = penalty * len(inputs) * torch.eye(inputs.shape[1], dtype=torch.float64)
-    cross = torch.zeros(inputs.shape[1], targets.shape[1], dtype=torch.float64)
-    for x, y in zip(inputs.split(4096), targets.split(4096), strict=True):
-        gram += x.double().T @ x.double()
-        cross += x.double().T @ y.double()
-    return torch.linalg.solve(gram, cross).float()
+LEARNING_RATE = 3e-3
 
 
 def mlp(inputs: Tensor, first: Tensor, bias: Tensor, second: Tensor) -> Tensor:
     """`[positions, width]` in and out."""
     return gelu(inputs @ first + bias) @ second
-
-
-def contrastive_loss(estimates: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
-    """InfoNCE: each of `estimates` [batch, width] should pick its row `answers` [batch] of `candidates` [n, width]."""
-    return cross_entropy(normalize(estimates, dim=1) @ normalize(candidates, dim=1).T / TEMPERATURE, answers)
 
 
 class Inverter(Attack):
@@ -104,6 +90,12 @@ class Inverter(Attack):
     @classmethod
     def trials(cls) -> list[Self]:
         return [cls(), cls(hidden=512)]
+
+    def strong(self) -> Self:
+        return self.model_copy(update={"steps": 600}) if self.hidden else self
+
+    def setup_work(self) -> float:
+        return 5_000.0 + 120.0 * self.steps * bool(self.hidden)
 
     def work(self) -> float:
         return 1.0

@@ -31,5 +31,8 @@ class LayerTable(Attack):
         states = self.prefix.states(torch.cat([view.embeddings for view in views]))
         return self.index.search(states, GUESSES).split([len(view) for view in views])
 
+    def setup_work(self) -> float:
+        return 12_000.0  # every token through one block, unless that is cached
+
     def work(self) -> float:
         return 1.2  # one search, and one token through one block

@@ -85,6 +85,9 @@ class VocabMatch(Attack):
     def trials(cls) -> list[Self]:
         return [cls(layer=1)]
 
+    def setup_work(self) -> float:
+        return 2 * VOCABULARY * BLOCK_WORK * (self.layer or 1)  # two tables, unless they are cached
+
     def work(self) -> float:
         scan = VOCABULARY * BLOCK_WORK * (self.layer or 1)
         if self.search == "exact":

@@ -101,6 +101,7 @@ class Cape(TextDefense):
     """Replace tokens by ones that fit the context and lie near, through a bucketized exponential mechanism."""
 
     result_version = 1
+    slow = True
 
     epsilon: PositiveFloat = 14.0
     """The budget for each token."""

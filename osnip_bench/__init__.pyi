@@ -54,6 +54,8 @@ from .plugins.client import Timing as Timing
 from .plugins.defense import EmbeddingDefense as EmbeddingDefense
 from .plugins.defense import Request as Request
 from .plugins.defense import TextDefense as TextDefense
+from .plugins.evidence import Decoder as Decoder
+from .plugins.evidence import Evidence as Evidence
 from .plugins.training_job import TrainingJob as TrainingJob
 from .records.schema import Flag as Flag
 from .records.schema import Metric as Metric

@@ -75,3 +75,12 @@ def token_pairs(context: AttackContext, tokens: int, random_share: float) -> tup
             for token, places in zip(message.tokens.ids, message.targets, strict=True):
                 pairs += [(token, message.received.ids[place]) for place in places]
     return clean, pairs
+
+
+def vector_sequences(context: AttackContext, count: int, length: int, random_share: float) -> tuple[Tensor, Tensor]:
+    """As `vector_pairs`, in sequences of one length: ids `[count, length]`, and vectors `[count, length, width]`."""
+    extras = cycle(context.generator.permutation(len(context.table)).tolist())
+    stream = [token for ids in public_prompts(context, count * length) for token in ids]
+    ids = torch.tensor(mixed(stream, extras, random_share, context.generator)).view(count, length)
+    sent = [context.perturb(batch.tolist(), [context.new_key() for _ in batch]) for batch in ids.split(BATCH)]
+    return ids, torch.stack([vectors for batch in sent for vectors in batch])

@@ -11,7 +11,7 @@ from .._internal.printable import printable
 from ..registry.entry_points import ROLES, installed, owner, summary
 from .failures import reporting_failures
 
-AUTO = "All that apply, and then the strongest at each access level on more prompts."
+AUTO = "Those that apply, cheapest first, and then the strongest at full strength on more prompts."
 
 
 @click.command("list", short_help="List the plug-ins, or the options of one.")

@@ -38,6 +38,13 @@ class View:
     key: Key | None = None
     """The victim's secret with other noise. Only an attack with the access `key` gets it."""
 
+    @classmethod
+    def of(cls, message: Message, key: Key | None = None) -> View:
+        """All of a message that the server sees."""
+        if message.rewrite is None or message.received is None:
+            return cls(message.embeddings.clone(), key=key)
+        return cls(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
+
     def __len__(self) -> int:
         return len(self.embeddings)
 
@@ -52,6 +59,13 @@ class Recovery:
     """The attack's own rates, each as (part, whole). They become metrics."""
     exhausted: bool = False
     """The budget ran out on this prompt. The cell is then `partial`, and says so."""
+
+
+class Scored(Protocol):
+    """What `Evidence` has. Its own module imports torch, which this one must not."""
+
+    @property
+    def log_likelihoods(self) -> Tensor: ...
 
 
 class Attack(Plugin):
@@ -74,10 +88,13 @@ class Attack(Plugin):
             cls.recover = lambda self, view: self.recover_batch([view])[0]  # type: ignore[method-assign]
 
     @abstractmethod
-    def recover(self, view: View) -> Guesses | Recovery:
-        """One prompt: ranked token ids for each received position, or a text. Write this or `recover_batch`."""
+    def recover(self, view: View) -> Guesses | Recovery | Scored:
+        """One prompt: ranked token ids for each received position, a text, or `Evidence` for the decoder.
 
-    def recover_batch(self, views: Sequence[View]) -> Sequence[Guesses | Recovery]:
+        Write this or `recover_batch`.
+        """
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Guesses | Recovery | Scored]:
         """Override for speed. It must equal `recover` on each view. No view is empty."""
         return [self.recover(view) for view in views]
 
@@ -97,6 +114,14 @@ class Attack(Plugin):
     def trials(cls) -> list[Self]:
         """The cheap settings that `auto` tries."""
         return [] if any(field.is_required() for field in cls.model_fields.values()) else [cls()]
+
+    def strong(self) -> Self:
+        """The setting in which `auto` runs it once this one has won the trials."""
+        return self
+
+    def setup_work(self) -> float:
+        """What `setup` costs, in searches of the table. `auto` tries the cheap attacks first."""
+        return 0.0
 
     def work(self) -> float:
         """What one position costs, in searches of the table. `auto` divides its budget by it."""
@@ -145,6 +170,12 @@ class AttackContext(Context):
         """What one position of the defense's output depends on."""
         self._require("defense", "the defense")
         return self._channel.defense.reads
+
+    @property
+    def slow(self) -> bool:
+        """Whether the defense is slow. Run it on a smaller sample then, and give the size in `details`."""
+        self._require("defense", "the defense")
+        return self._channel.defense.slow
 
     def traffic(self) -> Iterator[View]:
         """One pass over all that the server received in this run."""

@@ -40,6 +40,8 @@ class Defense(Plugin):
     kind: ClassVar[Kind]
     reads: ClassVar[Reads] = "full"
     """What one output position depends on: its own token, the tokens up to it, or the whole prompt."""
+    slow: ClassVar[bool] = False
+    """It takes over about 10 ms for a token, as a model's pass does. Attacks then run it on a smaller sample."""
     training_options: ClassVar[type[Options]] = Options
     """The options that `osnip-bench train` parses for `fit`."""
     fits_in_parallel: ClassVar[bool] = False

@@ -63,7 +63,9 @@ class Auto(Options):
     prompts: PositiveInt = 16
     """How many prompts each attack is tried on."""
     budget: PositiveInt = 30_000
-    """The work for each winner, in searches of the table. One search is what knn spends on one token."""
+    """The work for the winner, in searches of the table. One search is what knn spends on one token."""
+    least: PositiveInt = 100
+    """The winner runs on this many prompts, whatever the budget. A slow defense gets no more."""
 
 
 def is_auto(attack: Any) -> bool:

@@ -94,6 +94,21 @@ def largest(winner: Record, records: Sequence[Record]) -> Record:
     return max(runs, key=lambda record: record.spec.data["count"])
 
 
+def auto_headline(records: Sequence[Record]) -> tuple[Record | None, list[Record]]:
+    """Of one defense's records: the winner of `auto`, if it ran, and those that were no part of its contest."""
+    finals = [record for record in records if "auto" in record.contents]
+    if not (won := [record for record in finals if record.metrics]):
+        return None, list(records)
+    final = max(won, key=lambda record: (record.spec.data["count"], age(record)))
+    contest = final.contents["auto"]
+    return final, [
+        record
+        for record in records
+        if "auto" not in record.contents
+        and (record.labels.task not in contest["attacks"] or record.spec.data["count"] > contest["prompts"])
+    ]
+
+
 def task_name(record: Record) -> str:
     """The attack or the benchmark, without its options."""
     plugin = record.spec.attack or record.spec.benchmark
@@ -112,7 +127,7 @@ def _worth(record: Record) -> tuple[bool, tuple[str, str]]:
 
 def _cell(record: Record) -> object:
     """A limit above the size of the data changes nothing."""
-    return record.spec.model_dump(mode="json", exclude={"data": {"limit"}})
+    return record.spec.model_dump(mode="json", exclude={"data": {"limit"}}), "auto" in record.contents
 
 
 def _version(record: Record) -> str:

@@ -16,6 +16,7 @@ from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
 from ..plugins.defense import TextDefense
+from ..plugins.evidence import Decoder, Evidence
 from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..scoring.exposure import exposure
@@ -39,6 +40,9 @@ _RESERVED = {*RATES, *_NUMBERS, "blank"}
 
 class AttackCell(Cell):
     role = "attack"
+    _decoder: Decoder | None
+    contest: dict[str, Any] | None = None
+    """If `auto` chose this cell as its headline: the attacks that it chose among."""
 
     def data(self) -> dict[str, Any]:
         return self.context.texts.prompt_set.description | {
@@ -70,6 +74,7 @@ class AttackCell(Cell):
         )
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
             attach(self.task, allowed)
+        self._allowed, self._decoder = allowed, None
 
     def batch_size(self) -> int:
         # Rewriting can take a second for each prompt, and an interruption loses the batch.
@@ -78,6 +83,7 @@ class AttackCell(Cell):
 
     def release(self) -> None:
         del self.task
+        self._decoder = None
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
         messages = dict(zip(indices, self._send(indices, key), strict=True))
@@ -85,11 +91,14 @@ class AttackCell(Cell):
         views = [self._view(index, messages[index], key) for index in arrived]
         answers = call_batch(self.who, [index + 1 for index in arrived], self.task.recover_batch, views)
         by_index = dict(zip(arrived, answers, strict=True))
+        by_index |= self._decoded({index: each for index, each in by_index.items() if isinstance(each, Evidence)})
         return [self._sample(index, key, messages[index], by_index.get(index)) for index in indices]
 
     def conclude(self, record: Record) -> None:
         record.labels.access = self.task.required_access()
         self.locate(record.samples)
+        summary = (type(self.task).__doc__ or "").strip().partition("\n")[0]
+        record.details["attack"] = {"method": summary} | record.details["attack"]
         self._drop_unsupported_ranks(record.samples)
         names = sorted({name for sample in record.samples for name in sample.values if "/" not in name})
         record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in [*RATES, *names]})
@@ -115,6 +124,23 @@ class AttackCell(Cell):
             sample.id, sample.place = prompt.id, prompt.place
         return changed
 
+    def _decoded(self, evidence: Mapping[int, Evidence]) -> dict[int, Any]:
+        """The prior's weight is chosen on the attacker's own traffic if it has that access, and is 1 otherwise."""
+        for index, each in evidence.items():
+            try:
+                each.checked(len(self.context.model.table))
+            except ValueError as error:
+                raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
+        if not evidence:
+            return {}
+        with blaming(self.who, "in decoding"):
+            if self._decoder is None:
+                decoder = Decoder(self._allowed)
+                if self._allowed.access == "defense":
+                    decoder.calibrate(self.task.recover_batch)
+                self._decoder = decoder
+            return dict(zip(evidence, self._decoder.decode(list(evidence.values())), strict=True))
+
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
         texts = [self.context.prompts[index].text for index in indices]
         return self.channel.send(texts, key, [index + 1 for index in indices])
@@ -123,9 +149,7 @@ class AttackCell(Cell):
         key = None
         if self.task.required_access() == "key":
             key = self.channel.key(self.context.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
-        if message.rewrite is None or message.received is None:
-            return View(message.embeddings.clone(), key=key)
-        return View(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
+        return View.of(message, key)
 
     def _traffic(self) -> Iterator[View]:
         order = sorted(range(len(self.groups)), key=self.groups.__getitem__)  # the file's order must not matter

@@ -1,4 +1,4 @@
-"""`--attack auto`: a contest of all attacks on a few prompts, and then the winners on many."""
+"""`--attack auto`: trials of the attacks, cheapest first, and then the winner at full strength on many prompts."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,10 +11,17 @@ from ..registry import loading
 from ..registry.arguments import Auto
 from ..registry.calls import ask, blaming
 from ..registry.entry_points import installed, is_built_in
-from ..scoring.strongest import winners
+from ..registry.source import code_identity
+from ..scoring.strongest import BROKEN, winners
 from .attack_cell import AttackCell
 from .cell import Cell
 from .context import RunContext
+
+RunAll = Callable[[Sequence[Cell]], list[Record]]
+FEW_PROMPTS, SCREENED_WORK = 4, 5_000
+"""An entrant that would spend more searches than that on the trial's prompts meets a few of them first."""
+HOPELESS, BEHIND = 0.1, 0.7
+"""It is then dropped if it leaks under this rate, or under this share of the leader's."""
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +48,7 @@ def contestants(options: Auto) -> list[Any]:
     return sorted(attacks, key=lambda attack: allowed.index(attack.required_access()))
 
 
-def run_contest(
-    options: Auto,
-    attacks: Sequence[Any],
-    context: RunContext,
-    run_all: Callable[[Sequence[Cell]], list[Record]],
-) -> list[Record]:
+def run_contest(options: Auto, attacks: Sequence[Any], context: RunContext, run_all: RunAll) -> list[Record]:
     """The control faces only the winners, unless it is the only defense.
 
     Guesses are never merged token by token: no attacker knows which of them were right.
@@ -57,20 +59,56 @@ def run_contest(
     records: list[Record] = []
     champions: dict[str, Any] = {}
     for defense in contested or [control]:
-        tried = {loading.label(attack): attack for attack in entrants if defense.kind in attack.kinds}
-        trials = run_all([AttackCell(small, defense, attack.model_copy()) for attack in tried.values()])
-        records += trials
-        for name in dict.fromkeys(record.labels.task for record in winners(trials).values()):
-            attack = champions[name] = tried[name]
-            large = context.limited(_affordable(options, attack, small, trials[0].spec.keys))
-            if len(large.prompts) > len(small.prompts):
-                records += run_all([AttackCell(large, defense, attack.model_copy())])
+        suited = {loading.label(attack): attack for attack in entrants if defense.kind in attack.kinds}
+        trials, dropped = _try(list(suited.values()), defense, small, run_all)
+        records += trials + dropped
+        if not (best := list(winners(trials or dropped).values())):
+            continue
+        attack = ask(suited[best[-1].labels.task], "strong")
+        champions[loading.label(attack)] = attack
+        count = max(
+            options.prompts,
+            options.least,
+            0 if defense.slow else _affordable(options, attack, small, best[-1].spec.keys),
+        )
+        final = AttackCell(context.limited(count), defense, attack.model_copy())
+        final.contest = {
+            "prompts": len(small.prompts),
+            "attacks": {name: _version(each) for name, each in suited.items()},
+        }
+        records += run_all([final])
     checks = [AttackCell(small, control, attack.model_copy()) for attack in champions.values() if contested]
     return run_all(checks) + records
 
 
+def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll) -> tuple[list[Record], list[Record]]:
+    """The records on all the trial's prompts, and those of the entrants that were dropped after a few."""
+    tokens, few = _tokens(context), context.limited(FEW_PROMPTS)
+    trials: list[Record] = []
+    dropped: list[Record] = []
+    for attack in sorted(attacks, key=lambda attack: ask(attack, "setup_work") + tokens * ask(attack, "work")):
+        lead = max((record.value("leaked") or 0 for record in trials), default=0)
+        if lead >= BROKEN:
+            break
+        # Where the set-up is most of the work, a few prompts would save nothing.
+        if few is not context and tokens * ask(attack, "work") > max(SCREENED_WORK, ask(attack, "setup_work")):
+            (record,) = run_all([AttackCell(few, defense, attack.model_copy())])
+            leaked = record.value("leaked")
+            if record.status == "failed" or (leaked is not None and leaked < max(HOPELESS, BEHIND * lead)):
+                dropped.append(record)
+                continue
+        trials += run_all([AttackCell(context, defense, attack.model_copy())])
+    return trials, dropped
+
+
+def _version(attack: Any) -> int | str:
+    return vars(type(attack)).get("result_version") or code_identity(attack)[:12]
+
+
+def _tokens(context: RunContext) -> int:
+    return sum(map(len, context.model.tokenizer.split_all([prompt.text for prompt in context.prompts])))
+
+
 def _affordable(options: Auto, attack: Any, small: RunContext, keys: int) -> int:
     """How many prompts the budget buys, if they are as long as those of the trial."""
-    tokens = sum(map(len, small.model.tokenizer.split_all([prompt.text for prompt in small.prompts])))
-    cost = max(ask(attack, "work"), 1.0) * keys * tokens / len(small.prompts)
-    return max(len(small.prompts), int(options.budget / cost))
+    return int(options.budget * len(small.prompts) / (max(ask(attack, "work"), 1.0) * keys * max(1, _tokens(small))))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from ..plugins.attack import ACCESS_LEVELS
 from ..records.schema import Record
 
+BROKEN = 0.99
+"""With this much leaked, no stronger attack could change the verdict."""
 FAIR_LEVELS = ACCESS_LEVELS[:-1]
 """An attack with the victim's key is a control, and never a headline."""
 

@@ -8,7 +8,7 @@ import pytest
 import tiny
 import tiny_tasks
 
-from osnip_bench import BenchmarkContext, Client, InputError, Model, Split, TextDefense, run
+from osnip_bench import BenchmarkContext, InputError, Model, Split, TextDefense, run
 from osnip_bench._internal.settings import Settings
 from osnip_bench.benchmarks import _tasks as task_files
 from osnip_bench.benchmarks.closed import TEN, ArcEasy, Closed, Mmlu, Piqa
@@ -202,7 +202,7 @@ def test_a_missing_dataset_is_named_before_any_model_loads(data, tmp_path):
 
 
 def test_the_control_runs_once_for_two_defenses(running, monkeypatch, capfd):
-    callers, score = [], Client.score
+    callers, score = [], DefendedClient.score
 
     def noting(client, questions):
         callers.append(type(client._channel.defense))

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from ..._internal.printable import counted
 from ...records.schema import Estimate, Record
 from ...registry.arguments import unparse
-from ...scoring.strongest import winners
-from ..selection import grouped, largest
+from ...scoring.strongest import FAIR_LEVELS, winners
+from ..selection import auto_headline, grouped, largest
 from .notes import (
     data_notes,
     defense_entry,
@@ -17,7 +17,7 @@ from .notes import (
     status_entry,
     status_notes,
 )
-from .table import Entry, Table, figure, whole
+from .table import Entry, Table, figure, number, whole
 
 HEADINGS = {
     "top1": "Top-1",
@@ -135,9 +135,25 @@ def headline(records: Sequence[Record]) -> Headline:
     for defense in dict.fromkeys(record.labels.defense for record in contested):
         own = [record for record in contested if record.labels.defense == defense]
         contest = max(grouped(own, lambda record: record.spec.data["content"]), key=len)
-        if len({record.spec.attack.name for record in contest if record.spec.attack}) > 1:
+        final, others = auto_headline(own)
+        if final:
+            below = FAIR_LEVELS[: FAIR_LEVELS.index(final.labels.access)]  # type: ignore[arg-type]
+            trials = [record for record in own if record.spec.data["count"] == final.contents["auto"]["prompts"]]
+            levels = {level: winner for level, winner in winners(trials).items() if level in below}
+            found[defense] = levels | winners([final, *others])
+        elif len({record.spec.attack.name for record in contest if record.spec.attack}) > 1:
             found[defense] = {level: largest(winner, own) for level, winner in winners(contest).items()}
     return {defense: levels for defense, levels in found.items() if levels}
+
+
+def finding(winner: Record) -> str:
+    """What the strongest attack did to a defense, in one sentence."""
+    leaked, method = winner.value("leaked") or 0, winner.details.get("attack", {}).get("method", "")
+    how = f": {method[:1].lower()}{method[1:].rstrip('.')}." if method else "."
+    share = f"{number(leaked)}% of the content words"
+    if leaked >= 0.5:
+        return f"{winner.labels.defense} is broken by {winner.labels.task}, which recovers {share}{how}"
+    return f"No attack tried breaks {winner.labels.defense}; the best, {winner.labels.task}, recovers {share}{how}"
 
 
 def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
@@ -159,6 +175,7 @@ def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
             ]
             table.rows.append(names + [figure(record.metrics.get(name)) for name in rates])
     table.notes = [
+        *(finding([*levels.values()][-1]) for levels in found.values()),
         "Access: the embedding table; also the model's weights; also the defense, without the user's key.",
         "These are general attacks. One that is made for the defense may do better.",
         *pattern_notes([first]),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...records.schema import Record
 from ...scoring.strongest import FAIR_LEVELS, winners
-from ..selection import current, dataset, grouped, largest, samples, task_name
+from ..selection import auto_headline, current, dataset, grouped, largest, samples, task_name
 from .costs import Column, cost_columns
 from .notes import serving
 from .table import Entry
@@ -94,6 +94,9 @@ def strongest(records: Sequence[Record]) -> Record | None:
     It must then also beat every attack that ran on other prompts.
     """
     scored = [record for record in records if record.value("leaked") is not None]
+    final, others = auto_headline(scored)
+    if final:
+        return max([final, *filter(None, [strongest(others)])], key=lambda record: record.value("leaked") or 0)
     contest = max(grouped(scored, samples), key=len, default=[])
     if not (best := list(winners(contest).values())):
         return None

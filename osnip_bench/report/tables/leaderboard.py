@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...records.schema import Record
-from ...scoring.strongest import FAIR_LEVELS
+from ...scoring.strongest import BROKEN, FAIR_LEVELS
 from ..selection import grouped, samples, task_name
 from .attacks import LOWER_BOUND
 from .frontier import Frontier, Point, frontiers
@@ -54,7 +54,7 @@ def _leaderboard(frontier: Frontier) -> Table:
     notes = [
         *NOTES,
         *pattern_notes(attacks),
-        *[LOWER_BOUND] * all(task_name(record) == "knn" for record in attacks),
+        *[LOWER_BOUND] * all(task_name(record) == "knn" and "auto" not in record.contents for record in attacks),
         *([] if costs else ["No utility was measured. --benchmark fidelity is the quickest."]),
         *(note.replace(f" · {serving(attacks[0])}", "") for column in costs for note in column.notes),
         *status_notes([record for record in attacks if record.status in ("failed", "partial")]),
@@ -89,6 +89,14 @@ def _warnings(own: Point, rivals: Sequence[Point]) -> Iterator[str]:
     if own.winner is None:
         return
     kind = own.winner.labels.kind
+    if contest := own.winner.contents.get("auto"):
+        others = [other.winner for other in rivals if other.winner and other.winner.labels.kind == kind]
+        failed = sorted(record.labels.task for record in own.records if record.status == "failed")
+        if (own.leaked or 0) < BROKEN and failed:
+            yield f"No result for {', '.join(failed)}, so it may leak more than its rank suggests."
+        elif any(other.contents.get("auto", contest)["attacks"] != contest["attacks"] for other in others):
+            yield "auto had other attacks, or other versions of them, for some defenses. Run them again to compare."
+        return
     excused = {record.labels.task for record in own.records if record.status == "not_applicable"}
     faced = {task for other in rivals if other.records[0].labels.kind == kind for task in other.tried}
     faced |= {record.labels.task for record in own.records if record.status == "failed"}

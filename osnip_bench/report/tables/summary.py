@@ -39,11 +39,11 @@ def summary(records: Sequence[Record]) -> list[Table]:
 def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
     found = headline(family)
     featured = {record.id for levels in found.values() for record in levels.values()}
-    only_knn = all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
+    only_knn = not found and all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
     folded: list[Record] = []
     for group in grouped(family, _samples):
-        if all(record.id in featured for record in group):  # auto's winners, which the headline shows
-            folded += group
+        folded += [record for record in group if record.id in featured and "auto" in record.contents]
+        if not (group := [record for record in group if record not in folded]):
             continue
         sweeps = layer_sweeps(group)
         swept = {record.id for sweep in sweeps for record in sweep}

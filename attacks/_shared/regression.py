@@ -1,0 +1,22 @@
+"""How the learned inverses are fitted."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+TEMPERATURE = 0.05
+
+
+def ridge(inputs: Tensor, targets: Tensor, penalty: float) -> Tensor:
+    """The W `[width, width]` that minimises the mean of |x·W - y|², plus `penalty` times |W|², for `[pairs, width]`."""
+    gram = penalty * len(inputs) * torch.eye(inputs.shape[1], dtype=torch.float64)
+    cross = torch.zeros(inputs.shape[1], targets.shape[1], dtype=torch.float64)
+    for x, y in zip(inputs.split(4096), targets.split(4096), strict=True):
+        gram += x.double().T @ x.double()
+        cross += x.double().T @ y.double()
+    return torch.linalg.solve(gram, cross).float()
+
+
+def contrastive_loss(estimates: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
+    """InfoNCE: each of `estimates` [batch, width] should pick its row `answers` [batch] of `candidates` [n, width]."""
+    return cross_entropy(normalize(estimates, dim=1) @ normalize(candidates, dim=1).T / TEMPERATURE, answers)

@@ -1,0 +1,171 @@
+"""Chooses a reading and a scorer on held-out traffic, and turns received vectors into evidence."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from osnip_bench import Attack, AttackContext, Decoder, Evidence, View
+
+from .._shared.traffic import public_counts, vector_sequences
+from .readings import OF_VECTORS, PLAIN, Order, Reading, find_places, of_prompts
+from .scorers import SCORERS, Scorer
+
+LENGTH, HELD_OUT, RIVALS = 64, 5, 1536
+SOLVED = 0.002
+"""A held-out cross-entropy, in nats, below which no other reading is tried."""
+TEMPERATURES = [2 ** (step / 2) for step in range(-1, 28)]
+CANDIDATES, ROWS_AT_ONCE, POSITIONS_AT_ONCE = 1024, 8192, 1024
+SOURCES, FROM_EACH_SOURCE = 64, 4
+
+
+@dataclass(frozen=True)
+class Fit:
+    reading: Reading
+    scorer_name: str
+    scorer: Scorer
+    temperature: float
+    cross_entropy: float
+
+
+class ChannelAttack(Attack):
+    """Learn how the defense changes vectors from traffic of one's own, and decode with the language model.
+
+    It tries each reading of the wire with each scorer, and keeps the pair, and the temperature, with the lowest
+    cross-entropy on held-out traffic. The record names them, which tells what is wrong with the defense.
+    """
+
+    result_version = 1
+    access = "defense"
+    kinds = ("embedding",)
+    batch_size = 32
+
+    tokens: PositiveInt | None = None
+    """The traffic to fit on, half of it random tokens (default: 4,096, or 2,048 if the defense is slow)."""
+    width: PositiveInt = 8
+    """Paths that the decoder keeps for each prompt."""
+
+    def setup(self, context: AttackContext) -> None:
+        self.budget = self.tokens or (2048 if context.slow else 4096)
+        counts = public_counts(context) + 0.25
+        self.log_frequency = (counts / counts.sum()).log()
+        ids, sent = vector_sequences(context, max(2, self.budget // LENGTH) + HELD_OUT, LENGTH, 0.5)
+        self.scale = float(sent.abs().median() or sent.abs().max() or 1) / float(context.table.abs().mean())
+        sent, self.order = self.in_range(sent), None
+        if (places := find_places(context.table[ids], sent)) is not None:
+            self.order, sent = Order(places), sent.gather(1, places[..., None].expand_as(sent))
+        self.fit = min(self.fits(ids, sent), key=lambda fit: fit.cross_entropy)
+        reading, scorer = self.fit.reading, self.fit.scorer
+        self.stored = [scorer.store(reading.rows(rows)) for rows in context.table.split(ROWS_AT_ONCE)]
+        self.decoder = Decoder(context, self.width)
+        self.decoder.calibrate(self.evidence)
+
+    def in_range(self, received: Tensor) -> Tensor:
+        """At the table's scale, by a power of two, so that squares neither overflow nor vanish."""
+        return (received * 2.0 ** -round(math.log2(self.scale))).clamp(-1e12, 1e12)
+
+    def fits(self, ids: Tensor, sent: Tensor) -> Iterator[Fit]:
+        """Each reading with each scorer, from sequences of which the first are held out. It stops at a perfect one."""
+        table, generator = self.context.table, self.context.generator
+        frequent = self.log_frequency.topk(min(RIVALS // 4, len(table))).indices
+        rivals = torch.cat([frequent, torch.from_numpy(generator.integers(len(table), size=RIVALS - len(frequent)))])
+        candidates, answers = torch.cat([ids[:HELD_OUT].flatten(), rivals]).unique(return_inverse=True)
+        public_mean = self.log_frequency.exp() @ table
+        for first in of_prompts(table[ids[HELD_OUT:]], sent[HELD_OUT:], (public_mean + table.mean(0)) / 2):
+            once = torch.stack([first.received(prompt) for prompt in sent])
+            if first is not PLAIN and (once - sent).norm() < 0.02 * sent.norm():
+                continue  # it changes nothing here
+            for second in OF_VECTORS:
+                reading = first.then(second)
+                held_out, fitted = (second.received(part.flatten(0, 1)) for part in (once[:HELD_OUT], once[HELD_OUT:]))
+                rows, rival_rows = reading.rows(table[ids[HELD_OUT:].flatten()]), reading.rows(table[candidates])
+                for name, (_, kind) in SCORERS.items():
+                    scorer = kind(rows, fitted)
+                    features, bias = scorer.features(scorer.store(rival_rows))
+                    scores = torch.addmm(bias, scorer.queries(held_out), features.T)
+                    loss, temperature = _tempered(scores, answers[: len(scores)])
+                    yield Fit(reading, name, scorer, temperature, loss)
+                    if loss < SOLVED:
+                        return
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        return self.decoder.decode(self.evidence(views))
+
+    def evidence(self, views: Sequence[View]) -> list[Evidence]:
+        """The candidates are the likeliest by the scorer and by their frequency in public text."""
+        fit = self.fit
+        read = [fit.reading.received(self.in_range(view.embeddings)) for view in views]
+        # Prompt by prompt, since a product's last bits depend on the size of its batch.
+        pieces = [fit.scorer.queries(piece) / fit.temperature for own in read for piece in own.split(POSITIONS_AT_ONCE)]
+        best = [(torch.empty(len(piece), 0), torch.empty(len(piece), 0, dtype=torch.long)) for piece in pieces]
+        for block, stored in enumerate(self.stored):
+            features, bias = fit.scorer.features(stored)
+            tokens = torch.arange(len(stored)) + block * ROWS_AT_ONCE
+            bias = bias / fit.temperature + self.log_frequency[tokens]
+            for place, (queries, (scores, ids)) in enumerate(zip(pieces, best, strict=True)):
+                scores = torch.cat([scores, torch.addmm(bias, queries, features.T)], dim=1)
+                scores, chosen = scores.topk(min(CANDIDATES, scores.shape[1]), sorted=block == len(self.stored) - 1)
+                best[place] = scores, torch.cat([ids, tokens.expand(len(ids), -1)], dim=1).gather(1, chosen)
+        scores, ids = (torch.cat(parts).split([len(view) for view in views]) for parts in zip(*best, strict=True))
+        return [
+            self.reordered(Evidence(own, each - self.log_frequency[own])) for own, each in zip(ids, scores, strict=True)
+        ]
+
+    def reordered(self, evidence: Evidence) -> Evidence:
+        """For each clean position, the best candidates of the received ones that it may have gone to."""
+        if self.order is None:
+            return evidence
+        chances, sources = self.order.log_chances(len(evidence)).topk(min(SOURCES, len(evidence)))
+        ids, scores = evidence.ids[:, :FROM_EACH_SOURCE], evidence.log_likelihoods[:, :FROM_EACH_SOURCE]
+        scores = (scores - scores.amax(1, keepdim=True))[sources] + chances[..., None]
+        return Evidence(ids[sources].flatten(1), scores.flatten(1), sources.repeat_interleave(ids.shape[1], dim=1))
+
+    @classmethod
+    def trials(cls) -> list[Self]:
+        return [cls(width=2)]
+
+    def strong(self) -> Self:
+        return type(self)()
+
+    def setup_work(self) -> float:
+        return 9_000.0
+
+    def work(self) -> float:
+        return 4.0  # the scorer's. The decoder runs only where the evidence is informative and yet in doubt
+
+    def details(self) -> dict[str, Any]:
+        fit = self.fit
+        steps = [
+            f"Read each vector {fit.reading.words or 'as it is'}",
+            f"score it {SCORERS[fit.scorer_name][0]}",
+            *["put the vectors back in order"] * (self.order is not None),
+            *["let the language model settle what is in doubt"] * (self.decoder.prior > 0),
+        ]
+        return {
+            "method": f"{', '.join(steps[:-1])}, and {steps[-1]}.",
+            "reading": fit.reading.name or "plain",
+            "scorer": fit.scorer_name,
+            "temperature": fit.temperature,
+            "held_out_cross_entropy": fit.cross_entropy,
+            "reordered": self.order is not None,
+            "prior": self.decoder.prior,
+            "training_tokens": self.budget,
+        }
+
+
+def _tempered(scores: Tensor, answers: Tensor) -> tuple[float, float]:
+    """The lowest cross-entropy of `scores` `[positions, candidates]` at any temperature, and that temperature."""
+
+    def at(step: int) -> float:
+        return float(cross_entropy(scores / TEMPERATURES[step], answers).nan_to_num(math.inf))
+
+    low, high = 0, len(TEMPERATURES) - 1
+    while low < high:  # it is convex in the inverse temperature. Of equals, the highest claims least
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if at(middle + 1) <= at(middle) + 1e-5 else (low, middle)
+    return at(low), TEMPERATURES[low]
