@@ -260,7 +260,7 @@ def _parts(prompt: str, secrets: Sequence[tuple[int, int, str, str]]) -> list[tu
     for start, end, kind, state in sorted(secrets, key=lambda secret: STATES.index(secret[3])):
         marks[start:end] = [(kind, state)] * len(marks[start:end])
     runs = groupby(zip(prompt, marks, strict=True), itemgetter(1))
-    return [("".join(character for character, _ in run), *mark) for mark, run in runs]
+    return [("".join(character for character, _ in run), kind, state) for (kind, state), run in runs]
 
 
 def _words_of(secrets: Sequence[str], recovered: str) -> list[tuple[str, bool]]:

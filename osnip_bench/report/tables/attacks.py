@@ -56,7 +56,7 @@ def attack_table(records: Sequence[Record]) -> Table:
         numbers = [figure(record.metrics.get(name)) for name in names]
         table.rows.append(row + (numbers if record.metrics else [status_entry(record)] * len(names)))
     if scored := next((record for record in records if record.metrics), None):
-        floors = [figure(Estimate(value=metric and metric.floor)) for metric in map(scored.metrics.get, names)]
+        floors = [figure(Estimate(value=metric.floor if metric else None)) for metric in map(scored.metrics.get, names)]
         table.rows.append([Entry("floor"), Entry("guessing"), *floors])
     return table
 

@@ -169,7 +169,7 @@ def _prompts(records: Sequence[Record]) -> list[_Leak]:
 
 
 def _fill(table: Table, leaks: Sequence[_Leak], rates: Sequence[str]) -> None:
-    names = {
+    names: dict[str, list[str | None]] = {
         "Id": [leak.sample.id for leak in leaks],
         "Place": [leak.sample.place or f"prompt {leak.sample.index + 1}" for leak in leaks],
         "Types": [", ".join(_type_names(leak)) for leak in leaks],
