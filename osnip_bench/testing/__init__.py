@@ -3,6 +3,7 @@
 from .attack import check_attack
 from .benchmark import check_benchmark
 from .defense import check_defense
+from .gauntlet import GAUNTLET, PureNoise
 from .tiny import tiny_model
 
-__all__ = ["check_attack", "check_benchmark", "check_defense", "tiny_model"]
+__all__ = ["GAUNTLET", "PureNoise", "check_attack", "check_benchmark", "check_defense", "tiny_model"]
