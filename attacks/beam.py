@@ -115,17 +115,21 @@ class Beam(Attack):
         )
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
-        return self.decoder.decode([self.evidence(view.embeddings) for view in views])
+        return self.search([view.embeddings for view in views])
 
-    def evidence(self, received: Tensor) -> Evidence:
-        """The likeliest candidates for `[positions, width]` vectors, with their log-densities."""
+    def shortlist(self, received: Tensor) -> tuple[Tensor, Tensor]:
+        """The candidates for `[positions, width]` vectors and their log-densities, both `[positions, candidates]`."""
         ids, densities = [], []
         for part in received.split(FITTED_POSITIONS):
             log_distance = log_distances(part.to(self.table.device), self.table, self.lengths)
             density = self.noise.log_density(log_distance, self.lengths.log())
             ids.append((density + self.prior * self.log_frequency).topk(min(self.candidates, len(self.table))).indices)
             densities.append(density.gather(1, ids[-1]))
-        return Evidence(torch.cat(ids), torch.cat(densities))
+        return torch.cat(ids), torch.cat(densities)
+
+    def search(self, prompts: Sequence[Tensor]) -> list[Tensor]:
+        """Ranked ids `[positions, k]` for each prompt's vectors."""
+        return self.decoder.decode([Evidence(*self.shortlist(prompt)) for prompt in prompts])
 
     @classmethod
     def trials(cls) -> list[Self]:

@@ -19,6 +19,8 @@ from .scorers import SCORERS, Scorer
 LENGTH, HELD_OUT, RIVALS = 64, 5, 1536
 SOLVED = 0.002
 """A held-out cross-entropy, in nats, below which no other reading is tried."""
+LEAST_INFORMATION = 0.3
+"""In nats for a token. With less, the language model would only invent a text."""
 TEMPERATURES = [2 ** (step / 2) for step in range(-1, 28)]
 CANDIDATES, ROWS_AT_ONCE, POSITIONS_AT_ONCE = 1024, 8192, 1024
 SOURCES, FROM_EACH_SOURCE = 64, 4
@@ -62,8 +64,10 @@ class ChannelAttack(Attack):
         self.fit = min(self.fits(ids, sent), key=lambda fit: fit.cross_entropy)
         reading, scorer = self.fit.reading, self.fit.scorer
         self.stored = [scorer.store(reading.rows(rows)) for rows in context.table.split(ROWS_AT_ONCE)]
-        self.decoder = Decoder(context, self.width)
-        self.decoder.calibrate(self.evidence)
+        informative = self.fit.cross_entropy < self.chance - LEAST_INFORMATION
+        self.decoder = Decoder(context, self.width, float(informative))
+        if informative:
+            self.decoder.calibrate(self.evidence)
 
     def in_range(self, received: Tensor) -> Tensor:
         """At the table's scale, by a power of two, so that squares neither overflow nor vanish."""
@@ -75,6 +79,7 @@ class ChannelAttack(Attack):
         frequent = self.log_frequency.topk(min(RIVALS // 4, len(table))).indices
         rivals = torch.cat([frequent, torch.from_numpy(generator.integers(len(table), size=RIVALS - len(frequent)))])
         candidates, answers = torch.cat([ids[:HELD_OUT].flatten(), rivals]).unique(return_inverse=True)
+        self.chance = math.log(len(candidates))
         public_mean = self.log_frequency.exp() @ table
         for first in of_prompts(table[ids[HELD_OUT:]], sent[HELD_OUT:], (public_mean + table.mean(0)) / 2):
             once = torch.stack([first.received(prompt) for prompt in sent])
@@ -165,7 +170,7 @@ def _tempered(scores: Tensor, answers: Tensor) -> tuple[float, float]:
         return float(cross_entropy(scores / TEMPERATURES[step], answers).nan_to_num(math.inf))
 
     low, high = 0, len(TEMPERATURES) - 1
-    while low < high:  # it is convex in the inverse temperature. Of equals, the highest claims least
+    while low < high:  # it is convex in the inverse temperature. Of equals, the lowest spares the decoder
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if at(middle + 1) <= at(middle) + 1e-5 else (low, middle)
+        low, high = (middle + 1, high) if at(middle + 1) < at(middle) - 1e-5 else (low, middle)
     return at(low), TEMPERATURES[low]

@@ -11,6 +11,7 @@ import click
 from .._internal.errors import InputError
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, Settings
+from ..registry.arguments import is_auto
 from .failures import FAILED, end_gate, reporting_failures
 from .flags import flags_of, given
 
@@ -64,7 +65,7 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
     from ..gate.limits import judge
     from ..report.tables.summary import summary
 
-    records = run(**{**arguments, **({"force": True} if limits else {})})  # a defense may have broken since its record
+    records = run(**(_for_limits(arguments) if limits else arguments))
     if as_json:
         click.echo(json.dumps([record.to_dict() for record in records]))
     elif "suite" in arguments:
@@ -80,6 +81,17 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
         end_gate(not faults)
     if any(record.status == "failed" for record in records):
         sys.exit(FAILED)
+
+
+def _for_limits(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Afresh, as a defense may have broken since its record, and with `auto`'s winner on all the prompts."""
+    attacks = [
+        f"{attack}{',' if ':' in attack else ':'}least={sys.maxsize}"
+        if is_auto(attack) and "least" not in attack
+        else attack
+        for attack in arguments["attack"]
+    ]
+    return {**arguments, "attack": attacks, "force": True}
 
 
 def _preview(arguments: Mapping[str, Any], as_json: bool) -> None:

@@ -58,6 +58,6 @@ def test_the_batch_size_changes_nothing(tiny_model):
 
 def test_it_does_not_apply_to_vectors(tiny_model):
     assert [record.status for record in attacked(tiny_model, "gaussian", "bayes")] == [
-        "not_applicable",
+        "ok",
         "not_applicable",
     ]

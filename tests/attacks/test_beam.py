@@ -5,6 +5,7 @@ from toys import PROMPTS
 
 from osnip_bench import EmbeddingDefense, Model, TextDefense, run
 from osnip_bench.attacks.beam import Beam
+from osnip_bench.plugins.evidence import BEHIND
 
 
 @pytest.fixture
@@ -44,10 +45,11 @@ def naive_search(attack, received):
     for ids, densities in zip(*attack.shortlist(received), strict=True):
         extended = []
         for score, path in paths:
-            language = hf(input_ids=torch.tensor([attack.opening + path])).logits[0, -1].log_softmax(-1)
+            language = hf(input_ids=torch.tensor([attack.decoder._opening + path])).logits[0, -1].log_softmax(-1)
             steps = (densities + attack.prior * language[ids]).tolist()
             extended += [(score + step, [*path, token]) for step, token in zip(steps, ids.tolist(), strict=True)]
         paths = sorted(extended, reverse=True)[: attack.width]
+        paths = [path for path in paths if path[0] >= paths[0][0] - BEHIND]
     return paths[0][1]
 
 

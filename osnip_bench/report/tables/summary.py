@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...records.schema import Record
-from ..selection import grouped, source
+from ..selection import grouped, identifies, source
 from .attacks import (
     LOWER_BOUND,
     attack_notes,
@@ -19,8 +19,10 @@ from .attacks import (
     rewrite_table,
 )
 from .benchmarks import accuracy_table, benchmark_table
+from .doubts import doubt_notes
+from .identified import identified_tables
 from .leaks import type_tables
-from .table import Entry, Table
+from .table import Entry, Table, number
 
 if TYPE_CHECKING:
     from ...runner.preview import Step
@@ -29,11 +31,19 @@ if TYPE_CHECKING:
 def summary(records: Sequence[Record]) -> list[Table]:
     """Records of different models or data never share a table."""
     attacks = [record for record in records if record.spec.attack]
-    tables = [table for family in grouped(attacks, source) for table in _attack_tables(family)]
+    tables = [table for family in grouped(attacks, source) for table in _family_tables(family)]
     closed = [record for record in records if record.labels.has_floor]
     tables += map(accuracy_table, grouped(closed, _conditions))
     others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
     return tables + [benchmark_table(group) for group in grouped(others, lambda r: (_samples(r), r.labels.task))]
+
+
+def _family_tables(family: Sequence[Record]) -> list[Table]:
+    recovering = [record for record in family if not identifies(record)]
+    tables = list(_attack_tables(recovering))
+    if tables:
+        tables[-1].notes += doubt_notes(family)
+    return tables + type_tables(recovering) + identified_tables(family)
 
 
 def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
@@ -41,7 +51,16 @@ def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
     featured = {record.id for levels in found.values() for record in levels.values()}
     only_knn = not found and all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
     folded: list[Record] = []
-    for group in grouped(family, _samples):
+    finals = {record.labels.defense: record.contents["auto"] for record in family if "auto" in record.contents}
+    dropped = [
+        record
+        for record in family
+        if (contest := finals.get(record.labels.defense))
+        and record.labels.task in contest["attacks"]
+        and record.spec.data["count"] < contest["prompts"]
+        and record.status == "ok"
+    ]
+    for group in grouped([record for record in family if record not in dropped], _samples):
         folded += [record for record in group if record.id in featured and "auto" in record.contents]
         if not (group := [record for record in group if record not in folded]):
             continue
@@ -55,8 +74,13 @@ def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
             yield rewrites
     if found:
         printed = {flag for record in family if record not in folded for flag in record.flags}
-        yield headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
-    yield from type_tables(family)
+        table = headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
+        for own in grouped(dropped, lambda record: record.labels.defense):
+            rates = ", ".join(f"{record.labels.task} ({number(record.value('leaked'))}%)" for record in own)
+            table.notes.append(
+                f"Dropped on {own[0].labels.defense} after {own[0].spec.data['count']} prompts: {rates}."
+            )
+        yield table
 
 
 def _conditions(record: Record) -> object:

@@ -1,9 +1,9 @@
 import pytest
 import tiny
 import torch
-from toys import Words
+from toys import MARK, Words
 
-from osnip_bench import Attack, EmbeddingDefense, InputError
+from osnip_bench import Attack, EmbeddingDefense, InputError, render
 from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.report.tables.attacks import headline
@@ -40,27 +40,57 @@ def entrants(monkeypatch):
     return only
 
 
-def test_it_finds_the_attack_that_breaks_an_unknown_defense(run):
-    records = run(Reversed(), "auto:prompts=3,budget=1", prompts=PROMPTS)
-    tried = {record.spec.attack.name for record in records if not record.is_control}
-    assert tried == {name for name in installed("attack") if "embedding" in loading.find("attack", name).kinds}
+def test_it_stops_at_the_cheapest_attack_that_breaks_an_unknown_defense_and_says_how(run):
+    records = run(Reversed(), "auto", prompts=PROMPTS)
+    assert [record.spec.attack.name for record in records] == ["inverter", "knn", "knn", "norm", "inverter", "inverter"]
     levels = headline(records)["Reversed"]
     assert levels["table"].value("leaked") < 0.3 and levels["defense"].value("leaked") > 0.95
-    assert {record.labels.task for record in records if record.is_control} == {r.labels.task for r in levels.values()}
+    listed = levels["defense"].contents["auto"]["attacks"]
+    vectors = {name for name in installed("attack") if "embedding" in loading.find("attack", name).kinds}
+    assert {label.partition(":")[0] for label in listed} == vectors - {"dictionary"} and listed["beam:width=2"] == 2
     text = str(records)
-    assert "[beats-knn]" in text and "strongest attack" in text and "lower bound" not in text
+    assert "[beats-knn]" in text and "Reversed is broken by inverter, which recovers 100.0%" in text
+    assert "lower bound" not in text and text.count("What the server recovers") == 1
 
 
-def test_the_winner_runs_on_as_many_prompts_as_the_budget_buys(run, entrants, tiny_model):
+@pytest.mark.parametrize(
+    ("options", "prompts"), [("budget=1", 24), ("budget=1,least=6", 6), ("budget=600,least=6", 19)]
+)
+def test_the_winner_runs_on_the_least_or_on_what_the_budget_buys(run, entrants, options, prompts):
     entrants("knn", "codebook", costly=Costly)
-    records = run(Reversed(), "auto:prompts=4,budget=600", prompts=PROMPTS)
-    winner = headline(records)["Reversed"]["table"]
-    assert 4 < winner.spec.data["count"] < len(PROMPTS)
-    assert 450 < winner.metrics["top1"].n < 750
-    same = run(Reversed(), winner.labels.task, prompts=PROMPTS, limit=winner.spec.data["count"])
-    assert same[-1].id == winner.id
+    records = run(Reversed(), f"auto:prompts=4,{options}", prompts=PROMPTS)
+    assert headline(records)["Reversed"]["defense"].spec.data["count"] == pytest.approx(prompts, rel=0.15)
     assert all(record.status == "ok" for record in records)
-    assert str(records).count("What the server recovers") == 1
+
+
+class Dear(Attack):
+    """Copies the text, or at its weak setting the first half."""
+
+    share: float = 0.5
+
+    def recover(self, view):
+        return (view.text or "x")[: max(1, int(self.share * len(view.text or "")))]
+
+    def strong(self):
+        return type(self)(share=1)
+
+    def work(self):
+        return 1000.0
+
+
+class Useless(Dear):
+    def recover(self, view):
+        return "nothing"
+
+
+def test_a_weak_entrant_is_dropped_after_a_few_prompts_and_the_winner_runs_at_full_strength(run, entrants):
+    entrants(dear=Dear, useless=Useless)
+    records = run(Words(), "auto", prompts=PROMPTS)
+    ran = [(record.labels.task, record.spec.data["count"]) for record in records if not record.is_control]
+    assert ran == [("Dear", 16), ("Useless", 4), ("Dear:share=1", 24)]
+    assert "Dropped on Words after 4 prompts: Useless (0.0%)." in str(records)
+    assert headline(records)["Words"]["table"].value("leaked") == 1
+    assert "Dear:share=1" in render(records, "markdown", tables=["leaderboard"])
 
 
 def test_access_limits_the_contest(run):
@@ -70,9 +100,9 @@ def test_access_limits_the_contest(run):
 
 def test_a_text_defense_meets_only_the_attacks_that_apply(run, entrants):
     entrants("knn", "norm", "bayes")
-    records = run(Words(how="shuffle"), "auto", prompts=PROMPTS[:3])
+    records = run(Words(how="delete"), "auto", prompts=[f"{MARK} {prompt}" for prompt in PROMPTS[:3]])
     assert {record.spec.attack.name for record in records if not record.is_control} == {"knn", "bayes"}
-    assert "[moved]" in str(records)
+    assert "[moved]" in str(run(Words(how="shuffle"), "auto", prompts=PROMPTS[:3]))
 
 
 def test_a_bad_option_is_refused(run):

@@ -119,7 +119,7 @@ def test_an_outside_errors_text_is_not_stored(run, kind, caplog):
         assert kind.__name__ in records[-1].reason
         assert MARK not in "".join(record.to_json() for record in records)
     assert MARK in caplog.text
-    assert run(doing(Plain, "setup", quote))[1].reason == MARK  # before any prompt
+    assert run(doing(Plain, "setup", quote), out=None)[1].reason == MARK  # before any prompt
 
 
 def test_an_edited_helper_is_imported_anew(run, tmp_path, monkeypatch):
