@@ -46,3 +46,10 @@ class CusText(TokenDefense):
         group = np.flatnonzero(self.groups == self.groups[word])
         probabilities = exponential_mechanism(closeness(self.distances[word, group]), self.epsilon)
         return int(group[draw(probabilities, generator)])
+
+    def chances(self, received: int) -> np.ndarray:
+        group, chances = np.flatnonzero(self.groups == self.groups[received]), np.zeros(len(self.groups))
+        place = group.searchsorted(received)
+        for word in group:
+            chances[word] = exponential_mechanism(closeness(self.distances[word, group]), self.epsilon)[place]
+        return chances

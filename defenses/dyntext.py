@@ -11,7 +11,14 @@ from torch import Tensor
 
 from osnip_bench import Context, Edit, InputError, Key
 
-from ._shared.word_by_word import LexiconDefense, draw, exponential_mechanism, is_stop_word, random_number
+from ._shared.word_by_word import (
+    LexiconDefense,
+    draw,
+    exponential_mechanism,
+    is_stop_word,
+    number_likelihoods,
+    random_number,
+)
 
 
 def neighbourhoods(distances: Tensor, k: int) -> dict[str, Tensor]:
@@ -85,9 +92,20 @@ class DynText(LexiconDefense):
     def replace(self, word: str, generator: np.random.Generator) -> str:
         if word.isnumeric():
             return random_number(generator)
-        if is_stop_word(word) or word not in self.vocabulary.ids:
-            return word
-        return self.substitute(word, generator)
+        return self.substitute(word, generator) if self.is_sampled(word) else word
+
+    def is_sampled(self, word: str) -> bool:
+        return word in self.vocabulary.ids and not word.isnumeric() and not is_stop_word(word)
+
+    def chances(self, received: int) -> np.ndarray:
+        chances = np.zeros(len(self.sizes))
+        for word, rank in zip(*np.nonzero(self.neighbours == received), strict=True):
+            if rank < self.sizes[word]:
+                chances[word] = list_probabilities(self.radii[word], self.sizes[word], self.epsilon)[rank]
+        return chances
+
+    def other_likelihoods(self, received: str) -> dict[str, float]:
+        return number_likelihoods(received) if received.isnumeric() else super().other_likelihoods(received)
 
     def rewrite(self, text: str, key: Key) -> list[Edit]:
         generator = key.generator()

@@ -7,9 +7,11 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveFloat
 
-from osnip_bench import Context, Model, Request
+from osnip_bench import Context, Model, Request, seeded_generator
 
-from ._shared.word_by_word import TokenDefense, draw, exponential_mechanism, random_number
+from ._shared.word_by_word import TokenDefense, draw, exponential_mechanism, number_likelihoods, random_number
+
+RADII, STEPS = 4096, 512
 
 # The request comes last, where a small model is likeliest to follow it.
 EXTRACTION = """\
@@ -41,6 +43,25 @@ def adjacency(distances: np.ndarray, radius: float, epsilon: float) -> tuple[np.
     return candidates, exponential_mechanism(1 - distances[candidates] / radius, epsilon)
 
 
+class RadiusAverage:
+    """`adjacency`, averaged over the sampled `radii`. It has no closed form, so distances are rounded to a grid."""
+
+    def __init__(self, distances: np.ndarray, radii: np.ndarray, epsilon: float) -> None:
+        self.distances, self.step = distances, float(radii.max()) / STEPS
+        ends, counts = np.unique((radii / self.step).round().clip(1), return_counts=True)
+        relative = np.arange(STEPS + 1)[:, None] / ends
+        self.weights = np.exp(-epsilon / 2 * relative) * (relative < 1)  # [steps, radii]
+        totals = np.array([np.bincount(self._steps(row), minlength=STEPS + 1) @ self.weights for row in distances])
+        self.shares = counts / len(radii) / totals  # [words, radii]
+
+    def chances(self, received: int) -> np.ndarray:
+        """For each word [words], the probability that it becomes `received`."""
+        return np.einsum("wr,wr->w", self.weights[self._steps(self.distances[:, received])], self.shares)
+
+    def _steps(self, distances: np.ndarray) -> np.ndarray:
+        return np.minimum(distances / self.step, STEPS).astype(np.intp)
+
+
 class InferDpt(TokenDefense):
     """RANTEXT samples each word within a random radius; a local model then mends the answer (Tong et al. 2025)."""
 
@@ -69,6 +90,21 @@ class InferDpt(TokenDefense):
 
     def replace(self, token: str, generator: np.random.Generator) -> str:
         return random_number(generator) if token.isnumeric() else super().replace(token, generator)
+
+    def is_sampled(self, word: str) -> bool:
+        return not word.isnumeric() and super().is_sampled(word)
+
+    def chances(self, received: int) -> np.ndarray:
+        return self._average.chances(received)
+
+    def other_likelihoods(self, received: str) -> dict[str, float]:
+        return number_likelihoods(received) if received.isnumeric() else super().other_likelihoods(received)
+
+    @cached_property
+    def _average(self) -> RadiusAverage:
+        generator = seeded_generator("radii")
+        radii = np.array([random_radius(self.scales, generator) for _ in range(RADII)])
+        return RadiusAverage(self.distances, radii, self.epsilon)
 
     @cached_property
     def extractor(self) -> Model:

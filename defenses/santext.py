@@ -1,5 +1,7 @@
 """Yue et al. 2021, "Differential Privacy for Text Analytics via Natural Text Sanitization"."""
 
+from functools import cached_property
+
 import numpy as np
 from pydantic import PositiveFloat
 
@@ -22,3 +24,11 @@ class SanText(TokenDefense):
 
     def sample(self, word: int, generator: np.random.Generator) -> int:
         return draw(exponential_mechanism(-self.distances[word], self.epsilon), generator)
+
+    def chances(self, received: int) -> np.ndarray:
+        return np.exp(-self.epsilon / 2 * self.distances[:, received].astype(np.float64)) / self._totals
+
+    @cached_property
+    def _totals(self) -> np.ndarray:
+        """Each word's sum of weights [words]."""
+        return np.array([np.exp(-self.epsilon / 2 * row).sum() for row in self.distances])

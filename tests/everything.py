@@ -35,6 +35,7 @@ class Everything:
             "cape": f"local_model={bert},context=16",
             "bayes": "tokens=300",
             "beam": "width=2,candidates=32",
+            "context": "words=500",
             "echo": "budget=0.5",
             "inverter": "tokens=500,hidden=8,steps=3",
             "vocab-match": "layer=3,audit=1",

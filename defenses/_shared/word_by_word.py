@@ -1,6 +1,7 @@
 """The bases and the random draws of the defenses that replace each word, on its own, by a word of a lexicon."""
 
 from abc import abstractmethod
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,6 +30,12 @@ def random_number(generator: np.random.Generator) -> str:
     return str(generator.integers(1, 1000, endpoint=True))
 
 
+def number_likelihoods(received: str) -> dict[str, float]:
+    """Those of `random_number`. Any number may be the cause, and these are the ones up to 1,000."""
+    return dict.fromkeys(NUMBERS, 1 / 1000) if received in NUMBERS[1:] else {}
+
+
+NUMBERS = [str(number) for number in range(1001)]
 # A number, a run of letters, an English ending such as 's, or any other sign: the cuts that GPT tokenizers make first.
 TOKEN = regex.compile(r"\p{N}+|[\p{L}\p{M}]+|(?<=\p{L})['’](?:s|t|re|ve|m|ll|d)\b|\S")
 
@@ -58,6 +65,33 @@ class LexiconDefense(TextDefense):
     def sample(self, word: int, generator: np.random.Generator) -> int:
         """The mechanism: from a word's row in the lexicon to that of its replacement."""
 
+    def chances(self, received: int) -> np.ndarray | None:
+        """For each row of the lexicon [words], the probability that `sample` turns it into the row `received`."""
+        return None
+
+    def is_sampled(self, word: str) -> bool:
+        """Whether the word goes to `sample`."""
+        return word in self.vocabulary.ids
+
+    def other_likelihoods(self, received: str) -> dict[str, float]:
+        """Those of the words that do not go to `sample`."""
+        return {} if self.is_sampled(received) else {received: 1.0}
+
+    def likelihoods(self, received: str) -> dict[str, float] | None:
+        if type(self).chances is LexiconDefense.chances:
+            return None
+        found, row = {}, self.vocabulary.ids.get(received)
+        if row is not None and (chances := self.chances(row)) is not None:
+            rows = np.flatnonzero(chances * self._sampled_rows)
+            found = dict(
+                zip(map(self.vocabulary.words.__getitem__, rows.tolist()), chances[rows].tolist(), strict=True)
+            )
+        return found | self.other_likelihoods(received)
+
+    @cached_property
+    def _sampled_rows(self) -> np.ndarray:
+        return np.array([self.is_sampled(word) for word in self.vocabulary.words])
+
     def substitute(self, word: str, generator: np.random.Generator) -> str:
         """The replacement of a word that is in the lexicon."""
         return self.vocabulary.words[self.sample(self.vocabulary.ids[word], generator)]
@@ -73,11 +107,18 @@ class TokenDefense(LexiconDefense):
 
     def replace(self, token: str, generator: np.random.Generator) -> str:
         """What is sent for one token; nothing, if it is deleted."""
-        if self.keep_stopwords and is_stop_word(token):
-            return token
-        if token in self.vocabulary.ids and any(map(str.isalnum, token)):
+        if self.is_sampled(token):
             return self.substitute(token, generator)
-        return token if self.oov == "keep" else ""
+        return token if self.oov == "keep" or self._is_spared(token) else ""
+
+    def is_sampled(self, word: str) -> bool:
+        return word in self.vocabulary.ids and any(map(str.isalnum, word)) and not self._is_spared(word)
+
+    def other_likelihoods(self, received: str) -> dict[str, float]:
+        return super().other_likelihoods(received) if self.oov == "keep" or self._is_spared(received) else {}
+
+    def _is_spared(self, token: str) -> bool:
+        return self.keep_stopwords and is_stop_word(token)
 
     def rewrite(self, text: str, key: Key) -> list[Edit]:
         generator = key.generator()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
@@ -139,6 +139,8 @@ class Sender(Protocol):
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]: ...
 
+    def likelihoods(self, received: str) -> Mapping[str, float] | None: ...
+
 
 class AttackContext(Context):
     """What an attack may use: only what its access allows.
@@ -200,6 +202,14 @@ class AttackContext(Context):
         if self.kind != "embedding":
             raise PluginError("An attack called `perturb` on a text defense. `defend` takes texts.")
         return self._channel.perturb(sequences, keys)
+
+    def likelihoods(self, received: str) -> Mapping[str, float] | None:
+        """P(this word arrives | word), for each word that may cause it, as a text defense states it.
+
+        None, for every word, if the defense states none or one that its own sampler contradicts.
+        """
+        self._require("defense", "the defense")
+        return self._channel.likelihoods(received)
 
     def _require(self, access: Access, what: str) -> None:
         if ACCESS_LEVELS.index(self.access) < ACCESS_LEVELS.index(access):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -98,3 +98,10 @@ class TextDefense(Defense):
     def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
         """Override for speed. It must equal `rewrite` on each text."""
         return [self.rewrite(text, key) for text, key in zip(texts, keys, strict=True)]
+
+    def likelihoods(self, received: str) -> Mapping[str, float] | None:
+        """Optional, if it replaces each word on its own: P(`received` is sent | word), for each word that may cause it.
+
+        A word that passes in the clear gives `{received: 1}`. Without this method, attacks estimate it by sampling.
+        """
+        return None

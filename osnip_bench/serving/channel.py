@@ -1,6 +1,8 @@
 """Applies a defense, checks what it returns, and rounds it as the wire does."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +18,9 @@ from ..plugins.client import Message
 from ..plugins.defense import EmbeddingDefense, Request, TextDefense
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
+from .likelihoods import disagreement, fault_in, probe_words
+
+log = logging.getLogger(__name__)
 
 
 class Channel:
@@ -92,6 +97,29 @@ class Channel:
             fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
             raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
         return rewrite
+
+    def likelihoods(self, received: str) -> Mapping[str, float] | None:
+        """What the defense states, unless its sampler contradicts it, as that of a subclass may."""
+        return (self.stated(received) or {}) if self._states_truly else None
+
+    def stated(self, received: str) -> Mapping[str, float] | None:
+        """A text defense's likelihoods, checked for their form alone."""
+        if not isinstance(self.defense, TextDefense):
+            return None
+        with blaming(self.who, "in likelihoods"):
+            stated = self.defense.likelihoods(received)
+        if stated is not None and (fault := fault_in(stated)):
+            raise PluginError(f"{self.who} returned {fault}.")
+        return stated
+
+    @cached_property
+    def _states_truly(self) -> bool:
+        words = probe_words(self.model.tokenizer)
+        if all(self.stated(word) is None for word in words):
+            return False
+        if fault := disagreement(self.stated, self.rewrite, words, 8 if self.defense.slow else 64):
+            log.warning("%s states a wrong likelihood, so attacks sample it instead. %s", self.who, fault)
+        return not fault
 
     def finish(self, answer: str, request: Request) -> str:
         """The defense's last step on the server's answer, checked."""

@@ -10,9 +10,12 @@ from ..model.served import Model
 from ..plugins.base import Context, attach
 from ..plugins.defense import Defense, Reads, Request
 from ..serving.channel import Channel
+from ..serving.likelihoods import disagreement, probe_words
 from .probes import ODD_TEXTS, TEXTS
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .tiny import tiny_model
+from .tiny import WORDS, tiny_model
+
+DRAWS = 256
 
 
 def check_defense(
@@ -58,10 +61,20 @@ def _check(plugin: Any, model: Model, uses_key: bool | None, tolerance: float) -
         empty, *_, long = _sent(channel, ODD_TEXTS)
         require(not len(empty), "It sent something for an empty prompt.")
         require(len(long) > len(ODD_TEXTS[-1]) // 10, "It dropped most of a long prompt. The harness does the cutting.")
+    with promise(plugin, "`likelihoods` is truthful"):
+        _check_likelihoods(channel)
     with promise(plugin, "finishes any answer"):
         (message,) = channel.apply(TEXTS[-1:], [Key.derive(0)])
         for answer in (TEXTS[0], *ODD_TEXTS[:5]):
             channel.finish(answer, Request(TEXTS[-1], message.rewrite, 8))
+
+
+def _check_likelihoods(channel: Channel) -> None:
+    words = list(dict.fromkeys([*probe_words(channel.model.tokenizer)[:16], *WORDS[::6]]))
+    stated = [channel.stated(word) for word in [*words, *ODD_TEXTS[3].split(), *ODD_TEXTS[5:7]]]
+    if any(each is not None for each in stated):
+        fault = disagreement(channel.stated, channel.rewrite, words, DRAWS)
+        require(not fault, f"{fault} A subclass that samples otherwise must override `likelihoods`, if only by None.")
 
 
 def _connect(plugin: Any, model: Model) -> Channel:

@@ -8,6 +8,7 @@ from osnip_bench.testing import check_attack
 QUICKER = {
     "bayes": ":tokens=500",
     "beam": ":width=2,candidates=32",
+    "context": ":words=500",
     "echo": ":budget=0.2",
     "inverter": ":tokens=1500",
     "vocab-match": ":layer=1",

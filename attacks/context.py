@@ -1,0 +1,193 @@
+"""The Bayesian attack on words, with the language model as its prior."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from osnip_bench import STOP_WORDS, Attack, AttackContext, Decoder, Message, View
+
+from ._shared.substitutions import WORD, Substitutions, sent_pairs, word_pairs
+from ._shared.word_slots import Candidates, Slot, clear_slot, evidence_of, guesses_of, text_of, without_gaps
+
+LETTERS_OR_DIGITS = re.compile(r"[^\W\d_]+|\d+")
+HELD_OUT, HELD_OUT_IF_SLOW, TEXT_TOKENS = 48, 12, 28
+CANDIDATES, REMEMBERED_WORDS, TARGETED_WORDS = 512, 1024, 4096
+FURTHER_TOKEN = 2.0
+"""In nats: the price of a candidate's second token, and of its third. The language model scores only the first."""
+WEIGHTS = (1.0, 0.6, 0.3)
+
+
+def is_joined(text: str, start: int, end: int) -> bool:
+    """Whether something other than white space touches the span."""
+    return bool((text[max(0, start - 1) : start] + text[end : end + 1]).strip())
+
+
+def content_words(text: str) -> Counter[str]:
+    return Counter(word for word in WORD.findall(text.lower()) if word not in STOP_WORDS)
+
+
+class ContextAttack(Attack):
+    """Work out which words may have caused each received word, and let the language model choose among them.
+
+    P(received | word) is the defense's own `likelihoods`, or else comes from sampling it. Words that pass in the
+    clear are context. The model's weight is chosen on traffic of the attacker's own, and may be 0.
+    """
+
+    result_version = 1
+    access = "defense"
+    kinds = ("text",)
+    batch_size = 32
+
+    width: PositiveInt = 2
+    """Paths that the decoder keeps."""
+    words: PositiveInt = 64_000
+    """The most words to send through a defense that states no likelihood.
+
+    One that drops or adds words gets half as many, and a slow one only 12 short texts.
+    """
+    prior: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """The language model's weight. By default it is chosen on 4 texts for each path of `width`, from 8 to 24."""
+
+    def setup(self, context: AttackContext) -> None:
+        public = context.public_text()
+        self.frequency = Counter(word for text in public for word in WORD.findall(text))
+        count = HELD_OUT_IF_SLOW if context.slow else HELD_OUT
+        texts = [context.tokenizer.cut(text, TEXT_TOKENS) for text in public[-count:]]
+        own = [each for each in context.defend(texts, [context.new_key() for _ in texts]) if len(each.embeddings)]
+        self.own_texts, self.spares_joined = len(texts), self._spares_joined(own)
+        self.estimate = self._estimated(own) if context.likelihoods("the") is None else None
+        self.spellings: dict[str, list[int]] = {}
+        self.candidates = lru_cache(REMEMBERED_WORDS)(self._candidates)
+        self.weight = self._best_weight(own[: min(max(4 * self.width, 8), 24)]) if self.prior is None else self.prior
+
+    def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor | str]:
+        slots = [self._slots(view) for view in views]
+        found = Decoder(self.context, self.width, self.weight).decode([evidence_of(own) for own in slots])
+        return [guesses_of(own, ranked, self.context.tokenizer) for own, ranked in zip(slots, found, strict=True)]
+
+    @staticmethod
+    def _spares_joined(messages: Sequence[Message]) -> bool:
+        """Whether the defense cuts at white space alone, so that a word beside a sign passes in the clear."""
+        changed = [
+            bool(rewrite.touching(*word.span()))
+            for rewrite in (message.rewrite for message in messages if message.rewrite)
+            for word in WORD.finditer(rewrite.original)
+            if is_joined(rewrite.original, *word.span())
+        ]
+        edited = sum(bool(message.rewrite and message.rewrite.edits) for message in messages)
+        # A defense that seldom changes anything may have spared them by chance.
+        return len(changed) >= 50 and not any(changed) and edited >= 0.9 * len(messages)
+
+    def _estimated(self, own: Sequence[Message]) -> Substitutions:
+        rewrites = [message.rewrite for message in own if message.rewrite]
+        steady = sum(len(each.text.split()) == len(each.original.split()) for each in rewrites) >= 0.8 * len(rewrites)
+        # Where words are dropped or added, only a text of one word shows which became which. That takes longer.
+        estimate = Substitutions(self.context, self.frequency, 16 if steady else 1)
+        if steady or self.context.slow:
+            pairs = [pair for message in own for pair in word_pairs(message)]
+        else:
+            pairs = list(sent_pairs(self.context, [w for each in rewrites for w in WORD.findall(each.original)], 1))
+        if not self.context.slow:
+            arrived = Counter(word for view in self.context.traffic() for word in WORD.findall(view.text or ""))
+            arrived.update(received for _, received in pairs)
+            estimate.sample(
+                [word for word, _ in arrived.most_common(TARGETED_WORDS)], self.words // (1 if steady else 2)
+            )
+        estimate.fit(pairs)
+        return estimate
+
+    def _best_weight(self, own: Sequence[Message]) -> float:
+        """The one that finds most content words. So few cannot tell near weights apart, so the higher gets a tie."""
+        slots = [self._slots(View.of(message)) for message in own]
+        evidence = [evidence_of(each) for each in slots]
+        wanted = [content_words(message.rewrite.original) for message in own if message.rewrite]
+
+        def hits(weight: float) -> int:
+            found = Decoder(self.context, 1 + (self.width > 2), weight).decode(evidence)
+            texts = (text_of(*pair, self.context.tokenizer) for pair in zip(slots, found, strict=True))
+            return sum((content_words(text) & words).total() for text, words in zip(texts, wanted, strict=True))
+
+        alone = hits(0)
+        if alone <= 0.02 * sum(words.total() for words in wanted):
+            return 0.0  # the evidence is empty, and the model would only invent a text
+        scores = {0.0: alone}
+        for weight in WEIGHTS:
+            scores[weight] = hits(weight)
+            if scores[weight] >= 1.15 * alone or scores[weight] == alone:
+                break
+        return max(weight for weight, score in scores.items() if score >= max(alone, max(scores.values()) - 2))
+
+    def _slots(self, view: View) -> list[Slot]:
+        text = view.text or ""
+        tokens = self.context.tokenizer.split(text)
+        firsts = {start: place for place, (start, _) in reversed(list(enumerate(tokens.spans)))}
+        lasts = {end: place + 1 for place, (_, end) in enumerate(tokens.spans)}
+        slots, done = [], 0
+        for word in (WORD if self.estimate else LETTERS_OR_DIGITS).finditer(text):
+            start, end = word.span()
+            spaced = text[start - 1 : start] == " "
+            first, last = firsts.get(start - spaced, firsts.get(start, -1)), lasts.get(end, -1)
+            is_ending = start > 1 and text[start - 1] in "'’" and text[start - 2].isalpha()
+            if not done <= first < last or is_ending or (self.spares_joined and is_joined(text, start, end)):
+                continue
+            if candidates := self.candidates(word[0], " " * spaced):
+                slots += [*map(clear_slot, tokens.ids[done:first]), Slot(tokens.ids[first:last], candidates)]
+                done = last
+        return without_gaps([*slots, *map(clear_slot, tokens.ids[done:])], self.context.tokenizer)
+
+    def _candidates(self, received: str, space: str) -> Candidates | None:
+        """None if no other word may have caused it."""
+        stated = self.estimate.likelihoods(received) if self.estimate else self.context.likelihoods(received) or {}
+        if stated.get(received, 0) > 0.5 and not self.frequency[received]:
+            # An unknown word would pass as it is, but one that a known word often becomes is a code for that word.
+            causes = {word: chance for word, chance in stated.items() if word != received}
+            stated = causes if any(p >= 0.1 and self.frequency[word] for word, p in causes.items()) else stated
+        words, chances = list(stated), np.fromiter(stated.values(), float, len(stated))
+        common = np.log1p(np.fromiter(map(self.frequency.get, words, repeat(0)), float, len(words)))
+        with np.errstate(divide="ignore"):
+            scores = np.log(chances)
+        rows = [row for row in (-scores - common / 2).argsort(kind="stable")[:CANDIDATES].tolist() if chances[row]]
+        if all(words[row] == received for row in rows):
+            return None
+        fresh = [text for row in rows if (text := space + words[row]) not in self.spellings]
+        self.spellings |= {
+            text: each.ids for text, each in zip(fresh, self.context.tokenizer.split_all(fresh), strict=True)
+        }
+        scored = [
+            # Frequency only breaks ties: the prior is the decoder's.
+            (scores[row] + common[row] / 1000 - FURTHER_TOKEN * min(len(ids) - 1, 2) * (words[row] != received), ids)
+            for row in rows
+            if (ids := self.spellings[space + words[row]])
+        ]
+        best: dict[int, tuple[float, list[int]]] = {}
+        for score, ids in sorted(scored, reverse=True):
+            best.setdefault(ids[0], (score, ids))
+        log_likelihoods = torch.tensor([score for score, _ in best.values()], dtype=torch.float32)
+        return Candidates({first: ids for first, (_, ids) in best.items()}, log_likelihoods) if best else None
+
+    def strong(self) -> Self:
+        return self.model_copy(update={"width": max(self.width, 8), "words": max(self.words, 256_000)})
+
+    def setup_work(self) -> float:
+        return 8_000.0  # sampling the defense, and choosing the weight
+
+    def work(self) -> float:
+        return 5.0 * self.width
+
+    def details(self) -> dict[str, Any]:
+        source = "sampling the defense" if self.estimate else "the defense's own likelihood"
+        chooser = "the language model chose among them" if self.weight else "the likeliest was taken"
+        return {
+            "method": f"Each word's possible originals came from {source}, and {chooser}.",
+            "prior": self.weight,
+            "own_texts": self.own_texts,
+            "sampled_words": self.estimate.sent.total() if self.estimate else 0,
+        }
