@@ -13,6 +13,8 @@ from .public import Step
 Pairs = Sequence[tuple[str, str]]
 """Texts of the attacker's own, each with what has been made of it so far."""
 PLACE_DIGITS = 3
+COPIES = 3
+"""An order counts as fixed if that many keys give it."""
 IN_CODES = LETTERS + LETTERS.upper() + "0123456789+/=$%#&!?@^_-"
 
 
@@ -43,12 +45,14 @@ def order(send: Send, unit: str) -> Step:
     @cache
     def sources(length: int) -> Sequence[int]:
         powers = [26**power for power in range(PLACE_DIGITS) if 26**power < length]
-        sent = send(["".join(LETTERS[place // power % 26] for place in range(length)) for power in powers])
+        probes = ["".join(LETTERS[place // power % 26] for place in range(length)) for power in powers]
+        copies = send(probes * COPIES)
+        sent = copies[: len(probes)]
         places = [
             sum(LETTERS.find(letter) * power for letter, power in zip(column, powers, strict=True))
             for column in zip(*sent, strict=False)
         ]
-        known = sorted(places) == list(range(length))
+        known = copies == sent * COPIES and sorted(places) == list(range(length))
         return sorted(range(length), key=places.__getitem__) if known else range(length)
 
     return lambda text: re.sub(unit, lambda found: "".join(found[0][at] for at in sources(len(found[0]))), text)

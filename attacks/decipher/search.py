@@ -16,6 +16,7 @@ from .public import COVERS, DECODINGS, ORDERS, Step
 from .spelling import mendings
 
 DEPTH, WIDTH = 5, 3
+MAP = "inverting a learnt map of characters"
 SOLVED = 0.995
 GAIN = 0.01
 """What each step must add to a reading's worth, so that luck does not replace the text as it arrived."""
@@ -91,6 +92,7 @@ class Search:
         for _ in range(DEPTH):
             known, lead = len(self.seen), max(each.promise for each in self.seen.values())
             for reading in beam:
+                self._try(reading, DECODINGS.items())
                 # What lies on top of an encoding comes off with no visible gain, so these look one step ahead.
                 wrappers = [("removing a wrapper", learnt.wrapper(self._pairs(reading), way)) for way in (True, False)]
                 for uncovered in self._try(reading, [*wrappers, *COVERS.items()]):
@@ -107,7 +109,7 @@ class Search:
 
     def _cheap_steps(self, reading: Reading) -> Iterator[tuple[str, Step]]:
         pairs = self._pairs(reading)
-        yield from (DECODINGS | ORDERS).items()
+        yield from ORDERS.items()
         yield "removing fillers", learnt.fillers(pairs, "")
         yield "reading fillers as spaces", learnt.fillers(pairs, " ")
         yield "removing affixes", learnt.affixes(self.language, pairs)
@@ -117,10 +119,10 @@ class Search:
 
     def _probed_steps(self, reading: Reading) -> Iterator[tuple[str, Step]]:
         send = self._through(reading)
-        if not any(isinstance(step, CharacterMap) or name.startswith("trying") for name, step in reading.steps):
+        if not any(name == MAP or name.startswith("trying") for name, _ in reading.steps):
             alphabet, draws = (ALPHABET, 3) if self.effort else (COMMON, 1)
             characters = CharacterMap(self.language, send, alphabet, draws, self._pairs(reading))
-            yield "inverting a learnt map of characters", characters
+            yield from ((MAP, step) for step in characters.readings())
         if self.effort and reading.matches[3] > 0.95:
             yield "undoing a learnt order of characters", learnt.order(send, r"(?s).+")
             for unit in (r"\S+", r"\w+", r"[A-Za-z]+"):

@@ -5,7 +5,7 @@ import string
 import zlib
 
 import pytest
-from attack_checks import RandomWords, attacked
+from attack_checks import WORDS, RandomWords, attacked
 
 from osnip_bench import TextDefense
 from osnip_bench.attacks.decipher.public import DECODINGS
@@ -76,6 +76,11 @@ def test_it_undoes_mixtures(tiny_model, layers):
     assert control.value("prompt") == 1
     assert control.details["attack"]["steps"] == []
     assert record.value("leaked") > 0.85
+
+
+def test_spelled_digits_join_each_other_and_not_the_next_word(tiny_model):
+    words = [*WORDS, *map(str, range(100, 9000, 600))]
+    assert attacked(tiny_model, Disguise(layers="digits"), "decipher", words)[1].value("leaked") > 0.85
 
 
 class AsciiOnly(TextDefense):
