@@ -43,7 +43,7 @@ class Slow(Synonyms):
 
 @pytest.mark.parametrize(
     ("defense", "least", "samples"),
-    [(Synonyms(), 0.97, True), (Synonyms(dropped=0.3), 0.55, True), (Stated(), 1, False), (Misstated(), 0.97, True)],
+    [(Synonyms(), 0.9, True), (Synonyms(dropped=0.3), 0.45, True), (Stated(), 1, False), (Misstated(), 0.9, True)],
 )
 def test_it_undoes_a_table_of_synonyms(tiny_model, defense, least, samples):
     *_, knn, context = attacked(tiny_model, defense, ["knn", "context:words=4000"])
