@@ -68,12 +68,15 @@ class Reconstruction:
     """The guesses for each received position, or None if the attack gave a text."""
 
 
-def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer) -> Reconstruction:
-    """Raises ValueError with what is wrong. A bad answer must never be scored as a failed attack."""
+def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int = 0) -> Reconstruction:
+    """Raises ValueError with what is wrong. A bad answer must never be scored as a failed attack.
+
+    `positions` were received, for a prompt of `clean` tokens.
+    """
     if isinstance(guesses, str):
         guesses = guesses.encode(errors="replace").decode()
-        # Cut at twice the length, so that listing the dictionary gains nothing.
-        return Reconstruction(tokenizer.cut(guesses, 2 * positions), None)
+        # Cut at twice the length, so that listing the dictionary gains nothing. A defense may compress the prompt.
+        return Reconstruction(tokenizer.cut(guesses, 2 * max(positions, clean)), None)
     try:
         ids = torch.as_tensor(guesses)
     except (TypeError, ValueError, RuntimeError):

@@ -7,6 +7,8 @@ from ..records.schema import Record
 
 BROKEN = 0.99
 """With this much leaked, no stronger attack could change the verdict."""
+LOW = 0.5
+"""With less leaked, the attacks may have failed where the defense did not succeed, so the harness looks further."""
 FAIR_LEVELS = ACCESS_LEVELS[:-1]
 """An attack with the victim's key is a control, and never a headline."""
 

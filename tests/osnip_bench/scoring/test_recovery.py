@@ -42,8 +42,9 @@ def test_a_repeated_word_must_be_found_as_often():
     assert score(truth, Reconstruction("fox", None))["leaked"] == (1, 3)
 
 
-def test_a_text_is_cut_at_twice_the_received_length(tiny_model):
+def test_a_text_is_cut_at_twice_the_received_or_the_clean_length(tiny_model):
     assert read_guesses(" the" * 50, 3, tiny_model.tokenizer).text == " the" * 6
+    assert read_guesses(" the" * 50, 3, tiny_model.tokenizer, clean=10).text == " the" * 20
 
 
 def test_the_floor_guesses_the_most_frequent_tokens(tiny_model):
