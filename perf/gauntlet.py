@@ -1,10 +1,12 @@
 """`auto` on each row of the gauntlet, with the default model. It prints the table of docs/attacks.md, and resumes.
 
-python perf/gauntlet.py [ROW ...] [--out DIR]
+python perf/gauntlet.py [ROW ...] [--unseen] [--out DIR]
 """
 
 import argparse
 import sys
+
+from unseen import UNSEEN
 
 import osnip_bench as ob
 from osnip_bench.testing import GAUNTLET
@@ -13,12 +15,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help="Names of rows. By default, all.")
     parser.add_argument("--out", default="results/runs/gauntlet")
+    parser.add_argument(
+        "--unseen", action="store_true", help="Take the rows of unseen.py, which no attack was made for."
+    )
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - {row.name for row in GAUNTLET}:
+    rows = UNSEEN if arguments.unseen else GAUNTLET
+    if unknown := set(arguments.rows) - {row.name for row in rows}:
         parser.error(f"Unknown rows: {', '.join(sorted(unknown))}.")
     model, missed = ob.Model(dtype="float32"), []
     print("| Defense | Prompts | Winner | Leaked | To reach |\n|---|--:|---|--:|--:|")
-    for row in (row for row in GAUNTLET if row.name in arguments.rows or not arguments.rows):
+    for row in (row for row in rows if row.name in arguments.rows or not arguments.rows):
         records = ob.run(row.defense, "auto", model=model, limit=row.prompts, out=arguments.out)
         (winner,) = (record for record in records if "auto" in record.contents)
         leaked, how = winner.value("leaked") or 0, winner.details["attack"]
