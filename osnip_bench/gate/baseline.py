@@ -14,6 +14,7 @@ from ..records.schema import SCHEMA, Metric, Record, measures_time
 from ..scoring.recovery import RATES
 from .paths import local_path, plugins_of
 
+ATTACK_RATES = (*RATES, "identified")
 MOST_BY_FLIPS = 0.05
 """Without this cap, a rate over two secrets could never fail."""
 
@@ -83,7 +84,7 @@ def is_timed(record: Record) -> bool:
 
 def gated_metrics(record: Record) -> dict[str, Metric]:
     """An attack's success rates, or all of a benchmark's metrics but timings, where they have a value."""
-    names = RATES if record.spec.attack else [name for name in record.metrics if not _TIMING.search(name)]
+    names = ATTACK_RATES if record.spec.attack else [name for name in record.metrics if not _TIMING.search(name)]
     return {name: record.metrics[name] for name in names if record.value(name) is not None}
 
 

@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from .._internal.errors import InputError, suggest
 from .._internal.printable import counted
 from ..records.schema import SAMPLING, Metric, Record
-from ..report.selection import grouped
+from ..report.selection import grouped, identifies
+from ..report.tables.identified import IDENTIFIED
 from ..report.tables.notes import CONTROL_RECOVERY
 from ..report.tables.table import number
 from ..scoring.intervals import prompts_needed
-from ..scoring.recovery import RATES, VERSION
+from ..scoring.recovery import VERSION
+from .baseline import ATTACK_RATES
 
-_BY_TYPE = ("secret", "exposed")
+_BY_TYPE = ("secret", "exposed", IDENTIFIED)
 
 
 def parse_limits(arguments: Iterable[str]) -> dict[str, float]:
@@ -41,16 +43,50 @@ def judge(records: Sequence[Record], limits: Mapping[str, float]) -> tuple[list[
     """The faults, and for each defense a sentence on the attacks that a pass would rest on."""
     for name, limit in limits.items():
         _require_sound(name, limit)
+    reused = getattr(records, "reused", ())
     attacks = [record for record in records if record.spec.attack]
-    judged = [record for record in attacks if not record.is_control] or attacks
-    faults, grounds = [] if judged else ["No attack ran, so no limit was checked."], []
-    # A run on other data, or another model, is no evidence for this one.
-    for own in grouped(judged, lambda record: (record.spec.model["name"], record.labels.defense, _data(record))):
+    identifying = list(filter(identifies, attacks))
+    own = {name: limit for name, limit in limits.items() if name.partition("/")[0] == IDENTIFIED}
+    others = {name: limit for name, limit in limits.items() if name not in own}
+    faults: list[str] = []
+    grounds: list[str] = []
+    if others or not own:
+        faults, grounds = _judge([record for record in attacks if not identifies(record)], others, "leaked", reused)
+    if own:
+        measured = {_subject(record) for record in identifying}
+        faults += [
+            f"{record.labels.defense}: identified was not measured. Add --attack dictionary."
+            for record in _judged(attacks)
+            if _subject(record) not in measured
+        ]
+        if identifying or not attacks:
+            found, rested = _judge(identifying, own, IDENTIFIED, reused)
+            faults, grounds = faults + found, grounds + rested
+    return list(dict.fromkeys(faults)), grounds
+
+
+def _judged(attacks: Sequence[Record]) -> Sequence[Record]:
+    return [record for record in attacks if not record.is_control] or attacks
+
+
+def _subject(record: Record) -> tuple[str, str, str]:
+    """A run on other data, or another model, is no evidence for this one."""
+    return record.spec.model["name"], record.labels.defense, _data(record)
+
+
+def _judge(
+    attacks: Sequence[Record], limits: Mapping[str, float], main: str, reused: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """For attacks of one kind, all of which give the rate `main`."""
+    faults, grounds = [] if attacks else ["No attack ran, so no limit was checked."], []
+    for own in grouped(_judged(attacks), _subject):
         fair = _largest([each for each in own if each.status != "not_applicable" and each.labels.access != "key"])
-        fair = [record for record in fair if record.status == "failed" or "leaked" in record.metrics]
-        doubts = {record.id: _doubt(record, attacks, limits, getattr(records, "reused", ())) for record in fair}
+        fair = [record for record in fair if record.status == "failed" or main in record.metrics]
+        doubts = {record.id: _doubt(record, attacks, [main, *limits], reused) for record in fair}
         sound = [record for record in fair if not doubts[record.id]]
-        if not fair:
+        if not fair and main == IDENTIFIED and own[0].status == "not_applicable":
+            faults.append(f"{own[0].labels.defense}: identified is undefined. {own[0].reason}")
+        elif not fair:
             faults.append(f"{own[0].labels.defense}: no attack applies to it without its key, so no limit was checked.")
         most = max((record.spec.data["count"] for record in sound), default=0)
         relied = [record for record in sound if record.spec.data["count"] == most]
@@ -64,15 +100,17 @@ def judge(records: Sequence[Record], limits: Mapping[str, float]) -> tuple[list[
                 faults += [f"{cell}: {fault}" for fault in found]
         if relied:
             grounds.append(_grounds(relied))
-    return list(dict.fromkeys(faults)), grounds
+    return faults, grounds
 
 
 def _require_sound(name: str, limit: float) -> None:
     rate, slash, kind = name.partition("/")
-    if rate not in RATES:
-        raise InputError(f"--max cannot limit '{name}'. {suggest(rate, RATES)}")
+    if rate not in ATTACK_RATES:
+        raise InputError(f"--max cannot limit '{name}'. {suggest(rate, ATTACK_RATES)}")
     if slash and not (kind and rate in _BY_TYPE):
-        raise InputError(f"--max cannot limit '{name}'. Only secret and exposed have types, as in secret/email=0.01.")
+        raise InputError(
+            f"--max cannot limit '{name}'. Only secret, exposed and identified have types, as in secret/email=0.01."
+        )
     if not 0 <= limit < 1:
         raise InputError(f"--max {name}={limit:g} must be at least 0 and below 1, as in 0.05 or 5%.")
 
@@ -89,8 +127,8 @@ def _largest(records: Sequence[Record]) -> list[Record]:
     return list(by_cell.values())
 
 
-def _doubt(record: Record, attacks: Sequence[Record], names: Iterable[str], reused: Collection[str]) -> str | None:
-    """Why a low rate in this cell would prove nothing."""
+def _doubt(record: Record, attacks: Sequence[Record], names: Sequence[str], reused: Collection[str]) -> str | None:
+    """Why a low rate in this cell would prove nothing. The first of `names` is the attack's main rate."""
     if record.status == "failed":
         return "the cell failed, so no limit was checked."
     if record.status == "partial":
@@ -101,9 +139,9 @@ def _doubt(record: Record, attacks: Sequence[Record], names: Iterable[str], reus
     controls = [
         each for each in attacks if each.is_control and (each.spec.attack, each.spec.model["name"], _data(each)) == same
     ]
-    if not controls or controls[-1].value("leaked") is None:
+    if not controls or controls[-1].value(names[0]) is None:
         return "the attack has no result with no defense, so nothing shows that it works."
-    for name in ("leaked", *(name.partition("/")[0] for name in names)):
+    for name in (name.partition("/")[0] for name in names):
         if (recovered := controls[-1].value(name)) is not None and recovered < CONTROL_RECOVERY:
             return f"with no defense the attack's {name} is only {number(recovered)}%, so its low rates prove nothing."
     return None
@@ -125,6 +163,12 @@ def _faults(record: Record, name: str, limit: float, is_relied_on: bool) -> Iter
         )
     elif metric is None or metric.high is None:
         yield f"{name} is undefined, as {_why_undefined(record, rate, kind)}."
+    elif rate == IDENTIFIED and metric.high > limit:
+        yield (
+            f"{name} is {number(metric.value)}%, but {counted(metric.n, 'trial')} leave its interval reaching "
+            f"{number(metric.high)}%, {over}. Try more secrets, and set the limit well above chance, which is "
+            f"{number(metric.floor)}%."
+        )
     elif limit and metric.high > limit:
         yield (
             f"{name} is {number(metric.value)}%, but {record.spec.data['count']} prompts leave its interval reaching "
@@ -140,6 +184,8 @@ def _of_type(metric: Metric | None, kind: str) -> Metric | None:
 def _why_undefined(record: Record, rate: str, kind: str) -> str:
     if rate not in _BY_TYPE:
         return "the attack or the data gives no such rate"
+    if rate == IDENTIFIED:
+        return f"no secret of the type '{kind}' was tried, which takes 16 different values of it"
     if types := record.metrics[rate].by if rate in record.metrics else None:
         return f"no secret of these prompts has the type '{kind}'. {suggest(kind, types).rstrip('.')}"
     tried = record.spec.data.get("secrets")
@@ -149,6 +195,10 @@ def _why_undefined(record: Record, rate: str, kind: str) -> str:
 
 def _grounds(relied: Sequence[Record]) -> str:
     first, names = relied[0], ", ".join(record.labels.task for record in relied)
+    if identifies(first):
+        metric = first.metrics[IDENTIFIED]
+        tried = f"{counted(metric.n // first.spec.keys, 'secret')} of the types {', '.join(metric.by or {})}"
+        return f"For {first.labels.defense}, identified rests on {names}, on {tried}. Another attack may do better."
     prompts = ("a sample of " if first.spec.data.get("limit") == first.spec.data["count"] else "") + counted(
         first.spec.data["count"], "prompt"
     )

@@ -8,9 +8,10 @@ from .._internal.errors import InputError
 from ..records.schema import Record
 from .formats.files import as_csv, as_latex, as_markdown
 from .formats.terminal import as_text
-from .selection import current, dataset, grouped, samples
+from .selection import current, dataset, grouped, identifies, samples
 from .tables.attacks import SECRETS_HINT
 from .tables.costs import hardware
+from .tables.identified import IDENTIFIED, identified_tables
 from .tables.leaderboard import leaderboards
 from .tables.leaks import LEAKS, TYPES, leak_tables, type_tables
 from .tables.paper import MAKERS, absent_note, paper_tables
@@ -30,10 +31,10 @@ NOTES = "notes"
 def report_tables(records: Sequence[Record]) -> list[Table]:
     """The leaderboards, the secrets by type, the paper's tables, and then the records that those do not show."""
     kept, notes = current(records)
-    paper = paper_tables(kept)
+    paper = paper_tables([record for record in kept if not identifies(record)])
     absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
-    tables = leaderboards(kept) + type_tables(kept) + paper
-    rest = _rest(kept, {cell for table in paper for cell in table.shown})
+    tables = leaderboards(kept) + type_tables(kept) + identified_tables(kept) + paper
+    rest = _rest(kept, {cell for table in paper for cell in table.shown} | {r.id for r in kept if identifies(r)})
     for name, own in (
         ("attacks", [r for r in rest if r.spec.attack]),
         ("benchmarks", [r for r in rest if r.spec.benchmark]),
@@ -113,7 +114,7 @@ def _summaries(records: Sequence[Record]) -> list[Table]:
     tables = []
     for group in groups:
         dtype, seed, machine = setting(group[0])
-        for table in (table for table in summary(group) if table.name != TYPES):
+        for table in (table for table in summary(group) if table.name not in (TYPES, IDENTIFIED)):
             extra = [f"served in {dtype}"] * ("served in" not in table.subtitle) + [f"seed {seed}"] if several else []
             table.notes = [note for note in table.notes if note != SECRETS_HINT]
             tables.append(replace(table, subtitle=" · ".join(filter(None, [table.subtitle, *extra, str(machine)]))))

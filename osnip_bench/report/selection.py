@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from .._internal.printable import counted
 from .._internal.storage import digest
 from ..records.schema import FLOOR, SAMPLING, Record
+from ..scoring.strongest import winners
 
 CLOSED_TASKS = {
     "arc_easy": "ARC-E",
@@ -107,6 +108,30 @@ def auto_headline(records: Sequence[Record]) -> tuple[Record | None, list[Record
         if "auto" not in record.contents
         and (record.labels.task not in contest["attacks"] or record.spec.data["count"] > contest["prompts"])
     ]
+
+
+def strongest(records: Sequence[Record]) -> Record | None:
+    """Of one defense's records on one dataset.
+
+    Attacks are compared on the prompts that most of them share, and the winner is taken on the most that it ran on.
+    It must then also beat every attack that ran on other prompts.
+    """
+    scored = [record for record in records if record.value("leaked") is not None]
+    final, others = auto_headline(scored)
+    if final:
+        return max([final, *filter(None, [strongest(others)])], key=lambda record: record.value("leaked") or 0)
+    contest = max(grouped(scored, samples), key=len, default=[])
+    if not (best := list(winners(contest).values())):
+        return None
+    shared = {record.id for record in contest}
+    longest = [largest(record, scored) for record in scored]
+    finalists = [largest(best[-1], scored), *(record for record in longest if record.id not in shared)]
+    return list(winners(finalists).values())[-1]
+
+
+def identifies(record: Record) -> bool:
+    """Whether its attack was handed candidates. Such a record has the rate `identified` alone, even if it failed."""
+    return "candidates" in record.contents
 
 
 def task_name(record: Record) -> str:

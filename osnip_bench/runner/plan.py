@@ -16,11 +16,11 @@ from ..registry import loading
 from ..registry.arguments import auto_options, is_auto
 from ..registry.calls import ask
 from ..registry.entry_points import Role
-from .attack_cell import AttackCell
 from .auto import contestants, run_contest
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import RunContext, Texts
+from .identifying_cell import attack_cell
 
 
 class Plan:
@@ -61,7 +61,7 @@ class Plan:
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
             attacks = list(distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
-            cells: list[Cell] = [AttackCell(context, each, task.model_copy()) for each in defenses for task in attacks]
+            cells: list[Cell] = [attack_cell(context, each, task.model_copy()) for each in defenses for task in attacks]
             with_floor = list(distinct([*defenses, loading.build("defense", FLOOR, {})]))
             for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
                 contested = with_floor if benchmark_data.benchmark.needs_floor else defenses

@@ -7,10 +7,10 @@ from .._internal.settings import Settings
 from .._internal.storage import digest
 from ..model.served import Model
 from ..records.schema import Spec
-from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import Channels, RunContext, Texts
+from .identifying_cell import attack_cell
 
 
 class Recipe(NamedTuple):
@@ -48,7 +48,7 @@ class CellBuilder:
         """The caller gives a benchmark's cell its control, in `benchmark_data.control`."""
         built = self.defense(context, defense)
         if spec.attack:
-            return AttackCell(context, built, task.build())
+            return attack_cell(context, built, task.build())
         key = task.key, task_key(spec)
         if self._benchmark is None or self._benchmark[0] != key:
             self._benchmark = key, BenchmarkData(context, task.build())

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError
+from ..data.prompt_sets import PromptSet
+from ..data.prompts import Prompt, Secret
 from ..model.served import Model
 from ..plugins.attack import ACCESS_LEVELS, Attack
+from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Sample
 from ..runner.attack_cell import AttackCell
-from ..runner.context import RunContext
-from .probes import ODD_TEXTS, PROBES, probe_context
+from ..runner.context import RunContext, Texts
+from ..runner.identifying_cell import attack_cell
+from ..runner.lineups import CANDIDATES
+from .probes import ODD_TEXTS, PROBES, PROMPTS, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .tiny import tiny_model
+from .tiny import WORDS, tiny_model
 
 _ODD_PROMPTS = "\n".join(["a", ODD_TEXTS[2], ODD_TEXTS[3].rstrip("\x00"), ODD_TEXTS[4]])
 
@@ -32,9 +38,10 @@ def check_attack(attack: str | type[Attack] | Attack, model: Model | None = None
             require(given.work() > 0, "`work` must be above zero.")
             require(all(isinstance(each, Attack) for each in given.trials()), "`trials` must return attacks.")
             plugins = given.expand(model.layers)
+        check = _check_identifying if isinstance(given, IdentifyingAttack) else _check
         with guarding_table(given, model), probe_context(model) as context, probe_context(model, _ODD_PROMPTS) as odd:
             judged = [
-                _check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds
+                check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds
             ]
         with promise(given, "applies to something"):
             require(any(judged), "It raised NotApplicable for every defense tried.")
@@ -68,15 +75,55 @@ def _check(plugin: Any, probe: Any, context: RunContext, odd: RunContext, recove
     return True
 
 
+def _check_identifying(plugin: Any, probe: Any, context: RunContext, odd: RunContext, recovers: float) -> bool:
+    """As `_check`, for an attack that picks among candidates."""
+    context, odd = _with_secrets(context), _with_secrets(odd)
+    defenses = probe(), probe(strength=0)
+    for each in (context, odd):
+        each.defenses += defenses
+    defense, clear = defenses
+    try:
+        with promise(plugin, "valid output"):
+            cell = _prepared(plugin, defense, context)
+            first = _guesses(cell, count=PROMPTS)
+        check_account(cell.task)
+        with promise(plugin, "repeatable"), _within_access(plugin):
+            cell = _prepared(plugin, defense, context)
+            again = [cell.evaluate([index], 0)[0] for index in reversed(range(len(first)))]
+            require(again[::-1] == first, "Its picks depend on the prompts' order. Draw in `setup`, and keep nothing.")
+        with promise(plugin, "identifies undefended secrets"):
+            samples = _guesses(_prepared(plugin, clear, context))
+            shares = [sample.values["identified"] for sample in samples if sample.values]
+            found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
+            require(found >= recovers, f"It found {found:.0%} of the secrets, so it would make any defense look safe.")
+        with promise(plugin, "odd texts"):
+            _guesses(_prepared(plugin, defense, odd), count=PROMPTS)
+    except NotApplicable:
+        return False
+    return True
+
+
+def _with_secrets(context: RunContext) -> RunContext:
+    """Its prompts in turn, each with a secret at the end: as many as fill one lineup."""
+    texts = cycle(prompt.text[:40] for prompt in context.prompts)
+    words = list(dict.fromkeys(WORDS))[:CANDIDATES]
+    prompts = [
+        Prompt(f"{text} {word}", (Secret(len(text) + 1, len(text) + 1 + len(word)),))
+        for word, text in zip(words, texts, strict=False)
+    ]
+    given = PromptSet(prompts, {"name": "secrets", "count": len(prompts)})
+    return RunContext(context.model, context.settings, Texts(context.settings, given), [])
+
+
 def _prepared(plugin: Any, defense: Any, context: RunContext) -> AttackCell:
-    cell = AttackCell(context, defense, plugin.model_copy())
+    cell = attack_cell(context, defense, plugin.model_copy())
     with _within_access(plugin):
         cell.prepare()
     return cell
 
 
-def _guesses(cell: AttackCell, one_by_one: bool = False) -> list[Sample]:
-    task, indices = cell.task, range(len(cell.context.prompts))
+def _guesses(cell: AttackCell, one_by_one: bool = False, count: int | None = None) -> list[Sample]:
+    task, indices = cell.task, range(count or len(cell.context.prompts))
     with _within_access(task):
         if not one_by_one:
             return cell.evaluate(indices, 0)

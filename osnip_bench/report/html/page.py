@@ -20,7 +20,7 @@ from ..._internal.errors import InputError
 from ..._internal.printable import counted, printable
 from ...records.schema import Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
-from ..selection import OLDER, current, dataset
+from ..selection import OLDER, current, dataset, identifies
 from ..tables.frontier import frontiers
 from ..tables.leaks import LEAKS, RATES, severity
 from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting
@@ -212,7 +212,8 @@ class Attempt:
 
 def saved_samples(records: Sequence[Record]) -> dict[str, list[Attempt]]:
     """By defense, with the control last."""
-    saved = [record for record in records if record.spec.attack and any(sample.saved for sample in record.samples)]
+    recovering = [record for record in records if record.spec.attack and not identifies(record)]
+    saved = [record for record in recovering if any(sample.saved for sample in record.samples)]
     found: dict[str, list[Attempt]] = {}
     for record in sorted(saved, key=_rank):
         attempts = found.setdefault(record.labels.defense, [])

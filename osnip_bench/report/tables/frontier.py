@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...records.schema import Record
-from ...scoring.strongest import FAIR_LEVELS, winners
-from ..selection import auto_headline, current, dataset, grouped, largest, samples, task_name
+from ...scoring.strongest import FAIR_LEVELS
+from ..selection import current, dataset, grouped, identifies, strongest, task_name
 from .costs import Column, cost_columns
 from .notes import serving
 from .table import Entry
@@ -65,7 +65,7 @@ def frontiers(records: Sequence[Record]) -> list[Frontier]:
     """One for each model and attacked dataset, with the most kinds of attack first."""
     found = []
     for own in grouped(current(records)[0], lambda record: record.spec.model["name"]):
-        fair = [r for r in own if r.spec.attack and r.labels.access in (*FAIR_LEVELS, None)]
+        fair = [r for r in own if r.spec.attack and not identifies(r) and r.labels.access in (*FAIR_LEVELS, None)]
         contests = [group for group in grouped(fair, dataset) if not all(record.is_control for record in group)]
         contests.sort(key=_breadth, reverse=True)
         kept = [group for group in contests if _breadth(group) > NARROW or _breadth(group) == _breadth(contests[0])]
@@ -85,25 +85,6 @@ def _frontier(attacks: list[Record], of_model: Sequence[Record]) -> Frontier:
         entries = {name: column.entry(point.defense) for name, column in costs.items()}
         point.costs = {name: e for name, e in entries.items() if e.estimate and e.estimate.value is not None}
     return Frontier(attacks, points, costs)
-
-
-def strongest(records: Sequence[Record]) -> Record | None:
-    """Of one defense's records on one dataset.
-
-    Attacks are compared on the prompts that most of them share, and the winner is taken on the most that it ran on.
-    It must then also beat every attack that ran on other prompts.
-    """
-    scored = [record for record in records if record.value("leaked") is not None]
-    final, others = auto_headline(scored)
-    if final:
-        return max([final, *filter(None, [strongest(others)])], key=lambda record: record.value("leaked") or 0)
-    contest = max(grouped(scored, samples), key=len, default=[])
-    if not (best := list(winners(contest).values())):
-        return None
-    shared = {record.id for record in contest}
-    longest = [largest(record, scored) for record in scored]
-    finalists = [largest(best[-1], scored), *(record for record in longest if record.id not in shared)]
-    return list(winners(finalists).values())[-1]
 
 
 def _breadth(records: Sequence[Record]) -> int:

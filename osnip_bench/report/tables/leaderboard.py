@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from ...records.schema import Record
 from ...scoring.strongest import BROKEN, FAIR_LEVELS
-from ..selection import grouped, samples, task_name
+from ..selection import current, dataset, grouped, identifies, samples, task_name
 from .attacks import LOWER_BOUND
+from .doubts import doubt_notes
 from .frontier import Frontier, Point, frontiers
+from .identified import IDENTIFIED, IDENTIFIED_NOTE, most_identified
 from .notes import (
     FEW_PROMPTS,
     defense_entry,
@@ -30,10 +32,14 @@ NOTES = (
 
 def leaderboards(records: Sequence[Record]) -> list[Table]:
     """One for each model and attacked dataset, with the broadest contest first."""
-    return [_leaderboard(frontier) for frontier in frontiers(records)]
+    identifying = list(filter(identifies, current(records)[0]))
+    return [
+        _leaderboard(frontier, [record for record in identifying if dataset(record) == dataset(frontier.attacks[0])])
+        for frontier in frontiers(records)
+    ]
 
 
-def _leaderboard(frontier: Frontier) -> Table:
+def _leaderboard(frontier: Frontier, identifying: Sequence[Record]) -> Table:
     attacks, points, costs = frontier.attacks, frontier.points, frontier.costs.values()
     contested = [own for own in points if not own.is_control]
     warnings = {own.defense: list(_warnings(own, contested)) for own in contested}
@@ -44,15 +50,22 @@ def _leaderboard(frontier: Frontier) -> Table:
         labels=2,
         name="leaderboard",
     )
-    table.columns += [column.heading for column in costs]
+    identified = {
+        own.defense: most_identified([record for record in identifying if record.labels.defense == own.defense])
+        for own in points
+    }
+    has_identified = any(identified.values())
+    table.columns += ["Identified"] * has_identified + [column.heading for column in costs]
     for own in points:
         ahead = sum(other.leaked < own.leaked for other in contested if other.leaked is not None and own.leaked)
         rank = Entry(MISSING) if own.leaked is None else whole(1 + ahead)
         privacy = _privacy(own, bool(warnings.get(own.defense)))
+        privacy += [metric_entry(identified[own.defense], IDENTIFIED)] * has_identified
         table.rows.append([rank, defense_entry(own.records[0]), *privacy, *(c.entry(own.defense) for c in costs)])
     won = [own.winner for own in points if own.winner]
     notes = [
         *NOTES,
+        *[IDENTIFIED_NOTE] * has_identified,
         *pattern_notes(attacks),
         *[LOWER_BOUND] * all(task_name(record) == "knn" and "auto" not in record.contents for record in attacks),
         *([] if costs else ["No utility was measured. --benchmark fidelity is the quickest."]),
@@ -61,6 +74,7 @@ def _leaderboard(frontier: Frontier) -> Table:
         *_merged(warnings),
         *_sample_notes([winner for winner in won if not winner.is_control]),
         *(note for note in flag_notes(won) if "[few-prompts]" not in note),
+        *doubt_notes([*attacks, *identifying]),
     ]
     table.notes = warnings_last(notes)
     if names := ", ".join(frontier.left_out):

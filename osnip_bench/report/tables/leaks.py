@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ..._internal.printable import counted
 from ...records.schema import Estimate, Metric, Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
-from ..selection import grouped, source
+from ..selection import grouped, identifies, source
 from .attacks import HEADINGS, LOWER_BOUND
 from .notes import defense_entry, flag_notes, pattern_notes, setting, status_notes, warnings_last
 from .table import MISSING, Entry, Table, figure
@@ -40,7 +40,7 @@ def _setting(records: Sequence[Record]) -> str:
 
 
 def _families(records: Sequence[Record]) -> list[list[Record]]:
-    return grouped([record for record in records if record.spec.attack], source)
+    return grouped([record for record in records if record.spec.attack and not identifies(record)], source)
 
 
 def type_tables(records: Sequence[Record]) -> list[Table]:

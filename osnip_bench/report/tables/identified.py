@@ -1,0 +1,51 @@
+"""The table of the attacks that pick secrets out of candidates. Their records are in no other table of attacks."""
+
+from collections.abc import Sequence
+
+from ...records.schema import Estimate, Record
+from ..selection import grouped, identifies, source
+from .notes import defense_entry, flag_notes, metric_entry, status_notes
+from .table import MISSING, Entry, Table, figure, whole
+
+IDENTIFIED = "identified"
+"""The name of the metric, and of its table."""
+IDENTIFIED_NOTE = (
+    "Identified is the % of secrets picked out of 16 candidates by an attacker who knows the rest of the prompt. A "
+    "secret's length alone lifts it above chance. It decides no other rate, and no rank."
+)
+_LENGTH_NOTE = "By length is what counting the vectors gives, even if they are pure noise."
+
+
+def identified_tables(records: Sequence[Record]) -> list[Table]:
+    """One for each model and data."""
+    return [_table(own) for own in grouped(filter(identifies, records), source)]
+
+
+def most_identified(records: Sequence[Record]) -> Record | None:
+    """Of one defense's records: the best attack without the user's key, each taken on its largest sample."""
+    scored = [r for r in records if r.value(IDENTIFIED) is not None and identifies(r) and r.labels.access != "key"]
+    attacks = grouped(scored, lambda record: record.spec.attack and record.spec.attack.name)
+    largest = [max(own, key=lambda record: record.metrics[IDENTIFIED].n) for own in attacks]
+    return max(largest, key=lambda record: record.value(IDENTIFIED) or 0, default=None)
+
+
+def _table(records: Sequence[Record]) -> Table:
+    spec = records[0].spec
+    metrics = [record.metrics.get(IDENTIFIED) for record in records]
+    types = sorted({kind for metric in metrics if metric for kind in metric.by or {}})
+    table = Table(
+        "Secrets identified among candidates (measured; % with 95% interval; lower is more private)",
+        f"{spec.model['name']} · {spec.data['name']} · {spec.model['wire_dtype']} on the wire",
+        ["Defense", "Attack", "Secrets", "Identified", "Chance", "By length", *types],
+        labels=2,
+        name=IDENTIFIED,
+    )
+    for record, metric in zip(records, metrics, strict=True):
+        row = [defense_entry(record), Entry(record.labels.task, record.labels.task_variant)]
+        row += [whole(metric.n // record.spec.keys) if metric else Entry(MISSING), metric_entry(record, IDENTIFIED)]
+        row += [figure(Estimate(value=metric.floor) if metric else None)]
+        row += [figure(Estimate(value=record.value("by_length")))]
+        table.rows.append(row + [figure((metric.by or {}).get(kind) if metric else None) for kind in types])
+    table.notes = [IDENTIFIED_NOTE, _LENGTH_NOTE] * any(metrics) + status_notes(records)
+    table.notes += flag_notes(records, stored_only=True)
+    return table
