@@ -23,8 +23,10 @@ from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
+from ..scoring.strongest import LOW
 from ..serving.channel import Channel
 from .cell import Cell
+from .structure import structure
 
 TRAFFIC_BATCH = 64
 TEXT_BATCH = 32
@@ -51,10 +53,11 @@ class AttackCell(Cell):
 
     def inputs(self) -> dict[str, Any]:
         ids = [prompt.id for prompt in self.context.texts.prompt_set.prompts]
+        optional = {"ids": any(ids) and digest(ids), "auto": self.contest}
         return {
             "stopwords": digest(sorted(self.context.texts.stop_words)),
             "public_data": self.context.texts.public_digest,
-        } | ({"ids": digest(ids)} if any(ids) else {})
+        } | {name: value for name, value in optional.items() if value}
 
     def contents(self) -> list[str]:
         return [prompt.text for prompt in self.context.prompts]
@@ -111,6 +114,8 @@ class AttackCell(Cell):
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self._ignores_key():
             record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
+        if not self.is_control and self.defense.kind == "embedding" and (record.value("leaked") or 0) < LOW:
+            record.details["structure"] = structure(self.channel)
         if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
             record.status = "partial"
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
@@ -165,7 +170,8 @@ class AttackCell(Cell):
         truth = Truth(context.prompts[index], message, context.texts.stop_words)
         try:
             # A prompt that was deleted whole counts as hidden.
-            found = read_guesses(recovery.guesses, positions, context.model.tokenizer) if positions else _NOTHING
+            tokenizer, clean = context.model.tokenizer, len(message.tokens)
+            found = read_guesses(recovery.guesses, positions, tokenizer, clean) if positions else _NOTHING
             values = score(truth, found) | exposure(
                 truth, self.channel.rounded(context.model.embed(message.tokens.ids))
             )

@@ -6,22 +6,28 @@ from typing import Any
 
 from .._internal.errors import InputError
 from ..plugins.attack import ACCESS_LEVELS
+from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Record
 from ..registry import loading
 from ..registry.arguments import Auto
 from ..registry.calls import ask, blaming
 from ..registry.entry_points import installed, is_built_in
 from ..registry.source import code_identity
-from ..scoring.strongest import BROKEN, winners
+from ..scoring.strongest import BROKEN, LOW, winners
 from .attack_cell import AttackCell
 from .cell import Cell
 from .context import RunContext
+from .identifying_cell import IdentifyingCell
 
 RunAll = Callable[[Sequence[Cell]], list[Record]]
 FEW_PROMPTS, SCREENED_WORK = 4, 5_000
 """An entrant that would spend more searches than that on the trial's prompts meets a few of them first."""
 HOPELESS, BEHIND = 0.1, 0.7
 """It is then dropped if it leaks under this rate, or under this share of the leader's."""
+POOL_PROMPTS = 1000
+"""The most prompts whose secrets serve as candidates."""
+SECRET_LEAD = 0.02
+"""An attack that gets this many more of the secrets than the winner also runs on the larger sample."""
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +62,9 @@ def run_contest(options: Auto, attacks: Sequence[Any], context: RunContext, run_
     control, *contested = context.defenses
     small = context.limited(options.prompts)
     entrants = [cell for attack in attacks for cell in ask(attack, "expand", context.model.layers)]
+    identifiers = [attack for attack in entrants if isinstance(attack, IdentifyingAttack)]
+    entrants = [attack for attack in entrants if not isinstance(attack, IdentifyingAttack)]
+    unbroken = []
     records: list[Record] = []
     champions: dict[str, Any] = {}
     for defense in contested or [control]:
@@ -71,14 +80,32 @@ def run_contest(options: Auto, attacks: Sequence[Any], context: RunContext, run_
             options.least,
             0 if defense.slow else _affordable(options, attack, small, best[-1].spec.keys),
         )
+        # Words decide the winner, but a limit on secrets must face the attack that is best at those.
+        if _secret(rival := max(trials or dropped, key=_secret)) > _secret(best[-1]) + SECRET_LEAD:
+            other = champions[rival.labels.task] = suited[rival.labels.task]
+            records += run_all([AttackCell(context.limited(count), defense, other.model_copy())])
         final = AttackCell(context.limited(count), defense, attack.model_copy())
         final.contest = {
             "prompts": len(small.prompts),
             "attacks": {name: _version(each) for name, each in suited.items()},
         }
         records += run_all([final])
+        if (leaked := records[-1].value("leaked")) is not None and leaked < LOW:
+            unbroken.append(defense)
     checks = [AttackCell(small, control, attack.model_copy()) for attack in champions.values() if contested]
-    return run_all(checks) + records
+    return run_all(checks) + records + run_all(_identifying(identifiers, unbroken, context))
+
+
+def _identifying(attacks: Sequence[Any], unbroken: Sequence[Any], context: RunContext) -> list[Cell]:
+    """These attacks assume more than the entrants do, so they only follow up on the defenses that held."""
+    if not unbroken or not any(prompt.secrets for prompt in context.prompts):
+        return []
+    pool, control = context.limited(POOL_PROMPTS), context.defenses[0]
+    cells: list[Cell] = []
+    for attack in attacks:
+        if suited := [defense for defense in unbroken if defense.kind in attack.kinds and defense is not control]:
+            cells += [IdentifyingCell(pool, defense, attack.model_copy()) for defense in (control, *suited)]
+    return cells
 
 
 def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll) -> tuple[list[Record], list[Record]]:
@@ -88,7 +115,7 @@ def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll)
     dropped: list[Record] = []
     for attack in sorted(attacks, key=lambda attack: ask(attack, "setup_work") + tokens * ask(attack, "work")):
         lead = max((record.value("leaked") or 0 for record in trials), default=0)
-        if lead >= BROKEN:
+        if any(min(record.value("leaked") or 0, _secret(record, 1)) >= BROKEN for record in trials):
             break
         # Where the set-up is most of the work, a few prompts would save nothing.
         if few is not context and tokens * ask(attack, "work") > max(SCREENED_WORK, ask(attack, "setup_work")):
@@ -99,6 +126,10 @@ def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll)
                 continue
         trials += run_all([AttackCell(context, defense, attack.model_copy())])
     return trials, dropped
+
+
+def _secret(record: Record, undefined: float = 0) -> float:
+    return undefined if (rate := record.value("secret")) is None else rate
 
 
 def _version(attack: Any) -> int | str:
