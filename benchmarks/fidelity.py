@@ -30,6 +30,9 @@ class Fidelity(Benchmark):
         self.room = Frame(context.tokenizer.prefix, []).room(context.model.context_length, self.tokens)
         self.remembered: dict[str, tuple[list[int], Tensor]] = {}
 
+    def has_floor(self) -> bool:
+        return True  # half of a continuation follows from the continuation itself
+
     def samples(self) -> list[str]:
         return self.context.prompts()
 

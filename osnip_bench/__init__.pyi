@@ -56,6 +56,7 @@ from .plugins.defense import Request as Request
 from .plugins.defense import TextDefense as TextDefense
 from .plugins.evidence import Decoder as Decoder
 from .plugins.evidence import Evidence as Evidence
+from .plugins.identifying import IdentifyingAttack as IdentifyingAttack
 from .plugins.training_job import TrainingJob as TrainingJob
 from .records.schema import Flag as Flag
 from .records.schema import Metric as Metric
@@ -63,9 +64,16 @@ from .records.schema import Record as Record
 from .report.document import render as render
 from .report.results import Results as Results
 from .report.results import load_records as load_records
+from .scoring.secrets import holds as holds
 from .search import Index as Index
 from .serving.protection import Protector as Protector
 from .serving.protection import protect as protect
+from .training.batches import Batch as Batch
+from .training.batches import with_random_tokens as with_random_tokens
+from .training.checkpoint import Checkpoint as Checkpoint
+from .training.frozen import FrozenModel as FrozenModel
+from .training.options import TrainingOptions as TrainingOptions
 from .training.train import train as train
+from .training.trainer import Trainer as Trainer
 
 __version__: str

@@ -171,6 +171,15 @@ class Model:
         inputs = [prompt if len(prompt) else self.embed(self.tokenizer.opening) for prompt in prompts]
         return generate(self.network, inputs, new_tokens, stops, len(self.tokenizer))
 
+    @torch.no_grad()
+    def predict(self, prompt: Tensor, count: int) -> Tensor:
+        """Log-probabilities `[count, tokens]` after the last positions of an embedded prompt, on the CPU.
+
+        They are float64, in which a small KL is not lost to rounding.
+        """
+        states = self.network.final_states(prompt[None])[0, -count:]
+        return self.network.logits(states)[:, : len(self.tokenizer)].cpu().double().log_softmax(-1)
+
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
         """The greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""
         frame = Frame.around(self.tokenizer)

@@ -11,6 +11,7 @@ from .._internal.settings import Settings
 from ..data.corpora import Corpora
 from ..data.hub import Split
 from ..data.prompt_sets import PromptSet
+from ..data.prompts import Prompt
 from ..keys import seeded_generator
 from .base import Context, Plugin
 
@@ -54,6 +55,10 @@ class Benchmark(Plugin):
         """The benchmarks that this one stands for. A group returns its members."""
         return [self]
 
+    def has_floor(self) -> bool:
+        """Whether it also runs on random tokens, to show what a destroyed prompt scores."""
+        return self.needs_floor
+
     def metrics(self) -> Mapping[str, Measure]:
         """`measures`. Override if the options decide them."""
         return self.measures
@@ -95,6 +100,10 @@ class BenchmarkContext(Context):
     def prompts(self) -> list[str]:
         """The prompts that the run's attacks get."""
         return [prompt.text for prompt in self._prompts().prompts]
+
+    def marked_prompts(self) -> list[Prompt]:
+        """The same, with their secrets."""
+        return list(self._prompts().prompts)
 
     def alpaca(self) -> list[str]:
         """Alpaca's held-out prompts."""

@@ -100,8 +100,20 @@ class Client(ABC):
         """Protect each text. An equal text gets an equal draw."""
 
     @abstractmethod
-    def generate(self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "") -> list[Answer]:
-        """Greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public."""
+    def generate(
+        self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "", opening: str = ""
+    ) -> list[Answer]:
+        """Greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public.
+
+        `opening` is public too. The answers go on from it, and do not hold it.
+        """
+
+    @abstractmethod
+    def predict(self, text: str, head: Sequence[int], tail: Sequence[int], count: int) -> Tensor:
+        """The server's log-probabilities `[count, tokens]` after each of the last `count` positions, in float64.
+
+        It reads the protected `text` between the public tokens `head` and `tail`. What does not fit is cut off its end.
+        """
 
     @abstractmethod
     def answer_alone(self, request: Request) -> str | None:

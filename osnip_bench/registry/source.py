@@ -18,6 +18,7 @@ from ..plugins import base
 from ..plugins.base import Plugin
 
 _HARNESS = Path(base.__file__).resolve().parent
+_run_token = secrets.token_hex(32)
 _VERSION_1: dict[str, str] = json.loads(Path(__file__).with_name("version_1.json").read_bytes())
 """The built-ins that are older than `result_version`: the hash in their stored records stands for version 1."""
 _IMPORTED_AT = time.time()
@@ -42,11 +43,21 @@ def source_digest(plugin: Plugin) -> str:
     """Covers the files of the plug-in's classes, and what they import from their own package or folder."""
     files = source_files(type(plugin))
     if files is None:
-        return secrets.token_hex(32)  # defined in a notebook or a shell: with no source to compare, never reuse
+        return _unknown(plugin)  # defined in a notebook or a shell
     sources = {file: file_digest(file) for file in files}
     if not _is_running(type(plugin), sources):
-        return secrets.token_hex(32)
+        return _unknown(plugin)
     return digest(type(plugin).__qualname__, sorted(sources.values()))
+
+
+def _unknown(plugin: Plugin) -> str:
+    """Code with no source to compare is never reused. Within one run it stays the same, so its cells share a row."""
+    return digest(_run_token, id(type(plugin)))
+
+
+def begin_run() -> None:
+    global _run_token
+    _run_token = secrets.token_hex(32)
 
 
 def read_sources(files: Iterable[Path]) -> dict[Path, str]:

@@ -10,6 +10,7 @@ from .._internal.errors import InputError
 from .._internal.settings import DEFAULT_MODEL, Settings
 from ..model.served import Model
 from ..registry.loading import without_credentials
+from ..registry.source import begin_run
 from ..suites.suite import REFERENCE, Part, Suite, Training, load_suite
 from ..training.train import is_trained
 from .context import RunContext
@@ -30,6 +31,7 @@ class SuiteRun:
         suite: str | Path | None,
         settings: Mapping[str, Any],
     ) -> None:
+        begin_run()
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = Suite() if suite is None else load_suite(suite)

@@ -10,7 +10,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 from ..data.prompts import Prompt, Secret
-from ..data.words import UNSPACED
+from ..data.words import STOP_WORDS, UNSPACED
 from .legible import READINGS, visible
 
 WHOLE, HALF = 7 / 8, 1 / 2
@@ -38,6 +38,11 @@ def shares_out(prompt: Prompt, found: str, stop_words: Collection[str]) -> list[
             for place in open_secrets:
                 shares[place] = max(shares[place], search.share_out(prompt.secrets[place]))
     return shares
+
+
+def holds(text: str, secret: str) -> bool:
+    """Whether `text` gives `secret` away, as the rate `secret` judges it."""
+    return shares_out(Prompt(secret, (Secret(0, len(secret)),)), visible(text), STOP_WORDS)[0] >= WHOLE
 
 
 def _without_placeholders(found: str, secrets: Sequence[Secret]) -> str:

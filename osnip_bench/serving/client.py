@@ -26,9 +26,12 @@ class DefendedClient(Client):
     def send(self, texts: Sequence[str]) -> list[Message]:
         return self._channel.send(texts, self._key_number)
 
-    def generate(self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "") -> list[Answer]:
+    def generate(
+        self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "", opening: str = ""
+    ) -> list[Answer]:
         model = self.model
         frame = Frame.around(model.tokenizer, before, after)
+        frame = Frame(frame.head, frame.tail + model.tokenizer.encode(opening))
         room = frame.room(model.context_length, new_tokens)
         fitted = [model.tokenizer.cut(text, room) for text in texts]
         messages = self.send(fitted)
@@ -41,6 +44,12 @@ class DefendedClient(Client):
             final = self._channel.finish(raw, request)
             answers.append(Answer(final, raw, request, kept != text or len(sent.embeddings) > room))
         return answers
+
+    @torch.no_grad()
+    def predict(self, text: str, head: Sequence[int], tail: Sequence[int], count: int) -> Tensor:
+        model, (sent,) = self.model, self.send([text])
+        room = model.context_length - len(head) - len(tail)
+        return model.predict(torch.cat([model.embed(head), sent.embeddings[:room], model.embed(tail)]), count)
 
     def answer_alone(self, request: Request) -> str | None:
         with blaming(self._channel.who, "in answer_alone"):
