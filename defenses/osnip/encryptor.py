@@ -15,7 +15,6 @@ class Encryptor(nn.Module):
 
     def __init__(self, width: int, hidden: int, keyed: bool = True, length: float | None = None) -> None:
         super().__init__()
-        self.shape = {"width": width, "hidden": hidden, "keyed": keyed, "length": length}
         self.keyed, self.length = keyed, length
         self.a = nn.Linear(width, width, bias=False)
         self.w1 = nn.Linear(width, hidden)

@@ -1,17 +1,15 @@
 """What a training step minimises, and the figures on held-out text."""
 
 import math
-from collections import defaultdict
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import Halving, Model, ProcessGroup
+from osnip_bench import FrozenModel, Halving, ProcessGroup, with_random_tokens
 
 from . import losses
-from .batches import draw_keys, draw_public, with_random_tokens
+from .batches import draw_keys, draw_public
 from .encryptor import Encryptor
 from .memory import LossScale, recomputed
 from .recipe import Recipe
@@ -20,11 +18,11 @@ LESS_MEMORY = "Add checkpointing=true, or lower tokens or hidden."
 
 
 class Objective:
-    def __init__(self, model: Model, encryptor: Encryptor, recipe: Recipe, group: ProcessGroup | None = None) -> None:
-        self.network, self.encryptor, self.recipe = model.network, encryptor, recipe
+    def __init__(
+        self, model: FrozenModel, encryptor: Encryptor, recipe: Recipe, group: ProcessGroup | None = None
+    ) -> None:
+        self.model, self.table, self.encryptor, self.recipe = model, model.table, encryptor, recipe
         self.group = group = group or ProcessGroup()
-        self.table = model.table.to(model.device)
-        self.prefix = model.embed(model.tokenizer.prefix).to(model.device)
         batch = recipe.batch or 1
         self.own = range(batch * group.rank // group.size, batch * (group.rank + 1) // group.size)
         self.at_once = math.ceil(len(self.own) / (recipe.accumulation or group.accumulation))
@@ -91,11 +89,9 @@ class Objective:
             z, clean = self.encryptor(h, keys), self._states(h, early)
 
         def loss(scale: float) -> Tensor:
-            with recomputed(self.network.blocks if self.recipe.checkpointing else []):
+            with recomputed(self.model.network.blocks if self.recipe.checkpointing else []):
                 defended = self._states(_sent(h, z, public), early)
-            if early:
-                return losses.state_loss(clean, defended)
-            return losses.utility_loss(self._logits, clean, defended, len(self.table), scale)
+            return self.model.distance(clean, defended, not early, scale)
 
         return self.scale.gradient(loss, z.requires_grad_())
 
@@ -103,29 +99,15 @@ class Objective:
     def validate(self, ids: Tensor, keys: Tensor, public: Tensor) -> dict[str, float]:
         """Figures on sequences `[count, tokens]`. `top10` is the success of a Euclidean nearest-neighbour attack."""
         ids = ids.to(self.table.device)
-        size = max(1, losses.LOGITS_AT_ONCE // len(self.table) // self.recipe.tokens)
+        size = self.model.sequences_at_once(self.recipe.tokens)
         parts = self.validations.map(lambda at: self._figures(ids[at], keys[:, at], public[at]), len(ids), size)
-        means = {name: torch.cat([part[name] for part in parts]).float().mean().item() for name in parts[0]}
-        return means | {"ppl_ratio": math.exp(means["ppl_ratio"])}
+        return self.model.means(parts)
 
     def _figures(self, ids: Tensor, keys: Tensor, public: Tensor) -> dict[str, Tensor]:
-        """Each `[count, positions]`. Even one long sequence meets the vocabulary a few positions at a time."""
         h, z, other = self._encrypt(ids, keys)
         clean, defended = self._states(h, early=False), self._states(_sent(h, z, public), early=False)
-        figures = defaultdict(list)
-        width = max(1, losses.LOGITS_AT_ONCE // len(self.table) // len(ids))
-        for start in range(0, ids.shape[1], width):
-            at, following = slice(start, start + width), ids[:, start + 1 : start + width + 1, None]
-            log_p, log_q = (self._logits(states[:, at]).log_softmax(-1) for states in (clean, defended))
-            gap = log_p - log_q
-            figures["kl"].append((log_p.exp() * gap).sum(-1))
-            figures["ppl_ratio"].append(gap[:, : following.shape[1]].gather(-1, following.to(gap.device))[..., 0])
-            figures["abs_cos"].append(losses.abs_cosine(h[:, at], z[:, at]))
-            figures["key_distance"].append(losses.key_distance(h[:, at], z[:, at], other[:, at]))
-            distances = torch.cdist(z[:, at].flatten(0, 1), self.table)
-            nearer = (distances < distances.gather(1, ids[:, at].reshape(-1, 1))).sum(1)
-            figures["top10"].append(nearer.view(len(ids), -1) < 10)
-        return {name: torch.cat(parts, dim=1) for name, parts in figures.items()}
+        figures = self.model.figures(ids, z, clean, defended)
+        return figures | {"key_distance": losses.key_distance(h, z, other)}
 
     def _encrypt(self, ids: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         h = self.table[ids.to(self.table.device)]
@@ -133,22 +115,7 @@ class Objective:
         return h, self.encryptor(h, first), self.encryptor(h, second)
 
     def _states(self, embeddings: Tensor, early: bool) -> Tensor:
-        """The states of the text's positions. A BOS before them is public, and stays as it is."""
-        inputs = torch.cat([self.prefix.expand(len(embeddings), -1, -1), embeddings], dim=1)
-        block = min(self.recipe.blocks, len(self.network.blocks))
-        with self._mixed_precision():
-            states = self.network.states(inputs, block) if early else self.network.final_states(inputs)
-        return states[:, len(self.prefix) :]
-
-    def _logits(self, states: Tensor) -> Tensor:
-        with self._mixed_precision():
-            return self.network.logits(states)
-
-    def _mixed_precision(self) -> AbstractContextManager[object]:
-        """For a model that was loaded in float32. Any other has the lower precision already."""
-        if self.group.mixed_precision is None or self.network.dtype != torch.float32:
-            return nullcontext()
-        return torch.autocast(self.table.device.type, getattr(torch, self.group.mixed_precision))
+        return self.model.states(embeddings, blocks=self.recipe.blocks if early else None)
 
 
 def _sent(h: Tensor, z: Tensor, public: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The options of `osnip-bench train --defense osnip`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -66,10 +66,6 @@ class Recipe(Options):
                 setattr(self, name, value)
         self.diversity = self.diversity and self.keyed
         return self
-
-    def decisive(self) -> dict[str, Any]:
-        """The options that shape the encryptor. The others only trade memory for time."""
-        return {name: value for name, value in self.options().items() if name not in ("accumulation", "checkpointing")}
 
     @property
     def cosine_target(self) -> float:

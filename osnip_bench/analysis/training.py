@@ -1,4 +1,4 @@
-"""An encryptor's training log, read and drawn: Figures 2 and 8 of the OSNIP paper."""
+"""A training log, read and drawn: Figures 2 and 8 of the OSNIP paper."""
 
 import inspect
 from collections.abc import Sequence
@@ -15,34 +15,38 @@ from ..registry import loading
 from .defenses import embedding_defenses
 from .figure import GREY, Analysis, canvas, colour, marker, plain
 
-_PANELS = {
-    "training losses": {"loss": "total", "utility": "utility", "privacy": "privacy", "diversity": "diversity"},
+_LOSSES = "training losses"
+_HELD_OUT = {
     "held-out utility": {"kl": "KL, nats", "ppl_ratio": "ln of the perplexity ratio"},
-    "held-out privacy": {"abs_cos": "abs cosine", "top10": "KNN top-10", "key_distance": "key distance"},
+    "held-out privacy": {
+        "abs_cos": "abs cosine",
+        "top10": "KNN top-10",
+        "key_distance": "key distance",
+        "top1": "KNN top-1",
+    },
 }
 _NOTE = (
-    "Losses are means since the previous validation. Privacy and diversity are shown before their weights and the "
+    "Losses are means since the previous validation. The terms are shown before their weights and any "
     "gate, so the total is not their sum. The dotted line is the state that was kept."
 )
-_SWITCH = " The fast recipe's utility loss is a state error before the dashed line (estimated), and the KL after it."
+_SWITCH = " The utility loss is a state error before the dashed line (estimated), and the KL after it."
 
 
 class Validation(BaseModel):
-    """A row of the log: the mean training losses since the last one, and the figures on held-out text."""
+    """A row of the log: the mean training losses since the last one, and the figures on held-out text.
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    A defense adds its own terms and figures.
+    """
+
+    model_config = ConfigDict(allow_inf_nan=False, extra="allow")
+    __pydantic_extra__: dict[str, float]
 
     step: int
     seconds: float
     loss: float
-    utility: float
-    privacy: float
-    diversity: float
-    gate: float
     kl: float
     ppl_ratio: float
     abs_cos: float
-    key_distance: float
     top10: float
 
 
@@ -54,6 +58,7 @@ class TrainingLog:
     model: str
     fingerprint: str
     recipe: str
+    """Empty for a defense that has only one."""
     polish: float
     openings: float
     tokens: int
@@ -69,7 +74,7 @@ def load_logs(arguments: Sequence[str]) -> list[TrainingLog]:
     for defense in embedding_defenses(arguments):
         if "checkpoint" not in type(defense).model_fields:
             raise InputError(
-                f"The defense '{loading.label(defense)}' has no training log. Give osnip:checkpoint=NAME or FILE."
+                f"The defense '{loading.label(defense)}' has no training log. Give one with a checkpoint option."
             )
         name = str(defense.checkpoint)
         logs.append(_read(name, _shipped(type(defense)).get(name) or Path(name).expanduser()))
@@ -94,8 +99,8 @@ def _read(name: str, checkpoint: Path) -> TrainingLog:
             name=name,
             model=model["name"],
             fingerprint=model["fingerprint"],
-            recipe=recipe["recipe"],
-            polish=recipe["polish"],
+            recipe=recipe.get("recipe", ""),
+            polish=recipe.get("polish", 0.0),
             openings=recipe.get("openings", 0.0),
             tokens=recipe["tokens"],
             text=data["content"],
@@ -104,14 +109,14 @@ def _read(name: str, checkpoint: Path) -> TrainingLog:
             rows=_rows(checkpoint.with_name(f"{checkpoint.name.removesuffix('.safetensors')}.log.jsonl")),
         )
     except (KeyError, TypeError):
-        raise InputError(f"{checkpoint} is not an encryptor from `osnip-bench train --defense osnip`.") from None
+        raise InputError(f"{checkpoint} was not written by an `osnip_bench.Trainer`.") from None
 
 
 def _rows(path: Path) -> list[Validation]:
     try:
         lines = path.read_bytes().rstrip().splitlines()
     except OSError as error:
-        raise InputError(f"Cannot read the log {path}: {error.strerror}. Keep it beside its encryptor.") from error
+        raise InputError(f"Cannot read the log {path}: {error.strerror}. Keep it beside its checkpoint.") from error
     rows = []
     for number, line in enumerate(lines, 1):
         try:
@@ -126,8 +131,8 @@ def _rows(path: Path) -> list[Validation]:
 
 
 def switch_step(log: TrainingLog) -> float | None:
-    """About where the `fast` recipe turns to the KL: when the share 1 - polish of its budget is spent."""
-    if log.recipe != "fast" or log.polish in (0, 1):
+    """About where a training with a polish turns to the KL: when the share 1 - polish of its budget is spent."""
+    if log.recipe == "paper" or log.polish in (0, 1):
         return None
     steps, seconds = [0, *(row.step for row in log.rows)], [0.0, *(row.seconds for row in log.rows)]
     # The checkpoint does not name the budget's unit, but validations are evenly spaced in it, except the last.
@@ -142,22 +147,34 @@ def present(logs: Sequence[TrainingLog]) -> Analysis:
     note = _NOTE + _SWITCH * any(switch_step(log) is not None for log in logs)
     figure = canvas(title, note, 12, 1 + 3 * len(logs))
     for log, part in zip(logs, figure.subfigures(len(logs), 1, squeeze=False)[:, 0], strict=True):
-        heading = f"{log.name}: {log.recipe} recipe, {log.model}, {log.train_texts:,} training texts"
+        recipe = f"{log.recipe} recipe, " if log.recipe else ""
+        heading = f"{log.name}: {recipe}{log.model}, {log.train_texts:,} training texts"
         part.suptitle(plain(heading, 140), fontsize=10, fontweight="bold")
-        for axes, panel in zip(part.subplots(1, len(_PANELS)), _PANELS, strict=True):
-            _draw(axes, log, panel)
+        panels = {_LOSSES: _losses(log), **_HELD_OUT}
+        for axes, (panel, fields) in zip(part.subplots(1, len(panels)), panels.items(), strict=True):
+            _draw(axes, log, panel, fields)
+    columns = dict.fromkeys(name for log in logs for row in log.rows for name, _ in row)
     rows = [
-        {"encryptor": log.name, "model": log.model, **row.model_dump(), "kept": int(row.step == log.kept_step)}
+        {"encryptor": log.name, "model": log.model, **columns, **dict(row), "kept": int(row.step == log.kept_step)}
         for log in logs
         for row in log.rows
     ]
     return Analysis(figure, title, note, [_finding(log) for log in logs], {"training": rows})
 
 
-def _draw(axes: Axes, log: TrainingLog, panel: str) -> None:
+def _losses(log: TrainingLog) -> dict[str, str]:
+    """The total, and each term that the defense logged."""
+    drawn = {"gate", *(name for fields in _HELD_OUT.values() for name in fields)}
+    terms = dict.fromkeys(name for row in log.rows for name in row.model_extra or {})
+    return {"loss": "total"} | {name: plain(name, 30) for name in terms if name not in drawn}
+
+
+def _draw(axes: Axes, log: TrainingLog, panel: str, fields: dict[str, str]) -> None:
     steps = [row.step for row in log.rows]
-    for number, (field, name) in enumerate(_PANELS[panel].items()):
-        values = np.array([getattr(row, field) for row in log.rows])
+    for number, (field, name) in enumerate(fields.items()):
+        values = np.array([dict(row).get(field, np.nan) for row in log.rows])
+        if np.isnan(values).all():
+            continue
         shown = np.log(values) if field == "ppl_ratio" else values
         axes.plot(steps, shown, color=colour(number), marker=marker(number), markersize=3, linewidth=1.2, label=name)
     if (switch := switch_step(log)) is not None:

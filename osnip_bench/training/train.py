@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, create_model, model_validator
 
 from .._internal.errors import InputError, PluginError
 from .._internal.options import Options
@@ -70,10 +70,16 @@ def trainee(defense: str) -> tuple[Any, Options]:
         raise InputError(f"The defense '{choice.name}' has nothing to train.")
     # A defense without options for training alone is trained under its ordinary ones.
     separate = kind.training_options is not Options
+    required = {name for name, field in kind.model_fields.items() if field.is_required()}
+    own = {name: value for name, value in choice.options.items() if not separate or name in required}
+    shared = kind.training_options.model_fields
+    rest = {name: value for name, value in choice.options.items() if name not in own or name in shared}
     try:
-        return kind(**({} if separate else choice.options)), kind.training_options(
-            **(choice.options if separate else {})
-        )
+        if "checkpoint" not in required - own.keys():
+            return kind(**own), kind.training_options(**rest)
+        # Training is what makes that file, so the option is None until then.
+        relaxed = create_model(kind.__name__, __base__=kind, checkpoint=(None, None))
+        return kind.model_construct(**dict(relaxed(**own))), kind.training_options(**rest)
     except InputError as error:
         raise InputError(f"Training '{choice.name}': {error}") from None
 

@@ -17,9 +17,10 @@ from torch.testing import assert_close
 from osnip_bench import Context, InputError, Key, PluginError, load_tensors, protect, save_tensors, train
 from osnip_bench.cli import main
 from osnip_bench.data.corpora import Corpora
-from osnip_bench.defenses.osnip import Osnip, trainer
+from osnip_bench.defenses.osnip import Osnip
 from osnip_bench.defenses.osnip.objective import Objective
 from osnip_bench.plugins.base import attach
+from osnip_bench.training import trainer
 
 TEXT = tiny.SENTENCES[1]
 SMALL = "hidden=32,tokens=8,batch=4"
@@ -188,14 +189,16 @@ def test_another_model_of_equal_width_is_refused_with_a_command_that_works(check
     assert protect(TEXT, shlex.split(lines[-1])[-1], model=other).shape[1] == tiny.WIDTH
 
 
-@pytest.mark.parametrize("fault", ["cut short", "LFS pointer", "format 2", "not an OSNIP", "damaged", "neither a file"])
+@pytest.mark.parametrize(
+    "fault", ["cut short", "LFS pointer", "format 2", "not a checkpoint", "damaged", "neither a file"]
+)
 def test_a_bad_checkpoint_is_named(checkpoint, out, tiny_model, fault):
     tensors, facts = load_tensors(checkpoint)
     {
         "cut short": lambda: out.write_bytes(checkpoint.read_bytes()[:-100]),
         "LFS pointer": lambda: out.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"),
         "format 2": lambda: save_tensors(out, tensors, facts | {"format": 2}),
-        "not an OSNIP": lambda: save_tensors(out, tensors),
+        "not a checkpoint": lambda: save_tensors(out, tensors),
         "damaged": lambda: save_tensors(out, tensors | {"a.weight": torch.zeros(2)}, facts),
         "neither a file": lambda: None,
     }[fault]()

@@ -10,7 +10,7 @@ import pytest
 from torch.testing import assert_close
 
 from osnip_bench import load_tensors, train
-from osnip_bench.defenses.osnip import trainer
+from osnip_bench.training import trainer
 
 PAPER = "osnip:recipe=paper,hidden=32,tokens=8,batch=5,ramp=2,gate_low=0,gate_high=0.2,learning_rate=0.01"
 FAST = "osnip:hidden=32,tokens=8,batch=5,learning_rate=0.01"
@@ -33,7 +33,7 @@ import itertools, json, os, signal, sys, time, types
 import torch
 from click.testing import CliRunner
 from osnip_bench.cli import main
-from osnip_bench.defenses.osnip import trainer
+from osnip_bench.training import trainer
 from osnip_bench.defenses.osnip.objective import Objective
 
 rank, (cases, usual) = int(os.environ["RANK"]), json.loads(sys.argv[1])

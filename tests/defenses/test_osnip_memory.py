@@ -6,12 +6,13 @@ import tiny
 import torch
 from torch.testing import assert_close
 
-from osnip_bench import Model, PluginError, ProcessGroup
+from osnip_bench import FrozenModel, Model, PluginError, ProcessGroup
 from osnip_bench.defenses.osnip import losses
 from osnip_bench.defenses.osnip.batches import draw_keys, draw_public
 from osnip_bench.defenses.osnip.encryptor import Encryptor
 from osnip_bench.defenses.osnip.objective import Objective
 from osnip_bench.defenses.osnip.recipe import Recipe
+from osnip_bench.training import frozen
 
 IDS = torch.from_numpy(np.random.default_rng(0).integers(500, size=(7, 9)))
 
@@ -21,7 +22,7 @@ def objective(model, team=None, **options):
         torch.manual_seed(0)
         encryptor = Encryptor(tiny.WIDTH, 16).to(model.device)
     usual = {"recipe": "paper", "batch": 7, "tokens": 9, "ramp": 1, "gate_low": 0, "gate_high": 0.2, "blocks": 2}
-    return Objective(model, encryptor, Recipe(**usual | options), team)
+    return Objective(FrozenModel(model, team and team.mixed_precision), encryptor, Recipe(**usual | options), team)
 
 
 def step(objective):
@@ -90,7 +91,7 @@ def test_accumulation_comes_from_the_recipe_or_else_the_launcher(tiny_model, tea
 def test_logits_exist_for_a_few_positions_at_a_time(tiny_model, monkeypatch):
     whole = objective(tiny_model)
     expected, vocabulary = (step(whole), validate(whole)), len(tiny_model.table)
-    monkeypatch.setattr(losses, "LOGITS_AT_ONCE", 4 * vocabulary)  # less than one sequence
+    monkeypatch.setattr(frozen, "LOGITS_AT_ONCE", 4 * vocabulary)  # less than one sequence
     subject, positions, held, peaks = objective(tiny_model), [], [], []
 
     class Saved:

@@ -1,5 +1,8 @@
 """OSNIP's losses, encryptor and choice of the best state, against worked values."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.nn.functional import kl_div
@@ -7,7 +10,10 @@ from torch.testing import assert_close
 
 from osnip_bench.defenses.osnip import losses
 from osnip_bench.defenses.osnip.encryptor import KEY_SIZE, Encryptor
-from osnip_bench.defenses.osnip.state import State
+from osnip_bench.defenses.osnip.recipe import Recipe
+from osnip_bench.defenses.osnip.trainer import OsnipTrainer
+from osnip_bench.training import frozen
+from osnip_bench.training.state import State
 
 
 @pytest.fixture(autouse=True)
@@ -30,12 +36,12 @@ def test_diversity_loss_is_in_units_of_the_embeddings_length():
 def test_utility_loss_runs_from_clean_to_defended():
     clean, defended = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]]).log()
     # ln(5/3). The other direction gives 0.368.
-    assert losses.utility_loss(lambda states: states, clean, defended, 2).item() == pytest.approx(0.510826, rel=1e-5)
+    assert frozen.kl_loss(lambda states: states, clean, defended, 2).item() == pytest.approx(0.510826, rel=1e-5)
 
 
 def test_state_loss():
     clean, defended = torch.tensor([[3.0, 4], [1, 0]]), torch.tensor([[3.0, 5], [0, 1]])
-    assert losses.state_loss(clean, defended).item() == pytest.approx((1 / 25 + 2) / 2)
+    assert frozen.state_loss(clean, defended).item() == pytest.approx((1 / 25 + 2) / 2)
 
 
 @pytest.mark.parametrize(
@@ -47,9 +53,9 @@ def test_curriculum(step, kl, share):
 
 @pytest.mark.parametrize("rows", [1, 4, 100])
 def test_the_chunked_loss_is_a_plain_kl_in_value_and_gradient(monkeypatch, rows):
-    monkeypatch.setattr(losses, "LOGITS_AT_ONCE", rows * 11)
+    monkeypatch.setattr(frozen, "LOGITS_AT_ONCE", rows * 11)
     head, clean, source = torch.nn.Linear(6, 11), torch.randn(2, 5, 6), torch.randn(2, 5, 6, requires_grad=True)
-    chunked = losses.utility_loss(head, clean, source.tanh(), 11)
+    chunked = frozen.kl_loss(head, clean, source.tanh(), 11)
     plain = kl_div(head(source.tanh()).log_softmax(-1), head(clean).softmax(-1), reduction="sum") / 10
     assert_close(chunked, plain)
     assert_close(torch.autograd.grad(3 * chunked, source), torch.autograd.grad(3 * plain, source))
@@ -81,6 +87,8 @@ def test_the_best_state_has_the_lowest_kl_within_the_target_or_else_the_lowest_c
     state = State(encryptor, torch.optim.AdamW(encryptor.parameters()), {})
     for step, (cosine, kl) in enumerate(rows):
         encryptor.a.weight.data.fill_(step)
-        state.note({"step": step, "abs_cos": cosine, "kl": kl}, 0.2)
+        state.note(
+            {"step": step, "abs_cos": cosine, "kl": kl}, partial(OsnipTrainer.rank, SimpleNamespace(options=Recipe()))
+        )
     assert state.best["step"] == kept
     assert (state.best_weights["a.weight"] == kept).all()

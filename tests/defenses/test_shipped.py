@@ -3,7 +3,8 @@
 import pytest
 
 import osnip_bench
-from osnip_bench.defenses.osnip.checkpoint import SHIPPED, Checkpoint, log_path
+from osnip_bench.defenses.osnip.defense import SHIPPED
+from osnip_bench.training.checkpoint import Checkpoint, log_path
 
 pytestmark = pytest.mark.real
 
@@ -15,8 +16,7 @@ def model():
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.safetensors")), ids=lambda path: path.stem)
 def test_each_fits_the_model_and_has_its_log_and_its_line_in_the_card(path, model):
-    checkpoint = Checkpoint.load(path)
-    checkpoint.require_fit(model, path.stem)
+    checkpoint = Checkpoint.load(path, model)
     assert checkpoint.facts["missed_targets"] == []
     assert log_path(path).stat().st_size > 0
     assert f"`{path.stem}`" in (SHIPPED / "README.md").read_text(encoding="utf-8")

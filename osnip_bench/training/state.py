@@ -1,5 +1,6 @@
 """A training in progress, and the file from which it resumes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from osnip_bench import InputError, save_tensors
-
-from .encryptor import Encryptor
+from .._internal.errors import InputError
+from .._internal.tensor_files import save_tensors
 
 
 @dataclass
 class State:
-    encryptor: Encryptor
+    module: torch.nn.Module
     optimizer: torch.optim.Optimizer
     identity: dict[str, Any]
     """What must stay the same for the training to go on."""
@@ -25,20 +25,15 @@ class State:
     """The row of the log whose weights are kept."""
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def note(self, row: dict[str, float], cosine_target: float) -> None:
-        """Log a validation. Keep the lowest KL among states that meet the target; failing that, the lowest cosine."""
-
-        def rank(figures: dict[str, float]) -> tuple[bool, float]:
-            missed = figures["abs_cos"] > cosine_target
-            return missed, figures["abs_cos" if missed else "kl"]
-
+    def note(self, row: dict[str, float], rank: Callable[[dict[str, float]], Any]) -> None:
+        """Log a validation, and keep the weights if it has the lowest rank so far."""
         self.log.append(row)
         if not self.best or rank(row) < rank(self.best):
             self.best = row
-            self.best_weights = {name: weight.clone() for name, weight in self.encryptor.state_dict().items()}
+            self.best_weights = {name: weight.clone() for name, weight in self.module.state_dict().items()}
 
     def save(self, path: Path) -> None:
-        groups = {"weights": self.encryptor.state_dict(), "best": self.best_weights}
+        groups = {"weights": self.module.state_dict(), "best": self.best_weights}
         groups |= self.optimizer.state_dict()["state"]
         tensors = {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
         facts = {name: getattr(self, name) for name in ("identity", "step", "seconds", "log", "best")}
@@ -47,7 +42,7 @@ class State:
     def restore(self, path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
         """Take up what was read from `path`."""
         if "identity" not in facts:
-            raise InputError(f"{path} is not the state of an OSNIP training. Remove it, or choose another --out.")
+            raise InputError(f"{path} is not the state of a training. Remove it, or choose another --out.")
         stored = facts["identity"]
         if changed := [name for name, value in self.identity.items() if stored.get(name, value) != value]:
             raise InputError(
@@ -58,7 +53,7 @@ class State:
         for label, tensor in tensors.items():
             group, name = label.split("/")
             groups.setdefault(group, {})[name] = tensor
-        self.encryptor.load_state_dict(groups.pop("weights"))
+        self.module.load_state_dict(groups.pop("weights"))
         self.best_weights = groups.pop("best", {})
         moments = {int(number): named for number, named in groups.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
