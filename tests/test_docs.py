@@ -18,12 +18,18 @@ from osnip_bench import train
 from osnip_bench._internal.settings import DEFAULT_MODEL
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.cli import main
-from osnip_bench.defenses.osnip import checkpoint, trainer
+from osnip_bench.defenses.osnip import defense as osnip
+from osnip_bench.defenses.stained_glass import defense as stained_glass
 from osnip_bench.model.files import ModelFiles
 from osnip_bench.registry.entry_points import installed
+from osnip_bench.training import trainer
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), checkpoint.SHIPPED / "README.md"]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *(each.SHIPPED / "README.md" for each in (osnip, stained_glass)),
+]
 LINKING = [*PAGES, *ROOT.glob("results/*.md"), *ROOT.glob("examples/*/*.md")]
 
 
@@ -38,7 +44,8 @@ def commands(page):
 
 def shortened(words):
     if words[0] == "train":
-        return [word if before != "--minutes" else "0.001" for before, word in zip(["", *words], words, strict=False)]
+        budgets = {"--minutes": "0.001", "--steps": "2"}
+        return [budgets.get(before, word) for before, word in zip(["", *words], words, strict=False)]
     if words[0] != "run":
         return words
     return [*words, "--limit=2", *["--dry-run"] * bool(re.search("--suite (paper|reference)", " ".join(words)))]
@@ -61,10 +68,12 @@ def _tiny_world(tmp_path_factory):
         patch.setenv("OSNIP_BENCH_DATA", str(mirror))
         train("osnip", root / "one.safetensors", steps=21, dtype="float32", progress=False)
         (root / "shipped").mkdir()
-        for shipped in checkpoint.SHIPPED.glob("*.safetensors"):
+        for shipped in osnip.SHIPPED.glob("*.safetensors"):
             for suffix in ("safetensors", "log.jsonl"):
                 shutil.copy(root / f"one.{suffix}", root / "shipped" / f"{shipped.stem}.{suffix}")
-        patch.setattr(checkpoint, "SHIPPED", root / "shipped")
+        patch.setattr(osnip, "SHIPPED", root / "shipped")
+        train("stained-glass:hidden=16", root / "glass" / "default.safetensors", steps=2, progress=False)
+        patch.setattr(stained_glass, "SHIPPED", root / "glass")
         yield
 
 
@@ -73,6 +82,7 @@ def _project(tmp_path, monkeypatch):
     """A working folder with the files that the pages name."""
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(blocks(ROOT / "docs" / "plugins.md", "python")[0])
+    Path("tilt.py").write_text(blocks(ROOT / "docs" / "training.md", "python")[0])
     Path("suite.yaml").write_text(blocks(ROOT / "docs" / "suites.md", "yaml")[0].replace("steps: 2000", "steps: 2"))
     Path("prompts.csv").write_text("\n".join(["prompt,body", *(f"{text},{text}" for text in toys.PROMPTS)]))
     Path("site").mkdir()

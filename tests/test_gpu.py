@@ -35,11 +35,11 @@ def model(tiny_folder):
 @pytest.mark.parametrize("name", DEFENSES)
 def test_a_defense_sends_what_it_does_on_the_cpu(name, everything, model, tiny_model, tmp_path):
     spec = everything.spec(name)
-    if name == "osnip":
+    if name in ("osnip", "stained-glass"):
         file = tmp_path / "encryptor.safetensors"
         settings = {"data_dir": everything.mirror, "steps": 2, "dtype": "float32", "device": DEVICE}
-        train("osnip:hidden=16", file, model=model.name, **settings)
-        spec = f"osnip:checkpoint={file}"
+        train(f"{name}:hidden=16", file, model=model.name, **settings)
+        spec = f"{name}:checkpoint={file}"
     texts, sent = everything.texts["data"].read_text().splitlines(), []
     for served in (model, tiny_model):
         (defense,) = loading.create("defense", spec)

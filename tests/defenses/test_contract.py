@@ -16,9 +16,12 @@ def small_parts(tmp_path_factory, tiny_folder, mirror):
     folder = tmp_path_factory.mktemp("parts")
     encryptor = folder / "encryptor.safetensors"
     train("osnip:hidden=16", encryptor, model=tiny_folder, data_dir=mirror, steps=2, dtype="float32", device="cpu")
+    transform = folder / "transform.safetensors"
+    train("stained-glass:hidden=16,validation_tokens=32", transform, model=tiny_folder, data_dir=mirror, steps=2)
     lexicon = {"lexicon": tiny_lexicon.build(folder / "lexicon.json")}
     return dict.fromkeys(("inferdpt", "dyntext", "santext", "custext"), lexicon) | {
         "osnip": {"checkpoint": str(encryptor)},
+        "stained-glass": {"checkpoint": str(transform)},
         "cape": {"local_model": str(tiny_bert.build(folder / "bert")), "context": 16, "epsilon": 1},
     }
 

@@ -19,6 +19,8 @@ class Case:
     spec: str
     defenses: tuple[str, ...] = (NOISE, WORDS)
     wire_dtype: str | None = None
+    secrets: bool = False
+    """It runs on prompts with enough marked secrets to serve as candidates."""
 
     @property
     def plugin(self):
@@ -38,9 +40,14 @@ CASES = [
     Case("defense", "none"),
     Case("defense", "none", wire_dtype="bfloat16"),
     Case("defense", OSNIP),
+    Case("defense", "stained-glass:checkpoint=stained-glass.safetensors"),
     Case("attack", "beam:width=2,candidates=4", ("gaussian:scale=2,renorm=true",)),
     Case("attack", "codebook", (NOISE, OSNIP)),
     Case("attack", "codebook:key=oracle", (OSNIP,)),
+    Case("attack", "dictionary:secrets=12,keys=3", ("gaussian:scale=8", WORDS), secrets=True),
+    Case("attack", "context", (WORDS,)),
+    Case("attack", "context:prior=0.3,width=4", ("cape:local_model=bert,context=16,epsilon=6",)),
+    Case("attack", "decipher", (WORDS,)),
     Case("attack", "echo:budget=1", (NOISE,)),
     Case("attack", "inverter:tokens=2000", (NOISE, OSNIP)),
     Case("attack", "inverter:tokens=2000,hidden=8,steps=3", (NOISE,)),

@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 from everything import Everything, built_in
+from marked import write_secrets
 
 from osnip_bench import Benchmark, Model, run
 
@@ -87,6 +88,7 @@ class Bench:
         self.folder, self.parts = folder, Everything(folder)
         shutil.copytree(HERE / "bert", folder / "bert", dirs_exist_ok=True)
         shutil.copy(RELEASED / "osnip.safetensors", folder)
+        shutil.copy(HERE / "stained-glass.safetensors", folder)
         self.model = Model(RELEASED / "model", device="cpu", dtype="float32")
 
     def measure(self, case):
@@ -98,8 +100,11 @@ class Bench:
             plugins = {"defense": case.defenses, case.role: spec}
         settings = {"data_dir": self.parts.mirror, "out": "records", "progress": False, **self.parts.texts}
         settings |= {"wire_dtype": case.wire_dtype, "save_samples": case.role == "attack"}
+        settings["limit"] = None if case.secrets else SAMPLES
+        if case.secrets:
+            settings["data"] = write_secrets(self.folder)
         with contextlib.chdir(self.folder), _with_likelihoods():
-            records = run(**plugins, model=self.model, limit=SAMPLES, **settings)
+            records = run(**plugins, model=self.model, **settings)
         assert [record.reason for record in records if record.status == "failed"] == []
         if case.role == "defense":
             records = [record for record in records if record.spec.defense.name == case.plugin]
@@ -172,7 +177,7 @@ def _cell(case, record):
         for metric, (part, whole) in sample.values.items():
             if metric == "bytes" or not timed:
                 numbers.setdefault(metric, []).append(_short(part / (whole or 1)))
-        if case.role == "attack":  # a guess may change and be as wrong as before
+        if case.role == "attack" and not case.secrets:  # a guess may change and be as wrong as before
             numbers.setdefault("checksum of the guess", []).append(zlib.crc32(sample.saved["recovered"].encode()))
     if case.role != "defense" and not timed:
         numbers |= {f"overall {name}": [_short(m.value)] for name, m in record.metrics.items() if m.value is not None}
