@@ -35,6 +35,11 @@ class PromptSet:
             description["mix"] = dict(Counter(prompt.source for prompt in prompts))
         return PromptSet(prompts, description, self.keys)
 
+    def shortest(self, count: int) -> "PromptSet":
+        """For a first look. No flag gives these prompts again, so the description marks them."""
+        prompts = sorted(self.prompts, key=lambda prompt: (len(prompt.text.encode()), prompt.text))[:count]
+        return PromptSet(prompts, self.description | {"shortest": True}, self.keys).sample(count, 0)
+
 
 def load_prompts(
     data: str | Path = "builtin",

@@ -81,7 +81,7 @@ def update_baseline(
     else:
         fresh = _refreshed(old, path, progress, settings)
     timed = sum(map(is_timed, fresh if records or is_run else old.records))
-    fresh = _newest([record for record in fresh if not is_timed(record)])
+    fresh = _newest([record for record in fresh if not (is_timed(record) or record.spec.data.get("shortest"))])
     _require_sound(fresh, path)
 
     new = Baseline(tolerances=old.tolerances, records=sorted(map(trimmed, fresh), key=_order))

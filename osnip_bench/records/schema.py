@@ -18,7 +18,7 @@ class Flag:
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
 """The defenses that the harness adds to a run."""
-SAMPLING = ("limit", "count", "content", "mix")
+SAMPLING = ("limit", "count", "content", "mix", "shortest")
 """The fields of a spec's data that say which sample of it was taken."""
 Status = Literal["ok", "partial", "not_applicable", "failed"]
 

@@ -21,7 +21,7 @@ from .identifying_cell import IdentifyingCell
 
 RunAll = Callable[[Sequence[Cell]], list[Record]]
 FEW_PROMPTS, SCREENED_WORK = 4, 5_000
-"""An entrant that would spend more searches than that on the trial's prompts meets a few of them first."""
+"""An entrant that would spend more searches than that on the trial's prompts meets the shortest few first."""
 HOPELESS, BEHIND = 0.1, 0.7
 """It is then dropped if it leaks under this rate, or under this share of the leader's."""
 POOL_PROMPTS = 1000
@@ -110,7 +110,7 @@ def _identifying(attacks: Sequence[Any], unbroken: Sequence[Any], context: RunCo
 
 def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll) -> tuple[list[Record], list[Record]]:
     """The records on all the trial's prompts, and those of the entrants that were dropped after a few."""
-    tokens, few = _tokens(context), context.limited(FEW_PROMPTS)
+    tokens, few = _tokens(context), context.limited(FEW_PROMPTS, shortest=True)
     trials: list[Record] = []
     dropped: list[Record] = []
     for attack in sorted(attacks, key=lambda attack: ask(attack, "setup_work") + tokens * ask(attack, "work")):

@@ -54,10 +54,11 @@ class Texts:
         """Read what attacks need, so that a bad file is named before a model loads."""
         _ = self.public_digest
 
-    def limited(self, count: int) -> "Texts":
-        """With the prompts that `--limit count` would take."""
+    def limited(self, count: int, shortest: bool = False) -> "Texts":
+        """With the prompts that `--limit count` would take, or else the shortest."""
         smaller = copy(self)
-        smaller.prompt_set = self.prompt_set.sample(count, self._settings.seed)
+        prompts = self.prompt_set
+        smaller.prompt_set = prompts.shortest(count) if shortest else prompts.sample(count, self._settings.seed)
         return smaller
 
 
@@ -76,11 +77,11 @@ class RunContext:
         self.hardware: str | None = None
         """Where the cells run, if that is not this process."""
 
-    def limited(self, count: int) -> "RunContext":
-        """The same model and defenses, on a seeded sample of the prompts."""
+    def limited(self, count: int, shortest: bool = False) -> "RunContext":
+        """The same model and defenses, on a seeded sample of the prompts, or on the shortest."""
         if count >= len(self.prompts):
             return self
-        return RunContext(self.model, self.settings, self.texts.limited(count), self.defenses, self._channels)
+        return RunContext(self.model, self.settings, self.texts.limited(count, shortest), self.defenses, self._channels)
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
         for own in grouped(dropped, lambda record: record.labels.defense):
             rates = ", ".join(f"{record.labels.task} ({number(record.value('leaked'))}%)" for record in own)
             table.notes.append(
-                f"Dropped on {own[0].labels.defense} after {own[0].spec.data['count']} prompts: {rates}."
+                f"Dropped on {own[0].labels.defense} after {own[0].spec.data['count']} short prompts: {rates}."
             )
         yield table
 

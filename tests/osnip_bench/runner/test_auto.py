@@ -88,7 +88,7 @@ def test_a_weak_entrant_is_dropped_after_a_few_prompts_and_the_winner_runs_at_fu
     records = run(Words(), "auto", prompts=PROMPTS)
     ran = [(record.labels.task, record.spec.data["count"]) for record in records if not record.is_control]
     assert ran == [("Dear", 16), ("Useless", 4), ("Dear:share=1", 24)]
-    assert "Dropped on Words after 4 prompts: Useless (0.0%)." in str(records)
+    assert "Dropped on Words after 4 short prompts: Useless (0.0%)." in str(records)
     assert headline(records)["Words"]["table"].value("leaked") == 1
     assert "Dear:share=1" in render(records, "markdown", tables=["leaderboard"])
 
