@@ -15,9 +15,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(TrainingOptions):
-    privacy_weight: NonNegativeFloat = 0.8
+    privacy_weight: NonNegativeFloat = 0.6
     """The weight of the mean abs cosine between an embedding and what is sent."""
-    length_weight: NonNegativeFloat = 0.3
+    length_weight: NonNegativeFloat = 0.1
     """The weight of the mean gap between the length of x + μ and the table's median, in units of that median."""
     polish: Share = 0.03
     """The last share of the budget, which uses the paper's cross-entropy. 1 is the paper's loss throughout."""
