@@ -18,6 +18,8 @@ from .alignment import Edit as Edit
 from .alignment import Rewrite as Rewrite
 from .api import preview as preview
 from .api import run as run
+from .auditing import Audit as Audit
+from .auditing import audit as audit
 from .data.corpora import ALPACA as ALPACA
 from .data.corpora import text_hash as text_hash
 from .data.hub import Split as Split
@@ -61,6 +63,8 @@ from .plugins.training_job import TrainingJob as TrainingJob
 from .records.schema import Flag as Flag
 from .records.schema import Metric as Metric
 from .records.schema import Record as Record
+from .report.comparison import Comparison as Comparison
+from .report.comparison import compare as compare
 from .report.document import render as render
 from .report.results import Results as Results
 from .report.results import load_records as load_records

@@ -22,6 +22,7 @@ from .report.results import Results
 from .runner.executor import Executor
 from .runner.preview import Step, list_steps
 from .runner.run import Served, SuiteRun
+from .suites.suite import Suite
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def run(
     benchmark: str | Benchmark | Sequence[str | Benchmark] = (),
     *,
     model: str | Path | Model | Sequence[str | Path | Model] = (),
-    suite: str | Path | None = None,
+    suite: str | Path | Suite | None = None,
     executor: str = "local",
     ray_address: str | None = None,
     progress: bool = True,
@@ -69,7 +70,7 @@ def preview(
     benchmark: Any = (),
     *,
     model: Any = (),
-    suite: str | Path | None = None,
+    suite: str | Path | Suite | None = None,
     executor: str = "local",
     ray_address: str | None = None,
     progress: bool = True,

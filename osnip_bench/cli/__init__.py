@@ -6,7 +6,7 @@ import click
 
 from .. import __version__
 
-COMMANDS = ("run", "report", "check", "analyze", "show", "train", "new", "list", "data", "doctor")
+COMMANDS = ("audit", "run", "report", "compare", "check", "analyze", "show", "train", "new", "list", "data", "doctor")
 
 
 class Commands(click.Group):
@@ -26,7 +26,7 @@ class Commands(click.Group):
 def main() -> None:
     """What does an LLM server still learn through a privacy defense, what do you lose, and what does it cost?
 
-    Start with: osnip-bench run --defense osnip --attack knn
+    Start with: osnip-bench audit osnip
 
     Exit codes: 0 done, 1 a gate failed, 2 bad usage or input, 3 a cell failed, 130 interrupted.
     """

@@ -11,29 +11,41 @@ import click
 from .._internal.errors import InputError
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, Settings
-from ..registry.arguments import is_auto
+from ..registry.arguments import on_all_prompts
 from .failures import FAILED, end_gate, reporting_failures
-from .flags import flags_of, given
+from .flags import F, flags_of, given
 
 PLUGIN = "NAME[:option=value,...]"
 
 
+_FLAGS = [
+    click.option("--attack", multiple=True, metavar=PLUGIN, help="An attack on each defense."),
+    click.option("--benchmark", multiple=True, metavar=PLUGIN, help="A measure of what each defense costs."),
+    click.option("--model", multiple=True, metavar="NAME", help=f"A Hub id or a folder.  [default: {DEFAULT_MODEL}]"),
+    flags_of(Settings),
+    click.option("--executor", metavar="NAME", help="local, or ray[:workers=N,cpus=N,gpus=N].  [default: local]"),
+    click.option("--ray-address", metavar="HOST:PORT", help="The cluster to join, in place of a new local Ray."),
+    click.option(
+        "--max",
+        "limits",
+        multiple=True,
+        metavar="RATE=LIMIT",
+        help="Run afresh, and exit 1 if a rate may be over its limit: secret=0.05, secret/email=0.",
+    ),
+]
+
+
+def run_flags(command: F) -> F:
+    """The flags that `run` and `audit` share."""
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
 @click.command("run")
 @click.option("--defense", multiple=True, metavar=PLUGIN, help="A defense, or FILE.py:Class. `none` is always added.")
-@click.option("--attack", multiple=True, metavar=PLUGIN, help="An attack on each defense.")
-@click.option("--benchmark", multiple=True, metavar=PLUGIN, help="A measure of what each defense costs.")
-@click.option("--suite", metavar="NAME", help="quick, reference, paper, or a YAML file. Other flags add to it or win.")
-@click.option("--model", multiple=True, metavar="NAME", help=f"A Hub id or a folder.  [default: {DEFAULT_MODEL}]")
-@flags_of(Settings)
-@click.option("--executor", metavar="NAME", help="local, or ray[:workers=N,cpus=N,gpus=N].  [default: local]")
-@click.option("--ray-address", metavar="HOST:PORT", help="The cluster to join, in place of a new local Ray.")
-@click.option(
-    "--max",
-    "limits",
-    multiple=True,
-    metavar="RATE=LIMIT",
-    help="Run afresh, and exit 1 if a rate may be over its limit: secret=0.05, secret/email=0.",
-)
+@click.option("--suite", metavar="NAME", help="quick, audit, reference, paper, or a YAML file. Other flags win.")
+@run_flags
 @click.option("--dry-run", is_flag=True, help="List the cells and which are done, and run none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and no table.")
 @reporting_failures
@@ -62,7 +74,6 @@ def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: 
 
 def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool) -> None:
     from ..api import run
-    from ..gate.limits import judge
     from ..report.tables.summary import summary
 
     records = run(**(_for_limits(arguments) if limits else arguments))
@@ -75,23 +86,24 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
     else:
         _print(summary(records))
     if limits:
-        faults, grounds = judge(records, limits)
-        for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every rate is within its limit.", *grounds]:
-            click.echo(printable(line), err=as_json)
-        end_gate(not faults)
+        end_gate(print_judgement(records, limits, as_json))
     if any(record.status == "failed" for record in records):
         sys.exit(FAILED)
 
 
 def _for_limits(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Afresh, as a defense may have broken since its record, and with `auto`'s winner on all the prompts."""
-    attacks = [
-        f"{attack}{',' if ':' in attack else ':'}least={sys.maxsize}"
-        if is_auto(attack) and "least" not in attack
-        else attack
-        for attack in arguments["attack"]
-    ]
-    return {**arguments, "attack": attacks, "force": True}
+    return {**arguments, "attack": list(map(on_all_prompts, arguments["attack"])), "force": True}
+
+
+def print_judgement(records: Sequence[Any], limits: Mapping[str, float], to_stderr: bool) -> bool:
+    """Whether the records are within the limits."""
+    from ..gate.limits import judge
+
+    faults, grounds = judge(records, limits)
+    for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every rate is within its limit.", *grounds]:
+        click.echo(printable(line), err=to_stderr)
+    return not faults
 
 
 def _preview(arguments: Mapping[str, Any], as_json: bool) -> None:

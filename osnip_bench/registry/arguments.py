@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -70,6 +71,13 @@ class Auto(Options):
 
 def is_auto(attack: Any) -> bool:
     return isinstance(attack, str) and attack.strip().partition(":")[0] == "auto"
+
+
+def on_all_prompts(attack: Any) -> Any:
+    """The argument of `auto` with its winner on every prompt, as a limit needs. Any other attack stays as it is."""
+    if not is_auto(attack) or "least" in attack:
+        return attack
+    return f"{attack}{',' if ':' in attack else ':'}least={sys.maxsize}"
 
 
 def auto_options(argument: str) -> list[Auto]:

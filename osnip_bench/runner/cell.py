@@ -44,6 +44,7 @@ class Cell(ABC):
         self.context, self.defense, self.task = context, defense, task
         self.is_control = name_of(defense) == CONTROL
         self.names = label(defense), label(task)
+        self.short: str = getattr(defense, "short_label", "")
         self._setup: float | PluginError | NotApplicable | None = None
         """Its seconds, or its fault."""
         self.draws = GlobalDraws(task)
@@ -80,7 +81,7 @@ class Cell(ABC):
         return 1
 
     def labels(self) -> Labels:
-        return Labels(defense=self.names[0], task=self.names[1], kind=self.defense.kind)
+        return Labels(defense=self.names[0], task=self.names[1], kind=self.defense.kind, short=self.short)
 
     def batch_size(self) -> int:
         return self.task.batch_size
@@ -136,6 +137,7 @@ class Cell(ABC):
         """Take the identity of the same cell on another machine, where its files have other paths."""
         vars(self).update(spec=blank.spec, id=blank.id, hashes=blank.contents)
         self.names = blank.labels.defense, blank.labels.task
+        self.short = blank.labels.short
 
     def set_up(self) -> float:
         """Once, in the seconds that it returns. A fault is raised again on each call."""

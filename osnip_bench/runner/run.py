@@ -28,13 +28,13 @@ class SuiteRun:
         attacks: Any,
         benchmarks: Any,
         models: Any,
-        suite: str | Path | None,
+        suite: str | Path | Suite | None,
         settings: Mapping[str, Any],
     ) -> None:
         begin_run()
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
-        self.suite = Suite() if suite is None else load_suite(suite)
+        self.suite = suite if isinstance(suite, Suite) else Suite() if suite is None else load_suite(suite)
         self.settings = Settings(**self.suite.settings | self.given)
         """Those that hold for the whole command."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]

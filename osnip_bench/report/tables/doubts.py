@@ -10,22 +10,36 @@ from .table import number
 
 REPEATS, ISOMETRY, IDENTIFIABLE = 0.5, 0.9, 0.5
 """The share of tokens that repeat, the correlation of the cosines, and the share of secrets, that raise each flag."""
+READABLE, HIDDEN = 0.5, 0.1
+"""Vectors that keep more than the first, and leak less than the second, raise `readable`."""
 
 
-def doubt_notes(records: Sequence[Record]) -> list[str]:
+def doubt_notes(records: Sequence[Record], utility: Sequence[Record] = ()) -> list[str]:
     """`records` are all the attacks on one model and data, as a flag holds only if the strongest of them failed."""
     subjects: dict[Flag, list[str]] = {}
     for own in grouped((record for record in records if not record.is_control), lambda record: record.labels.defense):
-        for flag in doubts(own):
+        for flag in doubts(own, utility):
             subjects.setdefault(flag, []).append(own[0].labels.defense)
     return [f"! {', '.join(names)} [{flag.name}]: {flag.message}" for flag, names in subjects.items()]
 
 
-def doubts(records: Sequence[Record]) -> Iterator[Flag]:
-    """Of one defense's records."""
+def doubts(records: Sequence[Record], utility: Sequence[Record] = ()) -> Iterator[Flag]:
+    """Of one defense's attacks. `utility` may hold its record of `kept`, among any others."""
     winner = strongest(records)
     if winner is None or (winner.value("leaked") or 0) >= LOW:
         return
+    own = (
+        each
+        for each in utility
+        if each.labels.defense == winner.labels.defense and each.spec.model == winner.spec.model
+    )
+    kept = max((record.value("kept") or 0 for record in own), default=0)
+    if winner.labels.kind != "text" and kept > READABLE and (winner.value("leaked") or 0) < HIDDEN:
+        yield Flag(
+            "readable",
+            f"The model still reads the prompt ({number(kept)}% kept), so the text is in what was sent. Try an attack "
+            "on the model's deeper states, or sequence with more tokens and steps.",
+        )
     structure = next((record.details["structure"] for record in records if record.details.get("structure")), {})
     if structure.get("repeats", 0) > REPEATS:
         yield Flag(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...records.schema import Record
+from ..naming import titled
 from ..selection import grouped, identifies, source
 from .attacks import (
     LOWER_BOUND,
@@ -30,19 +31,20 @@ if TYPE_CHECKING:
 
 def summary(records: Sequence[Record]) -> list[Table]:
     """Records of different models or data never share a table."""
+    records = titled(records)
     attacks = [record for record in records if record.spec.attack]
-    tables = [table for family in grouped(attacks, source) for table in _family_tables(family)]
+    tables = [table for family in grouped(attacks, source) for table in _family_tables(family, records)]
     closed = [record for record in records if record.labels.has_floor]
     tables += map(accuracy_table, grouped(closed, _conditions))
     others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
     return tables + [benchmark_table(group) for group in grouped(others, lambda r: (_samples(r), r.labels.task))]
 
 
-def _family_tables(family: Sequence[Record]) -> list[Table]:
+def _family_tables(family: Sequence[Record], utility: Sequence[Record]) -> list[Table]:
     recovering = [record for record in family if not identifies(record)]
     tables = list(_attack_tables(recovering))
     if tables:
-        tables[-1].notes += doubt_notes(family)
+        tables[-1].notes += doubt_notes(family, utility)
     return tables + type_tables(recovering) + identified_tables(family)
 
 

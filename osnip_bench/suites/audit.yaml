@@ -1,0 +1,11 @@
+description: The strongest attack, what is left of the answers, and the time. It takes a few minutes.
+runs:
+  - name: attacks
+    attacks: ["auto:budget=1"] # the winner runs on 100 prompts
+    save_samples: true # only if they are the built-in ones, which are invented
+  - name: utility
+    benchmarks: [kept, lookup]
+    limit: 48
+  - name: latency
+    benchmarks: ["latency:prompts=data,new_tokens=8"]
+    limit: 3
