@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from osnip_bench import STOP_WORDS, Attack, AttackContext, Decoder, Message, View
+from osnip_bench import STOP_WORDS, Attack, AttackContext, Decoder, Message, NotApplicable, View
 
 from ._shared.substitutions import WORD, Substitutions, sent_pairs, word_pairs
 from ._shared.word_slots import Candidates, Slot, clear_slot, evidence_of, guesses_of, text_of, without_gaps
@@ -22,6 +22,8 @@ HELD_OUT, HELD_OUT_IF_SLOW, TEXT_TOKENS = 48, 12, 28
 CANDIDATES, REMEMBERED_WORDS, TARGETED_WORDS = 512, 1024, 4096
 FURTHER_TOKEN = 2.0
 """In nats: the price of a candidate's second token, and of its third. The language model scores only the first."""
+MOST_GROWTH = 2.5
+"""With more received words than this for each original, the defense is no substitution of words."""
 WEIGHTS = (1.0, 0.6, 0.3)
 
 
@@ -62,6 +64,12 @@ class ContextAttack(Attack):
         count = HELD_OUT_IF_SLOW if context.slow else HELD_OUT
         texts = [context.tokenizer.cut(text, TEXT_TOKENS) for text in public[-count:]]
         own = [each for each in context.defend(texts, [context.new_key() for _ in texts]) if len(each.embeddings)]
+        rewrites = [each.rewrite for each in own if each.rewrite]
+        before, after = (
+            sum(len(WORD.findall(getattr(each, side))) for each in rewrites) for side in ("original", "text")
+        )
+        if after > MOST_GROWTH * before:
+            raise NotApplicable("The defense cuts words into pieces, which is a case for decipher.")
         self.own_texts, self.spares_joined = len(texts), self._spares_joined(own)
         self.estimate = self._estimated(own) if context.likelihoods("the") is None else None
         self.spellings: dict[str, list[int]] = {}

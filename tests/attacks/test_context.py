@@ -71,3 +71,9 @@ def test_guesses_keep_the_received_positions_where_the_words_fit(tiny_model):
 
     assert guesses(long, short)[:, 0].tolist() == tokenizer.encode(" ") * (len(long) - 1) + short
     assert guesses(short, long) == " Zork"
+
+
+def test_it_declines_a_defense_that_shreds_words(tiny_model):
+    from osnip_bench.testing.gauntlet import Dotted
+
+    assert "a case for decipher" in attacked(tiny_model, Dotted(), "context")[1].reason
