@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,14 @@ class Labels(_Part):
     access: str | None = None
     has_floor: bool = False
     """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""
+    short: str = ""
+    """The user's own label of the defense, which tables show in place of `defense`."""
+    argument: str = Field("", exclude=True)
+    """Never stored. Where a report has put the name to show in `defense`, what stood there."""
+
+    @model_serializer(mode="wrap")
+    def _without_empty_short(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value or name != "short"}
 
 
 class Record(_Part):
@@ -121,6 +129,13 @@ class Record(_Part):
     @property
     def is_control(self) -> bool:
         return self.spec.defense.name == CONTROL
+
+    def __repr__(self) -> str:
+        """Short, as a record holds thousands of samples."""
+        first = "leaked" if "leaked" in self.metrics else next(iter(self.metrics), None)
+        value = self.value(first) if first else None
+        headline = "" if value is None else f", {first!r} {value:.4g}"
+        return f"<Record {self.id!r}: {self.labels.task!r} on {self.labels.defense!r}, {self.status}{headline}>"
 
     def value(self, metric: str) -> float | None:
         return self.metrics[metric].value if metric in self.metrics else None

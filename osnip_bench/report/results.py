@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, SupportsIndex, overload
 
 from .._internal.errors import InputError
+from .._internal.printable import counted
 from ..records.schema import Record
 from ..records.store import read_or_skip
 
@@ -20,33 +21,50 @@ class Results(list[Record]):
     reused: frozenset[str] = frozenset()
     """The ids of those that a run took from an earlier one."""
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, by: Literal["cell", "defense"] = "cell") -> pd.DataFrame:
         """A row for each cell. Each metric has the columns NAME, NAME_low and NAME_high.
 
         Secrets by type have theirs too, as in `secret/email` and `exposed/email_high`.
+
+        With `by="defense"`, a row for each defense, model and attacked dataset. It holds the defense's options, the
+        rates of its strongest attack, and its utilities, as in `kept` and `fidelity/agreement`.
         """
         import pandas as pd
 
-        rows = []
-        for record in self:
-            row: dict[str, object] = {
-                "model": record.spec.model["name"],
-                "data": record.spec.data["name"],
-                "defense": record.labels.defense,
-                "attack": record.labels.task if record.spec.attack else None,
-                "benchmark": record.labels.task if record.spec.benchmark else None,
-                "status": record.status,
-                "id": record.id,
-            }
-            metrics = dict(record.metrics)
-            for name, metric in record.metrics.items() if record.spec.attack else ():
-                metrics |= {f"{name}/{entry}": part for entry, part in (metric.by or {}).items()}
-            for name, metric in metrics.items():
-                row |= {name: metric.value, f"{name}_low": metric.low, f"{name}_high": metric.high}
-                if metric.baseline is not None:
-                    row[f"{name}_baseline"] = metric.baseline
-            rows.append(row)
-        return pd.DataFrame(rows)
+        from .frames import cell_rows, defense_rows
+
+        if by not in ("cell", "defense"):
+            raise InputError(f"to_frame gives rows by 'cell' or by 'defense', not by {by!r}.")
+        return pd.DataFrame(defense_rows(self) if by == "defense" else list(cell_rows(self)))
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> Record: ...
+
+    @overload
+    def __getitem__(self, place: slice) -> Results: ...
+
+    def __getitem__(self, place: SupportsIndex | slice) -> Record | Results:
+        if isinstance(place, slice):
+            return self._with(super().__getitem__(place))
+        return super().__getitem__(place)
+
+    def __add__(self, other: list[Record]) -> Results:  # type: ignore[override]
+        return self._with(super().__add__(other), getattr(other, "reused", frozenset()))
+
+    def _with(self, records: list[Record], reused: frozenset[str] = frozenset()) -> Results:
+        results = Results(records)
+        results.reused = (self.reused | reused) & {record.id for record in records}
+        return results
+
+    def __repr__(self) -> str:
+        defenses, failed = {record.labels.defense for record in self}, sum(r.status == "failed" for r in self)
+        return f"<Results: {counted(len(self), 'record')} of {counted(len(defenses), 'defense')}, {failed} failed>"
+
+    def _repr_html_(self) -> str | None:
+        from .formats.notebook import as_html
+        from .tables.summary import summary
+
+        return as_html(summary(self)) if self else None
 
     def __str__(self) -> str:
         from .formats.terminal import as_text

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from .._internal.printable import counted
 from .._internal.storage import digest
 from ..records.schema import FLOOR, SAMPLING, Record
-from ..scoring.strongest import winners
+from ..scoring.strongest import FAIR_LEVELS, winners
+from .naming import OLDER, argument, titled
 
 CLOSED_TASKS = {
     "arc_easy": "ARC-E",
@@ -23,7 +24,6 @@ CLOSED_TASKS = {
 }
 """The paper's ten, in its order and with its headings."""
 TASKS = ("knn", "vocab-match", *CLOSED_TASKS, "wikitext", "cnn_dailymail", "fidelity", "latency")
-OLDER = " [older "
 
 
 def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
@@ -45,7 +45,7 @@ def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
             f"! {', '.join(older)} [versions]: Measured with another checkpoint, source or default than the newest "
             "records of that name, and so shown apart. Run those cells again to bring them up to date."
         )
-    return sorted(kept, key=_order), notes
+    return sorted(titled(kept), key=_order), notes
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], object]) -> list[list[Record]]:
@@ -134,6 +134,16 @@ def identifies(record: Record) -> bool:
     return "candidates" in record.contents
 
 
+def fair_attacks(records: Iterable[Record]) -> list[Record]:
+    """The attacks that can be a headline: they were handed neither candidates nor the victim's key."""
+    return [r for r in records if r.spec.attack and not identifies(r) and r.labels.access in (*FAIR_LEVELS, None)]
+
+
+def is_reference(record: Record) -> bool:
+    """Whether it came with the package, and was not measured by the user."""
+    return bool(record.environment.get("reference"))
+
+
 def task_name(record: Record) -> str:
     """The attack or the benchmark, without its options."""
     plugin = record.spec.attack or record.spec.benchmark
@@ -164,12 +174,13 @@ def _version(record: Record) -> str:
 def _named(records: Sequence[Record]) -> list[Record]:
     """`records` are of one model, oldest first. A label stays with the newest version that bore it."""
     versions = [_version(record) for record in records]
-    labels = {version: record.labels.defense for version, record in zip(versions, records, strict=True)}
+    labels = {version: argument(record) for version, record in zip(versions, records, strict=True)}
     owners = {labels[version]: version for version in versions}
     named = []
     for version, record in zip(versions, records, strict=True):
         label = labels[version] + ("" if owners[labels[version]] == version else f"{OLDER}{version[:6]}]")
-        named.append(record.model_copy(update={"labels": record.labels.model_copy(update={"defense": label})}))
+        renamed = record.labels.model_copy(update={"defense": label, "argument": ""})
+        named.append(record if label == argument(record) else record.model_copy(update={"labels": renamed}))
     return named
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from ..._internal.printable import printable
 from ...records.schema import Estimate
@@ -48,7 +49,7 @@ LATEX_PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,margin=15mm]{geometry}
 % To copy a table into a paper, take these packages and the command \fitted along.
 \usepackage[T1]{fontenc}
-\usepackage{amssymb,booktabs,graphicx}
+\usepackage{amssymb,booktabs,float,graphicx}
 \newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
 \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
 \setlength{\parindent}{0pt}
@@ -74,18 +75,17 @@ _TEX_SYMBOLS = {
     "†": r"$^\dagger$",
     "ε": r"$\varepsilon$",
     "Δ": r"$\Delta$",
+    "−": r"$-$",
     "±": r"$\pm$",
 }
 _LATIN = re.compile("[ -~À-ÖØ-öø-ÿ]")
 
 
 def as_latex(tables: Sequence[Table]) -> str:
-    """A whole document with booktabs, for pdflatex."""
-    return (
-        LATEX_PREAMBLE
-        + "".join("\n" + "\n".join(_latex_lines(table)) + "\n" for table in tables)
-        + "\n\\end{document}\n"
-    )
+    """A whole document with booktabs, for pdflatex. Each table has a caption, and a label of its own."""
+    labels: set[str] = set()
+    body = "".join("\n" + "\n".join(_latex_lines(table, labels)) + "\n" for table in tables)
+    return LATEX_PREAMBLE + body + "\n\\end{document}\n"
 
 
 def _tex(text: str) -> str:
@@ -97,21 +97,32 @@ def _tex_character(character: str) -> str:
     return _TEX_SYMBOLS.get(character) or (character if _LATIN.match(character) else f"(U+{ord(character):04X})")
 
 
-def _latex_lines(table: Table) -> Iterator[str]:
+def _latex_lines(table: Table, labels: set[str]) -> Iterator[str]:
     """A scaled box cannot break across pages, so a long table comes in parts."""
-    for start in range(0, max(len(table.rows), 1), ROWS_A_PAGE):
-        yield r"\begin{minipage}{\linewidth}\raggedright"
-        yield rf"\textbf{{{_tex(table.title)}{', continued' if start else ''}}}\par"
+    if not table.columns:
+        yield rf"\textbf{{{_tex(table.title)}}}\par"
         yield rf"{{\small {_tex(table.subtitle)}\par}}\smallskip"
-        if table.columns:
-            yield rf"\fitted{{\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.columns) - table.labels)}}}"
-            yield from (r"\toprule", " & ".join(map(_tex, table.columns)) + r" \\", r"\midrule")
-            for row in table.rows[start : start + ROWS_A_PAGE]:
-                yield from _latex_row(row)
-            yield from (r"\bottomrule", r"\end{tabular}}")
-        yield r"\end{minipage}\par\smallskip"
+    # LaTeX numbers the captions itself.
+    title = re.sub(r"^(Table \d+)\W+(.+)", r"\2 (as the paper's \1)", table.title)
+    for start in range(0, max(len(table.rows), 1), ROWS_A_PAGE) if table.columns else ():
+        caption = ". ".join(filter(None, [title + ", continued" * bool(start), table.subtitle]))
+        yield r"\begin{table}[H]\centering"
+        yield rf"\caption[]{{{_tex(caption)}}}\label{{{_new_label(table, labels)}}}\smallskip"
+        yield rf"\fitted{{\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.columns) - table.labels)}}}"
+        yield from (r"\toprule", " & ".join(map(_tex, table.columns)) + r" \\", r"\midrule")
+        for row in table.rows[start : start + ROWS_A_PAGE]:
+            yield from _latex_row(row)
+        yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table}")
     yield from (rf"{{\footnotesize {_tex(note)}\par}}" for note in table.notes)
     yield r"\bigskip"
+
+
+def _new_label(table: Table, taken: set[str]) -> str:
+    """From the table's name, in characters that no package makes active. It is added to `taken`."""
+    stem = "tab:" + ("-".join(re.findall("[a-z0-9]+", (table.name or table.title).lower())) or "results")
+    label = next(label for number in count(1) if (label := stem + f"-{number}" * (number > 1)) not in taken)
+    taken.add(label)
+    return label
 
 
 def _latex_row(row: Sequence[Entry]) -> Iterator[str]:

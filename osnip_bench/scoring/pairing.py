@@ -1,0 +1,54 @@
+"""The difference between two records of the same prompts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..plugins.benchmark import Measure
+from ..records.schema import Estimate, Record, Sample
+from .intervals import resample
+
+
+@dataclass(frozen=True)
+class Paired:
+    a: Estimate
+    b: Estimate
+    difference: Estimate
+    prompts: int
+    """The distinct prompts on which both have a value."""
+    unpaired: int
+    """Those on which only one has, and which are left out."""
+
+
+def pair(a: Record, b: Record, name: str) -> Paired | None:
+    """A minus B for one metric, paired by prompt. None if no prompt has it in both, or the samples do not give it."""
+    sides = [[sample for sample in record.samples if sample.values.get(name, (0, 0))[1] > 0] for record in (a, b)]
+    first, second = ({sample.group for sample in side} for side in sides)
+    if not (shared := first & second) or not (measure := _measure((a, b), sides, name)):
+        return None
+    groups, sides = sorted(shared), [[sample for sample in side if sample.group in shared] for side in sides]
+    one, other = (resample(side, name, measure, groups) for side in sides)
+    difference = (one - other).estimate() if len(groups) > 1 else Estimate(value=one.value - other.value)
+    if difference.low is not None and difference.low == difference.high:  # no bounds but those that were seen
+        wide = [resample(side, name, measure, groups, extremes=True) for side in sides]
+        difference = (wide[0] - wide[1]).estimate()
+    if difference.low == difference.high:  # one measurement that every sample repeats, such as a set-up time
+        difference = Estimate(value=difference.value)
+    return Paired(one.estimate(), other.estimate(), difference, len(groups), len(first ^ second))
+
+
+def _measure(records: Sequence[Record], sides: Sequence[list[Sample]], name: str) -> Measure | None:
+    """A record does not say how its samples were aggregated. This is the way that gives both stored values."""
+    for aggregate in ("mean", "median", "p95", "exp"):
+        measure = Measure(aggregate, records[0].metrics[name].unit)
+        if all(_gives(side, name, measure, record.value(name)) for record, side in zip(records, sides, strict=True)):
+            return measure
+    return None
+
+
+def _gives(samples: list[Sample], name: str, measure: Measure, stored: float | None) -> bool:
+    try:
+        value = resample(samples, name, measure, sorted({sample.group for sample in samples})).value
+    except OverflowError:
+        return False
+    return stored is not None and math.isclose(value, stored, rel_tol=1e-6, abs_tol=1e-9)

@@ -1,0 +1,185 @@
+"""Comparisons, notebooks and LaTeX captions, from records built by hand."""
+
+import itertools
+import json
+import math
+import re
+
+import pytest
+from click.testing import CliRunner
+
+import osnip_bench as ob
+from osnip_bench.cli import main
+from osnip_bench.records.schema import Labels, PluginSpec, Record, Sample, Spec
+from osnip_bench.records.store import Store
+from osnip_bench.report.formats.files import as_latex
+from osnip_bench.report.tables.table import Entry, Table
+from osnip_bench.scoring.intervals import summarize
+
+RATES = ("top1", "top5", "top10", "content", "leaked", "secret", "exposed", "prompt")
+SERIAL = itertools.count()
+SPREAD = [10 + 2 * n for n in range(40)]
+"""Far wider than the differences below, so only a paired test sees those."""
+
+
+def made(defense, task, parts, metric="leaked", measure=None, keys=1, model="m", access="table", options=None, **more):
+    """`parts` are out of 100, one for each prompt."""
+    samples = [
+        Sample(index=n, key=key, group=n, values={metric: (part, 100)})
+        for key in range(keys)
+        for n, part in enumerate(parts)
+    ]
+    role = "attack" if metric == "leaked" else "benchmark"
+    spec = Spec(
+        model={"name": model, "dtype": "float32", "wire_dtype": "bfloat16"},
+        defense=PluginSpec(name=defense.partition(":")[0], options=options or {}),
+        data={"name": "builtin", "count": len(parts), "content": more.pop("content", f"c{len(parts)}")},
+        seed=42,
+        keys=keys,
+        **{role: PluginSpec(name=task.partition(":")[0], options={"as": task})},
+    )
+    return Record(
+        id=f"{next(SERIAL):020}",
+        status="ok",
+        spec=spec,
+        labels=Labels(defense=defense, task=task, access=access if role == "attack" else None),
+        metrics=summarize(samples, dict.fromkeys(RATES if role == "attack" else [metric], measure or ob.Measure())),
+        contents={"scoring": 2} | more,
+        samples=samples,
+    )
+
+
+def test_pairing_is_by_prompt_whatever_the_order_and_the_keys():
+    a, b = made("a", "knn", SPREAD), made("b", "knn", [part + 12 for part in SPREAD], keys=3)
+    b.samples.reverse()
+    b.samples = [sample.model_copy(update={"index": 39 - sample.index}) for sample in b.samples]
+    found = ob.compare("a", "b", [a, b])["leaked"]
+    assert found.difference.value == pytest.approx(-0.12) and found.a.high > found.b.low
+    assert found.clear and found.finding == "A clearly leaks less" and found.prompts == 40
+    assert ob.compare(b, a)["leaked"].difference.low == pytest.approx(-found.difference.high)
+
+
+def test_equal_defenses_show_no_clear_difference_and_an_interval_that_is_not_empty():
+    found = ob.compare(made("a", "knn", [0] * 30), made("b", "knn", [0] * 30))["leaked"]
+    assert found.finding == "no clear difference"
+    assert found.difference.high == pytest.approx(1 - 0.025 ** (1 / 30), abs=0.02)
+
+
+def test_one_prompt_gives_no_verdict():
+    found = ob.compare(made("a", "kept", [50], "kept"), made("b", "kept", [-20], "kept"))["kept"]
+    assert found.clear is None and found.difference.value == pytest.approx(0.7)
+
+
+def test_one_measurement_that_every_sample_repeats_is_never_clear():
+    a, b = (made(name, "s", [part] * 30, "s", ob.Measure("median", "number")) for name, part in (("a", 20), ("b", 90)))
+    assert ob.compare(a, b)["s"].finding == "too little to tell"
+
+
+def test_each_faces_its_own_strongest_attack_but_never_the_key():
+    rates = {("a", "knn"): 10, ("a", "norm"): 70, ("b", "knn"): 40, ("b", "norm"): 5}
+    records = [made(*cell, [rate] * 30) for cell, rate in rates.items()] + [made("b", "key", [99] * 30, access="key")]
+    found = ob.compare("a", "b", records)["leaked"]
+    assert found.tasks == ("norm", "knn") and found.difference.value == pytest.approx(0.3)
+
+
+def test_winners_on_different_samples_meet_on_the_largest_that_both_have():
+    contest = {"prompts": 20, "attacks": {"knn": 1}}
+    records = [made(name, "knn", [rate] * count) for name, rate in (("a", 30), ("b", 50)) for count in (4, 20)]
+    records += [made("a", "knn:k=9", [60] * 50, auto=contest), made("b", "knn", [50] * 80, auto=contest)]
+    found = ob.compare("a", "b", records)
+    assert found["leaked"].prompts == 20
+    assert any("[smaller-sample]" in note and "60.0% leaked under knn:k=9 on 50" in note for note in found.notes)
+
+
+def test_a_weak_attack_on_shared_prompts_never_stands_in_for_the_winner():
+    records = [made("a", "knn", [1] * 30), made("b", "knn", [50] * 30), made("a", "norm", [90] * 20)]
+    with pytest.raises(ob.InputError, match=r"20 prompts of builtin.*30 prompts.*--attack for norm and knn"):
+        ob.compare("a", "b", records)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"model": "n"}, "models differ: a ran on m, and b on n"),
+        ({"content": "other"}, r"prompts or their marks differ: a ran on 40 prompts of builtin \(hash c40\)"),
+        ({"scoring": 1}, "scoring versions differ: a has 2, and b has 1"),
+        ({}, "of b holds no samples"),
+    ],
+)
+@pytest.mark.parametrize("metric", ["leaked", "kept"])
+def test_what_does_not_pair_is_refused_by_name(change, said, metric):
+    b = made("b", "t", SPREAD, metric, **change)
+    b.samples = b.samples if change else []
+    with pytest.raises(ob.InputError, match=said):
+        ob.compare(made("a", "t", SPREAD, metric), b)
+
+
+@pytest.mark.parametrize(
+    ("measure", "expected"),
+    [
+        (ob.Measure(), -0.4),
+        (ob.Measure("median", "number"), -0.3),
+        (ob.Measure("exp", "number"), math.exp(-0.1) - math.exp(0.3)),
+    ],
+)
+def test_a_utility_keeps_its_aggregate_and_may_be_negative(measure, expected):
+    a, b = made("a", "u", [-20, -20, 10] * 9, "u", measure), made("b", "u", [10, 10, 70] * 9, "u", measure)
+    found = ob.compare(a, b)
+    assert found["u"].difference.value == pytest.approx(expected) and found["u"].finding == "A is clearly lower"
+    assert "Privacy is not compared" in str(found)
+
+
+@pytest.fixture
+def sweep():
+    cells = [(f"g:scale={scale}", {"scale": float(scale), "seed": 7}, 90 // scale) for scale in (1, 2)]
+    return ob.Results(
+        made(label, task, [rate - less] * 30, metric, options=options)
+        for label, options, rate in cells
+        for task, metric, less in (("knn", "leaked", 20), ("norm", "leaked", 0), ("kept", "kept", 5))
+    )
+
+
+def test_the_command_takes_arguments_folders_and_formats(sweep, tmp_path):
+    for record in sweep:
+        Store(tmp_path / "all").write(record)
+        Store(tmp_path / record.labels.defense[-1]).write(record)
+
+    def run(*arguments):
+        return CliRunner().invoke(main, ["compare", *map(str, arguments)])
+
+    by_name = json.loads(run("g:scale=1.0", "g:scale=2", tmp_path / "all", "--json").stdout)
+    assert by_name == json.loads(run(tmp_path / "1", tmp_path / "2", "--json").stdout)
+    assert [(each["metric"], each["difference"]["value"], each["clear"]) for each in by_name["differences"]] == [
+        (name, pytest.approx(0.45), True) for name in ("leaked", "kept")
+    ]
+    for format in ("table", "markdown", "csv", "latex", "html"):
+        assert "+45.0" in run(tmp_path / "1", tmp_path / "2", "--format", format).stdout
+    for a, said in (("g", "fits 2 settings"), ("h", "No record is of"), ("g:scale=2", "same records")):
+        result = run(a, "g:scale=2", tmp_path / "all")
+        assert result.exit_code == 2 and said in result.stderr
+
+
+def test_a_defense_with_a_short_label_answers_to_it_and_to_its_argument(sweep):
+    for record in sweep[:3]:
+        record.labels.short = "Mild"
+    assert [ob.compare(name, "g:scale=2", sweep).a for name in ("Mild", "g:scale=1")] == ["Mild", "Mild"]
+
+
+def test_a_frame_by_defense_has_options_rates_and_utilities(sweep):
+    rows = sweep.to_frame("defense")[["scale", "option_seed", "seed", "attack", "leaked", "kept"]].to_numpy().tolist()
+    assert rows == [[1.0, 7, 42, "norm", 0.9, 0.85], [2.0, 7, 42, "norm", 0.45, 0.4]]
+    assert len(sweep.to_frame()) == 6
+
+
+def test_notebooks_get_a_short_repr_and_an_escaped_table(sweep):
+    results = sweep[:1] + ob.Results([made("<img src=x>", "knn", [5] * 30)])
+    assert repr(results) == "<Results: 2 records of 2 defenses, 0 failed>" and len(repr(results[0])) < 100
+    for html in (results._repr_html_(), ob.compare(*results)._repr_html_()):
+        assert "<table>" in html and "&lt;img src=x&gt;" in html and "<img" not in html
+
+
+def test_each_latex_table_has_a_caption_and_a_label_of_its_own():
+    table = Table("Table 5: a_b", "m", ["x"], rows=[[Entry("1")]] * 30, name="5")
+    text = as_latex([table, Table("%漢", "", ["x"]), Table("Notes", "", []), table])
+    assert re.findall(r"\\label\{(.*?)\}", text) == ["tab:5", "tab:5-2", "tab:results", "tab:5-3", "tab:5-4"]
+    assert text.count(r"\caption") == 5 and r"\caption[]{a\_b (as the paper's Table 5). m}" in text
