@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
+from .._internal.errors import InputError
 from .._internal.plugin_process import running_plugins
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
@@ -97,11 +99,23 @@ def layers(
 
 
 @command.command()
+@click.argument("folders", nargs=-1, metavar="[DIR]...", type=click.Path(path_type=Path))
 @_defenses(help="An encryptor, as osnip:checkpoint=NAME. Repeat it for more.  [default: all that are shipped]")
 @click.option("--utility", type=click.Choice(["kl", "ppl_ratio"]), default="kl", show_default=True, help="The x axis.")
 @_writing
-def frontier(_: Path, defense: tuple[str, ...], utility: str) -> Analysis:
-    """KNN top-10 against utility, along training (Figure 4)."""
+def frontier(_: Path, folders: tuple[Path, ...], defense: tuple[str, ...], utility: str) -> Analysis:
+    """Privacy against utility, from records or along training (Figure 4).
+
+    With folders that `run` wrote, it draws what leaks against what is kept, with a line for each sweep. Without, it
+    draws KNN top-10 against --utility from the training logs of --defense.
+    """
+    if folders:
+        from ..analysis import tradeoff
+        from ..report.results import load_folders
+
+        if defense or click.get_current_context().get_parameter_source("utility") is ParameterSource.COMMANDLINE:
+            raise InputError("--defense and --utility are for training logs. Give them or folders, and not both.")
+        return tradeoff.present(load_folders(folders))
     from ..analysis.frontier import measure, present
     from ..analysis.training import shipped_encryptors
 

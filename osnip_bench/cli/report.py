@@ -13,6 +13,14 @@ log = logging.getLogger(__name__)
 DEFAULT_FOLDER = Path("results/runs")
 SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
 TABLES = ("leaderboard", "secrets", *"1234567", "attacks", "benchmarks")
+min_kept_flag = click.option(
+    "--min-kept",
+    default=0.5,
+    show_default=True,
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="Where kept was measured, rank only the settings that keep this much. 0 ranks all.",
+)
 
 
 @click.command("report")
@@ -31,6 +39,7 @@ TABLES = ("leaderboard", "secrets", *"1234567", "attacks", "benchmarks")
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="PNG files for the HTML page.  [default: DIR/figures]",
 )
+@min_kept_flag
 @reporting_failures
 def command(
     folders: tuple[Path, ...],
@@ -39,8 +48,9 @@ def command(
     tables: tuple[str, ...],
     leaks: bool,
     figures: Path | None,
+    min_kept: float,
 ) -> None:
-    """Turn records into a leaderboard and the paper's tables.
+    """Turn records into a leaderboard, tables and a page.
 
     DIR is a folder that `run` wrote, by default results/runs. Nothing is run again, and no model is loaded.
 
@@ -59,13 +69,13 @@ def command(
     folders = folders or (DEFAULT_FOLDER,)
     records = load_folders(folders)
     if format == "table" and out is None:
-        print_tables(chosen_tables(records, tables, leaks), plain_console())
+        print_tables(chosen_tables(records, tables, leaks, min_kept), plain_console())
         return
     if figures and format != "html":
         log.warning("Only the HTML page holds figures, so --figures is not used.")
     sources = [figures] if figures else [folder / "figures" for folder in folders]
     pictures = [path for source in sources for path in sorted(source.glob("*.png"))]
-    text = render(records, format, pictures, tables, leaks=leaks)
+    text = render(records, format, pictures, tables, leaks=leaks, min_kept=min_kept)
     if out is None:
         click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
     else:

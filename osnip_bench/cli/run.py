@@ -14,6 +14,7 @@ from .._internal.settings import DEFAULT_MODEL, Settings
 from ..registry.arguments import on_all_prompts
 from .failures import FAILED, end_gate, reporting_failures
 from .flags import F, flags_of, given
+from .report import min_kept_flag
 
 PLUGIN = "NAME[:option=value,...]"
 
@@ -46,10 +47,11 @@ def run_flags(command: F) -> F:
 @click.option("--defense", multiple=True, metavar=PLUGIN, help="A defense, or FILE.py:Class. `none` is always added.")
 @click.option("--suite", metavar="NAME", help="quick, audit, reference, paper, or a YAML file. Other flags win.")
 @run_flags
+@min_kept_flag
 @click.option("--dry-run", is_flag=True, help="List the cells and which are done, and run none.")
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and no table.")
 @reporting_failures
-def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: Any) -> None:
+def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, min_kept: float, **arguments: Any) -> None:
     """Attack defenses and measure what they cost.
 
     Repeat --defense, --attack, --benchmark or --model for a matrix, and join numbers with + to sweep them. Finished
@@ -69,10 +71,10 @@ def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, **arguments: 
     if dry_run:
         _preview(given(arguments), as_json)
     else:
-        _run(given(arguments), parsed, as_json)
+        _run(given(arguments), parsed, as_json, min_kept)
 
 
-def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool) -> None:
+def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool, min_kept: float) -> None:
     from ..api import run
     from ..report.tables.summary import summary
 
@@ -82,9 +84,12 @@ def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: boo
     elif "suite" in arguments:
         from ..report.document import report_tables
 
-        _print(report_tables(records))
+        _print(report_tables(records, min_kept))
     else:
-        _print(summary(records))
+        from ..report.tables.leaderboard import leaderboards
+
+        ranks = [table for table in leaderboards(records, min_kept) if "Kept" in table.columns]
+        _print(summary(records) + ranks)
     if limits:
         end_gate(print_judgement(records, limits, as_json))
     if any(record.status == "failed" for record in records):

@@ -172,7 +172,7 @@ def _of_defense(records: Sequence[Record], argument: str, source: Path) -> list[
     found = []
     for choice in parse(argument):
         defense = loading.build("defense", choice.name, choice.options)
-        wanted = {name: defense.options()[name] for name in choice.options}
+        wanted = {name: defense.options()[name] for name in choice.options if name in defense.options()}
         found += [
             record
             for record in records

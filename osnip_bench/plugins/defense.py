@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
+from .._internal.errors import InputError
 from .._internal.options import Options
 from .base import Plugin
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["embedding", "text"]
 Reads = Literal["token", "causal", "full"]
+_D = TypeVar("_D", bound="Defense")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ class Defense(Plugin):
 
         @property
         def context(self) -> Context: ...
+
+    def labelled(self: _D, label: str) -> _D:
+        """A copy that tables call `label`, as with `NAME:label=...`. That is no option, and changes no id."""
+        if not label.strip() or not label.isprintable():
+            raise InputError(f"A label is one line of text, and not {label!r}.")
+        copy = self.model_copy()
+        object.__setattr__(copy, "short_label", label.strip())
+        return copy
 
     def fit(self, job: TrainingJob) -> dict[str, float]:
         """Train, write `job.out`, and return held-out figures to print. `setup` is not called first."""

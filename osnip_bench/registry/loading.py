@@ -67,6 +67,8 @@ def build(role: Role, name: str, options: Mapping[str, Any]) -> Any:
                 f"{', '.join(found.model_fields) or 'no options'}."
             )
     try:
+        if role == "defense" and "label" in options and "label" not in found.model_fields:
+            return found(**{key: value for key, value in options.items() if key != "label"}).labelled(options["label"])
         return found(**options)
     except InputError as error:
         raise InputError(f"The {role} '{name}': {error}") from None

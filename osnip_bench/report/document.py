@@ -8,13 +8,13 @@ from .._internal.errors import InputError
 from ..records.schema import Record
 from .formats.files import as_csv, as_latex, as_markdown
 from .formats.terminal import as_text
-from .selection import current, dataset, grouped, identifies, samples
+from .selection import current, dataset, grouped, identifies, is_reference, samples
 from .tables.attacks import SECRETS_HINT
 from .tables.costs import hardware
 from .tables.identified import IDENTIFIED, identified_tables
-from .tables.leaderboard import leaderboards
+from .tables.leaderboard import MIN_KEPT, leaderboards
 from .tables.leaks import LEAKS, TYPES, leak_tables, type_tables
-from .tables.paper import MAKERS, absent_note, paper_tables
+from .tables.paper import MAKERS, absent_note, follows_paper, paper_tables
 from .tables.summary import summary
 from .tables.table import Table
 
@@ -28,12 +28,18 @@ NOTES = "notes"
 """The name of the last table, which has no columns: what was left out, and what was not measured."""
 
 
-def report_tables(records: Sequence[Record]) -> list[Table]:
-    """The leaderboards, the secrets by type, the paper's tables, and then the records that those do not show."""
-    kept, notes = current(records)
-    paper = paper_tables([record for record in kept if not identifies(record)])
-    absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
-    tables = leaderboards(kept) + type_tables(kept) + identified_tables(kept) + paper
+def report_tables(records: Sequence[Record], min_kept: float = MIN_KEPT, paper_too: bool = False) -> list[Table]:
+    """The leaderboards, the secrets by type, the paper's tables, and then the records that those do not show.
+
+    The paper's tables come only for records of its protocol, or with `paper_too`. Reference points are only ranked.
+    """
+    every, notes = current(records)
+    kept = [record for record in every if not is_reference(record)]
+    paper, absent = [], ""
+    if paper_too or follows_paper(kept):
+        paper = paper_tables([record for record in kept if not identifies(record)])
+        absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
+    tables = leaderboards(every, min_kept) + type_tables(kept) + identified_tables(kept) + paper
     rest = _rest(kept, {cell for table in paper for cell in table.shown} | {r.id for r in kept if identifies(r)})
     for name, own in (
         ("attacks", [r for r in rest if r.spec.attack]),
@@ -44,9 +50,11 @@ def report_tables(records: Sequence[Record]) -> list[Table]:
     return tables + [Table("About these records", "", [], 0, notes=notes, name=NOTES)] * bool(notes)
 
 
-def chosen_tables(records: Sequence[Record], names: Sequence[str] = (), leaks: bool = False) -> list[Table]:
+def chosen_tables(
+    records: Sequence[Record], names: Sequence[str] = (), leaks: bool = False, min_kept: float = MIN_KEPT
+) -> list[Table]:
     """Those of `names` and the lists of leaks, or else all. What was left out or renamed is said either way."""
-    tables = report_tables(records)
+    tables = report_tables(records, min_kept, any(name in MAKERS for name in names))
     if not names and not leaks:
         return tables
     known = dict.fromkeys(table.name for table in tables if table.name != NOTES)
@@ -59,7 +67,7 @@ def chosen_tables(records: Sequence[Record], names: Sequence[str] = (), leaks: b
 
 
 def _leaks(records: Sequence[Record]) -> list[Table]:
-    if tables := leak_tables(current(records)[0]):
+    if tables := leak_tables([record for record in current(records)[0] if not is_reference(record)]):
         return tables
     raise InputError("These records hold no attack, so they cannot say what leaked. Run one with --attack auto.")
 
@@ -71,17 +79,19 @@ def render(
     tables: Sequence[str] = (),
     *,
     leaks: bool = False,
+    min_kept: float = MIN_KEPT,
 ) -> str:
     """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files.
 
     `leaks` lists the prompts that leaked: on the page beside the tables, and elsewhere in place of those not named.
+    Where `kept` was measured, the leaderboard ranks only the settings that keep `min_kept`, a share from 0 to 1.
     """
     if format != "html" and format not in WRITERS:
         raise InputError(f"Unknown format '{format}'. Choose from {', '.join(WRITERS)} and html.")
     if not records:
         raise InputError("There are no records to report. `osnip-bench run` makes them.")
     if format != "html":
-        chosen = chosen_tables(records, tables, leaks)
+        chosen = chosen_tables(records, tables, leaks, min_kept)
         if format == "csv":  # `row` is then the id alone, to join on
             chosen = [replace(table, labels=1) if table.name == LEAKS else table for table in chosen]
         return WRITERS[format](chosen)
@@ -89,7 +99,7 @@ def render(
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .html.page import render_page
 
-    return render_page(records, report_tables(records) + (_leaks(records) if leaks else []), figures)
+    return render_page(records, report_tables(records, min_kept) + (_leaks(records) if leaks else []), figures)
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:

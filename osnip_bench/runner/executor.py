@@ -96,9 +96,15 @@ class Runner:
             sample.saved = None
 
 
-def reusable(cell: Cell, store: Store) -> Record | None:
+def reusable(cell: Cell, store: Store, relabel: bool = True) -> Record | None:
+    """The finished record, which takes this run's label of the defense."""
     record = None if cell.context.settings.force else store.finished(cell.id)
-    return record if record and _suffice(cell, record.samples) else None
+    if not (record and _suffice(cell, record.samples)):
+        return None
+    if relabel and record.labels.short != cell.short:
+        record.labels.short = cell.short
+        store.write(record)
+    return record
 
 
 def _suffice(cell: Cell, samples: Iterable[Sample]) -> bool:

@@ -63,7 +63,7 @@ class _Survey:
 
     def look(self, cells: Sequence[Cell]) -> list[Record]:
         """Unless all are done, the records are empty, so that `auto` picks no winner from half of its trials."""
-        found = [reusable(cell, self.store) for cell in cells]
+        found = [reusable(cell, self.store, relabel=False) for cell in cells]
         for cell, record in zip(cells, found, strict=True):
             labels, spec = cell.labels(), cell.spec
             fault = cell.benchmark_data.fault if isinstance(cell, BenchmarkCell) else None

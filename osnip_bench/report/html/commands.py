@@ -10,6 +10,8 @@ from ..._internal.errors import InputError
 from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 from ...records.schema import FLOOR, Record
 from ...registry.arguments import parse
+from ..naming import argument
+from ..selection import task_name
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -52,10 +54,11 @@ def commands(records: Sequence[Record]) -> list[Command]:
     automatic = []
     for record in writable:
         task, settings = ("attack" if record.spec.attack else "benchmark", record.labels.task), _settings(record, files)
-        if record.is_control or (record.labels.has_floor and record.labels.defense == FLOOR):
+        has_floor = record.labels.has_floor or task_name(record) == "fidelity"
+        if record.is_control or (has_floor and record.labels.defense == FLOOR):
             automatic.append(Command([], [task], settings))
         else:
-            cells.setdefault(tuple(settings.items()), []).append((record.labels.defense, task))
+            cells.setdefault(tuple(settings.items()), []).append((_defense(record), task))
     found: list[Command] = []
     for shared, pairs in cells.items():
         for defenses, tasks in _matrices(pairs):
@@ -69,7 +72,7 @@ def commands(records: Sequence[Record]) -> list[Command]:
 def is_writable(record: Record) -> bool:
     """False where an option that was given in Python, such as a list, has no form on the command line."""
     spec, labels = record.spec, record.labels
-    for label, plugin in ((labels.defense, spec.defense), (labels.task, spec.attack or spec.benchmark)):
+    for label, plugin in ((argument(record), spec.defense), (labels.task, spec.attack or spec.benchmark)):
         try:
             (choice,) = parse(label)
         except (InputError, ValueError):
@@ -79,6 +82,15 @@ def is_writable(record: Record) -> bool:
         if any(isinstance(plugin.options.get(name), list | dict | None) for name in choice.options):
             return False
     return True
+
+
+def _defense(record: Record) -> str:
+    """Its argument, with the user's label where the command line can hold it."""
+    given, short = argument(record), record.labels.short
+    if not short or "label" in record.spec.defense.options:
+        return given
+    labelled = f"{given}{':' if given == record.spec.defense.name else ','}label={short}"
+    return labelled if "," not in short and len(parse(labelled)) == 1 else given
 
 
 def _settings(record: Record, files: dict[str, dict[str, Any]]) -> dict[str, Any]:

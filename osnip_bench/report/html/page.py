@@ -20,13 +20,15 @@ from ..._internal.errors import InputError
 from ..._internal.printable import counted, printable
 from ...records.schema import Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
-from ..selection import OLDER, current, dataset, identifies
+from ..naming import OLDER
+from ..selection import current, dataset, identifies, is_reference
 from ..tables.frontier import frontiers
 from ..tables.leaks import LEAKS, RATES, severity
 from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting
 from ..tables.table import MISSING, Table, number
+from ..tables.verdict import verdicts
 from .commands import commands, is_writable
-from .plot import privacy_plot
+from .plot import privacy_plots
 
 MEANINGS = {
     "control": f"The attack recovers under {CONTROL_RECOVERY:.0%} with no defense, so its low rates prove little.",
@@ -41,6 +43,8 @@ MEANINGS = {
     "reads-ahead": "The defense reads the text that the model must predict, and can give it away.",
     "fewer-attacks": "The defense faced fewer or weaker attacks than others in its ranking.",
     "other-samples": "Numbers in one column rest on different samples, so they compare only roughly.",
+    "other-data": "Utility was measured on other prompts than privacy, so the two may not hold together.",
+    "no-kept": "Nothing shows that the defense leaves a usable prompt, so it is not ranked.",
     "versions": "The records hold more than one version of a defense.",
     "unscored-secrets": "Some marked secrets were not scored, so nothing is known of whether they leak.",
     "few-prompts": f"A table rests on under {FEW_PROMPTS} distinct samples.",
@@ -48,6 +52,8 @@ MEANINGS = {
 _NOTE = re.compile(r"(?P<subjects>.*?) ?\[(?P<name>[^\[\]\s]+)\]: (?P<message>.*)", re.DOTALL)
 ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 """The most that are shown of each defense, of each attack, and of each text."""
+VERDICTS = 2
+"""Of more verdicts than this, each is folded to its first sentence."""
 STATES = ("hidden", "exposed", "leaked")
 _WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
@@ -56,7 +62,8 @@ _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch"
 def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Sequence[Path] = ()) -> str:
     """`figures` are PNG files. Where the records have saved samples, the page holds prompt text."""
     pictures = [read_figure(Path(path)) for path in figures]
-    records = current(records)[0]
+    every = current(records)[0]
+    records = [record for record in every if not is_reference(record)]
     older = [record for record in records if OLDER in record.labels.defense]
     newest = [record for record in records if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
@@ -70,7 +77,9 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
             leaderboards=[(place, table) for place, table in enumerate(tables) if table.name == "leaderboard"],
             others=[(place, table) for place, table in enumerate(tables) if table.name not in ("leaderboard", LEAKS)],
             leaks=[(place, table) for place, table in enumerate(tables) if table.name == LEAKS],
-            plot=privacy_plot(frontiers(records)),
+            verdicts=verdicts(every),
+            most_verdicts=VERDICTS,
+            plots=privacy_plots(frontiers(every)),
             figures=pictures,
             flags=gather_flags(tables),
             commands=commands(newest),

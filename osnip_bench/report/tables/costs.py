@@ -8,7 +8,7 @@ from ...records.schema import CONTROL, FLOOR, Estimate, Record
 from ...scoring.retention import Retention, retention
 from ..selection import CLOSED_TASKS, age, by_defense, grouped, samples, task_name
 from .notes import conditions, flag_notes, metric_entry, serving, status_entry, status_notes
-from .table import MISSING, Entry, share
+from .table import MISSING, Entry, number, share
 
 POSTPROCESS_MS = 1.0
 """Handing back an answer unchanged takes some hundredths of this."""
@@ -81,6 +81,8 @@ class Column:
     heading: str
     entries: dict[str, Entry] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    records: dict[str, Record] = field(default_factory=dict)
+    """By defense, a record that its entry rests on."""
 
     def entry(self, defense: str) -> Entry:
         return self.entries.get(defense, Entry(MISSING))
@@ -103,6 +105,7 @@ def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection
             found.notes.append(f"{heading}: {meaning} ({run.setting}).")
         found.entries |= {name: run.entries[name] for name in added}
         used = [record for record in run.records if record.labels.defense in added]
+        found.records |= {record.labels.defense: record for record in used}
         found.notes += status_notes(used) + flag_notes(used, stored_only=True)
     return found
 
@@ -140,6 +143,18 @@ def change(record: Record, name: str) -> Entry:
     return share(Estimate(value=metric.value / metric.baseline - 1, low=low, high=high), signed=True)
 
 
+def _lookup_notes(lookup: Column) -> list[str]:
+    """Where the client's own work makes a difference."""
+    notes = []
+    for defense, record in lookup.records.items():
+        by = (record.metrics["lookup"].by if "lookup" in record.metrics else None) or {}
+        if "alone" in by or ("raw" in by and by["raw"].value != record.value("lookup")):
+            meanings = {"raw": "in the server's raw answer", "alone": "from its local model alone"}
+            parts = [f"{number(by[name].value)}% {meaning}" for name, meaning in meanings.items() if name in by]
+            notes.append(f"Lookup of {defense}: {' and '.join(parts)}.")
+    return notes
+
+
 def cost_columns(records: Sequence[Record], defenses: Collection[str]) -> dict[str, Column]:
     """By the name of the measure. `records` are of one model. A column in which no defense was measured is left out."""
     retained = []
@@ -154,12 +169,17 @@ def cost_columns(records: Sequence[Record], defenses: Collection[str]) -> dict[s
     agreement = runs_of(records, "fidelity", lambda record: metric_entry(record, "agreement"))
     perplexity = runs_of(records, "wikitext", lambda record: change(record, "ppl"))
     perturbing = runs_of(records, "latency", lambda record: metric_entry(record, "perturb_ms"))
+    kept = runs_of(records, "kept", lambda record: metric_entry(record, "kept"))
+    lookup = runs_of(records, "lookup", lambda record: metric_entry(record, "lookup"))
     columns = {
+        "kept": column("Kept", "% of the prompt's effect on the answer that survives", kept, defenses),
+        "lookup": column("Lookup", "% of questions for a secret that the user gets answered", lookup, defenses),
         "agreement": column("Agreement", "% of next tokens that match the non-private ones", agreement, defenses),
         "ppl_change": column("PPL Δ%", "change in perplexity", perplexity, defenses),
         "retained": column("RP", "% of the closed-task accuracy retained", retained, defenses),
         "perturb_ms": column("Perturb ms", "median time to protect a prompt", perturbing, defenses),
     }
+    columns["lookup"].notes += _lookup_notes(columns["lookup"])
     if any(r.labels.defense in defenses and (r.value("postprocess_ms") or 0) > POSTPROCESS_MS for r in records):
         after = runs_of(records, "latency", lambda record: metric_entry(record, "postprocess_ms"))
         columns["postprocess_ms"] = column("Post ms", "median time to post-process an answer", after, defenses)

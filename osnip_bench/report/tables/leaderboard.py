@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..._internal.errors import InputError
 from ...records.schema import Record
 from ...scoring.strongest import BROKEN, FAIR_LEVELS
 from ..selection import current, dataset, grouped, identifies, samples, task_name
@@ -21,27 +22,72 @@ from .notes import (
 )
 from .table import MISSING, Entry, Table, whole
 
+MIN_KEPT = 0.5
+LOSSY, UNMEASURED = "too lossy", "no Kept"
 NOTES = (
     "Ranked by Leaked, the % of content words that the strongest attack tried recovers. Secret is the % of marked "
     "secrets recovered. Attacks that hold the user's key do not count. Ranks whose intervals overlap may be chance.",
-    "Privacy alone would rank first a defense that destroys the prompt: read each rank beside the utility.",
     "Access is what the attacker has: the embedding table; also the model's weights; also the defense. Tried counts "
     "the attack settings that gave a result.",
 )
 
 
-def leaderboards(records: Sequence[Record]) -> list[Table]:
+def leaderboards(records: Sequence[Record], min_kept: float = MIN_KEPT) -> list[Table]:
     """One for each model and attacked dataset, with the broadest contest first."""
+    if not 0 <= min_kept <= 1:
+        raise InputError(f"--min-kept is a share from 0 to 1, such as 0.5, and not {min_kept}.")
     identifying = list(filter(identifies, current(records)[0]))
     return [
-        _leaderboard(frontier, [record for record in identifying if dataset(record) == dataset(frontier.attacks[0])])
+        _leaderboard(
+            frontier, [record for record in identifying if dataset(record) == dataset(frontier.attacks[0])], min_kept
+        )
         for frontier in frontiers(records)
     ]
 
 
-def _leaderboard(frontier: Frontier, identifying: Sequence[Record]) -> Table:
-    attacks, points, costs = frontier.attacks, frontier.points, frontier.costs.values()
-    contested = [own for own in points if not own.is_control]
+def _barred(frontier: Frontier, min_kept: float) -> dict[str, str]:
+    """Why a defense is not ranked, by its name. Empty where `kept` was not measured."""
+    if not min_kept or all(point.kept is None for point in frontier.points):
+        return {}
+    return {
+        point.defense: UNMEASURED if point.kept is None else LOSSY
+        for point in frontier.points
+        if point.role != "control" and (point.kept is None or point.kept < 100 * min_kept)
+    }
+
+
+def _ranking_notes(frontier: Frontier, barred: dict[str, str], min_kept: float) -> Iterator[str]:
+    points = frontier.points
+    if min_kept and any(point.kept is not None for point in points):
+        yield f"Only settings that keep at least {100 * min_kept:g}% are ranked (--min-kept). The rest are too lossy."
+    else:
+        yield "Privacy alone would rank first a defense that destroys the prompt: read each rank beside the utility."
+    if names := ", ".join(name for name, reason in barred.items() if reason == UNMEASURED):
+        yield f"! {names} [no-kept]: Not ranked, as Kept is missing or failed. --benchmark kept measures it."
+    if any(point.is_drop for point in points):
+        yield "drop deletes words at random. A defense must leak less than drop does at the same Kept."
+    if any(point.role == "reference" for point in points):
+        yield "A reference point came with the package, and was not measured in this run."
+
+
+def _name(point: Point) -> Entry:
+    variant = defense_entry(point.records[0]).detail if not point.is_control else ""
+    return Entry(point.defense, ", ".join(filter(None, [point.role * (point.role != "own"), variant])))
+
+
+def _leaderboard(frontier: Frontier, identifying: Sequence[Record], min_kept: float) -> Table:
+    attacks, costs, barred = frontier.attacks, frontier.costs.values(), _barred(frontier, min_kept)
+    points = sorted(
+        frontier.points,
+        key=lambda own: (
+            own.role == "control",
+            own.leaked is None,
+            own.defense in barred,
+            barred.get(own.defense) == UNMEASURED,
+        ),
+    )
+    contested = [own for own in points if own.role != "control"]
+    ranked = {own.defense: own.leaked for own in contested if own.leaked is not None and own.defense not in barred}
     warnings = {own.defense: list(_warnings(own, contested)) for own in contested}
     table = Table(
         "Leaderboard (measured; most private first; 95% intervals)",
@@ -57,18 +103,21 @@ def _leaderboard(frontier: Frontier, identifying: Sequence[Record]) -> Table:
     has_identified = any(identified.values())
     table.columns += ["Identified"] * has_identified + [column.heading for column in costs]
     for own in points:
-        ahead = sum(other.leaked < own.leaked for other in contested if other.leaked is not None and own.leaked)
-        rank = Entry(MISSING) if own.leaked is None else whole(1 + ahead)
+        rank = Entry(barred.get(own.defense, MISSING) if own.winner else MISSING)
+        if own.defense in ranked:
+            rank = whole(1 + sum(leaked < ranked[own.defense] for leaked in ranked.values()))
         privacy = _privacy(own, bool(warnings.get(own.defense)))
         privacy += [metric_entry(identified[own.defense], IDENTIFIED)] * has_identified
-        table.rows.append([rank, defense_entry(own.records[0]), *privacy, *(c.entry(own.defense) for c in costs)])
+        table.rows.append([rank, _name(own), *privacy, *(c.entry(own.defense) for c in costs)])
     won = [own.winner for own in points if own.winner]
     notes = [
-        *NOTES,
+        NOTES[0],
+        *_ranking_notes(frontier, barred, min_kept),
+        NOTES[1],
         *[IDENTIFIED_NOTE] * has_identified,
         *pattern_notes(attacks),
         *[LOWER_BOUND] * all(task_name(record) == "knn" and "auto" not in record.contents for record in attacks),
-        *([] if costs else ["No utility was measured. --benchmark fidelity is the quickest."]),
+        *([] if costs else ["No utility was measured. --benchmark kept needs no dataset."]),
         *(note.replace(f" · {serving(attacks[0])}", "") for column in costs for note in column.notes),
         *status_notes([record for record in attacks if record.status in ("failed", "partial")]),
         *_merged(warnings),

@@ -344,6 +344,12 @@ MAKERS = {
 """By name: what builds the table, and the flags of `run` that make its records."""
 
 
+def follows_paper(records: Sequence[Record]) -> bool:
+    """Records do not name their suite. Those of `paper` and `reference` hold the paper's attacks on its own data."""
+    protocol = {("knn", KNN_DATA), ("vocab-match", MATCHING_DATA)}
+    return any((task_name(record), record.spec.data["name"]) in protocol for record in records)
+
+
 def paper_tables(records: Sequence[Record]) -> list[Table]:
     """A table comes once for each set of conditions."""
     kept = current(records)[0]

@@ -49,7 +49,7 @@ def number(value: float | None, unit: str = "rate", signed: bool = False) -> str
 def interval(estimate: Estimate, unit: str = "rate", signed: bool = False) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
-    if unit == "rate" and not signed:
+    if unit == "rate" and not signed and estimate.low >= 0:
         return f"{100 * estimate.low:.1f}–{100 * estimate.high:.1f}".replace("100.0", "100")
     joint = " to " if signed or estimate.low < 0 else "–"
     return f"{number(estimate.low, unit, signed)}{joint}{number(estimate.high, unit, signed)}"

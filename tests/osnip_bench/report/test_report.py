@@ -194,7 +194,12 @@ def test_no_record_is_lost(everything):
 
 
 def test_absent_tables_are_named_once():
-    notes = [note for table in report_tables([attack("a", "knn", 0.1)]) for note in table.notes if "Table 2" in note]
+    notes = [
+        note
+        for table in report_tables([attack("a", "knn", 0.1, data="alpaca")])
+        for note in table.notes
+        if "Table 2" in note
+    ]
     assert len(notes) == 1 and "--benchmark wikitext" in notes[0] and "Table 5" not in notes[0]
 
 

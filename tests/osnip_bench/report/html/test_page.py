@@ -7,6 +7,7 @@ import sys
 
 import matplotlib
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
 from osnip_bench._internal.errors import InputError
@@ -14,7 +15,8 @@ from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record,
 from osnip_bench.report.document import render
 from osnip_bench.report.html.page import CHARACTERS, gather_flags, read_figure, saved_samples
 from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS
-from osnip_bench.report.html.plot import draw, privacy_plot
+from osnip_bench.report.html.plot import privacy_plots
+from osnip_bench.report.plot import draw
 from osnip_bench.report.tables.frontier import frontiers
 from osnip_bench.report.tables.table import Table
 
@@ -63,7 +65,12 @@ def render_page(records, figures=()):
 
 
 def plot_of(records):
-    return privacy_plot(frontiers(records))
+    return next(iter(privacy_plots(frontiers(records))), None)
+
+
+def drawn(plot):
+    draw(axes := Figure().subplots(), plot.chart, "leaked")
+    return axes
 
 
 def test_the_plot_takes_the_strongest_fair_attack():
@@ -74,26 +81,26 @@ def test_the_plot_takes_the_strongest_fair_attack():
         cell("a", "fidelity", 0.75),
     ]
     plot = plot_of(records)
-    (mark,) = plot.marks
-    assert (mark.attack, mark.leaked, mark.utility) == ("norm", "50.0", "Agreement 75.0")
-    drawn = [line.get_xydata().ravel().tolist() for line in draw(plot.marks, "").axes[0].lines]
-    assert drawn == [pytest.approx(ends) for ends in ([45, 75, 55, 75], [50, 70, 50, 80], [50, 75])]
+    (mark,) = plot.chart.marks
+    assert mark.text == "Agreement 75.0, Leaked 50.0, Secret 50.0 (norm)"
+    lines = [line.get_xydata().ravel().tolist() for line in drawn(plot).lines]
+    assert lines == [pytest.approx(ends) for ends in ([70, 50, 80, 50], [75, 45, 75, 55], [75, 50])]
 
 
 def test_the_plot_is_the_same_every_time_and_holds_no_users_text():
     records = [cell(r"$\nonsense{$", task, 0.5) for task in ("knn", "fidelity")]
-    svg = plot_of(records).svg
+    svg = plot_of(records).panels
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
-        assert plot_of(records).svg == svg
-    assert "nonsense" not in svg
+        assert plot_of(records).panels == svg
+    assert "nonsense" not in "".join(svg)
 
 
-def test_a_doubled_perplexity_is_plotted_at_half_height():
+def test_a_doubled_perplexity_is_plotted_at_half():
     wikitext = cell("a", "wikitext", None)
     wikitext.metrics["ppl"] = Metric(value=40, baseline=20, n=4, unit="number")
     plot = plot_of([cell("a", "knn", 0.1), wikitext, cell("b", "knn", 0.2)])
-    assert plot.marks[0].y[0] == 50
-    assert plot.caption.endswith("one of the two: b.")
+    assert plot.chart.marks[0].utility[0] == 50
+    assert plot.chart.caption.endswith("one of the two: b.")
 
 
 def test_the_plot_never_pairs_two_models():
@@ -102,7 +109,7 @@ def test_the_plot_never_pairs_two_models():
 
 def test_equal_points_get_their_numbers_in_different_places():
     records = [cell(name, task, 1) for name in "abcdefgh" for task in ("knn", "fidelity")]
-    assert len({tag.get_position() for tag in draw(plot_of(records).marks, "").axes[0].texts}) == 8
+    assert len({tag.get_position() for tag in drawn(plot_of(records)).texts}) == 8
 
 
 def test_samples_are_bounded_and_the_strongest_attack_is_first():
@@ -237,7 +244,7 @@ def test_only_tables_scroll_sideways(opened):
 def test_the_style_applies_and_the_images_decode(opened):
     assert opened.execute_script("return getComputedStyle(document.querySelector('.scroll')).overflowX") == "auto"
     assert opened.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1600, 1600]
-    assert len(texts(opened, "svg [id^=point-]")) == 4
+    assert len(texts(opened, "svg [id^=leaked-point-]")) == 4
 
 
 def test_nothing_is_requested_or_blocked(opened, page_file):
