@@ -19,6 +19,7 @@ class Knn(Attack):
     """
 
     result_version = 1
+    kinds = ("embedding", "text", "resized")
     batch_size = 512
 
     metric: Literal["l2", "cosine"] = "l2"

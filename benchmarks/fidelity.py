@@ -43,14 +43,13 @@ class Fidelity(Benchmark):
 
     def _compare(self, client: Client, prompt: str) -> dict[str, Value]:
         kept = self.context.tokenizer.cut(prompt, self.room)
-        (sent,) = client.send([kept])
         continuation, states = self._clean(kept)
         clean = self._log_probabilities(states)
-        defended = self._log_probabilities(self._states(self._opened(sent.embeddings), continuation))
+        defended = client.predict(kept, self.context.tokenizer.prefix, continuation[:-1], self.tokens)
         return {
             "agreement": float((clean.argmax(-1) == defended.argmax(-1)).double().mean()),
             "kl": float((clean.exp() * (clean - defended)).sum(-1).mean()),
-            "truncated": float(kept != prompt or len(sent.embeddings) > self.room),
+            "truncated": float(kept != prompt or client.positions(kept) > self.room),
         }
 
     def _clean(self, prompt: str) -> tuple[list[int], Tensor]:

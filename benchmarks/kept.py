@@ -52,20 +52,23 @@ class Kept(Benchmark):
 
     def _compare(self, client: Client, prompt: str) -> dict[str, Value]:
         text = self._fitted(prompt)
-        (sent,), answer = client.send([text]), self._answer(text)
+        answer = self._answer(text)
         if text not in self.remembered:
             states = self._states(text, answer)
             other = self._log_probabilities(self._states(self.other[text], answer))
             self.remembered[text] = states, divergence(self._log_probabilities(states), other)
         states, whole = self.remembered[text]
         lost = 0.0
-        if not sent.embeddings.equal(self.context.model.embed(sent.tokens.ids)):
+        if client.kind == "states" or not client.send([text])[0].embeddings.equal(self._embedded(text)):
             defended = client.predict(text, self.frame.head, self.frame.tail + answer, len(answer) + 1)
             lost = divergence(self._log_probabilities(states), defended)
-        return {"kept": (whole - lost, whole), "truncated": float(text != prompt or len(sent.embeddings) > self.room)}
+        return {"kept": (whole - lost, whole), "truncated": float(text != prompt or client.positions(text) > self.room)}
 
     def _fitted(self, prompt: str) -> str:
         return self.context.tokenizer.cut(prompt, self.room)
+
+    def _embedded(self, text: str) -> Tensor:
+        return self.context.model.embed(self.context.tokenizer.encode(text))
 
     def _framed(self, text: str, answer: Sequence[int] = ()) -> Tensor:
         ids = self.context.tokenizer.encode(text)[: self.room]

@@ -55,6 +55,8 @@ from .plugins.client import Scores as Scores
 from .plugins.client import Timing as Timing
 from .plugins.defense import EmbeddingDefense as EmbeddingDefense
 from .plugins.defense import Request as Request
+from .plugins.defense import ResizingDefense as ResizingDefense
+from .plugins.defense import SplitDefense as SplitDefense
 from .plugins.defense import TextDefense as TextDefense
 from .plugins.evidence import Decoder as Decoder
 from .plugins.evidence import Evidence as Evidence

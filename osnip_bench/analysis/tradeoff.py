@@ -22,7 +22,7 @@ def present(records: Sequence[Record]) -> Analysis:
         )
     title = "What leaks against what is kept (measured)"
     drawn = [chart.frontier for chart in found]
-    absent = [f"Not drawn, for lack of a utility: {each.setting}." for each in every if each not in drawn]
+    absent = [f"Not drawn, for lack of a utility on that data: {each.setting}." for each in every if each not in drawn]
     absent += [f"Not drawn, as few attacks ran: {', '.join(each.left_out)}." for each in every if each.left_out]
     note = " ".join([*(chart.caption for chart in found), *absent])
     heights = [4.4 + 0.2 * ((len(chart.marks) + 1) // 2) for chart in found]
@@ -47,7 +47,7 @@ def present(records: Sequence[Record]) -> Analysis:
 def _warnings(chart: Chart) -> list[str]:
     shown, column = [mark.point for mark in chart.marks], chart.frontier.costs[chart.utility]
     notes = [note for note in column.notes if note.startswith("! ")]
-    if absent := [point.defense for point in chart.frontier.points if point not in shown]:
+    if absent := [point.defense for point in chart.frontier.points if point not in shown and not point.is_control]:
         notes.append(f"! {', '.join(absent)}: Not drawn, for lack of an attack's result or of {column.heading}.")
     return notes
 

@@ -37,12 +37,14 @@ class View:
     """The received text, under a text defense."""
     key: Key | None = None
     """The victim's secret with other noise. Only an attack with the access `key` gets it."""
+    layer: int | None = None
+    """Under a split defense, `embeddings` are the states after this block."""
 
     @classmethod
     def of(cls, message: Message, key: Key | None = None) -> View:
         """All of a message that the server sees."""
         if message.rewrite is None or message.received is None:
-            return cls(message.embeddings.clone(), key=key)
+            return cls(message.embeddings.clone(), key=key, layer=message.layer)
         return cls(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
 
     def __len__(self) -> int:
@@ -158,7 +160,9 @@ class AttackContext(Context):
         super().__init__(channel.model, seeded_generator("attack"))
         self.access = access
         self.kind = channel.defense.kind
-        """Whether vectors or text arrive."""
+        """What arrives: `embedding`, `text`, any number of vectors (`resized`), or `states`."""
+        self.layer: int | None = channel.defense.layer if self.kind == "states" else None
+        """The block whose states arrive."""
         self.wire_dtype: torch.dtype = channel.wire_dtype
         self._channel, self._traffic, self._public_text = channel, traffic, public_text
 
@@ -171,7 +175,8 @@ class AttackContext(Context):
     def reads(self) -> Reads:
         """What one position of the defense's output depends on."""
         self._require("defense", "the defense")
-        return self._channel.defense.reads
+        reads = self._channel.defense.reads
+        return "causal" if self.kind == "states" and reads == "token" else reads
 
     @property
     def slow(self) -> bool:
@@ -199,7 +204,7 @@ class AttackContext(Context):
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         """Run an embedding defense on token ids: `[tokens, width]` for each sequence, as the wire rounds it."""
         self._require("defense", "the defense")
-        if self.kind != "embedding":
+        if self.kind == "text":
             raise PluginError("An attack called `perturb` on a text defense. `defend` takes texts.")
         return self._channel.perturb(sequences, keys)
 

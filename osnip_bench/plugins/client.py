@@ -30,11 +30,24 @@ class Message:
     """Under a text defense, the text that is sent."""
     received: Tokens | None = None
     """Under a text defense, the tokens of that text."""
+    kind: Kind = "embedding"
+    """`resized` or `states` if the vectors are not one input for each token. States are those after block `layer`."""
+    layer: int | None = None
+    places: Sequence[int | None] | None = None
+    """If a resizing defense gave them: the position that stands for each clean token."""
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether `targets` is known."""
+        return self.kind != "resized" or self.places is not None
 
     @cached_property
     def targets(self) -> list[range]:
         """For each clean token, the received positions that stand for it: none if it was deleted."""
         rewrite = self.rewrite
+        if self.kind == "resized":
+            places = [None] * len(self.tokens) if self.places is None else self.places
+            return [range(0) if place is None else range(place, place + 1) for place in places]
         if rewrite is None or self.received is None or not rewrite.edits:
             return [range(place, place + 1) for place in range(len(self.tokens))]
         received = Spans(self.received.spans)
@@ -97,7 +110,7 @@ class Client(ABC):
 
     @abstractmethod
     def send(self, texts: Sequence[str]) -> list[Message]:
-        """Protect each text. An equal text gets an equal draw."""
+        """Protect each text. An equal text gets an equal draw. A split defense reads n/a: its states are no inputs."""
 
     @abstractmethod
     def generate(
@@ -114,6 +127,10 @@ class Client(ABC):
 
         It reads the protected `text` between the public tokens `head` and `tail`. What does not fit is cut off its end.
         """
+
+    @abstractmethod
+    def positions(self, text: str) -> int:
+        """How many positions the server receives for `text`."""
 
     @abstractmethod
     def answer_alone(self, request: Request) -> str | None:

@@ -1,4 +1,4 @@
-"""The two kinds of defense: one sends vectors, the other sends text."""
+"""The kinds of defense, by what crosses the wire: input vectors, the states after a block, or text."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
 from .._internal.errors import InputError
 from .._internal.options import Options
+from pydantic import PositiveInt
+
 from .base import Plugin
 
 if TYPE_CHECKING:
@@ -17,10 +19,12 @@ if TYPE_CHECKING:
     from ..alignment import Edit, Rewrite
     from ..keys import Key
     from ..records.schema import Flag
-    from .base import Context
+    from pydantic import PositiveInt
+
+from .base import Context
     from .training_job import TrainingJob
 
-Kind = Literal["embedding", "text"]
+Kind = Literal["embedding", "text", "resized", "states"]
 Reads = Literal["token", "causal", "full"]
 _D = TypeVar("_D", bound="Defense")
 
@@ -94,6 +98,32 @@ class EmbeddingDefense(Defense):
     def perturb_batch(self, prompts: Sequence[Tensor], keys: Sequence[Key]) -> list[Tensor]:
         """Override for speed. It must equal `perturb` on each prompt."""
         return [self.perturb(embeddings, key) for embeddings, key in zip(prompts, keys, strict=True)]
+
+
+class ResizingDefense(EmbeddingDefense):
+    """A defense that sends any number of input vectors, as one that merges tokens or adds decoys does."""
+
+    kind: ClassVar[Kind] = "resized"
+
+    @abstractmethod
+    def perturb(self, embeddings: Tensor, key: Key) -> Tensor | tuple[Tensor, Sequence[int | None]]:  # type: ignore[override]
+        """`[tokens, width]` in, and `[positions, width]` out.
+
+        It may add, for each token, the position that stands for it, or None. The token rates need that.
+        """
+
+
+class SplitDefense(EmbeddingDefense):
+    """Split inference: the client runs the first blocks, and sends their states. The server goes on from there."""
+
+    kind: ClassVar[Kind] = "states"
+
+    layer: PositiveInt = 1
+    """The last block that the client runs, counted from 1."""
+
+    @abstractmethod
+    def perturb(self, states: Tensor, key: Key) -> Tensor:
+        """The private positions' states after block `layer`: `[tokens, width]` in and out, in float32."""
 
 
 class TextDefense(Defense):

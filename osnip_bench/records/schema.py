@@ -96,7 +96,7 @@ class Labels(_Part):
     """The attack or the benchmark."""
     variant: str = ""
     task_variant: str = ""
-    kind: Literal["embedding", "text"] = "embedding"
+    kind: Literal["embedding", "text", "resized", "states"] = "embedding"
     access: str | None = None
     has_floor: bool = False
     """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""

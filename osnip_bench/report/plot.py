@@ -56,7 +56,10 @@ class Chart:
 
 
 def charts(frontiers: Sequence[Frontier]) -> list[Chart]:
-    """One for each frontier in which a defense has both privacy and utility."""
+    """One for each frontier in which a defense has both privacy and utility.
+
+    One whose utility all rests on other data gives way to any that has its own.
+    """
     found = []
     for frontier in frontiers:
         attacked = [point for point in frontier.points if point.leaked is not None]
@@ -65,7 +68,7 @@ def charts(frontiers: Sequence[Frontier]) -> list[Chart]:
         if counts[utility]:
             marks = [_mark(p, utility, frontier) for p in frontier.points if p.winner and utility in p.costs]
             found.append(Chart(frontier, utility, marks, _caption(frontier, utility, marks)))
-    return found
+    return [chart for chart in found if any(chart.utility not in m.point.other_data for m in chart.marks)] or found
 
 
 def _mark(point: Point, utility: str, frontier: Frontier) -> Mark:
@@ -97,7 +100,7 @@ def _caption(frontier: Frontier, utility: str, marks: Sequence[Mark]) -> str:
     parts.append(f"{frontier.setting}.")
     parts += [note for note in frontier.costs[utility].notes if note.startswith(f"{heading}: ")]
     parts += [note[2:] for note in frontier.costs[utility].notes if "[other-" in note]
-    if absent := [point.defense for point in frontier.points if point not in shown]:
+    if absent := [point.defense for point in frontier.points if point not in shown and not point.is_control]:
         parts.append(f"Not shown, for lack of one of the two: {', '.join(absent)}.")
     return " ".join(parts)
 
@@ -166,7 +169,7 @@ def _free_place(x: float, y: float, taken: Sequence[tuple[float, float]]) -> tup
     around = (
         (x + ring * _TAG_ROOM * math.cos(step * math.pi / 8), y + ring * _TAG_ROOM * math.sin(step * math.pi / 8))
         for ring in (1.1 + half / 2 for half in range(30))
-        for step in range(2, 18)
+        for step in range(-2, 14)
     )
     inside = (place for place in around if min(place) > 0 and max(place) < 1.06)
     return next((place for place in inside if all(math.dist(place, other) >= _TAG_ROOM for other in taken)), (x, y))

@@ -11,11 +11,11 @@ from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.prompts import Prompt
 from ..keys import Key, seeded_generator
-from ..plugins.attack import AttackContext, Recovery, View
+from ..plugins.attack import Access, AttackContext, Recovery, View
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
-from ..plugins.defense import TextDefense
+from ..plugins.defense import ResizingDefense, SplitDefense, TextDefense
 from ..plugins.evidence import Decoder, Evidence
 from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming, call_batch
@@ -68,13 +68,11 @@ class AttackCell(Cell):
     def prepare(self) -> None:
         if self.defense.kind in self.task.kinds:
             self.channel = self.context.channel(self.defense)
-        elif self.is_control and "text" in self.task.kinds:
-            self.channel = Channel(_Clear(), self.context.model, self.context.settings.wire_dtype)
+        elif self.is_control and self.task.kinds:
+            self.channel = Channel(_CLEAR[self.task.kinds[0]](), self.context.model, self.context.settings.wire_dtype)
         else:
             raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
-        allowed = AttackContext(
-            self.task.required_access(), self.channel, self._traffic, lambda: self.context.texts.public
-        )
+        allowed = AttackContext(self._access(), self.channel, self._traffic, lambda: self.context.texts.public)
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
             attach(self.task, allowed)
         self._allowed, self._decoder = allowed, None
@@ -98,7 +96,7 @@ class AttackCell(Cell):
         return [self._sample(index, key, messages[index], by_index.get(index)) for index in indices]
 
     def conclude(self, record: Record) -> None:
-        record.labels.access = self.task.required_access()
+        record.labels.access = self._access()
         self.locate(record.samples)
         summary = (type(self.task).__doc__ or "").strip().partition("\n")[0]
         record.details["attack"] = {"method": summary} | record.details["attack"]
@@ -145,6 +143,11 @@ class AttackCell(Cell):
                     decoder.calibrate(self.task.recover_batch)
                 self._decoder = decoder
             return dict(zip(evidence, self._decoder.decode(list(evidence.values())), strict=True))
+
+    def _access(self) -> Access:
+        """States mean nothing to an attacker without the blocks that made them."""
+        access = self.task.required_access()
+        return "weights" if access == "table" and self.channel.defense.kind == "states" else access
 
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
         texts = [self.context.prompts[index].text for index in indices]
@@ -234,12 +237,24 @@ def _unscored_flag(metric: Metric) -> Flag:
 
 
 class _Clear(TextDefense):
-    """The control, for an attack that reads only text."""
-
     reads = "token"
 
     def rewrite(self, text: str, key: Key) -> str:
         return text
+
+
+class _Whole(ResizingDefense):
+    def perturb(self, embeddings: Any, key: Key) -> Any:
+        return embeddings, range(len(embeddings))
+
+
+class _Unperturbed(SplitDefense):
+    def perturb(self, states: Any, key: Key) -> Any:
+        return states
+
+
+_CLEAR: dict[str, Any] = {"text": _Clear, "resized": _Whole, "states": _Unperturbed}
+"""The control, for an attack that does not read embeddings."""
 
 
 def _checked_shares(shares: Any, reserved: Collection[str]) -> dict[str, tuple[float, float]]:

@@ -20,7 +20,7 @@ def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, 
 
 def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
     """Runs of text, each right or wrong: by token where the attack gave tokens, and otherwise by word."""
-    if found.ranked is not None:
+    if found.ranked is not None and truth.message.is_aligned:
         pairs = zip(truth.message.tokens.ids, truth.message.targets, strict=True)
         right = {place for token, places in pairs for place in places if found.ranked[place][0] == token}
         runs = groupby(range(len(found.ranked)), right.__contains__)

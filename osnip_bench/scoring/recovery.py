@@ -102,7 +102,7 @@ def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
 def score(truth: Truth, found: Reconstruction) -> dict[str, Share]:
     """Each rate as (recovered, of how many). One that the guesses cannot give is left out."""
     text, shares, whole = truth.prompt.text, {}, False
-    if found.ranked is not None:
+    if found.ranked is not None and truth.message.is_aligned:
         depth = len(found.ranked[0]) if found.ranked else max(RANKS)
         by_rank = {k: hits(truth, found.ranked, k) for k in RANKS if k <= depth}
         shares = {f"top{k}": (float(sum(right)), float(len(right))) for k, right in by_rank.items()}

@@ -3,24 +3,36 @@
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._internal.errors import PluginError
+from .._internal.errors import InputError, PluginError
 from .._internal.hardware import DTYPES, dtype_name
 from .._internal.plugin_process import GlobalDraws
 from ..alignment import Rewrite
 from ..keys import Key, KeyScope
 from ..model.served import Model
+from ..model.tokenizer import Tokens
 from ..plugins.client import Message
-from ..plugins.defense import EmbeddingDefense, Request, TextDefense
+from ..plugins.defense import EmbeddingDefense, Request, SplitDefense, TextDefense
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
 from .likelihoods import disagreement, fault_in, probe_words
+from .server import Server, SplitServer
 
 log = logging.getLogger(__name__)
+
+
+def checked_layer(defense: Any, model: Model) -> int | None:
+    """The block after which a split defense cuts the model."""
+    if not isinstance(defense, SplitDefense):
+        return None
+    if defense.layer > model.layers:
+        raise InputError(f"{label(defense)} is refused: the layers of {model.name} are 1 to {model.layers}.")
+    return defense.layer
 
 
 class Channel:
@@ -35,6 +47,7 @@ class Channel:
         key_scope: KeyScope = "prompt",
     ) -> None:
         self.defense, self.model = defense, model
+        self.layer = checked_layer(defense, model)
         self.wire_dtype = DTYPES[wire_dtype] if wire_dtype else model.stored_dtype
         self.setup_seconds = 0.0
         self.draws = GlobalDraws(defense)
@@ -44,13 +57,25 @@ class Channel:
         self.who = f"The defense '{label(defense)}'"
         self._rewrites: dict[tuple[int, str], Rewrite] = {}
 
+    @cached_property
+    def server(self) -> Server:
+        """The local server that takes what this defense sends."""
+        return Server(self.model) if self.layer is None else SplitServer(self.model, self.layer)
+
     def key(self, content: str, key_number: int) -> Key:
         return Key.derive(self._seed, key_number, content, self._key_scope)
 
-    def send(self, texts: Sequence[str], key_number: int, numbers: Sequence[int] | None = None) -> list[Message]:
-        """Under the run's keys. A text defense rewrites each text only once for each key."""
+    def send(
+        self,
+        texts: Sequence[str],
+        key_number: int,
+        numbers: Sequence[int] | None = None,
+        head: Sequence[int] | None = None,
+    ) -> list[Message]:
+        """Under the run's keys, after the public tokens `head`. A text defense rewrites a text once for each key."""
         if isinstance(self.defense, EmbeddingDefense):
-            return self.apply(texts, [self.key(text, key_number) for text in texts], numbers)
+            keys, heads = [self.key(text, key_number) for text in texts], None if head is None else [head] * len(texts)
+            return self.carry(self.model.tokenizer.split_all(texts), keys, numbers, heads)
         numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
         fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
         rewrites = self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values()))
@@ -61,24 +86,58 @@ class Channel:
         """Under the given keys."""
         if isinstance(self.defense, TextDefense):
             return self._as_messages(self.rewrite(texts, keys, numbers))
-        tokens = self.model.tokenizer.split_all(texts)
-        sent = self.perturb([piece.ids for piece in tokens], keys, numbers)
-        return [Message(piece, vectors) for piece, vectors in zip(tokens, sent, strict=True)]
+        return self.carry(self.model.tokenizer.split_all(texts), keys, numbers)
 
     def perturb(
         self, sequences: Sequence[Sequence[int]], keys: Sequence[Key], numbers: Sequence[int] | None = None
     ) -> list[Tensor]:
-        """An embedding defense on token ids."""
-        assert isinstance(self.defense, EmbeddingDefense)
-        numbers = numbers or range(1, len(sequences) + 1)
-        sent = [self.model.embed(ids) for ids in sequences]
-        rows = [row for row, clean in enumerate(sent) if len(clean)]
-        inputs = [sent[row] for row in rows], [keys[row] for row in rows]
+        """A defense of vectors on token ids."""
+        return [each.embeddings for each in self.carry([Tokens(list(ids), []) for ids in sequences], keys, numbers)]
+
+    def carry(
+        self,
+        texts: Sequence[Tokens],
+        keys: Sequence[Key],
+        numbers: Sequence[int] | None = None,
+        heads: Sequence[Sequence[int]] | None = None,
+    ) -> list[Message]:
+        """A defense of vectors on tokenized texts. `heads` are the public tokens before each, by default the BOS."""
+        numbers = numbers or range(1, len(texts) + 1)
+        clean = [self.clean(tokens.ids, heads[row] if heads else None) for row, tokens in enumerate(texts)]
+        rows = [row for row, vectors in enumerate(clean) if len(vectors)]
+        inputs = [clean[row] for row in rows], [keys[row] for row in rows]
         with self.draws.watching():
             outputs = call_batch(self.who, [numbers[row] for row in rows], self._perturb_copies, *inputs)
-        for row, output in zip(rows, outputs, strict=True):
-            sent[row] = self.checked(output, (len(sequences[row]), self.model.table.shape[1]), numbers[row])
-        return sent
+        by_row = dict(zip(rows, outputs, strict=True))
+        return [self.message(tokens, by_row.get(row, clean[row]), numbers[row]) for row, tokens in enumerate(texts)]
+
+    @torch.no_grad()
+    def clean(self, ids: Sequence[int], head: Sequence[int] | None = None) -> Tensor:
+        """What the defense gets `[tokens, width]`: embeddings, or under a split the states that follow `head`."""
+        if self.layer is None or not len(ids):
+            return self.model.embed(ids)
+        head = self.model.tokenizer.prefix if head is None else head
+        inputs = self.model.embed([*head, *ids][-max(self.model.context_length, len(ids)) :])
+        pieces = (
+            self.model.network.states(each[None], self.layer)[0] for each in inputs.split(self.model.context_length)
+        )
+        return torch.cat(list(pieces))[-len(ids) :].float().cpu()
+
+    def message(self, tokens: Tokens, output: Any, number: int) -> Message:
+        """The output of a defense of vectors, checked."""
+        kind, count, places = self.defense.kind, len(tokens), None
+        if kind == "resized":
+            output, places = output if isinstance(output, tuple) and len(output) == 2 else (output, None)
+            count = len(output) if isinstance(output, Tensor) and output.ndim else count
+        sent = self.checked(output, (count, self.model.table.shape[1]), number)
+        if places is not None:
+            places = places.tolist() if hasattr(places, "tolist") else places
+            is_list = isinstance(places, Sequence) and len(places) == len(tokens)
+            if not is_list or not all(
+                each is None or (isinstance(each, Integral) and 0 <= each < count) for each in places
+            ):
+                raise PluginError(f"{self.who} returned no position or None for each token, on prompt {number}.")
+        return Message(tokens, sent, kind=kind, layer=self.layer, places=places)
 
     def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Rewrite]:
         """A text defense on texts."""

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import accumulate, pairwise, takewhile
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._internal.errors import InputError
+from .._internal.errors import InputError, NotApplicable
 from ..keys import Key, seeded_generator
 from ..model.served import Model
+from ..model.tokenizer import Tokens
 from ..plugins.client import Question, Scores
 from ..plugins.defense import TextDefense
 from .channel import Channel
 from .packing import Path, score_paths
+from .server import Server
 
 UNSETTLED = 2
 """How the last tokens of a public text split depends on what follows, so they are not stored with the others."""
@@ -36,15 +39,15 @@ class _Layout:
     cut: bool
 
 
-def score_choices(channel: Channel, key_number: int, questions: Sequence[Question]) -> list[Scores]:
+def score_choices(channel: Channel, server: Server, key_number: int, questions: Sequence[Question]) -> list[Scores]:
     """Each context is protected once, under the key of its text, and all its choices follow that draw."""
-    model = channel.model
+    model = server.model
     if isinstance(channel.defense, TextDefense):
         layouts = [_lay_out(model, question) for question in _rewrite(channel, key_number, questions)]
         sent = model.embed([])
     else:
         layouts = [_lay_out(model, question) for question in questions]
-        sent = _perturb(channel, key_number, questions, layouts)
+        sent = _perturb(channel, server, key_number, questions, layouts)
     paths = [_paths(layout, model.context_length) for layout in layouts]
     found = score_paths(model, sent, [[path for path in family if path] for family in paths])
     scores = []
@@ -118,31 +121,54 @@ def _rewrite(channel: Channel, key_number: int, questions: Sequence[Question]) -
     return received
 
 
-def _perturb(channel: Channel, key_number: int, questions: Sequence[Question], layouts: Sequence[_Layout]) -> Tensor:
-    """`[rows, width]`: what an embedding defense sends. The layouts' private tokens are replaced by its rows."""
-    rows: dict[tuple[str, str | None, tuple[int, ...]], range] = {}
-    keys, numbers = [], []
-
-    def enlist(number: int, context: str, choice: str | None, ids: list[int]) -> range:
-        job = context, choice, tuple(ids)
-        if job not in rows:
-            start = next(reversed(rows.values())).stop if rows else len(channel.model.table)
-            rows[job] = range(start, start + len(ids))
-            keys.append(
-                channel.key(context, key_number)
-                if choice is None
-                else _choice_key(channel, key_number, context, choice)
-            )
-            numbers.append(number)
-        return rows[job]
-
+def _perturb(
+    channel: Channel, server: Server, key_number: int, questions: Sequence[Question], layouts: Sequence[_Layout]
+) -> Tensor:
+    """`[rows, width]`: the server's inputs for what was sent. The layouts' private tokens are replaced by its rows."""
+    jobs: dict[_Job, int] = {}
     for number, (question, layout) in enumerate(zip(questions, layouts, strict=True), 1):
-        layout.context = list(enlist(number, question.context, None, layout.context))
-        for place, (choice, private) in enumerate(zip(question.choices, layout.private, strict=True)):
-            if private:
-                protected = enlist(number, question.context, choice, layout.targets[place])
-                layout.inputs[place][:private] = protected[:private]
-    return torch.cat([channel.model.embed([]), *channel.perturb([ids for *_, ids in rows], keys, numbers)])
+        for job in _jobs(question, layout).values():
+            jobs.setdefault(job, number)
+    if channel.defense.kind == "resized" and any(job.choice is not None for job in jobs):
+        raise NotApplicable("It scores protected choices token by token, and the defense changes their number.")
+    keys = [
+        channel.key(job.context, key_number)
+        if job.choice is None
+        else _choice_key(channel, key_number, job.context, job.choice)
+        for job in jobs
+    ]
+    texts, heads = [Tokens(list(job.ids), []) for job in jobs], [job.head for job in jobs]
+    messages = channel.carry(texts, keys, list(jobs.values()), heads)
+    inputs = [server.inputs(message.tokens.ids, message.embeddings) for message in messages]
+    starts = accumulate(map(len, inputs), initial=len(channel.model.table))
+    rows = {job: range(*span) for job, span in zip(jobs, pairwise(starts), strict=True)}
+    for question, layout in zip(questions, layouts, strict=True):
+        for place, job in _jobs(question, layout).items():
+            if place is None:
+                layout.context = list(rows[job])
+            else:
+                layout.inputs[place][: layout.private[place]] = rows[job][: layout.private[place]]
+    return torch.cat([server.model.embed([]), *inputs])
+
+
+class _Job(NamedTuple):
+    """Tokens to protect: a context's, or those of one of its choices. `head` comes before them."""
+
+    context: str
+    choice: str | None
+    ids: tuple[int, ...]
+    head: tuple[int, ...]
+
+
+def _jobs(question: Question, layout: _Layout) -> dict[int | None, _Job]:
+    """By the choice's place, and None for the context."""
+    jobs: dict[int | None, _Job] = {None: _Job(question.context, None, tuple(layout.context), tuple(layout.public))}
+    for place, (choice, private) in enumerate(zip(question.choices, layout.private, strict=True)):
+        if private:
+            jobs[place] = _Job(
+                question.context, choice, tuple(layout.targets[place]), (*layout.public, *layout.context)
+            )
+    return jobs
 
 
 def _paths(layout: _Layout, context_length: int) -> list[Path | None]:

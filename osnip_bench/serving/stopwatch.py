@@ -11,28 +11,31 @@ from ..plugins.client import Timing
 from ..plugins.defense import EmbeddingDefense, Request
 from ..registry.calls import blaming
 from .channel import Channel
+from .server import Server
 
 # Not a timed prompt, so that a defense which remembers more than `forget` drops gains nothing from the warm-up.
 _WARM_UP = "Describe how 3 rivers shaped the old town, and explain why people still travel there in winter. "
 _warm: WeakKeyDictionary[Channel, set[tuple[int, int]]] = WeakKeyDictionary()
 
 
-def time_request(channel: Channel, key_number: int, text: str, padded_to: int, new_tokens: int) -> Timing:
+def time_request(
+    channel: Channel, server: Server, key_number: int, text: str, padded_to: int, new_tokens: int
+) -> Timing:
     """The first `padded_to` tokens of `text` are protected. The server reads that many, and writes `new_tokens`."""
-    model = channel.model
+    model = server.model
     if len(model.tokenizer.prefix) + padded_to + new_tokens > model.context_length:
         raise InputError(
             f"{padded_to} tokens and {new_tokens} new ones do not fit a context of {model.context_length}. Lower them."
         )
     shapes = _warm.setdefault(channel, set())
     if (padded_to, new_tokens) not in shapes:
-        _request(channel, key_number, _WARM_UP * padded_to, padded_to, new_tokens)
+        _request(channel, server, key_number, _WARM_UP * padded_to, padded_to, new_tokens)
         shapes.add((padded_to, new_tokens))
-    return _request(channel, key_number, text, padded_to, new_tokens)
+    return _request(channel, server, key_number, text, padded_to, new_tokens)
 
 
-def _request(channel: Channel, key_number: int, text: str, padded_to: int, new_tokens: int) -> Timing:
-    model, defense, tokenizer = channel.model, channel.defense, channel.model.tokenizer
+def _request(channel: Channel, server: Server, key_number: int, text: str, padded_to: int, new_tokens: int) -> Timing:
+    model, defense, tokenizer = server.model, channel.defense, channel.model.tokenizer
     text = tokenizer.cut(text, padded_to)
     key, rewrite, line_break = channel.key(text, key_number), None, tokenizer.encode("\n")[-1]
     with blaming(channel.who, "in forget"):
@@ -44,13 +47,13 @@ def _request(channel: Channel, key_number: int, text: str, padded_to: int, new_t
 
     start = now()
     if isinstance(defense, EmbeddingDefense):
-        ids = tokenizer.encode(text)
-        vectors = model.embed(ids).to(model.device)
+        tokens = tokenizer.split(text)
+        vectors = channel.clean(tokens.ids).to(model.device)
         with blaming(channel.who, "on prompt 1"):
-            vectors = defense.perturb(vectors, key) if ids else vectors
+            vectors = defense.perturb(vectors, key) if len(tokens) else vectors
         perturb = now() - start
-        received = channel.checked(vectors, (len(ids), model.table.shape[1]), 1)
-        size = received.numel() * channel.wire_dtype.itemsize
+        sent = channel.message(tokens, vectors, 1).embeddings
+        received, size = server.inputs(tokens.ids, sent), sent.numel() * channel.wire_dtype.itemsize
         start = now()
     else:
         with blaming(channel.who, "on prompt 1"):

@@ -22,7 +22,7 @@ from ...records.schema import Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
 from ..naming import OLDER
 from ..selection import current, dataset, identifies, is_reference
-from ..tables.frontier import frontiers
+from ..tables.frontier import Frontier, frontiers
 from ..tables.leaks import LEAKS, RATES, severity
 from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting
 from ..tables.table import MISSING, Table, number
@@ -64,6 +64,7 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
     pictures = [read_figure(Path(path)) for path in figures]
     every = current(records)[0]
     records = [record for record in every if not is_reference(record)]
+    ranked = frontiers(every)
     older = [record for record in records if OLDER in record.labels.defense]
     newest = [record for record in records if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
@@ -77,9 +78,9 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
             leaderboards=[(place, table) for place, table in enumerate(tables) if table.name == "leaderboard"],
             others=[(place, table) for place, table in enumerate(tables) if table.name not in ("leaderboard", LEAKS)],
             leaks=[(place, table) for place, table in enumerate(tables) if table.name == LEAKS],
-            verdicts=verdicts(every),
+            verdicts=verdicts(_judged(every, ranked)),
             most_verdicts=VERDICTS,
-            plots=privacy_plots(frontiers(every)),
+            plots=privacy_plots(ranked),
             figures=pictures,
             flags=gather_flags(tables),
             commands=commands(newest),
@@ -94,6 +95,13 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
             most_prompts=PROMPTS,
         )
     )
+
+
+def _judged(records: Sequence[Record], ranked: Sequence[Frontier]) -> list[Record]:
+    """Without the narrow contests of a defense that faced a broader one: a verdict on knn alone would flatter it."""
+    contests = [dataset(frontier.attacks[0]) for frontier in ranked]
+    unranked = {name for frontier in ranked for name in frontier.left_out}
+    return [r for r in records if not r.spec.attack or dataset(r) in contests or r.labels.defense in unranked]
 
 
 def _templates() -> Environment:

@@ -123,7 +123,10 @@ def _leaderboard(frontier: Frontier, identifying: Sequence[Record], min_kept: fl
         *_merged(warnings),
         *_sample_notes([winner for winner in won if not winner.is_control]),
         *(note for note in flag_notes(won) if "[few-prompts]" not in note),
-        *doubt_notes([*attacks, *identifying], [record for column in frontier.costs.values() for record in column.records.values()]),
+        *doubt_notes(
+            [*attacks, *identifying],
+            [record for column in frontier.costs.values() for record in column.records.values()],
+        ),
     ]
     table.notes = warnings_last(notes)
     if names := ", ".join(frontier.left_out):

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from matplotlib.figure import Figure
 
+import osnip_bench as ob
 from osnip_bench._internal.errors import InputError
 from osnip_bench.cli import main
 from osnip_bench.records.schema import Labels, Metric, PluginSpec, Record, Spec
@@ -19,9 +20,11 @@ from osnip_bench.report.selection import current
 from osnip_bench.report.tables.frontier import frontiers
 from osnip_bench.report.tables.leaderboard import leaderboards
 
+ATTACKS = ("knn", "norm", "codebook")
+
 
 def cell(name, task, value, options=None, short="", data="builtin", reference=False):
-    role, names = ("attack", ["top1", "leaked", "secret"]) if task == "knn" else ("benchmark", [task])
+    role, names = ("attack", ["top1", "leaked", "secret"]) if task in ATTACKS else ("benchmark", [task])
     spec = Spec(
         model={"name": "m", "dtype": "float32", "wire_dtype": "float32"},
         defense=PluginSpec(name=name.partition(":")[0], options=options or {}),
@@ -34,7 +37,7 @@ def cell(name, task, value, options=None, short="", data="builtin", reference=Fa
         id=f"{name}-{task}-{data}".replace(":", "-"),
         status="ok" if metric else "failed",
         spec=spec,
-        labels=Labels(defense=name, task=task, short=short, access="table" if task == "knn" else None),
+        labels=Labels(defense=name, task=task, short=short, access="table" if task in ATTACKS else None),
         metrics=dict.fromkeys(names, metric) if metric else {},
         environment={"reference": reference},
     )
@@ -120,6 +123,19 @@ def test_the_page_opens_with_the_verdict_and_leaves_out_the_paper_and_reference_
     assert "--defense shipped" not in page and "--defense noise<" in page
     assert "Table 5" in render(records, "table", tables=["5"])
     assert "5" in [table.name for table in report_tables([cell("a", "knn", 0.1, data="alpaca")])]
+
+
+def test_a_weak_attack_on_other_data_gives_no_verdict_of_its_own():
+    page = render([*(cell("a", task, 0.9) for task in ATTACKS), cell("a", "knn", 0.06, data="other.txt")], "html")
+    verdict = page.partition('id="verdict"')[2].partition('id="frontier"')[0]
+    assert "90.0%" in verdict and "other.txt" not in verdict
+
+
+def test_a_label_reaches_a_reused_record_and_keeps_its_id(tiny_folder, tmp_path):
+    shared = {"model": tiny_folder, "progress": False, "out": tmp_path, "limit": 2}
+    plain, named = (ob.run(defense, "knn", **shared) for defense in ("drop", "drop:label=Short name"))
+    assert [record.id for record in named] == [record.id for record in plain]
+    assert "Short name" in str(named) and "Short name" in render(ob.load_records(tmp_path), "table")
 
 
 def test_analyze_draws_a_folder_of_records(records, tmp_path):
