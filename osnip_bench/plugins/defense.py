@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
-from .._internal.errors import InputError
-from .._internal.options import Options
 from pydantic import PositiveInt
 
+from .._internal.errors import InputError
+from .._internal.options import Options
 from .base import Plugin
 
 if TYPE_CHECKING:
@@ -19,9 +19,7 @@ if TYPE_CHECKING:
     from ..alignment import Edit, Rewrite
     from ..keys import Key
     from ..records.schema import Flag
-    from pydantic import PositiveInt
-
-from .base import Context
+    from .base import Context
     from .training_job import TrainingJob
 
 Kind = Literal["embedding", "text", "resized", "states"]
