@@ -102,7 +102,7 @@ class Labels(_Part):
     """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""
     short: str = ""
     """The user's own label of the defense, which tables show in place of `defense`."""
-    argument: str = Field("", exclude=True)
+    argument: str = Field(default="", exclude=True)
     """Never stored. Where a report has put the name to show in `defense`, what stood there."""
 
     @model_serializer(mode="wrap")
