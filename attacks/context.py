@@ -185,7 +185,7 @@ class ContextAttack(Attack):
         return self.model_copy(update={"width": max(self.width, 8), "words": max(self.words, 256_000)})
 
     def setup_work(self) -> float:
-        return 8_000.0  # sampling the defense, and choosing the weight
+        return 12_000.0  # sampling the defense, and choosing the weight
 
     def work(self) -> float:
         return 5.0 * self.width

@@ -16,6 +16,7 @@ from .report.document import render
 from .report.formats.terminal import as_text
 from .report.results import Results
 from .report.selection import grouped, source, strongest, task_name
+from .report.tables.leaderboard import MIN_KEPT
 from .report.tables.verdict import DROP, verdicts
 from .runner.plan import listed
 from .suites.suite import Part, Suite, load_suite
@@ -46,11 +47,20 @@ class Audit:
     __repr__ = __str__
 
 
-def audit(defense: Any, attack: Any = (), benchmark: Any = (), *, all_prompts: bool = False, **keywords: Any) -> Audit:
+def audit(
+    defense: Any,
+    attack: Any = (),
+    benchmark: Any = (),
+    *,
+    all_prompts: bool = False,
+    min_kept: float = MIN_KEPT,
+    **keywords: Any,
+) -> Audit:
     """Attack a defense, measure what it keeps and costs, and write the page `audit.html` beside the records.
 
     The keywords are those of `run`, and `attack` and `benchmark` add to the audit's own. `limit` caps each part's
-    sample. With `all_prompts`, the strongest attack runs on all the data and not on 100 prompts.
+    sample. With `all_prompts`, the strongest attack runs on all the data and not on 100 prompts. `min_kept` is
+    that of `render`, for the page.
     """
     if not listed(defense):
         raise InputError("Name the defense to audit, such as osnip or ./mine.py:Mine.")
@@ -71,7 +81,7 @@ def audit(defense: Any, attack: Any = (), benchmark: Any = (), *, all_prompts: b
         ]
     out = Settings(**{name: keywords[name] for name in keywords.keys() & {"out"}}).out
     if out:
-        write_text(out / PAGE, render([*records, *others], "html"))
+        write_text(out / PAGE, render([*records, *others], "html", min_kept=min_kept))
     return Audit(records, others, out and out / PAGE)
 
 

@@ -55,6 +55,7 @@ OF_VECTORS = (
     _on_both("unit", "scaled to length 1", unit),
     _on_both("sorted", "with its coordinates sorted", lambda z: _sorted(unit(z))),
     _on_both("sizes", "with the sizes of its coordinates sorted", lambda z: _sorted(unit(z).abs())),
+    _on_both("spectrum", "by the sizes of its Fourier coefficients", lambda z: torch.fft.rfft(unit(z)).abs()),
     _on_both("standard", "less the mean of its coordinates", lambda z: unit(z - z.mean(-1, keepdim=True))),
 )
 """Those that treat each vector alone."""

@@ -9,12 +9,14 @@ import click
 from .._internal.printable import printable
 from .failures import FAILED, end_gate, reporting_failures
 from .flags import given
+from .report import min_kept_flag
 from .run import print_judgement, run_flags
 
 
 @click.command("audit", short_help="The verdict on a defense, and one HTML page.")
 @click.argument("defenses", nargs=-1, required=True, metavar="DEFENSE...")
 @run_flags
+@min_kept_flag
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and the verdict on stderr.")
 @reporting_failures
 def command(defenses: tuple[str, ...], limits: tuple[str, ...], as_json: bool, **flags: Any) -> None:

@@ -1,7 +1,7 @@
 """`--attack auto`: trials of the attacks, cheapest first, and then the winner at full strength on many prompts."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from .._internal.errors import InputError
@@ -22,8 +22,8 @@ from .identifying_cell import IdentifyingCell
 RunAll = Callable[[Sequence[Cell]], list[Record]]
 FEW_PROMPTS, SCREENED_WORK = 4, 5_000
 """An entrant that would spend more searches than that on the trial's prompts meets the shortest few first."""
-HOPELESS, BEHIND = 0.1, 0.7
-"""It is then dropped if it leaks under this rate, or under this share of the leader's."""
+HOPELESS = 0.1
+"""It is then dropped if it leaks under this rate, or no more than an earlier entrant did on the same prompts."""
 POOL_PROMPTS = 1000
 """The most prompts whose secrets serve as candidates."""
 SECRET_LEAD = 0.02
@@ -111,21 +111,28 @@ def _identifying(attacks: Sequence[Any], unbroken: Sequence[Any], context: RunCo
 def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll) -> tuple[list[Record], list[Record]]:
     """The records on all the trial's prompts, and those of the entrants that were dropped after a few."""
     tokens, few = _tokens(context), context.limited(FEW_PROMPTS, shortest=True)
+    places = {place for place, prompt in enumerate(context.prompts) if prompt in few.prompts}
     trials: list[Record] = []
     dropped: list[Record] = []
     for attack in sorted(attacks, key=lambda attack: ask(attack, "setup_work") + tokens * ask(attack, "work")):
-        lead = max((record.value("leaked") or 0 for record in trials), default=0)
         if any(min(record.value("leaked") or 0, _secret(record, 1)) >= BROKEN for record in trials):
             break
         # Where the set-up is most of the work, a few prompts would save nothing.
         if few is not context and tokens * ask(attack, "work") > max(SCREENED_WORK, ask(attack, "setup_work")):
             (record,) = run_all([AttackCell(few, defense, attack.model_copy())])
             leaked = record.value("leaked")
-            if record.status == "failed" or (leaked is not None and leaked < max(HOPELESS, BEHIND * lead)):
+            if record.status == "failed" or (leaked is not None and not _is_promising(leaked, trials, places)):
                 dropped.append(record)
                 continue
         trials += run_all([AttackCell(context, defense, attack.model_copy())])
     return trials, dropped
+
+
+def _is_promising(leaked: float, trials: Sequence[Record], places: Collection[int]) -> bool:
+    """`places` are those of the few prompts among the trial's. If all of them leaked, they tell nothing apart."""
+    shares = ([each.values["leaked"] for each in record.samples if each.index in places] for record in trials)
+    rates = [sum(part for part, _ in own) / max(1, sum(whole for _, whole in own)) for own in shares]
+    return leaked >= HOPELESS and (leaked >= BROKEN or leaked > max(rates, default=0))
 
 
 def _secret(record: Record, undefined: float = 0) -> float:

@@ -75,5 +75,6 @@ class DefendedClient(Client):
         if self.kind == "text":
             (sent,) = self.send([text])
             return read_through(model, Message(tokens, sent.embeddings, sent.rewrite, sent.received), first)
-        (sent,) = channel.carry([tokens], [channel.key(text, self._key_number)])
+        head = model.tokenizer.prefix if first else model.tokenizer.opening
+        (sent,) = channel.carry([tokens], [channel.key(text, self._key_number)], heads=[head])
         return read_through(model, Message(tokens, self._server.inputs(tokens.ids, sent.embeddings)), first)

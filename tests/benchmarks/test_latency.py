@@ -75,12 +75,12 @@ def test_each_part_is_timed_alone_on_one_shape(clock, tiny_model, kind, change, 
 @pytest.mark.parametrize(("kind", "change"), [(EmbeddingDefense, lambda given: given / 0), (TextDefense, len)])
 def test_a_broken_defense_gets_no_time(clock, tiny_model, kind, change):
     with pytest.raises(PluginError, match="returned"):
-        stopwatch.time_request(Channel(defense(clock, kind, change), tiny_model), 0, TEXT, 8, 2)
+        DefendedClient(Channel(defense(clock, kind, change), tiny_model)).time(TEXT, 8, 2)
 
 
 def test_a_request_beyond_the_context_is_refused(clock, tiny_model):
     with pytest.raises(InputError, match="do not fit"):
-        stopwatch.time_request(Channel(defense(clock, TextDefense, str), tiny_model), 0, TEXT, 100_000, 2)
+        DefendedClient(Channel(defense(clock, TextDefense, str), tiny_model)).time(TEXT, 100_000, 2)
 
 
 def test_a_run_records_every_metric(tiny_folder, mirror, tmp_path):

@@ -95,3 +95,8 @@ def test_vectors_that_the_model_reads_and_no_attack_does_are_flagged_readable(ti
     records = ob.run(["gaussian:scale=0.01", "random-tokens"], Blind(), "kept", model=tiny_model, limit=3, out=None)
     for text in (str(records), ob.render(records, "table", tables=["leaderboard"])):
         assert "! gaussian:scale=0.01 [readable]" in text and "random-tokens [readable]" not in text
+
+
+def test_a_weak_attack_alone_earns_no_verdict(tiny_model):
+    (verdict,) = verdicts(ob.run("gaussian:scale=900", "knn", model=tiny_model, limit=3, out=None))
+    assert verdict.title.endswith("not judged, as it has not faced --attack auto")

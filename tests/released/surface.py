@@ -61,6 +61,9 @@ def _changes(old, new):
             # A choice may give way to any value.
             if (now is not None or fact != "choices") and (lost := [item for item in before if item not in now]):
                 yield f"its {fact} lack {lost}"
+        elif fact == "kinds":
+            if lost := [kind for kind in before if kind not in now]:  # an attack may learn a new kind of wire
+                yield f"it no longer applies to {lost}"
         elif fact == "abstract":
             if added := [name for name in now if name not in before]:
                 yield f"subclasses must now define {added}"

@@ -10,7 +10,7 @@ from osnip_bench._internal.storage import write_text
 from osnip_bench.plugins.defense import EmbeddingDefense
 from osnip_bench.registry.entry_points import installed, summary
 from osnip_bench.registry.loading import create, label
-from osnip_bench.registry.source import source_digest
+from osnip_bench.registry.source import begin_run, source_digest
 
 SOURCE = '''
 from osnip_bench import Options
@@ -154,4 +154,7 @@ def test_the_digest_covers_a_file_beside_a_plug_in_file(tmp_path, marker):
 
 def test_a_plug_in_with_no_source_is_never_reused():
     kind = type("Typed", (EmbeddingDefense,), {"__module__": "a_shell", "perturb": lambda self, vectors, key: vectors})
-    assert source_digest(kind()) != source_digest(kind())
+    first = source_digest(kind())
+    assert source_digest(kind()) == first
+    begin_run()
+    assert source_digest(kind()) != first

@@ -10,7 +10,12 @@ from osnip_bench.model.served import Model
 from osnip_bench.plugins.client import Question
 from osnip_bench.serving import packing
 from osnip_bench.serving.channel import Channel
-from osnip_bench.serving.choices import score_choices
+from osnip_bench.serving.client import DefendedClient
+
+
+def score_choices(channel, key_number, questions):
+    return DefendedClient(channel, key_number).score(questions)
+
 
 SHOTS = "\n\n".join(tiny.SENTENCES[:4]) + "\n\n"
 CHOICES = (" the lazy dog", " the lazy fox jumps", " a green door", " the")
