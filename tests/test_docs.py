@@ -1,4 +1,4 @@
-"""The commands in the README and the docs, run page by page on tiny models. The long suites get --dry-run."""
+"""The commands in the README and the docs, run page by page on tiny models. Long suites and servers get --dry-run."""
 
 import re
 import shlex
@@ -48,7 +48,11 @@ def shortened(words):
         return [budgets.get(before, word) for before, word in zip(["", *words], words, strict=False)]
     if words[0] != "run":
         return words
-    return [*words, "--limit=2", *["--dry-run"] * bool(re.search("--suite (paper|reference)", " ".join(words)))]
+    return [
+        *words,
+        "--limit=2",
+        *["--dry-run"] * bool(re.search("--suite (paper|reference)|--server ", " ".join(words))),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +89,8 @@ def _project(tmp_path, monkeypatch):
     Path("tilt.py").write_text(blocks(ROOT / "docs" / "training.md", "python")[0])
     Path("suite.yaml").write_text(blocks(ROOT / "docs" / "suites.md", "yaml")[0].replace("steps: 2000", "steps: 2"))
     Path("prompts.csv").write_text("\n".join(["prompt,body", *(f"{text},{text}" for text in toys.PROMPTS)]))
+    Path("tickets.csv").write_text(blocks(ROOT / "docs" / "sanitizers.md", "csv")[0])
+    Path("redact.py").write_text(blocks(ROOT / "docs" / "sanitizers.md", "python")[0])
     Path("site").mkdir()
     monkeypatch.syspath_prepend(tmp_path / "site")
     yield

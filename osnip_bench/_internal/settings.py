@@ -1,10 +1,12 @@
 """What all the cells of a run share."""
 
 import os
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from .options import Options
 
@@ -14,12 +16,23 @@ READING_OPTIONS = ("column", "encoding", "sheet", "delimiter")
 FILE_OPTIONS = (*READING_OPTIONS, "secrets", "id_column")
 """What decides the prompts that `data` gives. A record's data names those that were set."""
 
+SERVER_OPTIONS = ("server", "server_model", "server_requests", "server_timeout", "allow_cleartext")
+# Narrow, so that every parser finds the same host in it.
+_SERVER_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w.~%:/=+-]*)?", re.ASCII)
+
 Precision = Literal["float32", "bfloat16", "float16"]
 
 
 def default_data_dir() -> Path | None:
     folder = os.environ.get("OSNIP_BENCH_DATA")
     return Path(folder) if folder else None
+
+
+def _is_plain_url(url: str) -> bool:
+    try:
+        return bool(_SERVER_URL.fullmatch(url)) and urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 class Settings(Options):
@@ -61,12 +74,33 @@ class Settings(Options):
     """The served model's precision. auto is the fastest that the hardware does natively."""
     wire_dtype: Precision | None = None
     """The precision of the vectors that are sent (default: the model's stored one)."""
+    server: str | None = Field(None, repr=False)
+    """An OpenAI-compatible server that answers the benchmarks, such as http://127.0.0.1:8000/v1. Its key comes from
+    OPENAI_API_KEY."""
+    server_model: str | None = None
+    """The server's name for the model (default: that of --model, which still gives the tokenizer)."""
+    server_requests: PositiveInt = 4
+    """The most requests to the server side by side."""
+    server_timeout: PositiveFloat = 120
+    """The seconds that one try of a request may wait for the server."""
+    allow_cleartext: bool = False
+    """Let your own prompts go unprotected, as the control sends them, to a server that is not on loopback."""
     out: Path | None = Path("results/runs")
     """The folder for the records."""
     force: bool = False
     """Run cells again even if their records exist."""
     save_samples: bool = False
     """Store each prompt, what was sent and what was recovered, in the records."""
+
+    @model_validator(mode="after")
+    def _check_server(self) -> Self:
+        """Not a field's validator, whose error would quote the URL."""
+        if self.server is not None and not _is_plain_url(self.server):
+            raise ValueError(
+                "--server takes a URL such as http://127.0.0.1:8000/v1, with no user, password, query or fragment. "
+                "Put a key in OPENAI_API_KEY"
+            )
+        return self
 
     def file_options(self) -> dict[str, str]:
         """Those that are set, of the flags that say how to read the file of prompts."""

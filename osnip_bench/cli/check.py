@@ -34,8 +34,8 @@ def command(baseline: str, junit: str | None, summary: str | None, updating: boo
     """Rerun the cells of a baseline, and fail if a result moved.
 
     Exits with 1 if an attack's success or a benchmark's score moved either way, if data, a checkpoint or a model
-    changed, or if a cell is missing, failed or null. The baseline decides every setting but --device, --batch-size and
-    --data-dir.
+    changed, or if a cell is missing, failed or null. The baseline decides every setting but --device, --batch-size,
+    --data-dir and how --server is reached.
 
     \b
     osnip-bench check baseline.json --update --defense osnip --attack knn --benchmark fidelity --limit 24

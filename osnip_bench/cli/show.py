@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .._internal.settings import DEFAULT_MODEL, Settings
+from .._internal.settings import DEFAULT_MODEL, SERVER_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
 from .flags import flags_of, given
 from .run import PLUGIN
@@ -19,7 +19,9 @@ from .run import PLUGIN
 @click.option(
     "--new-tokens", default=48, show_default=True, type=click.IntRange(min=0), help="The longest answer. 0 skips it."
 )
-@flags_of(Settings, only=("seed", "data_dir", "public_data", "stopwords", "device", "dtype", "wire_dtype"))
+@flags_of(
+    Settings, only=("seed", "data_dir", "public_data", "stopwords", "device", "dtype", "wire_dtype", *SERVER_OPTIONS)
+)
 @reporting_failures
 def command(
     text: str, defense: tuple[str, ...], attack: tuple[str, ...], model: str, new_tokens: int, **settings: Any

@@ -22,8 +22,8 @@ def check(
 ) -> Verdict:
     """Run the cells that the baseline at `path` names. The verdict is true if all of them hold.
 
-    `junit` is a file to write, and `summary` a Markdown file to append to. `machine` takes `device`, `batch_size` and
-    `data_dir`. A damaged baseline raises InputError.
+    `junit` is a file to write, and `summary` a Markdown file to append to. `machine` takes `device`, `batch_size`,
+    `data_dir` and the settings that say how a `server` is reached. A damaged baseline raises InputError.
     """
     path = Path(path)
     baseline = read_baseline(path)

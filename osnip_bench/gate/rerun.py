@@ -10,7 +10,7 @@ from .._internal.hardware import pick_device
 from .._internal.options import MASK, credentials
 from .._internal.plugin_process import running_plugins
 from .._internal.progress import progress_bar, showing_progress
-from .._internal.settings import Settings
+from .._internal.settings import SERVER_OPTIONS, Settings
 from .._internal.storage import digest
 from ..model.served import Model
 from ..records.journal import Journal
@@ -20,10 +20,11 @@ from ..registry.calls import ask
 from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.context import Texts
 from ..runner.rebuild import CellBuilder, Recipe, task_key
+from ..serving.remote import check_server
 from .baseline import settings_of
 from .paths import local_options, local_path, plugins_of, portable
 
-MACHINE_SETTINGS = ("device", "batch_size", "data_dir")
+MACHINE_SETTINGS = ("device", "batch_size", "data_dir", *(name for name in SERVER_OPTIONS if name != "server_model"))
 """The settings that a baseline leaves to the machine."""
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,9 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
         raise InputError(f"The baseline decides {flags}. To write other cells, give --update with a suite or attacks.")
     device = Settings(**machine).device
     pick_device(device)  # a wrong flag is bad usage, not a missing cell
+    for record in records:
+        if record.spec.server:
+            check_server(_settings(record, folder, machine))
     by_model: dict[tuple[str, str], list[int]] = {}
     # The cells of one benchmark run in a row, so that it is set up once.
     for place, record in sorted(enumerate(records), key=lambda item: task_key(item[1].spec)):
@@ -90,7 +94,7 @@ class _Rerunner:
 
     def run(self, expected: Record) -> Record:
         chosen = settings_of(expected, self.folder)
-        settings = Settings(**chosen, **self.machine, out=None)
+        settings = _settings(expected, self.folder, self.machine)
         if (key := digest(chosen | {"keys": None})) not in self.texts:
             self.texts[key] = Texts(settings)
         context = self.builder.context(settings, self.texts[key])
@@ -106,6 +110,15 @@ class _Rerunner:
             if expected.is_control:
                 return data.control
         return cell.run(Journal(None))
+
+
+def _settings(record: Record, folder: Path, machine: dict[str, Any]) -> Settings:
+    """A baseline names the server's model. Where prompts go is for the command alone to say."""
+    server = record.spec.server
+    if server and not machine.get("server"):
+        raise InputError("A server answered some of the baseline's cells. Give its URL with --server.")
+    served = {"server_model": server.get("model")} if server else {"server": None}
+    return Settings(**settings_of(record, folder), **machine | served, out=None)
 
 
 def _recipe(plugin: Any) -> Recipe:

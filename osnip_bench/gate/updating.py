@@ -147,6 +147,7 @@ def _identity(record: Record) -> str:
     data = {name: spec.data.get(name) for name in ("name", "limit", *FILE_OPTIONS, "stopwords")}
     data["public_data"] = spec.data.get("public_data", "public")
     model = [spec.model[name] for name in ("name", "dtype", "wire_dtype")]
+    model += [spec.server.get("model")] if spec.server else []
     return json.dumps([model, data, plugins, spec.seed, spec.keys, spec.key_scope], sort_keys=True)
 
 

@@ -27,13 +27,8 @@ class Frame:
         hf = tokenizer.hf
         if not hf.chat_template:
             return cls(tokenizer.prefix + tokenizer.encode(before), tokenizer.encode(after))
-        turn = [{"role": "user", "content": before + _SLOT + after}]
-        text = hf.apply_chat_template(
-            turn, tokenize=False, add_generation_prompt=True, enable_thinking=False, date_string=_DATE
-        )
-        if text.count(_SLOT) != 1:
-            raise InputError(f"The chat template shows the user's turn {text.count(_SLOT)} times, not once.")
-        head, tail = (hf(part, add_special_tokens=False)["input_ids"] for part in text.split(_SLOT))
+        parts = template_around(tokenizer, before, after)
+        head, tail = (hf(part, add_special_tokens=False)["input_ids"] for part in parts)
         return cls(head, tail)
 
     def room(self, context_length: int, new_tokens: int) -> int:
@@ -42,6 +37,20 @@ class Frame:
         if room < 1:
             raise InputError(f"{new_tokens} new tokens leave no room for a prompt in a context of {context_length}.")
         return room
+
+
+def template_around(tokenizer: Tokenizer, before: str, after: str) -> tuple[str, str]:
+    """The public texts on either side of a private one, with the chat template if there is one."""
+    if not tokenizer.hf.chat_template:
+        return before, after
+    turn = [{"role": "user", "content": before + _SLOT + after}]
+    text = tokenizer.hf.apply_chat_template(
+        turn, tokenize=False, add_generation_prompt=True, enable_thinking=False, date_string=_DATE
+    )
+    if text.count(_SLOT) != 1:
+        raise InputError(f"The chat template shows the user's turn {text.count(_SLOT)} times, not once.")
+    head, tail = text.split(_SLOT)
+    return head, tail
 
 
 @torch.no_grad()

@@ -86,6 +86,12 @@ class Spec(_Part):
     seed: int
     keys: int = 1
     key_scope: Literal["prompt", "user"] = "prompt"
+    server: dict[str, str] | None = None
+    """The `url` and `model` of the remote server that answered a benchmark. Left out otherwise, also of the id."""
+
+    @model_serializer(mode="wrap")
+    def _without_absent_server(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if value or name != "server"}
 
 
 class Labels(_Part):

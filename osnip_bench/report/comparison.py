@@ -263,6 +263,9 @@ def _mismatch(a: Record, b: Record) -> str | None:
             for r in (a, b)
         ]
         return f"The models differ: {one} ran on {own[0]}, and {other} on {own[1]}."
+    if a.spec.server != b.spec.server:
+        own = [" at ".join([r.spec.server["model"], r.spec.server["url"]]) if r.spec.server else "none" for r in (a, b)]
+        return f"The servers differ: {one} had {own[0]}, and {other} had {own[1]}."
     if any(a.spec.data.get(key) != b.spec.data.get(key) for key in ("content", "count", "secrets")):
         return (
             f"The prompts or their marks differ: {one} ran on {_prompts(a, True)}, and {other} on {_prompts(b, True)}."

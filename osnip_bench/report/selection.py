@@ -77,7 +77,7 @@ def source(record: Record) -> object:
 
 def samples(record: Record) -> object:
     """Equal for records that may share a column."""
-    return dataset(record), record.spec.data.get("content")
+    return dataset(record), record.spec.data.get("content"), record.spec.server
 
 
 def by_defense(records: Iterable[Record]) -> dict[str, Record]:

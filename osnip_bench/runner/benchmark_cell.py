@@ -15,11 +15,10 @@ from ..data.corpora import seeded_sample
 from ..plugins.base import attach
 from ..plugins.benchmark import BenchmarkContext
 from ..plugins.client import Client
-from ..records.schema import Labels, Record, Sample
+from ..records.schema import Flag, Labels, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
 from ..scoring.intervals import summarize
-from ..serving.client import DefendedClient
 from .cell import Cell
 from .context import RunContext
 
@@ -36,7 +35,9 @@ class BenchmarkData:
         self.fault: PluginError | NotApplicable | None = None
         self.control: Record | None = None
         """The non-private run, once it is done."""
-        allowed = BenchmarkContext(context.model, settings, lambda: context.texts.prompt_set, context.hardware)
+        allowed = BenchmarkContext(
+            context.benchmark_model, settings, lambda: context.texts.prompt_set, context.hardware
+        )
         content, who = None, f"The benchmark '{name}'"
         self.draws = GlobalDraws(benchmark)
         try:
@@ -78,6 +79,9 @@ class BenchmarkCell(Cell):
     def labels(self) -> Labels:
         return super().labels().model_copy(update={"has_floor": self.task.needs_floor})
 
+    def batch_size(self) -> int:
+        return max(self.task.batch_size, self.context.settings.server_requests if self.spec.server else 1)
+
     def contents(self) -> list[Any]:
         return self.benchmark_data.samples
 
@@ -89,7 +93,7 @@ class BenchmarkCell(Cell):
             raise PluginError(f"{self.who} failed with no defense, so there is nothing to compare with.")
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        client = DefendedClient(self.context.channel(self.defense), key)
+        client = self.context.client(self.defense, key)
         results = call_batch(self.who, [index + 1 for index in indices], partial(self._measure, client), indices)
         return [
             Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
@@ -99,7 +103,10 @@ class BenchmarkCell(Cell):
     def conclude(self, record: Record) -> None:
         control = None if self.is_control else self.benchmark_data.control
         record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
-        record.flags = [*self.defense.flags([]), *self.task.flags(DefendedClient(self.context.channel(self.defense)))]
+        record.flags = [*self.defense.flags([]), *self.task.flags(self.context.client(self.defense))]
+        if server := self.spec.server:
+            message = f"A server gave these answers: {server['model']} at {server['url']}. No hash covers its weights."
+            record.flags.append(Flag("server", message))
 
     def _measure(self, client: Client, indices: Sequence[int]) -> Any:
         try:

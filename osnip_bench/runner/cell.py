@@ -106,6 +106,7 @@ class Cell(ABC):
             seed=settings.seed,
             keys=1 if self.is_control else settings.keys or self.default_keys(),
             key_scope=settings.key_scope,
+            server=self.context.server if self.role == "benchmark" else None,
         )
 
     @property

@@ -20,12 +20,15 @@ from ..data.words import load_stop_words
 from ..keys import seeded_generator
 from ..model.served import Model
 from ..plugins.base import Context, attach
+from ..records.schema import CONTROL
 from ..registry.calls import blaming
-from ..registry.loading import label
+from ..registry.loading import label, name_of
 from ..scoring.legible import visible
 from ..scoring.recovery import guessing_floor
 from ..scoring.secrets import WHOLE, shares_out
 from ..serving.channel import Channel
+from ..serving.client import DefendedClient
+from ..serving.remote import RemoteServer, Weightless, describe_server
 
 
 class Texts:
@@ -94,6 +97,16 @@ class RunContext:
         }
 
     @cached_property
+    def server(self) -> dict[str, str] | None:
+        """The remote server, for a benchmark's spec."""
+        return describe_server(self.settings, self.model)
+
+    @cached_property
+    def benchmark_model(self) -> Model:
+        """The model as benchmarks see it. Defenses and attacks always have the local one."""
+        return Weightless(self.model) if self.server else self.model
+
+    @cached_property
     def prompts(self) -> list[Prompt]:
         """The prompts to attack. One that is longer than the model's context keeps its beginning.
 
@@ -130,6 +143,19 @@ class RunContext:
         if isinstance(found, PluginError):
             raise found
         return found
+
+    def client(self, defense: Any, key_number: int = 0) -> DefendedClient:
+        """The way through the defense to the run's server."""
+        remote = RemoteServer(self.model, self.settings, name_of(defense) == CONTROL) if self.server else None
+        client = DefendedClient(self.channel(defense), key_number, remote)
+        client.model = self.benchmark_model
+        return client
+
+    def require_known(self, defense: Any) -> None:
+        """A defense that takes no new text must know every prompt, as it was before any cut."""
+        if not defense.takes_new_text:
+            with blaming(self.channel(defense).who, "in require"):
+                defense.require([prompt.text for prompt in self.texts.prompt_set.prompts])
 
     def reset(self, defense: Any) -> None:
         """Its next cell sets it up anew, and finds nothing that it computed before."""

@@ -1,11 +1,12 @@
 """From the arguments of a run to its cells. What can be refused without a model is refused before one loads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import Any
 
-from .._internal.errors import InputError
+from .._internal.errors import InputError, NotApplicable, PluginError
 from .._internal.options import credentials
 from .._internal.progress import progress_bar
 from .._internal.settings import Settings
@@ -16,6 +17,7 @@ from ..registry import loading
 from ..registry.arguments import auto_options, is_auto
 from ..registry.calls import ask
 from ..registry.entry_points import Role
+from ..serving.remote import check_server
 from .auto import contestants, run_contest
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
@@ -38,6 +40,8 @@ class Plan:
             raise InputError(
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
             )
+        if self.benchmarks:
+            check_server(settings)
         for plugin in self.defenses + self.attacks:
             ask(plugin, "fingerprint")  # names a file that is missing
         self.texts = Texts(settings, prompts)
@@ -60,6 +64,10 @@ class Plan:
         """The cells on one model. The control comes first, as the others are compared with it."""
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
+            if self.attacks or self.contests or not all(ask(each, "datasets") for each in self.benchmarks):
+                for defense in defenses:
+                    with suppress(PluginError, NotApplicable):  # its cells report those
+                        context.require_known(defense)
             attacks = list(distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
             cells: list[Cell] = [attack_cell(context, each, task.model_copy()) for each in defenses for task in attacks]
             with_floor = list(distinct([*defenses, loading.build("defense", FLOOR, {})]))

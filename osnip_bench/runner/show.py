@@ -14,7 +14,7 @@ from ..plugins.client import Answer, Message
 from ..records.schema import Flag, Record
 from ..registry.calls import blaming
 from ..registry.loading import label
-from ..serving.client import DefendedClient
+from ..serving.remote import check_server
 from .executor import Runner
 from .plan import Plan
 
@@ -41,6 +41,8 @@ def follow(
         raise InputError("The text is not valid Unicode. Check the terminal's encoding.")
     prompts = PromptSet([Prompt(text)], {"name": "text", "count": 1})
     plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)
+    if new_tokens:
+        check_server(plan.settings, own_text=True)
     with running_plugins():
         context = plan.context(model)
         records = plan.execute(context, Runner(plan.settings).run_all)
@@ -49,7 +51,7 @@ def follow(
             case = Case([record for record in records if record.labels.defense == label(defense)])
             cases.append(case)
             try:
-                client, fitted = DefendedClient(context.channel(defense)), context.prompts[0].text
+                client, fitted = context.client(defense), context.prompts[0].text
                 with context.model.unwritten(f"The defense '{label(defense)}'"):
                     (case.message,) = context.channel(defense).send([fitted], 0)
                     case.flags = list(defense.flags([])) if new_tokens else []

@@ -13,7 +13,7 @@ def benchmark_table(records: Sequence[Record]) -> Table:
     """A row for each metric, and a column for each defense."""
     table = Table(
         f"{records[0].labels.task} (measured)",
-        f"{setting(records, 'sample')} · served in {records[0].spec.model['dtype']}",
+        setting(records, "sample") + f" · served in {records[0].spec.model['dtype']}" * (not records[0].spec.server),
         ["Metric", *(record.labels.defense for record in records)],
     )
     metrics = [_flattened(record) for record in records]

@@ -91,8 +91,9 @@ class Column:
 def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection[str]) -> Column:
     """From the run that holds the most of `defenses`. One that it lacks comes from another, with a warning."""
 
-    def worth(run: Run) -> tuple[int, int]:
-        return sum(name in run.entries for name in defenses), run.records[0].spec.data["count"]
+    def worth(run: Run) -> tuple[bool, int, int]:
+        is_void = all(record.spec.server and not record.metrics for record in run.records)  # hides no local result
+        return not is_void, sum(name in run.entries for name in defenses), run.records[0].spec.data["count"]
 
     found = Column(heading)
     for run in sorted(runs, key=worth, reverse=True):

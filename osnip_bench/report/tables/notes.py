@@ -43,7 +43,8 @@ def conditions(records: Sequence[Record], noun: str = "sample") -> str:
 
 def serving(record: Record) -> str:
     spec = record.spec
-    parts = [f"served in {spec.model['dtype']}", f"{spec.model['wire_dtype']} on the wire", f"seed {spec.seed}"]
+    where = _answered(spec.server) if spec.server else f"served in {spec.model['dtype']}"
+    parts = [where, f"{spec.model['wire_dtype']} on the wire", f"seed {spec.seed}"]
     return " · ".join(parts + ["one secret for all prompts"] * (spec.key_scope == "user"))
 
 
@@ -51,7 +52,12 @@ def setting(records: Sequence[Record], noun: str) -> str:
     """The model, the data and the wire."""
     spec = records[0].spec
     scope = ["one secret for all prompts"] * (spec.key_scope == "user")
+    scope += [_answered(spec.server)] if spec.server else []
     return " · ".join([spec.model["name"], _data(records, noun), *scope, f"{spec.model['wire_dtype']} on the wire"])
+
+
+def _answered(server: dict[str, str]) -> str:
+    return f"answered by {server['model']} at {server['url']}"
 
 
 def _data(records: Sequence[Record], noun: str) -> str:

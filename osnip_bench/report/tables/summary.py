@@ -90,7 +90,7 @@ def _conditions(record: Record) -> object:
 
 
 def _samples(record: Record) -> object:
-    return source(record), record.spec.data.get("content")
+    return source(record), record.spec.data.get("content"), record.spec.server
 
 
 def step_tables(steps: Sequence[Step]) -> list[Table]:
