@@ -89,7 +89,7 @@ class Beam(Attack):
 
     result_version = 2
     access = "weights"
-    kinds = ("embedding",)
+    kinds = ("embedding", "resized")
     batch_size = 32
 
     width: PositiveInt = 8

@@ -1,15 +1,17 @@
 """The dictionary attack: run the defense on each candidate, and see whose output is most like what arrived."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize, one_hot, pad
 
 from osnip_bench import AttackContext, IdentifyingAttack, Key, View
+
+from ._shared.traffic import levelled
 
 SLOW_SHARE, SLOW_SECRETS, SLOW_KEYS = 12, 16, 2
 WINDOW, MARGIN = 96, 8
@@ -38,6 +40,15 @@ def vector_readings(vectors: Tensor, window: slice) -> Iterator[Tensor]:
     yield from (near, unit, centred, near.sign(), unit.abs(), unit.sort().values, near.diff(dim=0))
     yield from (near.norm(dim=1), unit @ unit.T, centred @ centred.T)
     yield from (vectors.sum(0), vectors.norm(dim=1).sort().values)
+
+
+def resized_readings(vectors: Tensor, rows: Tensor, centre: Tensor) -> Iterator[Tensor]:
+    """For any number of `vectors`: that number, how near they come to each of the `rows`, and the first ones."""
+    yield torch.tensor([float(len(vectors))])
+    yield one_hot(torch.tensor(len(vectors) % 64), 64).float()
+    padded = pad(vectors, (0, 0, 0, WINDOW))
+    yield (normalize(padded - centre) @ normalize(rows - centre).T).amax(0)
+    yield from (vectors.sum(0), normalize(vectors).sum(0), padded[:WINDOW], normalize(padded[:WINDOW]))
 
 
 def matches(queries: Tensor, centre: Tensor, shifts: Tensor, gain: float) -> Tensor:
@@ -77,6 +88,7 @@ class Dictionary(IdentifyingAttack):
     """
 
     result_version = 1
+    kinds = ("embedding", "text", "resized", "states")
 
     secrets: PositiveInt = 600
     """The most secrets to try. A slow defense gets a twelfth of them, from 1 to 16, and 2 keys."""
@@ -84,6 +96,7 @@ class Dictionary(IdentifyingAttack):
     """How many times the defense runs on each candidate."""
 
     def setup(self, context: AttackContext) -> None:
+        self.centre = context.table.mean(0)
         count = SLOW_KEYS if context.slow else self.keys
         # All candidates meet the same keys, so that the noise on the text they share cancels.
         self.seeds = [(context.generator.bytes(32), context.generator.bytes(32)) for _ in range(count)]
@@ -93,26 +106,36 @@ class Dictionary(IdentifyingAttack):
 
     def identify(self, view: View, candidates: Sequence[str]) -> int:
         ids = [tokens.ids for tokens in self.context.tokenizer.split_all(list(candidates))]
-        # A defense of vectors sends one for each token.
-        possible = [place for place, own in enumerate(ids) if view.text is not None or len(own) == len(view)]
+        one_each = self.context.kind in ("embedding", "states")
+        possible = [place for place, own in enumerate(ids) if not one_each or len(own) == len(view)]
         if len(possible) < 2:
             return possible[0] if possible else 0
         texts, ids = [candidates[place] for place in possible], [ids[place] for place in possible]
-        window = _window(ids)
+        read = self._reader(ids)
         runs, sent = [], []
         for seed in self.seeds:
             views = [View.of(message) for message in self.context.defend(texts, [Key(*seed) for _ in texts])]
             sent.append([each.text for each in views])
             if view.text is not None and len(sent) == 2 and sent[0] == sent[1] and view.text in sent[0]:
                 return possible[sent[0].index(view.text)]
-            runs.append(_read(views, window))
+            runs.append(_read(views, read))
         table, is_text = self.context.table, view.text is not None
         clean = [View(table[own], own, text if is_text else None) for own, text in zip(ids, texts, strict=True)]
         scores = torch.zeros(len(texts), dtype=torch.float64)
-        for received, undefended, *own in zip(_read([view], window), _read(clean, window), *runs, strict=True):
+        for received, undefended, *own in zip(_read([view], read), _read(clean, read), *runs, strict=True):
             stacked = torch.stack(own)
             scores += weigh(received[0], stacked, None) + weigh(received[0], stacked, undefended)
         return possible[int(scores.argmax())]
+
+    def _reader(self, ids: Sequence[Sequence[int]]) -> Callable[[View], Iterator[Tensor]]:
+        context, window = self.context, _window(ids)
+        if context.kind == "text":
+            return text_readings
+        if context.kind == "resized":
+            telling = set[int]().union(*ids) - set(ids[0]).intersection(*ids)
+            rows = context.table[sorted(telling or ids[0])]
+            return lambda view: resized_readings(view.embeddings, rows, self.centre)
+        return lambda view: vector_readings(levelled(context, view.embeddings), window)
 
     @classmethod
     def trials(cls) -> list[Self]:
@@ -127,9 +150,7 @@ def _window(ids: Sequence[Sequence[int]]) -> slice:
     return slice(max(first - MARGIN, 0), max(first - MARGIN, 0) + WINDOW)
 
 
-def _read(views: Sequence[View], window: slice) -> list[Tensor]:
+def _read(views: Sequence[View], read: Callable[[View], Iterator[Tensor]]) -> list[Tensor]:
     """For each reading, `[views, features]`."""
-    rows = [
-        text_readings(view) if view.text is not None else vector_readings(view.embeddings, window) for view in views
-    ]
+    rows = [read(view) for view in views]
     return [torch.stack(reading).flatten(1) for reading in zip(*rows, strict=True)]

@@ -23,6 +23,7 @@ class Echo(Attack):
 
     result_version = 1
     access = "weights"
+    kinds = ("embedding", "text", "resized")
 
     request: Literal["repeat", "none"] = "repeat"
     """repeat sets what was received in a pattern of copied texts. none takes the answer that the user would get."""

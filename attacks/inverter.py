@@ -13,7 +13,7 @@ from osnip_bench import Attack, AttackContext, Index, View
 
 from ._shared import GUESSES
 from ._shared.regression import contrastive_loss, ridge
-from ._shared.traffic import vector_pairs
+from ._shared.traffic import levelled, vector_pairs
 
 BATCH, NEGATIVES = 512, 512
 LEARNING_RATE = 3e-3
@@ -32,7 +32,7 @@ class Inverter(Attack):
 
     result_version = 1
     access = "defense"
-    kinds = ("embedding",)
+    kinds = ("embedding", "states")
     batch_size = 512
 
     tokens: PositiveInt | None = None
@@ -84,7 +84,7 @@ class Inverter(Attack):
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         # Prompt by prompt, since a product's last bits depend on the size of its batch.
-        estimates = torch.cat([self.estimate(view.embeddings) for view in views])
+        estimates = torch.cat([self.estimate(levelled(self.context, view.embeddings)) for view in views])
         return self.index.search(estimates, GUESSES).split([len(view) for view in views])
 
     @classmethod

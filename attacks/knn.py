@@ -9,17 +9,19 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, InputError, View
 
-from ._shared.traffic import traffic_mean
+from ._shared.states import wire_table
+from ._shared.traffic import levelled, traffic_mean
 
 
 class Knn(Attack):
     """Rank the vocabulary by distance to each received vector.
 
     The search is exact, since an approximate index would overstate privacy.
+    On a split, the table holds each token's state.
     """
 
     result_version = 1
-    kinds = ("embedding", "text", "resized")
+    kinds = ("embedding", "text", "resized", "states")
     batch_size = 512
 
     metric: Literal["l2", "cosine"] = "l2"
@@ -32,14 +34,14 @@ class Knn(Attack):
     """auto, faiss or torch. They give the same answers, and auto takes the faster."""
 
     def setup(self, context: AttackContext) -> None:
-        table = context.table
+        table = wire_table(context)
         if self.k > len(table):
             raise InputError(f"knn:k={self.k} is more than the model's {len(table)} tokens.")
         self.offset = traffic_mean(context) if self.center else torch.zeros(table.shape[1])
         self.index = Index(table, self.metric, self.engine, context.device, table.mean(0) if self.center else None)
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
-        received = torch.cat([view.embeddings for view in views]).sub_(self.offset)
+        received = torch.cat([levelled(self.context, view.embeddings) for view in views]).sub_(self.offset)
         return self.index.search(received, self.k).split([len(view) for view in views])
 
     @classmethod

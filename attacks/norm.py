@@ -31,7 +31,7 @@ class Norm(Attack):
     """
 
     result_version = 1
-    kinds = ("embedding",)
+    kinds = ("embedding", "resized")
 
     sigmas: PositiveFloat = 3.0
     """Below float32: how many standard deviations of the rounding error a token's length may be off."""

@@ -11,7 +11,7 @@ from osnip_bench import Attack, AttackContext, Index, View
 
 from ._shared import GUESSES
 from ._shared.regression import contrastive_loss, ridge
-from ._shared.traffic import vector_sequences
+from ._shared.traffic import levelled, vector_sequences
 
 LENGTH, BATCH, NEGATIVES = 32, 16, 512
 LEARNING_RATE, PENALTY = 3e-3, 1e-3
@@ -45,7 +45,7 @@ class SequenceInverter(Attack):
 
     result_version = 1
     access = "defense"
-    kinds = ("embedding",)
+    kinds = ("embedding", "states")
     batch_size = 512
 
     tokens: PositiveInt | None = None
@@ -104,9 +104,8 @@ class SequenceInverter(Attack):
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         # Prompt by prompt, since a product's last bits depend on the size of its batch.
-        estimates = [
-            self.network(((view.embeddings - self.offset) / self.scale @ self.linear)[None])[0] for view in views
-        ]
+        received = [levelled(self.context, view.embeddings) for view in views]
+        estimates = [self.network(((each - self.offset) / self.scale @ self.linear)[None])[0] for each in received]
         return self.index.search(torch.cat(estimates), GUESSES).split([len(view) for view in views])
 
     @classmethod

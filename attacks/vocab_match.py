@@ -12,6 +12,7 @@ from pydantic import NonNegativeInt, model_validator
 from osnip_bench import Attack, AttackContext, InputError, Recovery, View, seeded_generator
 
 from ._shared.matching import SIZE, Match, Matcher, Shortlist
+from ._shared.split_matching import SplitMatcher
 from ._shared.states import Prefixes, require_shared_prefix, tokens_at_once
 
 LAYERS = (1, 5, 10, 15, 20, 30, 39)
@@ -25,11 +26,13 @@ class VocabMatch(Attack):
     """At each position, pick the token whose state at one layer is nearest to the state of what was received.
 
     The distance is L1, and each candidate follows the tokens picked so far. What is longer than the model's context,
-    or its attention window, is matched in pieces of that length.
+    or its attention window, is matched in pieces of that length. On a split, it matches the states that arrive,
+    whatever `layer` is.
     """
 
     result_version = 1
     access = "weights"
+    kinds = ("embedding", "text", "resized", "states")
     batch_size = 64
 
     layer: int | None = None
@@ -56,12 +59,16 @@ class VocabMatch(Attack):
         if self.layer is None:
             raise InputError("vocab-match has no layer. Give one, or set up each attack that `expand` returns.")
         model = context.model
-        require_shared_prefix(model.network, self.layer)
+        require_shared_prefix(model.network, context.layer or self.layer)
         window = getattr(model.network.config, "sliding_window", None) or model.context_length
         self.room = min(window, model.context_length) - len(context.tokenizer.prefix)
+        self.matcher: Matcher | SplitMatcher
+        if context.kind == "states":
+            self.matcher = SplitMatcher(context, scan=self.search == "exact")
+            return
         self.matcher = Matcher(context, self.layer, Shortlist(context, self.layer) if self.search == "fast" else None)
-        if self.search == "exact" and context.kind == "embedding":  # the early exit settles all received text
-            self._log_estimate()
+        if self.search == "exact" and context.kind != "text":  # the early exit settles all received text
+            self._log_estimate(self.matcher)
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Recovery]:
         split = [view.embeddings.split(self.room) for view in views]
@@ -96,7 +103,9 @@ class VocabMatch(Attack):
         return 3 + scan * (2 * SIZE / VOCABULARY + min(1, self.audit / PROMPT_LENGTH))
 
     def variant(self) -> str:
-        return f"{self.search} search"
+        matcher = getattr(self, "matcher", None)
+        where = f" at the split's layer {matcher.layer}" if isinstance(matcher, SplitMatcher) else ""
+        return f"{self.search} search{where}"
 
     def details(self) -> dict[str, Any]:
         if self.search == "exact":
@@ -104,8 +113,8 @@ class VocabMatch(Attack):
         checked = f"up to {self.audit} searched positions of each prompt were" if self.audit else "no position was"
         return {"search": "fast", "audit": f"{checked} checked against a full scan"}
 
-    def _log_estimate(self) -> None:
-        matcher, scans = self.matcher, 0
+    def _log_estimate(self, matcher: Matcher) -> None:
+        scans = 0
         for view in self.context.traffic():
             scans += sum(len(piece) - matcher.targets([piece]).settled[0] for piece in view.embeddings.split(self.room))
         if not scans:
@@ -125,4 +134,5 @@ class VocabMatch(Attack):
 
 def _joined(matches: Sequence[Match]) -> Recovery:
     agreed, audited = sum(match.agreed for match in matches), sum(match.audited for match in matches)
-    return Recovery(torch.cat([match.ranked for match in matches]), {"audit": (agreed, audited)} if audited else {})
+    ranked, exhausted = torch.cat([match.ranked for match in matches]), any(match.exhausted for match in matches)
+    return Recovery(ranked, {"audit": (agreed, audited)} if audited else {}, exhausted)

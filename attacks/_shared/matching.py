@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from osnip_bench import AttackContext, Index
 
 from . import GUESSES
-from .states import Prefixes, StateIndex, finite, token_states
+from .states import Prefixes, StateIndex, finite, neutral_opening, token_states
 from .traffic import public_counts
 
 FROM_LAYER, FROM_FIRST_LAYER, FREQUENT = 48, 16, 16
@@ -52,8 +52,7 @@ class Shortlist:
     @cached_property
     def indexes(self) -> dict[int, StateIndex]:
         context = self._context
-        # A line break says little about what follows it.
-        opening = context.tokenizer.prefix + context.tokenizer.encode("a\n")[-1:]
+        opening = neutral_opening(context)
         layers = sorted({1, self._layer})
         return {layer: StateIndex(token_states(context.model, layer, opening), context.device) for layer in layers}
 
@@ -75,6 +74,7 @@ class Match:
     """Ids `[positions, 10]`, best first, on the CPU."""
     audited: int = 0
     agreed: int = 0
+    exhausted: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Matcher:
         """Run the received `sequences`, each `[positions, width]`, and try the early exit on them."""
         context, lengths = self.context, [len(sequence) for sequence in sequences]
         nearest = self.index.search(torch.cat(list(sequences)), GUESSES).split(lengths)
-        wire = context.wire_dtype if context.kind == "embedding" else torch.float32
+        wire = torch.float32 if context.kind == "text" else context.wire_dtype
         first_layer, states = self._run(sequences)
         _, guessed = self._run([context.table[ids[:, 0]].to(wire).float() for ids in nearest])
         # Two passes of one shape round alike, so the bound can be tight. It must be: at the first position, deep

@@ -17,6 +17,13 @@ def ridge(inputs: Tensor, targets: Tensor, penalty: float) -> Tensor:
     return torch.linalg.solve(gram, cross).float()
 
 
+def whitening(rows: Tensor) -> Tensor:
+    """The W `[width, width]` after which `rows` `[n, width]` are about as large in every direction."""
+    moments = sum((part.T @ part).double() for part in rows.split(4096)) / len(rows)
+    variances, axes = torch.linalg.eigh(moments)
+    return (axes * (variances.clamp(min=0) + 0.1 * variances.median().abs() + 1e-30).rsqrt()).float()
+
+
 def contrastive_loss(estimates: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
     """InfoNCE: each of `estimates` [batch, width] should pick its row `answers` [batch] of `candidates` [n, width]."""
     return cross_entropy(normalize(estimates, dim=1) @ normalize(candidates, dim=1).T / TEMPERATURE, answers)

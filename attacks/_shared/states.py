@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from osnip_bench import Index, Model, Network, NotApplicable, cached_tensors, progress_bar
+from osnip_bench import AttackContext, Index, Model, Network, NotApplicable, cached_tensors, progress_bar
 
 CHUNK = 128
 """Candidates in one sequence. Attention costs the square of it, and at this size a twentieth of a small block."""
@@ -24,6 +24,10 @@ def finite(values: Tensor, network: Network) -> Tensor:
     if not values.isfinite().all():
         raise FloatingPointError(f"the states of {network.name} are not finite in {network.dtype}")
     return values
+
+
+def l1(states: Tensor, targets: Tensor) -> Tensor:
+    return (states.float() - targets).abs_().sum(-1)
 
 
 class Prefixes:
@@ -52,8 +56,10 @@ class Prefixes:
         found = self._in_batches(lambda part: self._run(chunks[part], rows[part]), len(chunks), CHUNK)
         return finite(torch.cat(found).flatten(0, 1)[: len(embeddings)], self.network)
 
-    def distances(self, rows: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
-        """L1 distances [m, n] from `targets` [m, width] to the states of `candidates` [m, n] after prefixes `rows`."""
+    def distances(
+        self, rows: Tensor, candidates: Tensor, targets: Tensor, gap: Callable[[Tensor, Tensor], Tensor] = l1
+    ) -> Tensor:
+        """Distances [m, n] from `targets` [m, width] to the states of `candidates` [m, n] after prefixes `rows`."""
         m, n = candidates.shape
         pieces = -(-n // CHUNK)
         size = -(-n // pieces)
@@ -62,7 +68,7 @@ class Prefixes:
 
         def measure(part: slice) -> Tensor:
             states = self._run(self.embed(chunks[part]), rows[owners[part]])
-            return (states.float() - targets[owners[part], None]).abs_().sum(-1)
+            return gap(states, targets[owners[part], None])
 
         found = self._in_batches(measure, len(chunks), size)
         return finite(torch.cat(found).view(m, -1)[:, :n], self.network)
@@ -125,6 +131,19 @@ def token_states(model: Model, layer: int, opening: Sequence[int]) -> Tensor:
 
     inputs = [model.revision, model.fingerprint, str(model.dtype), layer, list(opening)]
     return cached_tensors("token-states", inputs, build)["states"]
+
+
+def neutral_opening(context: AttackContext) -> list[int]:
+    """A line break says little about what follows it."""
+    return context.tokenizer.prefix + context.tokenizer.encode("a\n")[-1:]
+
+
+def wire_table(context: AttackContext) -> Tensor:
+    """What each token looks like with no perturbation `[tokens, width]`: its embedding, or its state on a split."""
+    if context.layer is None:
+        return context.table
+    require_shared_prefix(context.model.network, context.layer)
+    return token_states(context.model, context.layer, neutral_opening(context)).float()
 
 
 class StateIndex:

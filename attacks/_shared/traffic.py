@@ -11,11 +11,23 @@ from torch import Tensor
 from osnip_bench import AttackContext, InputError
 
 
+def levelled(context: AttackContext, vectors: Tensor) -> Tensor:
+    """One prompt's `[positions, width]`, with a first state that is no longer than the others.
+
+    With no BOS before it, it can be hundreds of times as long, and would decide every mean and every fit.
+    """
+    if context.layer is None or context.tokenizer.prefix or len(vectors) < 2:
+        return vectors
+    lengths = vectors.double().norm(dim=1)
+    shrink = float((lengths[1:].median() / lengths[0]).nan_to_num(1).clamp(max=1))
+    return torch.cat([vectors[:1] * shrink, vectors[1:]])
+
+
 def traffic_mean(context: AttackContext) -> Tensor:
     """The mean `[width]` of all the received vectors, or zeros if there are none."""
     total, count = torch.zeros(context.table.shape[1], dtype=torch.float64), 0
     for view in context.traffic():
-        total, count = total + view.embeddings.double().sum(0), count + len(view)
+        total, count = total + levelled(context, view.embeddings).double().sum(0), count + len(view)
     return (total / max(count, 1)).float()
 
 
@@ -55,7 +67,9 @@ def vector_pairs(context: AttackContext, tokens: int, random_share: float) -> tu
     sent = []
     for batch in (prompts[start : start + BATCH] for start in range(0, len(prompts), BATCH)):
         sent += context.perturb(batch, [context.new_key() for _ in batch])
-    return torch.tensor([token for ids in prompts for token in ids]), torch.cat(sent)
+    return torch.tensor([token for ids in prompts for token in ids]), torch.cat(
+        [levelled(context, each) for each in sent]
+    )
 
 
 def token_pairs(context: AttackContext, tokens: int, random_share: float) -> tuple[Counter[int], list[tuple[int, int]]]:
@@ -83,4 +97,4 @@ def vector_sequences(context: AttackContext, count: int, length: int, random_sha
     stream = [token for ids in public_prompts(context, count * length) for token in ids]
     ids = torch.tensor(mixed(stream, extras, random_share, context.generator)).view(count, length)
     sent = [context.perturb(batch.tolist(), [context.new_key() for _ in batch]) for batch in ids.split(BATCH)]
-    return ids, torch.stack([vectors for batch in sent for vectors in batch])
+    return ids, torch.stack([levelled(context, vectors) for batch in sent for vectors in batch])

@@ -12,7 +12,8 @@ from torch.nn.functional import cross_entropy
 
 from osnip_bench import Attack, AttackContext, Decoder, Evidence, View
 
-from .._shared.traffic import public_counts, vector_sequences
+from .._shared.states import wire_table
+from .._shared.traffic import levelled, public_counts, vector_sequences
 from .readings import OF_VECTORS, PLAIN, Order, Reading, find_places, of_prompts
 from .scorers import SCORERS, Scorer
 
@@ -44,7 +45,7 @@ class ChannelAttack(Attack):
 
     result_version = 1
     access = "defense"
-    kinds = ("embedding",)
+    kinds = ("embedding", "states")
     batch_size = 32
 
     tokens: PositiveInt | None = None
@@ -54,16 +55,17 @@ class ChannelAttack(Attack):
 
     def setup(self, context: AttackContext) -> None:
         self.budget = self.tokens or (2048 if context.slow else 4096)
+        self.table = wire_table(context)
         counts = public_counts(context) + 0.25
         self.log_frequency = (counts / counts.sum()).log()
         ids, sent = vector_sequences(context, max(2, self.budget // LENGTH) + HELD_OUT, LENGTH, 0.5)
-        self.scale = float(sent.abs().median() or sent.abs().max() or 1) / float(context.table.abs().mean())
+        self.scale = float(sent.abs().median() or sent.abs().max() or 1) / float(self.table.abs().mean())
         sent, self.order = self.in_range(sent), None
-        if (places := find_places(context.table[ids], sent)) is not None:
+        if (places := find_places(self.table[ids], sent)) is not None:
             self.order, sent = Order(places), sent.gather(1, places[..., None].expand_as(sent))
         self.fit = min(self.fits(ids, sent), key=lambda fit: fit.cross_entropy)
         reading, scorer = self.fit.reading, self.fit.scorer
-        self.stored = [scorer.store(reading.rows(rows)) for rows in context.table.split(ROWS_AT_ONCE)]
+        self.stored = [scorer.store(reading.rows(rows)) for rows in self.table.split(ROWS_AT_ONCE)]
         informative = self.fit.cross_entropy < self.chance - LEAST_INFORMATION
         self.decoder = Decoder(context, self.width, float(informative))
         if informative:
@@ -75,7 +77,7 @@ class ChannelAttack(Attack):
 
     def fits(self, ids: Tensor, sent: Tensor) -> Iterator[Fit]:
         """Each reading with each scorer, from sequences of which the first are held out. It stops at a perfect one."""
-        table, generator = self.context.table, self.context.generator
+        table, generator = self.table, self.context.generator
         frequent = self.log_frequency.topk(min(RIVALS // 4, len(table))).indices
         rivals = torch.cat([frequent, torch.from_numpy(generator.integers(len(table), size=RIVALS - len(frequent)))])
         candidates, answers = torch.cat([ids[:HELD_OUT].flatten(), rivals]).unique(return_inverse=True)
@@ -104,7 +106,7 @@ class ChannelAttack(Attack):
     def evidence(self, views: Sequence[View]) -> list[Evidence]:
         """The candidates are the likeliest by the scorer and by their frequency in public text."""
         fit = self.fit
-        read = [fit.reading.received(self.in_range(view.embeddings)) for view in views]
+        read = [fit.reading.received(self.in_range(levelled(self.context, view.embeddings))) for view in views]
         # Prompt by prompt, since a product's last bits depend on the size of its batch.
         pieces = [fit.scorer.queries(piece) / fit.temperature for own in read for piece in own.split(POSITIONS_AT_ONCE)]
         best = [(torch.empty(len(piece), 0), torch.empty(len(piece), 0, dtype=torch.long)) for piece in pieces]

@@ -17,8 +17,9 @@ def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
     found = {loading.label(each): each for argument in arguments for each in loading.create("defense", argument)}
     for name, defense in found.items():
         if defense.kind != "embedding":
+            sends = {"resized": "any number of vectors", "states": "a block's states"}.get(defense.kind, "text")
             raise InputError(
-                f"The defense '{name}' sends text, and this figure compares vectors with the embeddings that they "
+                f"The defense '{name}' sends {sends}, and this figure compares vectors with the embeddings that they "
                 "replace. Give an embedding defense, such as osnip or gaussian."
             )
         ask(defense, "fingerprint")  # names a file that is missing

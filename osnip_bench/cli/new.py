@@ -13,7 +13,11 @@ from .failures import reporting_failures
 @click.command("new", short_help="Start your own defense, attack or benchmark.")
 @click.argument("role", type=click.Choice(ROLES))
 @click.argument("name")
-@click.option("--kind", type=click.Choice(["embedding", "text"]), help="What a defense sends.  [default: embedding]")
+@click.option(
+    "--kind",
+    type=click.Choice(["embedding", "text", "split", "resized"]),
+    help="What a defense sends.  [default: embedding]",
+)
 @click.option("--out", metavar="DIR", help="The package's folder, new or empty.  [default: ./NAME]")
 @reporting_failures
 def command(role: Role, name: str, kind: str | None, out: str | None) -> None:
@@ -22,6 +26,7 @@ def command(role: Role, name: str, kind: str | None, out: str | None) -> None:
     \b
     osnip-bench new defense mine
     osnip-bench new defense my-filter --kind text
+    osnip-bench new defense my-split --kind split
     """
     from ..scaffold.package import Package
 

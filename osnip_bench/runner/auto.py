@@ -69,6 +69,7 @@ def run_contest(options: Auto, attacks: Sequence[Any], context: RunContext, run_
     champions: dict[str, Any] = {}
     for defense in contested or [control]:
         suited = {loading.label(attack): attack for attack in entrants if defense.kind in attack.kinds}
+        suited = {name: each for name, each in suited.items() if not (each.fallback and defense.takes_new_text)}
         trials, dropped = _try(list(suited.values()), defense, small, run_all)
         records += trials + dropped
         if not (best := list(winners(trials or dropped).values())):
@@ -114,7 +115,13 @@ def _try(attacks: list[Any], defense: Any, context: RunContext, run_all: RunAll)
     places = {place for place, prompt in enumerate(context.prompts) if prompt in few.prompts}
     trials: list[Record] = []
     dropped: list[Record] = []
-    for attack in sorted(attacks, key=lambda attack: ask(attack, "setup_work") + tokens * ask(attack, "work")):
+
+    def cost(attack: Any) -> tuple[bool, float]:
+        # On a split, each token of an attack's own traffic takes the client's blocks, which its work leaves out.
+        runs_blocks = defense.kind == "states" and attack.required_access() in ("defense", "key")
+        return runs_blocks, ask(attack, "setup_work") + tokens * ask(attack, "work")
+
+    for attack in sorted(attacks, key=cost):
         if any(min(record.value("leaked") or 0, _secret(record, 1)) >= BROKEN for record in trials):
             break
         # Where the set-up is most of the work, a few prompts would save nothing.

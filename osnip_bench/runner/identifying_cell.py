@@ -17,6 +17,8 @@ from .attack_cell import AttackCell
 from .context import RunContext
 from .lineups import CANDIDATES, Lineups
 
+ONE_FOR_EACH_TOKEN = ("embedding", "states")
+
 
 def attack_cell(context: RunContext, defense: Any, attack: Any) -> AttackCell:
     """The cell for an attack of either kind."""
@@ -57,7 +59,7 @@ class IdentifyingCell(AttackCell):
             counts = [(name, hit) for secret, hit in hits for name in ("identified", f"identified/{secret.type}")]
             parts, wholes = Counter(name for name, hit in counts if hit), Counter(name for name, _ in counts)
             values: dict[str, tuple[float, float]] = {name: (parts[name], whole) for name, whole in wholes.items()}
-            if hits and self.defense.kind == "embedding":
+            if hits and self.defense.kind in ONE_FOR_EACH_TOKEN:
                 values["by_length"] = sum(self._by_length(index, secret) for secret, _ in hits), len(hits)
             samples.append(Sample(index=index, key=key, group=self.groups[index], values=values))
             if self.context.settings.save_samples:
@@ -65,9 +67,9 @@ class IdentifyingCell(AttackCell):
         return samples
 
     def conclude(self, record: Record) -> None:
-        record.labels.access = self.task.required_access()
+        record.labels.access = self._access()
         self.locate(record.samples)
-        names = ["identified"] + ["by_length"] * (self.defense.kind == "embedding")
+        names = ["identified"] + ["by_length"] * (self.defense.kind in ONE_FOR_EACH_TOKEN)
         record.metrics = summarize(record.samples, dict.fromkeys(names, Measure()))
         overall = record.metrics["identified"]
         for metric in (overall, *(overall.by or {}).values()):

@@ -22,7 +22,9 @@ _known: WeakKeyDictionary[Channel, dict[str, float]] = WeakKeyDictionary()
 
 
 def structure(channel: Channel) -> dict[str, float]:
-    """`repeats` and `isometry` of an embedding defense, each up to 1. Empty if it refuses the probe."""
+    """`repeats` and `isometry` of an embedding defense, each up to 1. Empty for another kind, or if it refuses."""
+    if channel.defense.kind != "embedding":
+        return {}
     if channel not in _known:
         try:
             _known[channel] = _probe(channel)

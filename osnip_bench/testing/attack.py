@@ -18,7 +18,7 @@ from ..runner.identifying_cell import attack_cell
 from ..runner.lineups import CANDIDATES
 from .probes import ODD_TEXTS, PROBES, PROMPTS, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .tiny import WORDS, tiny_model
+from .tiny import LAYERS, WIDTH, WORDS, calm_model, tiny_model
 
 _ODD_PROMPTS = "\n".join(["a", ODD_TEXTS[2], ODD_TEXTS[3].rstrip("\x00"), ODD_TEXTS[4]])
 
@@ -34,7 +34,7 @@ def check_attack(attack: str | type[Attack] | Attack, model: Model | None = None
         check_description(given)
         with promise(given, "declares itself"):
             require(given.required_access() in ACCESS_LEVELS, f"Its access is none of {', '.join(ACCESS_LEVELS)}.")
-            require(given.kinds and set(given.kinds) <= set(PROBES), "`kinds` must be a tuple of embedding and text.")
+            require(given.kinds and set(given.kinds) <= set(PROBES), f"`kinds` must be a tuple of {', '.join(PROBES)}.")
             require(given.work() > 0, "`work` must be above zero.")
             require(all(isinstance(each, Attack) for each in given.trials()), "`trials` must return attacks.")
             plugins = given.expand(model.layers)
@@ -65,7 +65,7 @@ def _check(plugin: Any, probe: Any, context: RunContext, odd: RunContext, recove
             cell = _prepared(plugin, defense, context)
             require(_guesses(cell, one_by_one=True) == first, "`recover` and `recover_batch` give other guesses.")
         with promise(plugin, "recovers undefended text"):
-            shares = [sample.values["leaked"] for sample in _guesses(_prepared(plugin, clear, context))]
+            shares = [sample.values["leaked"] for sample in _guesses(_prepared(plugin, clear, _fair(context, clear)))]
             found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
             require(found >= recovers, f"It found {found:.0%} of the words, so it would make any defense look safe.")
         with promise(plugin, "odd texts"):
@@ -101,6 +101,13 @@ def _check_identifying(plugin: Any, probe: Any, context: RunContext, odd: RunCon
     except NotApplicable:
         return False
     return True
+
+
+def _fair(context: RunContext, defense: Any) -> RunContext:
+    """Unlike a trained model's, the tiny one's states hardly show their own token. A split gets a calmer one."""
+    if defense.kind != "states" or (context.model.table.shape[1], context.model.layers) != (WIDTH, LAYERS):
+        return context
+    return RunContext(calm_model(), context.settings, Texts(context.settings), [defense])
 
 
 def _with_secrets(context: RunContext) -> RunContext:

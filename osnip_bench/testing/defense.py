@@ -7,6 +7,7 @@ import torch
 
 from ..keys import Key, seeded_generator
 from ..model.served import Model
+from ..model.tokenizer import Tokens
 from ..plugins.base import Context, attach
 from ..plugins.defense import Defense, Reads, Request
 from ..serving.channel import Channel
@@ -60,7 +61,8 @@ def _check(plugin: Any, model: Model, uses_key: bool | None, tolerance: float) -
     with promise(plugin, "odd texts"):
         empty, *_, long = _sent(channel, ODD_TEXTS)
         require(not len(empty), "It sent something for an empty prompt.")
-        require(len(long) > len(ODD_TEXTS[-1]) // 10, "It dropped most of a long prompt. The harness does the cutting.")
+        least = 0 if channel.defense.kind == "resized" else len(ODD_TEXTS[-1]) // 10  # it may pool a whole prompt
+        require(len(long) > least, "It dropped most of a long prompt. The harness does the cutting.")
     with promise(plugin, "`likelihoods` is truthful"):
         _check_likelihoods(channel)
     with promise(plugin, "finishes any answer"):
@@ -96,18 +98,22 @@ def _single(channel: Channel, text: str) -> Any:
     key = Key.derive(0, 0, text)
     if defense.kind == "text":
         return channel.aligned(text, defense.rewrite(text, key), 1).text
-    clean = channel.model.embed(channel.model.tokenizer.encode(text)).to(channel.model.device)
+    (tokens,) = channel.model.tokenizer.split_all([text])
+    clean = channel.clean(tokens.ids).to(channel.model.device)
     given = [clean.clone(), clean.clone()]
     output = defense.perturb(given[0], key)
     defense.perturb_batch(given[1:], [Key.derive(0)])
     with promise(defense, "input untouched"):
         require(all(map(clean.equal, given)), "It changed the embeddings that it was given. Return a new tensor.")
-    return channel.checked(output, (clean.shape[0], clean.shape[1]), 1)
+    return channel.message(tokens, output, 1).embeddings
 
 
 def _same(these: list[Any], those: list[Any], tolerance: float = 0) -> bool:
     pairs = zip(these, those, strict=True)
-    return all(a == b if isinstance(a, str) else torch.allclose(a, b, tolerance, tolerance) for a, b in pairs)
+    return all(
+        a == b if isinstance(a, str) else a.shape == b.shape and torch.allclose(a, b, tolerance, tolerance)
+        for a, b in pairs
+    )
 
 
 def _reads_no_more(channel: Channel) -> bool:
@@ -124,5 +130,23 @@ def _reads_no_more(channel: Channel) -> bool:
         return True
     ids = list(range(20, 32))
     changed = [*(ids[:4] if reads == "causal" else range(90, 94)), *ids[4:8], *range(70, 74)]
-    first, second = channel.perturb([ids, changed], [Key.derive(0), Key.derive(0)])
-    return torch.allclose(first[4:8], second[4:8], atol=1e-6)
+    defense: Any = channel.defense
+    given = [channel.clean(each).to(channel.model.device) for each in (ids, changed)]
+    given[1][4:8] = given[0][4:8]  # `reads` is about the defense's own input, and states depend on what came before
+    outputs = defense.perturb_batch(given, [Key.derive(0), Key.derive(0)])
+    messages = [channel.message(Tokens(each, []), out, 1) for each, out in zip((ids, changed), outputs, strict=True)]
+    if not all(message.is_aligned for message in messages):
+        return True  # nothing says which position to compare
+    # A position that also stands for a changed token may move.
+    first, second = (
+        message.embeddings[
+            [
+                place
+                for places in message.targets[4:8]
+                for place in places
+                if not any(place in other for other in [*message.targets[:4], *message.targets[8:]])
+            ]
+        ]
+        for message in messages
+    )
+    return first.shape == second.shape and torch.allclose(first, second, atol=1e-6)

@@ -7,12 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .._internal.settings import Settings
 from ..keys import Key
 from ..model.served import Model
-from ..plugins.defense import EmbeddingDefense, TextDefense
+from ..plugins.defense import EmbeddingDefense, ResizingDefense, SplitDefense, TextDefense
 from ..runner.context import RunContext, Texts
 from .tiny import SENTENCES, WORDS
 
@@ -62,7 +63,26 @@ class Swaps(TextDefense):
         return " ".join(draw.choice(WORDS) if draw.random() < self.strength else word for word in text.split(" "))
 
 
-PROBES: dict[str, Any] = {"embedding": Noise, "text": Swaps}
+class Merges(ResizingDefense):
+    strength: float = 0.5
+    _calls: int = 0
+
+    def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
+        self._calls += 1
+        return torch.stack([group.mean(0) for group in embeddings.split(2 if self.strength else 1)])
+
+
+class NoisyStates(SplitDefense):
+    reads = "token"
+    strength: float = 0.5
+    _calls: int = 0
+
+    def perturb(self, states: Tensor, key: Key) -> Tensor:
+        self._calls += 1
+        return states + self.strength * states.std(-1, keepdim=True) * key.normal_like(states)
+
+
+PROBES: dict[str, Any] = {"embedding": Noise, "text": Swaps, "resized": Merges, "states": NoisyStates}
 
 
 @contextmanager

@@ -44,9 +44,19 @@ def tiny_model(architecture: str = "llama", seed: int = 0) -> Model:
     """A random model of three layers, on the CPU in float32, built once for each process. `name` is its folder."""
     if architecture not in ARCHITECTURES:
         raise InputError(f"Unknown architecture '{architecture}'. {suggest(architecture, ARCHITECTURES)}")
+    return _built(architecture, seed)
+
+
+@functools.cache
+def calm_model() -> Model:
+    """A tiny model whose blocks change each embedding only a little."""
+    return _built("llama", 0, initializer_range=0.005)
+
+
+def _built(architecture: str, seed: int, **config: Any) -> Model:
     folder = tempfile.mkdtemp(prefix=f"tiny-{architecture}-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Model(build(folder, architecture, seed), device="cpu", dtype="float32")
+    return Model(build(folder, architecture, seed, **config), device="cpu", dtype="float32")
 
 
 def build(folder: str | Path, architecture: str = "llama", seed: int = 0, **config: Any) -> Path:

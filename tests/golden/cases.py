@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 NOISE, WORDS = "gaussian:scale=2", "santext:lexicon=lexicon.json,epsilon=2.5"
 OSNIP = "osnip:checkpoint=osnip.safetensors"
+SPLIT, MERGED = "split:noise=0.5", "./merging.py:Merge:noise=0.3"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,15 @@ CASES = [
     Case("defense", "none", wire_dtype="bfloat16"),
     Case("defense", OSNIP),
     Case("defense", "stained-glass:checkpoint=stained-glass.safetensors"),
+    Case("defense", "split"),
+    Case("defense", "split:layer=2,noise=0.5,keep=0.5,bits=4"),
+    Case("attack", "channel"),
+    Case("attack", "channel:width=2,tokens=256", (SPLIT,)),
+    Case("attack", "dictionary:secrets=8,keys=2", ("split:noise=3", "./merging.py:Merge:noise=4"), secrets=True),
+    Case("attack", "inverter:tokens=1000", (SPLIT,)),
+    Case("attack", "knn:center=true", (SPLIT, MERGED)),
+    Case("attack", "pursuit", (MERGED,)),
+    Case("attack", "vocab-match:layer=1", (SPLIT, MERGED)),
     Case("attack", "beam:width=2,candidates=4", ("gaussian:scale=2,renorm=true",)),
     Case("attack", "codebook", (NOISE, OSNIP)),
     Case("attack", "codebook:key=oracle", (OSNIP,)),
@@ -48,6 +58,7 @@ CASES = [
     Case("attack", "context", (WORDS,)),
     Case("attack", "context:prior=0.3,width=4", ("cape:local_model=bert,context=16,epsilon=6",)),
     Case("attack", "decipher", (WORDS,)),
+    Case("attack", "decode", (WORDS,)),
     Case("attack", "echo:budget=1", (NOISE,)),
     Case("attack", "inverter:tokens=2000", (NOISE, OSNIP)),
     Case("attack", "inverter:tokens=2000,hidden=8,steps=3", (NOISE,)),

@@ -89,6 +89,7 @@ class Bench:
         shutil.copytree(HERE / "bert", folder / "bert", dirs_exist_ok=True)
         shutil.copy(RELEASED / "osnip.safetensors", folder)
         shutil.copy(HERE / "stained-glass.safetensors", folder)
+        shutil.copy(HERE.parent / "merging.py", folder)
         self.model = Model(RELEASED / "model", device="cpu", dtype="float32")
 
     def measure(self, case):
@@ -168,6 +169,7 @@ def _cell(case, record):
     names = {(case.role, case.plugin), ("defense", record.spec.defense.name)}
     if case.role != "defense":
         names.add((case.role, getattr(record.spec, case.role).name))  # a member of a group has its own version
+    names = {(role, name) for role, name in names if name in built_in(role)}
     found = {name: vars(_plugin(role, name)).get("result_version", 1) for role, name in sorted(names)}
     if case.role != "defense" and "scoring" in record.contents:
         found["scoring"] = record.contents["scoring"]

@@ -49,7 +49,8 @@ def _sent(case: Case) -> Text:
         return _quoted(case.message.rewrite.text)
     vectors, record = case.message.embeddings, case.records[0]
     wire = record.spec.model["wire_dtype"]
-    line = f"{len(vectors)} vectors of {vectors.shape[1]} in {wire}, {vectors.numel() * DTYPES[wire].itemsize:,} bytes"
+    what = "vectors" if case.message.layer is None else f"states after block {case.message.layer},"
+    line = f"{len(vectors)} {what} of {vectors.shape[1]} in {wire}, {vectors.numel() * DTYPES[wire].itemsize:,} bytes"
     cosine = record.value("cosine")
     return Text(line if cosine is None else f"{line}; mean cosine to the clean ones {cosine:.2f}")
 
