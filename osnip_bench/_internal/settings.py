@@ -74,7 +74,7 @@ class Settings(Options):
     """The served model's precision. auto is the fastest that the hardware does natively."""
     wire_dtype: Precision | None = None
     """The precision of the vectors that are sent (default: the model's stored one)."""
-    server: str | None = Field(None, repr=False)
+    server: str | None = Field(default=None, repr=False)
     """An OpenAI-compatible server that answers the benchmarks, such as http://127.0.0.1:8000/v1. Its key comes from
     OPENAI_API_KEY."""
     server_model: str | None = None
