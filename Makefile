@@ -49,5 +49,5 @@ figures: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(shell grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,ray,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,presidio,ray,dev]"
 	touch $@

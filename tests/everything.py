@@ -4,6 +4,7 @@ import pytest
 import tiny
 import tiny_bert
 import tiny_lexicon
+import tiny_spacy
 import tiny_tasks
 
 from osnip_bench import run
@@ -12,9 +13,12 @@ from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed, is_built_in
 from osnip_bench.testing.probes import write_sentences
 
+USERS_OWN = {"pairs", "command", "http"}
+"""These defenses need a user's file, program or service. tests/defenses/test_sanitizers.py gives them one."""
+
 
 def built_in(role):
-    return [name for name, (point, *_) in installed(role).items() if is_built_in(point)]
+    return [name for name, (point, *_) in installed(role).items() if is_built_in(point) and name not in USERS_OWN]
 
 
 _MEMBERS = {loading.name_of(member) for member in loading.build("benchmark", "closed", {}).expand()}
@@ -47,6 +51,8 @@ class Everything:
         }
 
     def spec(self, name):
+        if name == "presidio":  # only when asked for, as spaCy is slow to import
+            return f"presidio:ner={tiny_spacy.build(self.folder / 'spacy')}"
         return f"{name}:{self.options[name]}" if name in self.options else name
 
     def run(self, model, attack=(), benchmark=(), defense=("gaussian", "santext")):

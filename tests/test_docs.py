@@ -18,6 +18,7 @@ from osnip_bench import train
 from osnip_bench._internal.settings import DEFAULT_MODEL
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.cli import main
+from osnip_bench.defenses import presidio
 from osnip_bench.defenses.osnip import defense as osnip
 from osnip_bench.defenses.stained_glass import defense as stained_glass
 from osnip_bench.model.files import ModelFiles
@@ -62,12 +63,14 @@ def _tiny_world(tmp_path_factory):
     bert, gpt2 = tiny_bert.build(root / "bert", layers=17), tiny.build(root / "gpt2", "gpt2")
     folders = {DEFAULT_MODEL: tiny.build(root / "default", max_position_embeddings=1024), "gpt2": gpt2}
     folders |= {"openai-community/gpt2": gpt2, "google-bert/bert-base-uncased": bert, "FacebookAI/roberta-large": bert}
+    folders["dslim/bert-base-NER"] = bert
     mirror = tiny_tasks.build(tiny.build_mirror(root / "mirror"))
     articles = [{"article": text, "highlights": text[:30]} for text in tiny.SENTENCES]
     tiny.write_split(mirror, cnn_dailymail.TEST, articles)
     real = ModelFiles.__init__
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ModelFiles, "__init__", lambda files, name: real(files, str(folders.get(name, name))))
+        patch.setattr(presidio, "build_analyzer", lambda ner, real=presidio.build_analyzer: real("none"))
         patch.setattr(trainer, "VALIDATION_TOKENS", 128)
         patch.setenv("OSNIP_BENCH_DATA", str(mirror))
         train("osnip", root / "one.safetensors", steps=21, dtype="float32", progress=False)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 
 from .errors import PluginError, is_own
+from .resources import closing_resources
 
 
 @contextmanager
@@ -25,6 +26,7 @@ def running_plugins() -> Iterator[None]:
             stack.callback(os.dup2, saved, 1)
         stack.callback(_flush)
         stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(closing_resources())
         try:
             yield
         except SystemExit as error:

@@ -203,6 +203,5 @@ def _grounds(relied: Sequence[Record]) -> str:
         first.spec.data["count"], "prompt"
     )
     secrets = counted(first.metrics["secret"].n // first.spec.keys, "marked secret")
-    return (
-        f"For {first.labels.defense} this rests on {names}, on {prompts} with {secrets}. Another attack may do better."
-    )
+    doubt = next((flag.message for flag in first.flags if flag.name == "no-new-text"), "Another attack may do better.")
+    return f"For {first.labels.defense} this rests on {names}, on {prompts} with {secrets}. {doubt}"

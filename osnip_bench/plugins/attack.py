@@ -76,6 +76,8 @@ class Attack(Plugin):
     access: ClassVar[Access] = "table"
     kinds: ClassVar[tuple[Kind, ...]] = ("embedding", "text")
     """The kinds of defense that it applies to."""
+    fallback: ClassVar[bool] = False
+    """`auto` tries it only on a defense that takes no new text, as a stronger attack covers the others."""
     batch_size: ClassVar[int] = 16
     """Prompts in one call of `recover_batch`. An interrupted run resumes after the last whole batch."""
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .._internal.options import Options
+from .._internal.resources import shared
 from .._internal.storage import cache_folder, file_digest
 from ..keys import seeded_generator
 
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 
     from ..model.served import Model
     from ..model.tokenizer import Tokenizer
+
+_T = TypeVar("_T")
 
 
 class Context:
@@ -50,6 +55,10 @@ class Context:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
+    def shared(self, key: Hashable, start: Callable[[], AbstractContextManager[_T]]) -> _T:
+        """What `start` opens, such as a process: once in a run for each `key`, and closed when the run ends."""
+        return shared(key, start, self)
+
 
 class Plugin(Options):
     """A plug-in's typed fields are its options. Any other attribute is its own state, and is not recorded."""
@@ -77,6 +86,10 @@ class Plugin(Options):
         """
         values = {name: getattr(self, name) for name in type(self).model_fields}
         return {name: file_digest(value) for name, value in values.items() if isinstance(value, Path)}
+
+    def outside_state(self) -> str | None:
+        """A name for state that no fingerprint covers, such as a service's. With None, no record is ever reused."""
+        return ""
 
     def details(self) -> dict[str, Any]:
         """Facts for the record that the options do not give, such as a derived budget. Called after `setup`."""

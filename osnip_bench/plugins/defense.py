@@ -46,6 +46,8 @@ class Defense(Plugin):
     """What one output position depends on: its own token, the tokens up to it, or the whole prompt."""
     slow: ClassVar[bool] = False
     """It takes over about 10 ms for a token, as a model's pass does. Attacks then run it on a smaller sample."""
+    takes_new_text: ClassVar[bool] = True
+    """False if it only knows given prompts. It is then not timed, and attacks that would run it read n/a."""
     training_options: ClassVar[type[Options]] = Options
     """The options that `osnip-bench train` parses for `fit`."""
     fits_in_parallel: ClassVar[bool] = False
@@ -67,6 +69,9 @@ class Defense(Plugin):
     def fit(self, job: TrainingJob) -> dict[str, float]:
         """Train, write `job.out`, and return held-out figures to print. `setup` is not called first."""
         raise NotImplementedError
+
+    def require(self, prompts: Sequence[str]) -> None:
+        """If it takes no new text: raise InputError unless it knows these, the run's prompts. Called after `setup`."""
 
     def finish(self, answer: str, request: Request) -> str:
         """The client's last step on the server's answer."""

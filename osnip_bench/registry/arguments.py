@@ -34,17 +34,25 @@ def parse(argument: str) -> list[Choice]:
             f"'{argument.partition('=')[0]}' names no plug-in. Write NAME or NAME:option=value,option=value."
         )
     values: dict[str, list[str]] = {}
-    for item in match["options"].split(",") if match["options"] else []:
-        option, equals, value = (part.strip() for part in item.partition("="))
+    for item in items(match["options"]) if match["options"] else []:
+        option, equals, value = (part.strip() for part in item.replace(",,", ",").partition("="))
         option = option.replace("-", "_")
-        if not (option and equals and value):
+        if not (option.isidentifier() and equals and value):
             # No value is quoted, nor what may be the rest of one: it could be a credential.
             what = f"what follows '{[*values][-1]}'" if values else "the first option"
-            raise InputError(f"In '{match['name']}', {what} is not option=value. To sweep numbers, join them with +.")
+            raise InputError(
+                f"In '{match['name']}', {what} is not option=value. To sweep numbers, join them with +. "
+                "Write a comma within a value twice."
+            )
         if option in values:
             raise InputError(f"In '{match['name']}', '{option}' is given twice. To sweep numbers, join them with +.")
         values[option] = re.findall(_NUMBER, value) if _SWEEP.fullmatch(value) else [value]
     return [Choice(match["name"], dict(zip(values, row, strict=True))) for row in itertools.product(*values.values())]
+
+
+def items(options: str) -> list[str]:
+    """Each option=value as it is written. Two commas stand for one within a value, and end no item."""
+    return [item.replace("\0", ",,") for item in options.replace(",,", "\0").split(",")]
 
 
 def unparse(name: str, options: Mapping[str, object]) -> str:
@@ -55,6 +63,8 @@ def unparse(name: str, options: Mapping[str, object]) -> str:
 def _show(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, str):
+        return value.replace(",", ",,")
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

@@ -16,7 +16,7 @@ from ..plugins.attack import Attack
 from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
-from .arguments import parse, unparse
+from .arguments import items, parse, unparse
 from .entry_points import ROLES, Role, installed, is_built_in
 from .source import forget_edited, note_import, read_sources
 
@@ -81,8 +81,8 @@ def without_credentials(argument: str) -> str:
     name = parse(argument)[0].name
     kind = find("defense", name)
     hidden = {*credentials(kind), *credentials(kind.training_options)}
-    items = argument.strip().removeprefix(name).removeprefix(":").split(",")
-    kept = [item for item in items if item and item.partition("=")[0].strip().replace("-", "_") not in hidden]
+    given = items(argument.strip().removeprefix(name).removeprefix(":"))
+    kept = [item for item in given if item and item.partition("=")[0].strip().replace("-", "_") not in hidden]
     return name + ":" * bool(kept) + ",".join(kept)
 
 

@@ -29,6 +29,13 @@ _latest: dict[Path, str] = {}
 
 
 def code_identity(plugin: Plugin) -> str:
+    """It covers the plug-in's `outside_state` too."""
+    if (state := plugin.outside_state()) is None:
+        return _unknown(plugin)
+    return digest(_own_identity(plugin), state) if state else _own_identity(plugin)
+
+
+def _own_identity(plugin: Plugin) -> str:
     """With a declared version, it also covers the versions that the plug-in's base classes declare."""
     kind = type(plugin)
     versions = [vars(each).get("result_version") for each in kind.__mro__]

@@ -72,6 +72,9 @@ class AttackCell(Cell):
             self.channel = Channel(_CLEAR[self.task.kinds[0]](), self.context.model, self.context.settings.wire_dtype)
         else:
             raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
+        self.context.require_known(self.defense)
+        if not self.defense.takes_new_text and self._access() in ("defense", "key"):
+            raise NotApplicable("It runs the defense on texts of its own, and this one cannot run on new text.")
         allowed = AttackContext(self._access(), self.channel, self._traffic, lambda: self.context.texts.public)
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
             attach(self.task, allowed)
@@ -110,7 +113,7 @@ class AttackCell(Cell):
         record.flags = list(self.defense.flags(self.contents()))
         if "unscored" in record.metrics:
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
-        if not self.is_control and self._ignores_key():
+        if not self.is_control and self.defense.takes_new_text and self._ignores_key():
             record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
         if not self.is_control and self.defense.kind == "embedding" and (record.value("leaked") or 0) < LOW:
             record.details["structure"] = structure(self.channel)

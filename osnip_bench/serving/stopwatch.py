@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from .._internal.errors import InputError
+from .._internal.errors import InputError, NotApplicable
 from .._internal.hardware import synchronize
 from ..plugins.client import Timing
 from ..plugins.defense import EmbeddingDefense, Request
@@ -23,6 +23,8 @@ def time_request(
 ) -> Timing:
     """The first `padded_to` tokens of `text` are protected. The server reads that many, and writes `new_tokens`."""
     model = server.model
+    if not channel.defense.takes_new_text:
+        raise NotApplicable("The defense only looks its rewrites up, so its time says nothing.")
     if len(model.tokenizer.prefix) + padded_to + new_tokens > model.context_length:
         raise InputError(
             f"{padded_to} tokens and {new_tokens} new ones do not fit a context of {model.context_length}. Lower them."

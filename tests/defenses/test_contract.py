@@ -3,6 +3,8 @@
 import pytest
 import tiny_bert
 import tiny_lexicon
+import tiny_spacy
+from everything import USERS_OWN
 
 from osnip_bench import train
 from osnip_bench.registry import loading
@@ -22,11 +24,12 @@ def small_parts(tmp_path_factory, tiny_folder, mirror):
     return dict.fromkeys(("inferdpt", "dyntext", "santext", "custext"), lexicon) | {
         "osnip": {"checkpoint": str(encryptor)},
         "stained-glass": {"checkpoint": str(transform)},
+        "presidio": {"ner": str(tiny_spacy.build(folder / "spacy"))},
         "cape": {"local_model": str(tiny_bert.build(folder / "bert")), "context": 16, "epsilon": 1},
     }
 
 
-@pytest.mark.parametrize("name", list(installed("defense")))
+@pytest.mark.parametrize("name", [name for name in installed("defense") if name not in USERS_OWN])
 def test_it_keeps_the_contract(name, small_parts, tiny_model):
     defense = loading.build("defense", name, small_parts.get(name, {}))
-    check_defense(defense, tiny_model, uses_key=name != "none", tolerance=0)
+    check_defense(defense, tiny_model, uses_key=name not in ("none", "presidio"), tolerance=0)

@@ -1,0 +1,76 @@
+"""What the user's own sanitizers have in common: state that no hash covers, and credentials from the environment."""
+
+import hashlib
+import os
+import re
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from osnip_bench import PluginError, TextDefense
+
+
+class Sanitizer(TextDefense):
+    version: str | None = None
+    """Your word that it is unchanged: records of the same version are reused. Without one, none is."""
+    allow_empty: bool = False
+    """Take an empty rewrite for a prompt that was deleted whole, which counts as hidden. Otherwise it is an error."""
+
+    def outside_state(self) -> str | None:
+        return self.version
+
+
+class LiveSanitizer(Sanitizer):
+    """One that is asked for each prompt. Where it is may hold a token, so that is a credential too."""
+
+    prefix: ClassVar[str]
+    """How the names of its environment variables begin."""
+    private: ClassVar[tuple[str, ...]]
+    """The options that may come from the environment. The first is required."""
+
+    name: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    """Tells several apart in records and tables. It ends the names of their environment variables."""
+    input: str = "text"
+    """The field that takes the prompt. OUTER.INNER is a nested one."""
+    output: str = "text"
+    """The field that holds the rewrite. OUTER.INNER is a nested one, and OUTER.0 the first of a list."""
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
+    """The seconds to wait for one answer."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_environment(cls, options: dict[str, Any]) -> dict[str, Any]:
+        suffix = f"_{options['name']}" if options.get("name") else ""
+        variables = {each: re.sub(r"\W", "_", f"{cls.prefix}_{each}{suffix}").upper() for each in cls.private}
+        options = {each: os.environ[name] for each, name in variables.items() if os.environ.get(name)} | options
+        if (required := cls.private[0]) not in options:
+            raise ValueError(f"Give the option '{required}', or set {variables[required]}")
+        return options
+
+    def state_of(self, *places: str) -> str | None:
+        """One version of two sanitizers is not one sanitizer. The hash is slow, as a place may hold a password."""
+        if self.version is None:
+            return None
+        return hashlib.pbkdf2_hmac("sha256", repr(places).encode(), self.version.encode(), 100_000).hex()
+
+    def asked(self, text: str, others: dict[str, Any]) -> dict[str, Any]:
+        """The object to send: `others`, with the prompt in it."""
+        *outer, last = self.input.split(".")
+        inner = others
+        for name in outer:
+            inner = inner.setdefault(name, {})
+        inner[last] = text
+        return others
+
+    def rewrite_in(self, answer: Any, who: str) -> str:
+        """No error quotes the answer, which may hold a prompt or a token."""
+        if isinstance(answer, dict) and (answer.get("error") or answer.get("errors")):
+            raise PluginError(f"{who} answered with an error in the field of that name.")
+        for name in self.output.split("."):
+            fields = {str(place): each for place, each in enumerate(answer)} if isinstance(answer, list) else answer
+            answer = fields.get(name) if isinstance(fields, dict) else None
+        if not isinstance(answer, str):
+            raise PluginError(f"{who} answered with no text in the field '{self.output}'. Name the field with output=.")
+        if not answer.strip() and not self.allow_empty:
+            raise PluginError(f"{who} answered with an empty text. If it deletes whole prompts, add allow_empty=true.")
+        return answer

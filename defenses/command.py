@@ -1,0 +1,159 @@
+"""The user's program as a defense."""
+
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
+from typing import Any, NoReturn, Self
+
+import psutil
+from pydantic import SecretStr
+
+from osnip_bench import Context, Edit, InputError, Key, PluginError
+
+from ._shared.sanitizer import LiveSanitizer
+
+WHO = "The program of the defense 'command'"
+SETTLE, GRACE = 0.05, 5
+"""The seconds to wait for a surplus line after a batch, and for the program to end once its input has."""
+_SURPLUS = "wrote more lines than it was sent. Write one line for each prompt, and all else to stderr"
+
+
+class Program:
+    """A process that answers each line with one line. After a fault, no later line can be matched to its prompt."""
+
+    def __init__(self, words: Sequence[str], show_stderr: bool) -> None:
+        try:
+            self._process = subprocess.Popen(
+                words,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=None if show_stderr else subprocess.DEVNULL,
+                env={"PYTHONUNBUFFERED": "1", **os.environ},
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{WHO} cannot be started: {getattr(error, 'strerror', 'it holds a null character')}. "
+                "Check the first word of run=, which no shell reads."
+            ) from None
+        self._fault, self._lock = "", Lock()
+        self._questions: SimpleQueue[bytes] = SimpleQueue()
+        self._answers: SimpleQueue[bytes] = SimpleQueue()
+        # In threads, as a full pipe would block with no time-out. An empty item ends either stream.
+        for work in (self._write, self._read):
+            Thread(target=work, daemon=True).start()
+
+    def ask(self, question: Any, timeout: float) -> Any:
+        with self._lock:
+            self.require_silence(0)
+            self._questions.put(json.dumps(question).encode() + b"\n")
+            try:
+                line = self._answers.get(timeout=timeout)
+            except Empty:
+                self._fail(f"gave no line within {timeout:g} s. Flush after each line, or raise timeout=")
+            if not line:
+                self._fail(self._exit_fault() or "ended with fewer lines than it was sent. It must read until the end")
+            try:
+                return json.loads(line)
+            except ValueError:
+                self._fail("wrote a line that is not JSON in UTF-8. Write all else to stderr")
+
+    def require_silence(self, seconds: float) -> None:
+        if self._fault:
+            raise PluginError(self._fault)
+        with suppress(Empty):
+            if self._answers.get(timeout=seconds):
+                self._fail(_SURPLUS)
+            self._fail(self._exit_fault() or "ended before its input did. It must read until the end")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        """A fault that shows only now fails the run."""
+        try:
+            if kind is None and not self._fault:
+                self._questions.put(b"")
+                if fault := self._exit_fault():
+                    self._fail(f"{fault}. That was after its last answer, so do not trust this run's records of it")
+                with suppress(Empty):
+                    if self._answers.get(timeout=SETTLE):
+                        self._fail(_SURPLUS)
+        finally:
+            self._kill()
+
+    def _exit_fault(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            if code := self._process.wait(GRACE):
+                return f"exited with code {code}. stderr=true shows what it says"
+        return ""
+
+    def _fail(self, fault: str) -> NoReturn:
+        self._fault = f"{WHO} {fault}."
+        self._kill()
+        raise PluginError(self._fault) from None
+
+    def _kill(self) -> None:
+        self._questions.put(b"")
+        if self._process.poll() is None:
+            with suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    with suppress(psutil.Error):
+                        child.kill()
+            self._process.kill()
+            self._process.wait()
+
+    def _write(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as stream:
+            for line in iter(self._questions.get, b""):
+                stream.write(line)
+                stream.flush()
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as stream:
+            for line in stream:
+                self._answers.put(line)
+        self._answers.put(b"")
+
+
+class Command(LiveSanitizer):
+    """Your program, started once: it reads {"text": ...} on each line, and writes one such line back."""
+
+    result_version = 1
+    prefix = "OSNIP_BENCH_COMMAND"
+    private = ("run",)
+
+    run: SecretStr
+    """The program and its arguments, quoted as for a shell, though none runs. Default: OSNIP_BENCH_COMMAND_RUN."""
+    stderr: bool = False
+    """Show what it writes to stderr, which may quote a prompt or its arguments."""
+
+    def outside_state(self) -> str | None:
+        return self.state_of(self.run.get_secret_value())
+
+    def setup(self, context: Context) -> None:
+        line = self.run.get_secret_value()
+        try:
+            words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+        except ValueError:
+            words = []
+        if not words:
+            raise InputError("The option 'run' of the defense 'command' is empty, or has a quote that is not closed.")
+        self.program = context.shared((Program, line, self.stderr), lambda: Program(words, self.stderr))
+
+    def rewrite(self, text: str, key: Key) -> str:
+        if not text.strip():
+            return text
+        return self.rewrite_in(self.program.ask(self.asked(text, {}), self.timeout), WHO)
+
+    def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
+        rewrites = super().rewrite_batch(texts, keys)
+        if rewrites:
+            self.program.require_silence(SETTLE)
+        return rewrites

@@ -1,0 +1,253 @@
+"""`pairs`, `command` and `http`, against real files, processes and a service on loopback."""
+
+import base64
+import csv
+import json
+import shlex
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+import tiny
+
+from osnip_bench import InputError, PluginError, audit, check, over_limits, run, update_baseline
+from osnip_bench.defenses import http_service
+from osnip_bench.gate.limits import judge
+from osnip_bench.registry import loading
+from osnip_bench.testing import check_defense
+
+TOKEN = "hunter2secret"
+PROMPTS = [f"{text}, code {4711 + number}" for number, text in enumerate(list(dict.fromkeys(tiny.SENTENCES))[:4])]
+
+
+def redacted(text):
+    return "".join("#" if each.isdigit() else each for each in text)
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch, tiny_model):
+    monkeypatch.chdir(tmp_path)
+    write_prompts(PROMPTS)
+    return {"model": tiny_model, "data": "prompts.jsonl", "out": "out", "progress": False}
+
+
+def write_prompts(texts):
+    Path("prompts.jsonl").write_text("\n".join(json.dumps({"text": text, "secrets": [text[-4:]]}) for text in texts))
+
+
+def own(records):
+    return [record for record in records if not record.is_control]
+
+
+def stored():
+    return "".join(file.read_text() for file in Path().rglob("*.json"))
+
+
+def write_pairs(rewrite, texts=PROMPTS, name="pairs.csv"):
+    with Path(name).open("w", newline="") as file:
+        if name.endswith(".jsonl"):
+            file.writelines(json.dumps({"text": text, "output": rewrite(text)}) + "\n" for text in texts)
+        else:
+            rows = [("Original", "Sanitized"), *((text, rewrite(text)) for text in texts)]
+            csv.writer(file, delimiter="\t" if name.endswith(".tsv") else ",").writerows(rows)
+    return f"pairs:file={name}"
+
+
+@pytest.mark.parametrize("name", ["pairs.csv", "pairs.tsv", "pairs.jsonl"])
+def test_pairs_are_scored_and_attacks_that_run_the_defense_do_not_apply(settings, name):
+    defense = write_pairs(lambda text: text if text == PROMPTS[0] else redacted(text), name=name)
+    knn, decipher = own(run(defense, ["knn", "decipher"], **settings))
+    assert knn.value("secret") == 0.25
+    assert [flag.name for flag in knn.flags] == ["no-new-text"]
+    assert decipher.status == "not_applicable"
+
+
+@pytest.mark.parametrize("task", [{"attack": "knn"}, {"benchmark": "kept"}])
+def test_missing_pairs_are_counted_before_any_number(settings, task):
+    with pytest.raises(InputError, match="lacks 3 of the 4 prompts"):
+        run(write_pairs(redacted, PROMPTS[:1]), **task, **settings)
+    assert not stored()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("original,sanitized\na,\n", "line 2: the rewrite is empty"),
+        ("original,sanitized\na,b\na,c\n", "line 3: an earlier line gives this prompt another"),
+        ("original,sanitized\na,b,c\n", "line 2: it has more or fewer fields"),
+        ("original,after\na,b\n", "no column 'sanitized'.*original, after"),
+    ],
+)
+def test_a_bad_file_of_pairs_is_refused(settings, content, message):
+    Path("pairs.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        run("pairs:file=pairs.csv", "knn", **settings)
+
+
+def test_a_prompt_that_is_cut_to_the_context_finds_its_pair(settings):
+    write_prompts(texts := [" ".join(PROMPTS * 40)])
+    (record,) = own(run(write_pairs(str, texts), "knn", **settings))
+    (sample,) = record.samples
+    found, words = sample.values["leaked"]
+    assert (record.status, record.value("truncated")) == ("ok", 1)
+    assert words - found <= 1  # the word that the cut splits arrives whole
+
+
+def test_an_encoded_file_passes_knn_with_a_warning_and_fails_the_audit(settings):
+    defense = write_pairs(lambda text: base64.b64encode(text.encode()).decode())
+    faults, (grounds,) = judge(run(defense, "knn", **settings), {"secret": 0})
+    assert not faults and "base64" in grounds
+    result = audit(defense, **settings)
+    assert not result.failed and "most of the words get out" in str(result)
+    assert "secret is 100" in over_limits(result.records, {"secret": 0})[0]
+    assert [each.status for each in own(result.records) if "latency" in each.labels.task] == ["not_applicable"]
+
+
+def test_records_are_reused_only_with_a_version(settings):
+    defense = write_pairs(redacted)
+    for suffix, reused in (("", False), (",version=1", True)):
+        first, second = (own(run(defense + suffix, ["knn", "decode"], **settings)) for _ in range(2))
+        assert (first[0].id == second[0].id) == reused
+        assert first[0].contents["defense"] == first[1].contents["defense"]
+
+
+def program(step="print(json.dumps({'text': clean}))", end=""):
+    Path("program.py").write_text(
+        "import json, os, re, sys, time\nprint(os.getpid(), file=open('started', 'a'), flush=True)\n"
+        f"for line in sys.stdin:\n    clean = re.sub(r'\\d', '#', json.loads(line)['text'])\n    {step}\n{end}"
+    )
+    return f"command:run={shlex.quote(sys.executable)} -S program.py --key {TOKEN} 'a,,b: c'"
+
+
+def started():
+    return [int(line) for line in Path("started").read_text().split()]
+
+
+def test_a_program_starts_once_and_ends_with_the_run(settings):
+    defense = program("assert sys.argv[-1] == 'a,b: c'; print(json.dumps({'text': clean}))")
+    Path("suite.yaml").write_text("runs:\n  - attacks: [knn]\n  - benchmarks: [kept]\n")
+    knn, kept = own(run(defense, suite="suite.yaml", **settings))
+    assert (knn.value("secret"), kept.status, knn.labels.defense) == (0, "ok", "command")
+    (process,) = started()
+    assert not psutil.pid_exists(process) and TOKEN not in stored()
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("time.sleep(60)", "no line within 0.5 s"),
+        ("sys.exit(sys.argv[2])", "exited with code 1"),
+        ("break", "fewer lines"),
+        ("print(2 * (json.dumps({'text': clean}) + '\\n'), end='')", "more lines"),
+        ("print(clean)", "not JSON"),
+        ("print(json.dumps({'text': ''}))", "empty text"),
+        ("print(json.dumps({'text': None}))", "no text in the field 'text'"),
+    ],
+)
+def test_a_program_at_fault_fails_the_cell(settings, capfd, caplog, step, message):
+    timeout = ",timeout=0.5" * ("sleep" in step)
+    (record,) = own(run(program(step) + timeout, "knn", **settings))
+    assert record.status == "failed" and message in record.reason and not record.metrics
+    assert not any(map(psutil.pid_exists, started()))
+    assert TOKEN not in stored() + caplog.text + capfd.readouterr().err
+
+
+def test_a_bad_exit_after_the_last_answer_fails_the_run(settings):
+    with pytest.raises(PluginError, match="exited with code 4"):
+        run(program(end="sys.exit(4)"), "knn", **settings)
+
+
+def test_one_version_of_two_programs_is_not_one_record(settings):
+    first, second = (own(run(f"{program()} {word},version=1", "knn", **settings))[0] for word in "ab")
+    assert first.id != second.id
+
+
+def test_check_gates_a_program_from_the_environment(settings, monkeypatch, tiny_folder):
+    monkeypatch.setenv("OSNIP_BENCH_COMMAND_RUN_MINE", program().removeprefix("command:run="))
+    update_baseline("baseline.json", "command:name=mine", "knn", model=tiny_folder, data="prompts.jsonl")
+    assert check("baseline.json") and TOKEN not in stored()
+    program("print(line, end='')")
+    assert not check("baseline.json")
+
+
+class Service(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((self.path, self.headers["Authorization"], body))
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        if status == "hang":
+            return time.sleep(0.4)
+        text = redacted(body.get("text") or body["in"]["text"])
+        self.send_response(status)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        self.wfile.write(json.dumps({"text": text, "all": [text], "echo": self.path}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def service(monkeypatch):
+    monkeypatch.setattr(http_service, "FIRST_PAUSE", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
+        server.seen, server.statuses = [], []
+        server.defense = f"http:url=http://127.0.0.1:{server.server_port}/a,,b?key={TOKEN}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_service_gets_the_named_fields_and_is_retried(settings, service, monkeypatch):
+    monkeypatch.setenv("OSNIP_BENCH_HTTP_TOKEN", TOKEN)
+    service.statuses = [429, 503, 500]
+    (record,) = own(run(service.defense + ',input=in.text,output=all.0,body={"a": 1,, "b": 2}', "knn", **settings))
+    assert (record.status, record.value("secret")) == ("ok", 0)
+    assert (
+        service.seen[:4] == [(f"/a,b?key={TOKEN}", f"Bearer {TOKEN}", {"a": 1, "b": 2, "in": {"text": PROMPTS[0]}})] * 4
+    )
+    assert TOKEN not in stored()
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (429, "429, on try 2 of 2"),
+        (502, "502, on try 2 of 2"),
+        ("hang", "within 0.2 s"),
+        (401, "401"),
+        (307, "redirect"),
+    ],
+)
+def test_a_service_at_fault_fails_the_cell(settings, service, caplog, status, message):
+    service.statuses = [status] * 100
+    timeout = ",timeout=0.2" * (status == "hang")
+    (record,) = own(run(f"{service.defense},retries=1{timeout}", "knn", **settings))
+    assert record.status == "failed" and message in record.reason and not record.metrics
+    assert [path for path, *_ in service.seen] == [f"/a,b?key={TOKEN}"] * 2
+    assert TOKEN not in stored() + caplog.text
+
+
+@pytest.mark.parametrize(
+    ("defense", "message"),
+    [
+        ("http", "OSNIP_BENCH_HTTP_URL"),
+        (f"http:url={TOKEN}", "no http://"),
+        (f"http:url=http://127.0.0.1:{TOKEN}", "no http://"),
+        (f"http:url=http://127.0.0.1,body={TOKEN}", "no JSON object"),
+        (f"command:run=program a,b --key {TOKEN} --mode=1", "comma within a value twice"),
+    ],
+)
+def test_bad_options_are_refused_unquoted(defense, message):
+    with pytest.raises(InputError, match=message) as caught:
+        loading.create("defense", defense)
+    assert TOKEN not in str(caught.value)
+
+
+def test_they_keep_the_contract(settings, service, tiny_model):
+    for defense in (program(), service.defense):
+        check_defense(defense, tiny_model, uses_key=False)
