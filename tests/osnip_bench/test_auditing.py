@@ -83,7 +83,7 @@ def test_the_shipped_points_are_those_of_todays_plugins_and_scoring():
             assert point.contents[role]["source"] == code_identity(loading.build(role, spec.name, spec.options))
         if contest := point.contents.get("auto"):
             entrants = [each for each in auto.contestants(Auto()) if not isinstance(each, ob.IdentifyingAttack)]
-            suited = [each for each in entrants if point.labels.kind in each.kinds]
+            suited = [each for each in entrants if point.labels.kind in each.kinds and not each.fallback]
             assert contest["attacks"] == {loading.label(each): each.result_version for each in suited}
 
 
