@@ -132,7 +132,7 @@ class SplitMatcher:
                 ids[None], torch.cat([self._gaps(part.to(target.device), target) for part in parts])[None]
             )
             # Deep first states of different tokens are nearly the same, so a small distance alone proves nothing.
-            if exact := bool(distances[0, 0] <= min(self.tolerance, distances[0, -1] / 4)):
+            if exact := float(distances[0, 0]) <= min(self.tolerance, float(distances[0, -1]) / 4):
                 break
         return found[0], exact
 

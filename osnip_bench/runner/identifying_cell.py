@@ -44,9 +44,9 @@ class IdentifyingCell(AttackCell):
         super().prepare()
         with blaming(self.who, "in sample_size"):
             size = self.task.sample_size()
-        if size is not None and not (isinstance(size, Integral) and size > 0):
+        if size is not None and not (isinstance(size, Integral) and int(size) > 0):
             raise PluginError(f"{self.who} gave a sample size that is neither None nor a whole number above 0.")
-        self._secrets = self._lineups.sample(size)
+        self._secrets = self._lineups.sample(None if size is None else int(size))
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
         tried = [index for index in indices if index in self._secrets]

@@ -11,6 +11,7 @@ QUICKER = {
     "context": ":words=500",
     "echo": ":budget=0.2",
     "inverter": ":tokens=1500",
+    "sequence": ":tokens=2048,hidden=16,steps=10",
     "vocab-match": ":layer=1",
 }
 
