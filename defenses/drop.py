@@ -21,4 +21,4 @@ class Drop(TextDefense):
 
     def rewrite(self, text: str, key: Key) -> list[Edit]:
         generator = key.generator()
-        return [Edit(*word.span(), "") for word in _WORD.finditer(text) if generator.random() < self.share]
+        return [Edit(word.start(), word.end(), "") for word in _WORD.finditer(text) if generator.random() < self.share]

@@ -75,10 +75,8 @@ def audit(
         raise InputError("The controls none, drop and random-tokens get no verdict. Measure them with `run`.")
     others = comparable(shipped_points(), records)
     if not others and any(record.value("kept") is not None and not record.is_control for record in records):
-        own = {record.id for record in records}
-        others = [
-            record for record in run(suite=deleting(suite), **keywords | {"force": False}) if record.id not in own
-        ]
+        own, keywords["force"] = {record.id for record in records}, False
+        others = [record for record in run(suite=deleting(suite), **keywords) if record.id not in own]
     out = Settings(**{name: keywords[name] for name in keywords.keys() & {"out"}}).out
     if out:
         write_text(out / PAGE, render([*records, *others], "html", min_kept=min_kept))

@@ -34,13 +34,19 @@ SHAPES = (
 def _detail(words: Sequence[str], generator: np.random.Generator) -> str:
     choices = {"#": "0123456789", "A": "ABCDEFGHKLMNPRSTXZ", "~": words}
     shape = SHAPES[generator.integers(len(SHAPES))]
-    return "".join(choices[each][generator.integers(len(choices[each]))] if each in choices else each for each in shape)
+    return "".join(
+        choices[each][int(generator.integers(len(choices[each])))] if each in choices else each for each in shape
+    )
 
 
 def _like_a_prompt(text: str, words: Sequence[str], generator: np.random.Generator) -> str:
     """The beginning of a public text, with a name and two details in it."""
     parts = text[:200].split(" ")[:WORDS]
-    for extra in (words[generator.integers(len(words))].title(), _detail(words, generator), _detail(words, generator)):
+    for extra in (
+        words[int(generator.integers(len(words)))].title(),
+        _detail(words, generator),
+        _detail(words, generator),
+    ):
         parts.insert(generator.integers(len(parts) + 1), extra)
     return " ".join(parts)
 

@@ -54,7 +54,7 @@ class Transform(nn.Module):
         nn.init.normal_(self.skip.weight, std=0.08 / width**0.5)
         nn.init.zeros_(self.skip.bias)
         nn.init.zeros_(self.down.weight)
-        nn.init.constant_(self.spread[1].bias, -6.0)
+        nn.init.constant_(self.spread.get_parameter("1.bias"), -6.0)
 
     def forward(self, x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """z = x + μ(x) + σ(x) · noise, then x + μ(x), then σ(x). All are `[..., tokens, width]`."""

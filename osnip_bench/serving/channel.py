@@ -134,7 +134,7 @@ class Channel:
             places = places.tolist() if hasattr(places, "tolist") else places
             is_list = isinstance(places, Sequence) and len(places) == len(tokens)
             if not is_list or not all(
-                each is None or (isinstance(each, Integral) and 0 <= each < count) for each in places
+                each is None or (isinstance(each, Integral) and 0 <= int(each) < count) for each in places
             ):
                 raise PluginError(f"{self.who} returned no position or None for each token, on prompt {number}.")
         return Message(tokens, sent, kind=kind, layer=self.layer, places=places)

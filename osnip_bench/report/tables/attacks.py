@@ -137,7 +137,7 @@ def headline(records: Sequence[Record]) -> Headline:
         contest = max(grouped(own, lambda record: record.spec.data["content"]), key=len)
         final, others = auto_headline(own)
         if final:
-            below = FAIR_LEVELS[: FAIR_LEVELS.index(final.labels.access)]  # type: ignore[arg-type]
+            below = FAIR_LEVELS[: FAIR_LEVELS.index(final.labels.access)]
             trials = [record for record in own if record.spec.data["count"] == final.contents["auto"]["prompts"]]
             levels = {level: winner for level, winner in winners(trials).items() if level in below}
             found[defense] = levels | winners([final, *others])

@@ -40,7 +40,9 @@ def doubts(records: Sequence[Record], utility: Sequence[Record] = ()) -> Iterato
             f"The model still reads the prompt ({number(kept)}% kept), so the text is in what was sent. Try an attack "
             "on the model's deeper states, or sequence with more tokens and steps.",
         )
-    structure = next((record.details["structure"] for record in records if record.details.get("structure")), {})
+    structure: dict[str, float] = next(
+        (record.details["structure"] for record in records if record.details.get("structure")), {}
+    )
     if structure.get("repeats", 0) > REPEATS:
         yield Flag(
             "repeats",

@@ -158,7 +158,8 @@ def _against_deleting(subject: Subject, subjects: Sequence[Subject]) -> str:
         return "not measured."
 
     def leak_at(share: float | None) -> float:
-        return float(np.interp(share or 0, *zip(*sorted([(0, 0), *line, (1, 1)]), strict=True)))
+        shares, leaks = np.array(sorted([(0.0, 0.0), *line, (1.0, 1.0)])).T
+        return float(np.interp(share or 0, shares, leaks))
 
     if (leaked.high or 1) < leak_at(kept.low):
         word = "It beats that."
