@@ -8,12 +8,13 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from .errors import InputError
 from .options import Options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-READING_OPTIONS = ("column", "encoding", "sheet", "delimiter")
-FILE_OPTIONS = (*READING_OPTIONS, "secrets", "id_column")
+READING_OPTIONS = ("column", "encoding", "sheet", "delimiter", "roles")
+FILE_OPTIONS = (*READING_OPTIONS, "secrets", "secrets_column", "id_column")
 """What decides the prompts that `data` gives. A record's data names those that were set."""
 
 SERVER_OPTIONS = ("server", "server_model", "server_requests", "server_timeout", "allow_cleartext")
@@ -21,6 +22,18 @@ SERVER_OPTIONS = ("server", "server_model", "server_requests", "server_timeout",
 _SERVER_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w.~%:/=+-]*)?", re.ASCII)
 
 Precision = Literal["float32", "bfloat16", "float16"]
+
+
+def split_revision(model: str) -> tuple[str, str | None]:
+    """`NAME@REVISION` as its two parts. A folder keeps its whole name, and no Hub id holds an @."""
+    name, at, revision = model.partition("@")
+    if not at or os.path.isdir(os.path.expanduser(model)):  # noqa: PTH111, PTH112 (pathlib raises on long or odd text)
+        return model, None
+    if not name or name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir():
+        raise InputError(f"There is no model folder {model}. Only a model on the Hub takes @REVISION.")
+    if not re.fullmatch(r"\w[\w./+-]*", revision) or ".." in revision:
+        raise InputError(f"'{model}' names no revision. After the @, give a commit, a tag or a branch.")
+    return name, revision
 
 
 def default_data_dir() -> Path | None:
@@ -50,8 +63,12 @@ class Settings(Options):
     """The workbook's sheet, if several could hold the prompts."""
     delimiter: str | None = None
     """The table's delimiter: a character, or tab (default: what its header shows)."""
+    roles: str | None = None
+    """Whose messages in a chat log are prompts, with commas: user, system, tool, assistant (default: user)."""
     secrets: Literal["auto"] | None = None
     """Also mark e-mail addresses, phone, card and account numbers and keys as secrets, by pattern."""
+    secrets_column: str | None = None
+    """The column or field that marks each prompt's secrets (default: secrets, or another tool's name for it)."""
     data_dir: Path | None = Field(default_factory=default_data_dir)
     """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
     public_data: str | Path = "public"

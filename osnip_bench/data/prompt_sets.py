@@ -10,7 +10,7 @@ from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
 from .prompts import Prompt
-from .readers import read_prompts
+from .readers import BUILTIN, read_prompts
 from .secret_patterns import with_patterns
 
 NAMES = ("builtin", "alpaca", "composite")
@@ -53,18 +53,24 @@ def load_prompts(
     delimiter: str | None = None,
     secrets: str | None = None,
     id_column: str | None = None,
+    secrets_column: str | None = None,
+    roles: str | None = None,
 ) -> PromptSet:
     """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
 
     `secrets="auto"` marks secrets by pattern, beside any that the data marks.
     """
     description: dict[str, Any] = {"name": str(data)}
-    given = {"column": column, "encoding": encoding, "sheet": sheet, "delimiter": delimiter}
+    given = {"column": column, "encoding": encoding, "sheet": sheet, "delimiter": delimiter, "roles": roles}
     reading = {name: value for name, value in given.items() if value}
     if data in NAMES and reading:
-        raise InputError(f"--column, --encoding, --sheet and --delimiter describe a file, and '{data}' is none.")
-    if data in NAMES and id_column:
-        raise InputError(f"--id-column names a column of a file, and '{data}' is none. Drop it.")
+        raise InputError(
+            f"--column, --encoding, --sheet, --roles and --delimiter describe a file, and '{data}' is none."
+        )
+    columns = {name: value for name, value in (("id_column", id_column), ("secrets_column", secrets_column)) if value}
+    if data in NAMES and columns:
+        flag = next(iter(columns)).replace("_", "-")
+        raise InputError(f"--{flag} names a column of a file, and '{data}' is none. Drop it.")
     if secrets not in (None, "auto"):
         raise InputError(f"--secrets {secrets} is unknown. Write --secrets auto, or leave it out.")
     mirror = None if data_dir is None else Path(data_dir)
@@ -76,14 +82,22 @@ def load_prompts(
         ]
         description["partial"] = corpora.partial
     else:
-        path = Path(__file__).with_name("builtin.jsonl") if data == "builtin" else Path(data).expanduser()
+        path = BUILTIN if data == "builtin" else Path(data).expanduser()
         if not is_hub_name(data) and not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
         source = data if is_hub_name(data) else path
         pool = read_prompts(
-            source, column, encoding, sheet=sheet, delimiter=delimiter, data_dir=mirror, id_column=id_column or None
+            source,
+            column,
+            encoding,
+            sheet=sheet,
+            delimiter=delimiter,
+            roles=roles or None,
+            data_dir=mirror,
+            id_column=id_column or None,
+            secrets_column=secrets_column or None,
         )
-        description |= reading | ({"id_column": id_column} if id_column else {})
+        description |= reading | columns
     if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1)

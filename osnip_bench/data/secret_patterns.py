@@ -7,11 +7,16 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+import phonenumbers
+from stdnum import iban, luhn
+
 from .prompts import Prompt, Secret
 
 # Only ASCII neighbours count, as Chinese and Japanese have no spaces.
 _START, _END = r"(?<![0-9A-Za-z])", r"(?![0-9A-Za-z])"
-_NUMBER_START, _NUMBER_END = rf"{_START}(?<![0-9][.,-])", rf"{_END}(?![.,-][0-9])"
+# A comma may part the cells of a pasted table, so it ends a number.
+_NUMBER_START, _NUMBER_END = rf"{_START}(?<![0-9][.-])", rf"{_END}(?![.-][0-9])"
+_EXTENSION = r"(?: ?(?i:x|ext\.?) ?\d{1,6})?"
 _LATIN = "0-9A-Za-zÀ-ÖØ-öø-ɏ"
 _GAP = "[ \u00a0\u202f-]"
 _LABEL_END = r"(?:[ _-]?(?:number|no|nr|id)\b\.?)?(?: (?:is|at|on))?[ \t:=#\"']{1,5}"
@@ -36,14 +41,21 @@ def _longest(is_valid: Callable[[str], bool]) -> Callable[[str], int]:
 
 
 def _is_card(digits: str) -> bool:
-    luhn = sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
-    return len(digits) >= 13 and luhn % 10 == 0
+    """Only Maestro has numbers of 12 digits."""
+    return len(digits) >= (12 if digits.startswith(("50", "56", "57", "58", "6")) else 13) and luhn.is_valid(digits)
 
 
 def _is_iban(code: str) -> bool:
-    if len(code) < 15 or sum(map(str.isdigit, code)) < 8:
-        return False
-    return int("".join(str(int(sign, 36)) for sign in code[4:] + code[:4])) % 97 == 1
+    return bool(iban.is_valid(code, check_country=False))
+
+
+def _phone(text: str) -> int:
+    """The length of the number that `text` begins with, if a numbering plan has it. The default country is the US."""
+    if text.isdigit():  # as likely an order's number
+        return 0
+    dialled = "+" + text[2:] if text.startswith("00") else text
+    matches = phonenumbers.PhoneNumberMatcher(dialled, "US", phonenumbers.Leniency.STRICT_GROUPING, max_tries=4)
+    return next((match.end + len(text) - len(dialled) for match in matches if match.start == 0), 0)
 
 
 # A type, a pattern whose first group is the secret, and how much of that group to keep. Earlier rules win.
@@ -65,7 +77,7 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
     ("account", rf"{_START}([A-Za-z]{{2}}\d\d(?:{_GAP}?[0-9A-Za-z]){{11,30}}){_END}", _longest(_is_iban)),
     (
         "card",
-        rf"{_NUMBER_START}([2-6]\d{{3}}(?:\d{{9,15}}|(?:{_GAP}\d{{4}}){{3}}(?:{_GAP}\d{{3}})?"
+        rf"{_NUMBER_START}((?:[2-6]\d{{3}}|1800)(?:\d{{8,15}}|(?:{_GAP}\d{{4}}){{3}}(?:{_GAP}\d{{3}})?"
         rf"|{_GAP}\d{{6}}{_GAP}\d{{4,5}})){_END}",
         _longest(_is_card),
     ),
@@ -76,10 +88,13 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
         _whole,
     ),
     ("account", rf"{_NUMBER_START}(\d{{3}}-\d\d-\d{{4}}){_NUMBER_END}", _whole),  # a US social security number
-    ("phone", rf"{_START}(\+[1-9](?:[ \u00a0.()-]{{0,2}}\d){{7,14}}){_END}", _whole),
+    ("phone", rf"{_NUMBER_START}([+(]?\d(?:[ \u00a0.()-]{{0,2}}\d){{7,16}}{_EXTENSION}){_NUMBER_END}", _phone),
+    # `phonenumbers` leaves out a number that is mistyped, invented or of an unknown country. These go by form alone.
+    ("phone", rf"{_START}(\+[1-9](?:[ \u00a0.()-]{{0,2}}\d){{7,14}}{_EXTENSION}){_END}", _whole),
     (
         "phone",
-        rf"{_NUMBER_START}((?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{{3}}[.-]\d{{4}}){_NUMBER_END}",
+        rf"{_NUMBER_START}((?:(?:00)?1[ .-])?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d[ .-]\d{{3}}[.-])\d{{4}}"
+        rf"{_EXTENSION}){_NUMBER_END}",
         _whole,
     ),
     (
@@ -91,7 +106,7 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
     (
         "phone",
         rf"(?i:{_START}(?:(?:tele)?phone|tel\.?|mobile|cell|fax|whatsapp|(?:call|text|reach) (?:me|us)){_LABEL_END})"
-        rf"(\(?\d(?:[ .()-]{{0,2}}\d){{6,14}}){_END}",
+        rf"(\(?\d(?:[ .()-]{{0,2}}\d){{6,14}}{_EXTENSION}){_END}",
         _whole,
     ),
 ]

@@ -123,7 +123,7 @@ def _facts(record: Record) -> dict[str, str]:
     spec = record.spec
     facts = {"model": spec.model["name"], "dtype": spec.model["dtype"], "wire": f"{spec.model['wire_dtype']} sent"}
     facts |= {"data": spec.data["name"], "count": f"n={spec.data.get('count')}", "seed": f"seed {spec.seed}"}
-    named = (*READING_OPTIONS, "stopwords", "public_data")
+    named = (*READING_OPTIONS, "secrets_column", "stopwords", "public_data")
     facts |= {name: f"{name} {spec.data[name]}" for name in named if name in spec.data}
     if spec.attack:
         facts["secrets"] = BY_PATTERN if spec.data.get("secrets") else "no secrets marked by pattern"

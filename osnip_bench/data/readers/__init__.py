@@ -5,6 +5,7 @@ import io
 import logging
 import math
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from ..._internal.storage import refuse_lfs_pointer
 from .. import limits
 from ..hub import is_hub_name, split_named
 from ..prompts import Prompt, is_unicode
-from .chats import chat_in, has_unknown_role, messages_of, spells_chat, user_turns
+from .chats import ROLES, Message, chat_in, chosen_roles, messages_of, quotes_chat, spells_chat
+from .mark_fields import with_marks
 from .objects import read_json, read_json_lines, read_objects, read_parquet, read_text
-from .secrets import marked_secrets, shared_marks
+from .secrets import marked_secrets, shared_marks, warn_of_cut_words
 from .source import PromptFile, RawPrompt, at
 from .tables import read_csv, read_excel, read_tsv
 
@@ -37,6 +39,18 @@ READERS: dict[str, Reader] = {
     ".xlsx": read_excel,
     ".xlsm": read_excel,
 }
+_LAYOUTS: dict[Reader, limits.Layout] = {
+    read_text: "lines",
+    read_json: "json",
+    read_json_lines: "json lines",
+    read_csv: "table",
+    read_tsv: "table",
+}
+_QUOTING = (
+    "the prompt looks like a conversation's JSON, and is read as one text, with all its syntax and roles. If it is a "
+    'log, write every row as {"messages": [{"role", "content"}]} in a .jsonl file, or lead to them with --column.'
+)
+BUILTIN = Path(__file__).parent.with_name("builtin.jsonl")
 _WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
@@ -49,10 +63,13 @@ def read_prompts(
     delimiter: str | None = None,
     data_dir: Path | None = None,
     id_column: str | None = None,
+    secrets_column: str | None = None,
+    roles: str | None = None,
 ) -> list[Prompt]:
     """The prompts of a file or of `hf:NAME`, in order, with their marked secrets. The suffix gives the format.
 
     `column` names the column or field that holds the text. `encoding` applies to a file with no byte-order mark.
+    `roles` names those whose messages count in a conversation, with commas between.
     """
     reader, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
     if sheet is not None and reader is not read_excel:
@@ -62,10 +79,13 @@ def read_prompts(
     if encoding is not None and reader in (None, read_excel, read_parquet):
         raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
     file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row", id_column)
-    raws = list(reader(file) if reader else _read_hub(file, data_dir))
-    if prompts := _prompts(raws, has_ids=id_column is not None):
+    raws = list(with_marks(path, reader(file) if reader else _read_hub(file, data_dir), secrets_column))
+    if prompts := _prompts(raws, has_ids=id_column is not None, roles=roles):
+        if path != BUILTIN:  # whose marks are checked, and one of which rightly begins inside a word
+            warn_of_cut_words(path, prompts)
         return prompts
-    why = "no message with text has the role user or human" if raws else "it needs at least one"
+    wanted = roles or "user or human. --roles names others"
+    why = f"no message with text has the role {wanted}" if raws else "it needs at least one"
     raise InputError(f"{path} holds no prompts: {why}.")
 
 
@@ -81,10 +101,7 @@ def _load(path: Path) -> tuple[Reader, bytes]:
                 hint = "Put the format before .gz, as in .csv.gz. " * (path.suffix.lower() == ".gz")
                 raise InputError(f"{path}: unknown suffix '{suffix}'. {hint}{suggest(suffix, READERS)}")
             limits.require_within(path, size=path.stat().st_size)
-            content = _read(path, stream)
-        # By the bytes, as a browser may unpack a download and keep its name.
-        if content.startswith(b"\x1f\x8b"):
-            content = _read(path, gzip.GzipFile(fileobj=io.BytesIO(content)))
+            content = _read(path, stream, _LAYOUTS.get(READERS[suffix], "binary"))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path given to --data.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
@@ -97,42 +114,77 @@ def _load(path: Path) -> tuple[Reader, bytes]:
     return READERS[suffix], content
 
 
-def _read(path: Path, stream: io.BufferedIOBase) -> bytes:
+def _read(path: Path, stream: io.BufferedReader, layout: limits.Layout) -> bytes:
+    # By the bytes, as a browser may unpack a download and keep its name.
+    unpacked = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
     content = io.BytesIO()
-    while block := stream.read(1 << 20):
-        content.write(block)
-        limits.require_within(path, size=content.tell())
+    content.writelines(limits.blocks_within(path, unpacked, layout, path.stat().st_size or limits.BYTES))
     return content.getvalue()
 
 
-def _prompts(raws: list[RawPrompt], has_ids: bool) -> list[Prompt]:
+def _prompts(raws: list[RawPrompt], has_ids: bool, roles: str | None) -> list[Prompt]:
     # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
     spelled = 2 * sum(spells_chat(raw.text) and not raw.literal for raw in raws) > len(raws)
-    prompts, silent, strange = [], [], []
+    chosen, seen = chosen_roles(roles), set[str]()
+    prompts, silent, strange, quoting = [], [], [], []
+    left_out: list[tuple[str, str]] = []
     for raw in raws:
         with at(raw.place):
             value, place = raw.text, raw.place.rpartition(", ")[2]
+            before = len(prompts)
             if chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip()):
-                messages = messages_of(value)
-                turns = _turns(messages, raw.secrets)
+                messages = messages_of(value, raw.system)
+                turns = _turns([message for message in messages if message.role in chosen], raw.secrets)
                 prompts += [
                     replace(turn, id=_id(raw) if has_ids else None, place=place + f", turn {number}" * (len(turns) > 1))
                     for number, turn in enumerate(turns, start=1)
                 ]
                 silent += [raw.place] * (not turns)
-                strange += [raw.place] * has_unknown_role(messages)
+                strange += [raw.place] * any(each.role not in ROLES and each.role not in chosen for each in messages)
+                seen.update(message.role for message in messages)
+                left_out += [(raw.place, m.role) for m in messages if m.role in ("system", "tool") and not m.is_blank]
             else:
                 text = _checked(value)
-                secrets = marked_secrets(text, raw.secrets)
+                secrets = marked_secrets(text, raw.secrets, written=raw.written)
                 prompts.append(Prompt(text, secrets, id=_id(raw) if has_ids else None, place=place))
-    for places, problem in ((silent, "no user turn with text"), (strange, "a message of unknown role, left out")):
+            quoting += [raw.place for prompt in prompts[before:] if quotes_chat(prompt.text)]
+    if roles is not None and raws:
+        _require_roles(raws[0].place.rpartition(", ")[0], chosen, seen)
+    whose = "user turn" if roles is None else "chosen message"
+    for places, problem in (
+        (silent, f"no {whose} with text. Conversations"),
+        (strange, "a message of unknown role, left out unless --roles names it. Conversations"),
+        (quoting, f"{_QUOTING} Prompts"),
+    ):
         if places and prompts:
-            logger.warning("%s: %s. Conversations with that: %d.", places[0], problem, len(places))
+            logger.warning("%s: %s with that: %d.", places[0], problem, len(places))
+    if left_out and prompts and roles is None:
+        _warn_of_left_out(left_out)
     return prompts
 
 
-def _turns(messages: list[object], marks: object) -> list[Prompt]:
-    turns = [(_checked(text), own) for text, own in user_turns(messages)]
+def _require_roles(source: str, chosen: set[str], seen: set[str]) -> None:
+    if not seen:
+        raise InputError(f"{source} holds no conversations, so --roles has nothing to choose from. Drop it.")
+    if unknown := sorted(chosen - seen - ROLES.keys()):
+        raise InputError(f"{source} has no message of the role '{unknown[0]}' in --roles. {suggest(unknown[0], ROLES)}")
+
+
+def _warn_of_left_out(messages: list[tuple[str, str]]) -> None:
+    """`messages` has the place and the role of each."""
+    counts = Counter(role for _, role in messages)
+    logger.warning(
+        "%s: system and tool messages are left out, though the server sees them too. Messages left out: %d "
+        "(%d system, %d tool). --roles user,system,tool takes them in, and --roles user ends this warning.",
+        messages[0][0],
+        len(messages),
+        counts["system"],
+        counts["tool"],
+    )
+
+
+def _turns(messages: list[Message], marks: object) -> list[Prompt]:
+    turns = [(_checked(text), message.secrets) for message in messages if (text := message.text()).strip()]
     shared = shared_marks([text for text, _ in turns], marks)
     return [Prompt(text, marked_secrets(text, own, more)) for (text, own), more in zip(turns, shared, strict=True)]
 

@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 
 from ..._internal.errors import InputError
+from .names import is_field_name
 
 logger = logging.getLogger(__name__)
 
 PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
 CHAT_NAMES = ("messages", "conversation", "conversations")
+_MARKED_TEXT_NAMES = ("full_text", "source_text")  # as datasets of marked secrets call it
 _NAMES = "|".join(PROMPT_NAMES)
 _PROMPT_NAME = re.compile(rf"(user[ _-]?)?({_NAMES})(s|[ _-]?text)?")
 _PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,59}( [\w.:()/%#-]{1,20}){0,3}(?<!\.)|#)?")
@@ -24,7 +26,8 @@ def prompt_columns(names: Sequence[str], column: str | None) -> list[int]:
     """The positions of the names that could be the prompt's: `column`, or else a customary name."""
     if column is None:
         customary = [i for i, name in enumerate(names) if _PROMPT_NAME.fullmatch(folded(name))]
-        return customary or [i for i, name in enumerate(names) if folded(name) in CHAT_NAMES]
+        chats = [i for i, name in enumerate(names) if folded(name) in CHAT_NAMES]
+        return customary or chats or [i for i, name in enumerate(names) if folded(name) in _MARKED_TEXT_NAMES]
     exact = [i for i, name in enumerate(names) if name == column]
     return exact or _named(names, column) or [i for i, name in enumerate(names) if path_below(name, column)]
 
@@ -50,12 +53,11 @@ def prompt_column(names: Sequence[str], column: str | None, flag: str = "--colum
     raise InputError(f"{problem}. {listing(names)} Pick one with {flag}.")
 
 
-def secrets_column(names: Sequence[str]) -> int | None:
-    """The position of the column of marked secrets, if there is one."""
-    found = _named(names, "secrets")
-    if len(found) > 1:
-        raise InputError(f"{len(found)} columns are named 'secrets'. Rename all but one.")
-    return found[0] if found else None
+def fields_beside(names: Sequence[str], values: Sequence[object], prompt: int, above: str = "") -> dict[str, object]:
+    """The fields but the prompt's, any of which may mark its secrets. `above` is the dotted path to them."""
+    if (count := len(_named(names, "secrets"))) > 1:
+        raise InputError(f"{count} columns are named 'secrets'. Rename all but one.")
+    return {above + name: value for i, (name, value) in enumerate(zip(names, values, strict=True)) if i != prompt}
 
 
 def warn_of_roles(source: object, names: Sequence[str], column: str) -> None:
@@ -65,7 +67,7 @@ def warn_of_roles(source: object, names: Sequence[str], column: str) -> None:
 
 
 def are_plain_names(cells: Sequence[str]) -> bool:
-    """Whether every cell is as short as a column's name. Messages quote only such rows, as others may be prompts."""
+    """Whether every cell is as short as a column's name."""
     return all(_PLAIN_NAME.fullmatch(cell.strip()) for cell in cells)
 
 
@@ -75,6 +77,6 @@ def _named(names: Sequence[str], wanted: str) -> list[int]:
 
 def listing(names: Sequence[str]) -> str:
     """A sentence that gives the names, unless they may be prompts."""
-    if are_plain_names(names):
+    if all(map(is_field_name, names)):
         return f"The columns are {', '.join(repr(name.strip()) for name in names if name.strip()) or 'unnamed'}."
     return "This line looks like data: if it is, add a header above it that names the columns."

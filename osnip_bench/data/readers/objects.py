@@ -1,14 +1,19 @@
 """Readers of plain text, JSON Lines, JSON and Parquet, and finding the prompt's field in a series of objects."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from ..._internal.errors import InputError
 from .. import limits
-from .chats import chat_in, spells_chat
-from .columns import folded, listing, path_below, prompt_column, prompt_columns, secrets_column, warn_of_roles
+from .chats import chat_in, is_tree, spells_chat, system_beside
+from .columns import fields_beside, folded, listing, path_below, prompt_column, prompt_columns, warn_of_roles
+from .mark_fields import SECRET_FIELDS, holds_marks
+from .names import is_field_name
 from .source import NotJsonError, PromptFile, RawPrompt, at, parse_cell, parse_json
+
+_ANSWER = re.compile("output|response|completion", re.IGNORECASE)
 
 
 def read_objects(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iterator[RawPrompt]:
@@ -20,7 +25,8 @@ def read_objects(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iter
                 if column is None:
                     column = _first_field(value)
                 elif file.column is None and not prompt_columns(list(value), column):
-                    raise InputError(f"no field {folded(column)!r}, as in the {file.unit}s above. Add it.")
+                    name = repr(folded(column)) if is_field_name(column) else "for the prompt"
+                    raise InputError(f"no field {name}, as in the {file.unit}s above. Add it.")
                 if count == 0:
                     warn_of_roles(file.path, list(value), column)
                 own_id = file.id_column and field_of(value, file.id_column, flag="--id-column")[0]
@@ -33,36 +39,47 @@ def read_objects(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iter
                 raise InputError(f"not an object, so it has no field '{file.id_column}'. Drop --id-column.")
             else:
                 raw = RawPrompt(place, value, literal=isinstance(value, str))
-        yield raw
+        yield replace(raw, system=system_beside(value)) if is_log(raw.text) else raw
 
 
-def field_of(value: Any, path: str | None, secrets: object = None, flag: str = "--column") -> tuple[object, object]:
-    """What a dotted path leads to, and the nearest `secrets` on the way there."""
+def is_log(value: object) -> bool:
+    """Whether `value` may be a conversation, and not a plain prompt."""
+    return isinstance(value, list | dict) or spells_chat(value)
+
+
+def field_of(value: Any, path: str | None, flag: str = "--column") -> tuple[object, dict[str, object]]:
+    """What a dotted path leads to, and the other fields on the way there, by dotted name and the nearest last."""
+    fields: dict[str, object] = {}
+    above = ""
     while path:
-        value = parse_cell(value) if isinstance(value, str) else value
+        while isinstance(value, str):  # traces encode their JSON twice
+            value = parse_cell(value)
         step, _, rest = path.partition(".")
         if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value, path = value[int(step)], rest
+            value, path, above = value[int(step)], rest, f"{above}{step}."
         elif isinstance(value, dict):
             names, inner = list(map(str, value)), list(value.values())
-            found, marks = prompt_column(names, path, flag), secrets_column(names)
-            secrets = secrets if marks is None or inner[marks] is None else inner[marks]
+            found = prompt_column(names, path, flag)
+            fields |= fields_beside(names, inner, found, above)
+            above += f"{names[found]}."
             value, path = inner[found], path_below(names[found], path)
         else:
             raise InputError(f"no object here has the field '{path}'. Add it, or pick another with {flag}.")
-    return value, secrets
+    return value, fields
 
 
 def _first_field(value: dict[str, Any]) -> str:
     names = list(value)
-    if not prompt_columns(names, None) and len(chats := list(_chat_paths(value))) == 1:
-        return chats[0]
+    if not prompt_columns(names, None):
+        chats = list(_chat_paths(value))
+        if len(asked := [path for path in chats if not _ANSWER.search(path)] or chats) == 1:
+            return asked[0]
     return names[prompt_column(names, None)]
 
 
 def _chat_paths(value: dict[str, Any]) -> Iterator[str]:
     for name, inner in value.items():
-        if isinstance(inner, dict):
+        if isinstance(inner, dict) and not is_tree(inner):
             yield from (f"{name}.{path}" for path in _chat_paths(inner))
         elif chat_in(inner) or spells_chat(inner):
             yield name
@@ -133,7 +150,9 @@ def _unwrapped(value: Any, column: str | None) -> tuple[list[Any], str | None] |
     named = [names[i] for i in prompt_columns(names, column)]
     if column is not None and named:
         return _unwrapped(value[named[0]], path_below(named[0], column))
-    lists = [name for name in names if _holds_items(value[name]) and folded(name) != "secrets"]
+    if any(map(is_tree, value.values())):
+        return None
+    lists = [name for name in names if _holds_items(value[name]) and not holds_marks(name, value[name])]
     tables = [name for name in lists if isinstance(value[name][0], dict)]
     if named:  # a list of tags beside the prompts is no rival, but a list of objects may be
         candidates = list(dict.fromkeys(named + [name for name in tables if _has_prompts(value[name])]))
@@ -150,7 +169,7 @@ def _unwrapped(value: Any, column: str | None) -> tuple[list[Any], str | None] |
     found = _unwrapped(value[candidates[0]], column)
     if found and not named and any(chat_in(inner) for inner in value.values()):
         return None
-    if found and secrets_column(names) is not None:
+    if found and any(holds_marks(name, value[name]) for name in names if folded(name) in SECRET_FIELDS):
         raise InputError("the secrets lie outside the list of prompts. Put them in each prompt's own object.")
     return found
 

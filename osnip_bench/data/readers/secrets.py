@@ -1,23 +1,46 @@
 """Turn the `secrets` field of a prompt file into checked spans."""
 
+import logging
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
+import regex
+
 from ..._internal.errors import InputError
-from ..prompts import Secret, is_unicode
-from .source import parse_cell
+from ..prompts import Prompt, Secret, is_unicode
+from ..words import UNSPACED
+from .source import parse_cell, with_lf
+
+logger = logging.getLogger(__name__)
 
 _FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
+_PARTS = {
+    "start": ("start", "start_position", "start_offset", "startoffset", "start_char", "begin", "beginoffset"),
+    "end": ("end", "end_position", "end_offset", "endoffset", "end_char"),
+    "text": ("text", "value", "entity_value"),
+    "type": ("type", "entity_type", "entity_group", "label", "labels", "types", "category", "tag"),
+}
+"""What other tools call the parts of a mark."""
+
+# Korean has spaces, but joins its particles to a name.
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}\p{{Lm}}\p{{Variation_Selector}}]]"
+_INSIDE_WORD = regex.compile(rf"(?V1)(?<={_LETTER}){_LETTER}|(?<=\p{{L}})\p{{M}}")
 
 
-def marked_secrets(prompt: str, marks: object, more: Sequence[Secret] = ()) -> tuple[Secret, ...]:
-    """The secrets of `prompt` in order of position, from a list of marks or that list as JSON, with `more`."""
+def marked_secrets(
+    prompt: str, marks: object, more: Sequence[Secret] = (), written: str | None = None
+) -> tuple[Secret, ...]:
+    """The secrets of `prompt` in order of position, from a list of marks or that list as JSON, with `more`.
+
+    `written` is the prompt as its file has it, if that has CRLF. Offsets count that text.
+    """
     secrets = set(more)
-    for number, mark in enumerate(_listed(marks), start=1):
-        secrets.update(_numbered_spans(prompt, mark, number))
+    for number, mark in enumerate(listed(marks), start=1):
+        secrets.update(_numbered_spans(prompt, mark, number, written))
     return tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type)))
 
 
@@ -26,9 +49,9 @@ def shared_marks(turns: Sequence[str], marks: object) -> list[list[Secret]]:
     found: list[list[Secret]] = [[] for _ in turns]
     joined = "\0".join(turns)
     starts = list(accumulate((len(turn) + 1 for turn in turns), initial=0))
-    for number, mark in enumerate(_listed(marks), start=1):
+    for number, mark in enumerate(listed(marks), start=1):
         spans = _numbered_spans(joined, mark, number)
-        by_offsets = isinstance(mark, dict) and "start" in _given(mark)
+        by_offsets = "start" in parts_of(mark)
         if len(turns) > 1 and (by_offsets or "\0" in joined[spans[0].start : spans[0].end]):
             raise InputError(f"secret {number} does not say which turn it is in. Move it to that message's secrets.")
         for span in spans:
@@ -37,7 +60,7 @@ def shared_marks(turns: Sequence[str], marks: object) -> list[list[Secret]]:
     return found
 
 
-def _listed(marks: object) -> list[object]:
+def listed(marks: object) -> list[object]:
     if isinstance(marks, str):
         try:
             marks = parse_cell(marks) if marks.strip() else None
@@ -48,21 +71,94 @@ def _listed(marks: object) -> list[object]:
     return marks or []
 
 
-def _given(mark: dict[object, object]) -> dict[str, Any]:
-    return {str(name).casefold(): value for name, value in mark.items() if value is not None}
+def parts_of(mark: object, strict: bool = True) -> dict[str, Any]:
+    """A mark's fields under our names. Those that `_PARTS` does not know are kept only if `strict`."""
+    if isinstance(mark, str):
+        return {"text": mark}
+    if isinstance(mark, list | tuple) and (len(mark) == 2 or (len(mark) == 3 and isinstance(mark[2], str))):
+        return dict(zip(("start", "end", "type"), mark, strict=False))
+    if not isinstance(mark, dict):
+        return {}
+    given = {str(name).casefold(): value for name, value in mark.items() if value is not None}
+    parts = {}
+    for part, names in _PARTS.items():
+        if values := [given.pop(name) for name in names if name in given]:
+            parts[part] = values[0]
+    if isinstance(kinds := parts.get("type"), list) and kinds:
+        parts["type"] = kinds[0]
+    return parts | given if strict else parts
 
 
-def _numbered_spans(prompt: str, mark: object, number: int) -> list[Secret]:
+def holds(prompt: str, value: str) -> bool:
+    return _pattern(value).search(prompt) is not None
+
+
+def warn_of_cut_words(path: object, prompts: Sequence[Prompt]) -> None:
+    """A shifted mark hides a leak: it scores the wrong characters."""
+    cut = [(prompt, secret) for prompt in prompts for secret in prompt.secrets if _is_suspect(prompt.text, secret)]
+    if cut:
+        causes = Counter(_cause(prompt.text, secret) for prompt, secret in cut[:100])
+        logger.warning(
+            "%s, %s: a mark cuts a word, or is shifted. Marks with that: %d. The likely cause: %s. Count characters "
+            'from 0, end excluded, or add each mark\'s "text".',
+            path,
+            cut[0][0].place,
+            len(cut),
+            causes.most_common(1)[0][0],
+        )
+
+
+def _is_suspect(text: str, secret: Secret) -> bool:
+    start, end = secret.start, secret.end
+    if not _is_whole(text, start, end):
+        return True
+    # After an emoji, a shift may land on a space, or lie in a script that has no spaces to show it.
+    return not _is_neat(text, start, end) and _from_units(text, start, "utf-16-le") != start
+
+
+def _cause(text: str, secret: Secret) -> str:
+    start, end = secret.start, secret.end
+    before, within = text.count("\n", 0, start), text.count("\n", 0, end)
+    meant = {
+        "the offsets count UTF-16 units, as JavaScript and Java do, where an emoji is two": [
+            _from_units(text, offset, "utf-16-le") for offset in (start, end)
+        ],
+        "the offsets count bytes of UTF-8": [_from_units(text, offset, "utf-8") for offset in (start, end)],
+        "the offsets count a line break as CRLF, and the file has LF": [start - before, end - within],
+        "the offsets count a line break as LF, and the file has CRLF": [start + before, end + within],
+        "the end is included": [start, end + 1],
+        "the offsets count from 1": [start - 1, end - 1],
+        "the offsets count from 1, and include the end": [start - 1, end],
+    }
+    fitting = (cause for cause, (a, b) in meant.items() if _is_neat(text, a, b))
+    return next(fitting, "the text was edited after it was marked, or the secret is a part of a word")
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    return not _INSIDE_WORD.match(text, start) and not _INSIDE_WORD.match(text, end)
+
+
+def _is_neat(text: str, start: int, end: int) -> bool:
+    return 0 <= start < end <= len(text) and text[start:end] == text[start:end].strip() and _is_whole(text, start, end)
+
+
+def _from_units(text: str, offset: int, encoding: str) -> int:
+    """The position in `text` of an offset that counts the units of `encoding`."""
+    size = offset * len("a".encode(encoding))
+    return len(text[:offset].encode(encoding)[:size].decode(encoding, errors="ignore"))
+
+
+def _numbered_spans(prompt: str, mark: object, number: int, written: str | None = None) -> list[Secret]:
     try:
-        return _spans(prompt, {"text": mark} if isinstance(mark, str) else mark)
+        return _spans(prompt, mark, written or prompt)
     except InputError as error:
         raise InputError(f"secret {number} {error}") from None
 
 
-def _spans(prompt: str, mark: object) -> list[Secret]:
-    if not isinstance(mark, dict):
+def _spans(prompt: str, mark: object, written: str) -> list[Secret]:
+    fields = parts_of(mark)
+    if not fields and not isinstance(mark, dict):
         raise InputError(f"is of type {type(mark).__name__}. {_FORMS}")
-    fields = _given(mark)
     if fields.keys() - {"type"} not in ({"text"}, {"start", "end"}, {"start", "end", "text"}):
         raise InputError(f"has missing or unknown fields. {_FORMS}")
     kind, text = fields.get("type", Secret.type), fields.get("text")
@@ -71,13 +167,38 @@ def _spans(prompt: str, mark: object) -> list[Secret]:
     if "start" not in fields:
         return [Secret(start, end, kind) for start, end in _occurrences(prompt, text)]
     start, end = _offset(fields["start"]), _offset(fields["end"])
-    if not 0 <= start < end <= len(prompt):
-        raise InputError(f"spans {start} to {end}. It needs 0 <= start < end <= {len(prompt)}, the prompt's length.")
-    if not prompt[start:end].strip():
-        raise InputError(f"spans only white space, from {start} to {end}. Count characters from 0, end excluded.")
-    if text is not None and text != prompt[start:end]:
+    span = _located(prompt, written, start, end, text)
+    if span is None and not 0 <= start < end <= len(written):
+        hint = " An emoji counts as one." * (max(written) > "\uffff")
+        raise InputError(
+            f"spans {start} to {end}. It needs 0 <= start < end <= {len(written)}, the prompt's length.{hint}"
+        )
+    if span is None:
         raise InputError(f"has a text that differs from characters {start} to {end}. Count from 0, end excluded.")
-    return [Secret(start, end, kind)]
+    if not prompt[span[0] : span[1]].strip():
+        raise InputError(f"spans only white space, from {start} to {end}. Count characters from 0, end excluded.")
+    return [Secret(*span, kind)]
+
+
+def _located(prompt: str, written: str, start: int, end: int, text: object) -> tuple[int, int] | None:
+    """The span in `prompt` of offsets into `written`. A mark's text may prove that they count in another way."""
+
+    def in_prompt(a: int, b: int) -> tuple[int, int]:
+        return (a, b) if written == prompt else (a - written.count("\r\n", 0, a), b - written.count("\r\n", 0, b))
+
+    def readings() -> Iterator[tuple[int, int]]:
+        if end <= len(written):
+            yield in_prompt(start, end)
+        if text is not None:
+            if end <= len(prompt):
+                yield start, end
+            for encoding in ("utf-16-le", "utf-8"):
+                if end * len("a".encode(encoding)) <= len(written.encode(encoding)):
+                    yield in_prompt(_from_units(written, start, encoding), _from_units(written, end, encoding))
+
+    if not 0 <= start < end:
+        return None
+    return next(((a, b) for a, b in readings() if text is None or with_lf(str(text)) == with_lf(prompt[a:b])), None)
 
 
 def _offset(value: object) -> int:
@@ -87,12 +208,15 @@ def _offset(value: object) -> int:
     raise InputError("has a start or an end that is not a whole number. Write both as numbers, without quotes.")
 
 
+def _pattern(value: str) -> re.Pattern[str]:
+    return re.compile(r"(?:\r\n?|\n)".join(map(re.escape, with_lf(value).split("\n"))), re.IGNORECASE)
+
+
 def _occurrences(prompt: str, text: object) -> list[tuple[int, int]]:
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"has a text that is empty or not a string. {_FORMS}")
-    spans = [match.span() for match in re.finditer(re.escape(text), prompt)]
+    spans = [match.span() for match in _pattern(text).finditer(prompt)]
     if not spans:
-        raise InputError("does not occur in the prompt. Copy it exactly, in the same letter case.")
-    # "Ann" must not mark "Annual" too. Only ASCII neighbours count, as Chinese and Japanese have no spaces.
-    whole = [(a, b) for a, b in spans if not re.search("[0-9A-Za-z]", prompt[max(a - 1, 0) : a] + prompt[b : b + 1])]
-    return whole or spans
+        raise InputError("does not occur in the prompt. Copy it exactly.")
+    # "Ann" must not mark "Annual" too.
+    return [(start, end) for start, end in spans if _is_whole(prompt, start, end)] or spans

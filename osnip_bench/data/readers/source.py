@@ -5,6 +5,7 @@ import codecs
 import json
 import logging
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -39,10 +40,16 @@ class RawPrompt:
 
     place: str
     text: object
-    secrets: object = None
+    fields: dict[str, object] = field(default_factory=dict)
+    """What lies beside the text, by dotted name. `with_marks` takes `secrets` from it."""
     literal: bool = False
     """The text is a prompt even if it looks like a conversation."""
     id: object = None
+    secrets: object = None
+    written: str | None = None
+    """A cell's text with its CRLF, which the offsets of marks count."""
+    system: object = None
+    """A system prompt that lies beside the conversation."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,8 @@ class PromptFile:
     def error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.place(number)}: {problem}")
 
-    def text(self) -> str:
-        """The decoded content, without a byte-order mark and with every line break as LF."""
+    def text(self, keep_crlf: bool = False) -> str:
+        """The decoded content, without a byte-order mark and with every line break as LF, or else CRLF."""
         marked = next((name for mark, name in _MARKS.items() if self.content.startswith(mark)), None)
         encoding = marked or self.encoding or self._detected_encoding()
         try:
@@ -75,7 +82,7 @@ class PromptFile:
             raise self.error(line, f"the bytes are not valid {encoding}, {_UNDECODABLE}") from None
         except (LookupError, UnicodeError):
             raise InputError(f"--encoding '{encoding}' is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
-        text = with_lf(text.removeprefix("\ufeff"))
+        text = with_lf(text.removeprefix("\ufeff"), keep_crlf)
         if "\0" in text:
             raise self.error(
                 text.count("\n", 0, text.index("\0")) + 1,
@@ -110,7 +117,9 @@ def at(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def with_lf(text: str) -> str:
+def with_lf(text: str, keep_crlf: bool = False) -> str:
+    if keep_crlf:
+        return re.sub("\r(?!\n)", "\n", text)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -122,6 +131,7 @@ class NotJsonError(InputError):
 
 def parse_json(source: str) -> Any:
     too_deep = f"the JSON is nested too deeply, past the limit of {limits.NESTING} levels. Flatten it."
+    limits.require_parsable("the text", limits.json_weight(source), len(source))
     try:
         value = json.loads(source, object_pairs_hook=_without_repeats)
     except InputError:

@@ -8,33 +8,37 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from ..._internal.errors import InputError, suggest
 from .. import limits
+from .chats import system_beside
 from .columns import (
     PROMPT_NAMES,
     are_plain_names,
+    fields_beside,
     folded,
     listing,
     path_below,
     prompt_column,
     prompt_columns,
-    secrets_column,
     warn_of_roles,
 )
-from .objects import field_of
+from .mark_fields import holds_marks
+from .names import header_listing
+from .objects import field_of, is_log
 from .source import PromptFile, RawPrompt, at, with_lf
 
 logger = logging.getLogger(__name__)
 
 HEADER_WITHIN = 20  # rows that are not empty
 _NO_DELIMITER = "\0"  # which decoded text never holds
+_LINE = re.compile(r"[^\n]*+\n+|[^\n]+")
 _SENTENCE_END = re.compile(r"\s\S*[.?!]$|[。？！]$")
-_EXCEL_HINT = re.compile(r'"?sep=([^"\n])"?[,;\t]*(?=\n)', re.IGNORECASE)
+_EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=\r?\n)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -78,17 +82,26 @@ def no_header(file: PromptFile, top: Sequence[Row] = (), advice: str = "") -> In
     """The error for a table in which `find_header` finds none."""
     wanted = f"'{file.column}'" if file.column is not None else f"for the prompts ({', '.join(PROMPT_NAMES)})"
     first = next((row for row in top if row.filled > 1), None)
-    columns = f" {listing(first.cells)}" if first and are_plain_names(first.cells) else ""
+    columns = f" {header_listing(first.cells)}" if first else ""
     return InputError(
         f"{file.path}: no header names a column {wanted}.{columns} If the file has a header, give the column's name "
         f"with --column{advice}. If it has none, add one, or use a .txt file with one prompt per line."
     )
 
 
+@contextmanager
+def _showing_no_data(header: Row) -> Iterator[None]:
+    """A JSON object's keys are surely names, but a table's first row may be data, so errors list less of it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error).replace(listing(header.cells), header_listing(header.cells))) from None
+
+
 def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -> Iterator[RawPrompt]:
     """A raw prompt for each of the rows below `header`. `first` is the table's first row, which may be a title."""
-    with at(file.place(header.line)):
-        text, secrets = prompt_column(header.cells, file.column), secrets_column(header.cells)
+    with at(file.place(header.line)), _showing_no_data(header):
+        text = prompt_column(header.cells, file.column)
         ids = None if file.id_column is None else prompt_column(header.cells, file.id_column, "--id-column")
     if header != first:
         logger.warning(
@@ -116,15 +129,19 @@ def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -
                 "column one cell, and put double quotes around a prompt that holds the delimiter or a line break.",
             )
         with at(place := file.place(row.line)):
-            found = field_of(row.cells[text], path, None if secrets is None else row.cells[secrets])
+            written = row.cells[text] if path is None and "\r" in row.cells[text] else None
+            found, inner = field_of(row.cells[text] if written is None else with_lf(written), path)
+            fields = fields_beside(header.cells, row.cells, text)
+            fields |= {f"{header.cells[text]}.{name}": value for name, value in inner.items()}
             own_id = None
             if ids is not None:
                 own_id, _ = field_of(row.cells[ids], path_below(header.cells[ids], file.id_column), flag="--id-column")
-        yield RawPrompt(place, *found, id=own_id)
+        system = system_beside(dict(zip(header.cells, row.cells, strict=True))) if is_log(found) else None
+        yield RawPrompt(place, found, fields, id=own_id, written=written, system=system)
 
 
 def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
-    text = file.text()
+    text = file.text(keep_crlf=True)
     limits.require_within(file.path, rows=text.count("\n"))
     if hint := _EXCEL_HINT.match(text):
         text, delimiters = text[hint.end() :], hint[1] + delimiters.replace(hint[1], "")
@@ -142,7 +159,29 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
     spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     # With one column, nothing shows which delimiter the writer would have quoted, so none may cut a prompt.
     rows = _rows(file, text, delimiter if len(header.cells) > 1 else _NO_DELIMITER, spaced)
-    yield from read_table(file, tops[delimiter][0], header, (row for row in rows if row.line > header.line))
+    rows = _minding_quotes(file, (row for row in rows if row.line > header.line), delimiter, spaced)
+    yield from read_table(file, tops[delimiter][0], header, rows)
+
+
+def _minding_quotes(file: PromptFile, rows: Iterable[Row], delimiter: str, spaced: bool) -> Iterator[Row]:
+    """The rows, with a warning where a quote that was meant as text may have joined several into one."""
+    # In prose, a space follows a comma.
+    cut = re.compile(re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! )"))
+    joined = []
+    for row in rows:
+        if "\n" in (written := delimiter.join(row.cells)) and (len(row.cells) > 1 or delimiter == "\t"):
+            lines = [line for line in written.split("\n") if line.strip()]
+            if len(lines) > 1 and all(len(cut.findall(line)) >= len(row.cells) - 1 for line in lines):
+                joined.append(row.line)
+        yield row
+    if joined:
+        logger.warning(
+            "%s: a quoted cell runs over lines that look like rows of their own, and is read as one cell. If its "
+            'quotes are text, put double quotes around each such cell, and write those inside as "". '
+            "Rows with that: %d.",
+            file.place(joined[0]),
+            len(joined),
+        )
 
 
 def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
@@ -179,25 +218,41 @@ def _refuse_second_name(file: PromptFile, header: Row, top: Sequence[Row]) -> No
 def _top(file: PromptFile, text: str, delimiter: str) -> list[Row]:
     top: list[Row] = []
     # A wrong delimiter makes sound quoting look broken. Under the right one, the full read reports the fault.
-    with suppress(InputError):
+    with suppress(_QuotingError):
         for row in islice(_rows(file, text, delimiter), HEADER_WITHIN):
             top.append(row)
     return top
 
 
+class _QuotingError(InputError):
+    """The quotes of a row do not pair up, under one delimiter."""
+
+
 def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    line = 1
+    too_wide = f"the row is over the limit of {limits.COLUMNS:,} cells. Keep only the columns that you need."
+    line, cuts, passed = 1, 0, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal cuts, passed
+        for found in _LINE.finditer(text):
+            # Before the row is built. The bound is looser, as these may lie inside a quoted cell.
+            if (cuts := cuts + (each := found[0]).count(delimiter)) > 50 * limits.COLUMNS:
+                raise file.error(line, too_wide)
+            passed += each.count("\n")
+            yield each
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     try:
         for cells in reader:
-            if (row := Row(line, cells)).filled:
-                yield row
-            line = reader.line_num + 1
+            if len(cells) > limits.COLUMNS:
+                raise file.error(line, too_wide)
+            if "".join(cells).strip():
+                yield Row(line, cells)
+            line, cuts = passed + 1, 0
     except csv.Error:
-        raise file.error(
-            line,
-            "a quoted cell is not closed, or goes on after its closing quote. "
-            'Put double quotes around the whole cell, and write each one inside it as "".',
+        raise _QuotingError(
+            f"{file.place(line)}: a quoted cell is not closed, or goes on after its closing quote. "
+            'Put double quotes around the whole cell, and write each one inside it as "".'
         ) from None
 
 
@@ -225,7 +280,8 @@ def read_excel(file: PromptFile) -> Iterator[RawPrompt]:
     width = len(header.cells)
     below = (Row(row.line, (row.cells + [""] * width)[:width]) for row in rows if row.line > header.line)
     for raw in read_table(file, rows[0], header, (row for row in below if row.filled)):
-        if any(isinstance(cell, _NoValue) for cell in (raw.text, raw.secrets, raw.id)):
+        marks = [cell for name, cell in raw.fields.items() if holds_marks(name, cell)]
+        if any(isinstance(cell, _NoValue) for cell in (raw.text, raw.id, *marks)):
             raise InputError(
                 f"{raw.place}: the cell holds an error, or a formula with no saved result. Recalculate and save "
                 "the workbook. If it is a prompt that begins with =, + or -, type an apostrophe before it."
@@ -292,7 +348,7 @@ def _cell_text(cell: Any, is_formula: bool) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     # This is how a workbook spells a CR.
-    return with_lf(str(value).replace("_x000D_", "\r"))
+    return with_lf(str(value).replace("_x000D_", "\r"), keep_crlf=True)
 
 
 def _number_text(value: float, shown: str) -> str:

@@ -185,11 +185,11 @@ def test_secrets(read, marks, expected):
 @pytest.mark.parametrize(
     ("mark", "message"),
     [
-        ("Zymosis", "does not occur"),
+        ("Zymosis B", "does not occur"),
         ("", "empty"),
         (7, "type int"),
         ({"start": 3}, "missing or unknown"),
-        ({"text": "zymosis", "label": "health"}, "missing or unknown"),
+        ({"text": "zymosis", "kind": "health"}, "missing or unknown"),
         ({"text": "zymosis", "type": 1}, "type that is empty or not text"),
         ({"start": False, "end": 2}, "whole number"),
         ({"start": 0, "end": 1.5}, "whole number"),
@@ -226,7 +226,11 @@ def prompts(draw):
 )
 def test_round_trip(read, written, delimiter, encoding, newline):
     rows = [{"text": prompt.text, "secrets": [vars(secret) for secret in prompt.secrets]} for prompt in written]
-    cells = [["text", "secrets"], *([row["text"], json.dumps(row["secrets"])] for row in rows)]
+    cells = [["text", "secrets"]]
+    for row in rows:  # offsets count a cell as the file has it
+        spans = [[row["text"][: mark[edge]] for edge in ("start", "end")] for mark in row["secrets"]]
+        marks = [[*(len(text.replace("\n", newline)) for text in span), "name"] for span in spans]
+        cells.append([row["text"], json.dumps(marks)])
     files = {"p.jsonl": json_lines(rows, ensure_ascii=False), "p.csv": table(cells, delimiter=delimiter)}
     for name, content in files.items():
         assert read(name, content.replace("\n", newline).encode(encoding), encoding="utf-8") == written
