@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .._internal.errors import InputError
-from .._internal.storage import atomic_path, cache_folder
+from .._internal.storage import atomic_path, cache_folder, mark_used
 from . import limits
 
 Row = dict[str, Any]
@@ -39,7 +39,9 @@ class Split:
 
     def read(self, data_dir: Path | None, limited: bool = False) -> list[Row]:
         """Every row, from the mirror `data_dir`, or from the Hub if that is None. `limited` applies `limits`."""
-        rows = self._from_hub(limited) if data_dir is None else self._gather(self._from_mirror(data_dir), limited)
+        rows = (
+            self._from_hub(limited) if data_dir is None else self._gather(self._from_mirror(data_dir, limited), limited)
+        )
         if not rows:
             raise InputError(f"The dataset {self} has no rows.")
         return rows
@@ -48,7 +50,9 @@ class Split:
         """Fail now if `read` would. It downloads what is not cached, and holds no mirror's rows in memory."""
         if data_dir is not None:
             self.count(data_dir)
-        elif not self.is_cached():
+        elif self.is_cached():
+            mark_used(self.mirror_path(downloads()))
+        else:
             self.read(None)
 
     def count(self, data_dir: Path) -> int:
@@ -73,7 +77,7 @@ class Split:
         """For a record: a note if `rows` is only part of the official split."""
         return {str(self): f"{rows:,} of {self.size:,} rows"} if self.size and rows < self.size else {}
 
-    def _from_mirror(self, data_dir: Path) -> Iterator[Row]:
+    def _from_mirror(self, data_dir: Path, limited: bool = False) -> Iterator[Row]:
         path = self.mirror_path(data_dir)
         remedy = f"`osnip-bench data --write {data_dir} NAME`, with the name of what needs it"
         if not path.is_file():
@@ -83,10 +87,16 @@ class Split:
             )
         try:
             with gzip.open(path, "rb") as file:
+                if limited:  # before any line is parsed, as one line can hold the whole file
+                    for _ in limits.blocks_within(f"The dataset {self}", file, "json lines", path.stat().st_size):
+                        pass
+                    file.rewind()
                 yield from (json.loads(line) for line in file if line.strip())
-        except (OSError, EOFError, ValueError, zlib.error) as error:
+        except InputError:
+            raise
+        except (OSError, EOFError, ValueError, RecursionError, zlib.error) as error:  # whose words may quote bytes
             raise InputError(
-                f"{path} is cut short or is not gzipped JSON Lines ({error}). Replace it with {remedy}."
+                f"{path} is cut short or is not gzipped JSON Lines ({type(error).__name__}). Replace it with {remedy}."
             ) from error
 
     def _gather(self, rows: Iterable[Row], limited: bool) -> list[Row]:
@@ -99,6 +109,7 @@ class Split:
         return gathered
 
     def _from_hub(self, limited: bool) -> list[Row]:
+        mark_used(self.mirror_path(downloads()))
         with suppress(InputError):  # not downloaded yet, or damaged since
             if rows := self._gather(self._from_mirror(downloads()), limited):
                 return rows

@@ -29,6 +29,7 @@ def load_training_text(
     encoding: str | None = None,
     sheet: str | None = None,
     delimiter: str | None = None,
+    roles: str | None = None,
 ) -> TrainingText:
     """The paper's mix from the training and validation parts of its corpora, or a file with a tenth held out."""
     if data == PAPER_MIX:
@@ -36,7 +37,7 @@ def load_training_text(
         train, validation = _paper_mix(corpora, "train"), _paper_mix(corpora, "validation")
         description: dict[str, Any] = {"name": "80% Alpaca, 20% ARC and SciQ", "partial": corpora.partial}
     else:
-        prompts = read_prompts(data, column, encoding, sheet=sheet, delimiter=delimiter, data_dir=data_dir)
+        prompts = read_prompts(data, column, encoding, sheet=sheet, delimiter=delimiter, roles=roles, data_dir=data_dir)
         texts = {text_hash(prompt.text): prompt.text for prompt in prompts}
         if len(texts) < 10:
             raise InputError(

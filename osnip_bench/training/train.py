@@ -23,7 +23,7 @@ class TrainingSettings(Options):
     """The flags of `osnip-bench train`, which are also the keywords of `osnip_bench.train`."""
 
     model: str | Path = DEFAULT_MODEL
-    """The served model: a Hub id or a folder."""
+    """The served model: a Hub id, ID@REVISION or a folder."""
     data: str | Path = "paper"
     """The text to learn from: paper (80% Alpaca, 20% ARC and SciQ), a file, or hf:OWNER/NAME."""
     column: str | None = None
@@ -34,6 +34,8 @@ class TrainingSettings(Options):
     """The workbook's sheet, if several could hold the texts."""
     delimiter: str | None = None
     """The table's delimiter: a character, or tab (default: what its header shows)."""
+    roles: str | None = None
+    """Whose messages in a chat log are texts, with commas: user, system, tool, assistant (default: user)."""
     data_dir: Path | None = Field(default_factory=default_data_dir)
     """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
     steps: PositiveInt | None = None

@@ -126,7 +126,8 @@ def _prompts(raws: list[RawPrompt], has_ids: bool, roles: str | None) -> list[Pr
     # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
     spelled = 2 * sum(spells_chat(raw.text) and not raw.literal for raw in raws) > len(raws)
     chosen, seen = chosen_roles(roles), set[str]()
-    prompts, silent, strange, quoting = [], [], [], []
+    prompts: list[Prompt] = []
+    silent, strange, quoting = [], [], []
     left_out: list[tuple[str, str]] = []
     for raw in raws:
         with at(raw.place):

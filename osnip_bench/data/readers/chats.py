@@ -1,79 +1,195 @@
-"""Chat logs: the user's turns in a list of messages."""
+"""Chat logs, exports and traces: finding the messages, and the role and the text of each."""
 
+import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from ..._internal.errors import InputError
 from .columns import CHAT_NAMES, folded
 from .source import parse_cell
 
+ROLES = {
+    "user": ("user", "human", "prompter"),
+    "system": ("system", "developer"),
+    "tool": ("tool", "function", "ipython", "observation"),
+    "assistant": ("assistant", "gpt", "chatgpt", "model", "ai", "bot", "function_call"),
+}
+_ROLE_OF = {name: role for role, names in ROLES.items() for name in names}
 _ROLE_FIELDS = ("role", "from")
-_CONTENT_FIELDS = ("content", "value", "text", "parts")
-_USER_ROLES = ("user", "human", "prompter")
-_OTHER_ROLES = ("system", "developer", "assistant", "gpt", "chatgpt", "model", "ai", "bot", "tool", "function")
-_TEXT_PARTS = (None, "text", "input_text")
-_OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
-_ROLE = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
+_MAYBE_ROLE_FIELDS = ("sender", "author", "speaker", "type")  # which other data has too, so only a known role counts
+_CHAT_FIELDS = (*CHAT_NAMES, "chat_messages", "mapping", "input", "contents", "gen_ai.input.messages")
+_SYSTEM_FIELD = re.compile(r"system(_?(prompt|instructions?))?|instructions|gen_ai\.system_instructions")
+_CONTENT_FIELDS = ("content", "value", "text", "parts", "output", "result", "response", "data")
+_TEXT_PARTS = (None, "text", "input_text", "output_text", "multimodal_text", "code", "execution_output")
+_RESULT_TYPES = ("tool_result", "tool-result", "tool_call_response")
+_RESULT_FIELDS = ("functionresponse", "function_response", "toolresult")
+_ANSWER_ITEMS = ("_call", "reasoning", "item_reference", "mcp_list_tools", "_approval_request", "_approval_response")
+
+# Quotes may follow backslashes, as JSON is often encoded again.
+_OPENING = re.compile(r"""(?:[\s\["]|\\+[n"])*+\{(?:\s|\\+n)*+\\*["']""")
+_KNOWN_ROLE = rf"""\\*["'](?:{"|".join(_ROLE_OF)})\\*["']"""
+_ROLE = re.compile(r"""["'](?:role|from)\\*["']\s*:""", re.IGNORECASE)
+_MESSAGE = re.compile(
+    rf"""["'](?:role|from|sender|author|speaker)\\*["']\s*:\s*{_KNOWN_ROLE}|["']type\\*["']\s*:\s*\\*["']human\\*["']""",
+    re.IGNORECASE,
+)
+_OTHER_MESSAGE = re.compile(r"""HumanMessage|[\[(]\\*["'](?:user|human)\\*["'],""")
+
+
+@dataclass(frozen=True)
+class Message:
+    """`role` is a key of `ROLES`, or else as the file has it. `number` counts from 1, and is 0 for a system field."""
+
+    number: int
+    role: str
+    content: object
+    secrets: object = None
+
+    @property
+    def is_blank(self) -> bool:
+        content = self.content.get("parts", self.content) if isinstance(self.content, dict) else self.content
+        return not any(content) if isinstance(content, list) else not content
+
+    def text(self) -> str:
+        """Empty for an image alone. A tool's result that is not text is written as JSON."""
+        try:
+            text = _text(self.content)
+        except InputError:
+            if self.role == "user" or (self.role != "tool" and self.content is not None):
+                raise InputError(
+                    f'message {self.number} has no readable content. Write a string, or {{"type", "text"}} parts.'
+                ) from None
+            text = ""
+        if self.role == "tool" and not text and not self.is_blank:
+            return json.dumps(self.content, ensure_ascii=False, default=str)
+        return text
+
+
+def chosen_roles(roles: str | None) -> set[str]:
+    """The roles that `--roles` names."""
+    names = [folded(name) for name in (roles or "user").split(",")]
+    if not all(names):
+        raise InputError("--roles has an empty name. Write roles with commas between, as in user,system,tool.")
+    return {_ROLE_OF.get(name, name) for name in names}
 
 
 def chat_in(value: object) -> list[Any] | None:
-    """The messages, if `value` is a list of them or a request that holds one."""
+    """The messages, if `value` is a list or a tree of them, or a request that holds one."""
+    if is_tree(value) and isinstance(value, dict):
+        return [node["message"] for node in value.values() if node["message"]] or [{"role": "system"}]
     if isinstance(value, dict):
-        chats = (chat_in(inner) for name, inner in _fields(value).items() if name in CHAT_NAMES)
-        return next((chat for chat in chats if chat), None)
-    if isinstance(value, list) and any(_role(message) is not None for message in value):
+        fields = _fields(value)
+        return next(filter(None, (chat_in(fields.get(name)) for name in _CHAT_FIELDS)), None)
+    if not isinstance(value, list) or not value:
+        return None
+    if any(_role(message, surely=True) is not None for message in value):
         return value
-    return None
+    return value if all(map(_role, value)) and any(_role(message) == "user" for message in value) else None
+
+
+def is_tree(value: object) -> bool:
+    """Whether `value` maps ids to nodes that each hold a message, as where an edit starts a new branch."""
+    nodes = value.values() if isinstance(value, dict) else ()
+    return bool(nodes) and all(
+        isinstance(node, dict) and "message" in node and ("parent" in node or "children" in node) for node in nodes
+    )
 
 
 def spells_chat(value: object) -> bool:
     """Whether `value` is text that looks like the JSON of a conversation, even a broken one."""
-    return isinstance(value, str) and bool(_OPENING.match(value) and _ROLE.search(value))
+    return isinstance(value, str) and bool(_OPENING.match(value) and (_ROLE.search(value) or _MESSAGE.search(value)))
 
 
-def messages_of(value: object) -> list[Any]:
-    """The messages of a conversation, or of its JSON."""
-    value = parse_cell(value) if isinstance(value, str) else value
-    messages = [] if value == [] else chat_in(value)
-    if messages is None:
-        raise InputError('not a conversation, as the others are. Write a list of {"role", "content"} objects.')
-    return messages
+def quotes_chat(text: str) -> bool:
+    """Whether a prompt looks like a conversation that a program wrote out, in a form that is read or not."""
+    return text.lstrip().startswith(tuple("[{(\"'")) and bool(_MESSAGE.search(text) or _OTHER_MESSAGE.search(text))
 
 
-def has_unknown_role(messages: list[Any]) -> bool:
-    return any(_role(message) not in (*_USER_ROLES, *_OTHER_ROLES) for message in messages)
+def system_beside(value: object) -> object:
+    """The system prompt of a request that keeps it in a field of its own, beside the messages."""
+    if not isinstance(value, dict):
+        return None
+    fields = _fields(value)
+    system = next((inner for name, inner in fields.items() if inner and _SYSTEM_FIELD.fullmatch(name)), None)
+    if isinstance(system, str | list | dict) and any(chat_in(each) or spells_chat(each) for each in fields.values()):
+        return system
+    return next(filter(None, map(system_beside, fields.values())), None)
 
 
-def user_turns(messages: list[Any]) -> Iterator[tuple[str, object]]:
-    """The text and the secrets of each user turn. One with no text, such as an image or a tool's result, is none."""
-    for number, message in enumerate(messages, start=1):
-        role = _role(message)
-        if role is None:
-            raise InputError(f"message {number} has no role. Give it one, such as user or assistant.")
-        if role in _USER_ROLES:
-            fields = _fields(message)
-            content = next((fields[name] for name in _CONTENT_FIELDS if name in fields), None)
-            parts = [_part_text(part, number) for part in (content if isinstance(content, list) else [content])]
-            if (text := "\n".join(filter(None, parts))).strip():
-                yield text, fields.get("secrets")
+def messages_of(value: object, system: object = None) -> list[Message]:
+    """The messages of a conversation, or of its JSON, however often that was encoded."""
+    while isinstance(value, str):
+        value = parse_cell(value)
+    listed = [] if value == [] else chat_in(value)
+    if listed is None:
+        raise InputError(
+            'JSON that is not a conversation, or not one at its top level. Write a list of {"role", "content"} '
+            "objects, or lead to one with --column OUTER.INNER."
+        )
+    messages = [Message(0, "system", system)] if (system := system or system_beside(value)) else []
+    return messages + [each for number, message in enumerate(listed, start=1) for each in _split(message, number)]
 
 
-def _part_text(part: object, number: int) -> str:
-    if isinstance(part, dict):
-        fields = _fields(part)
-        # Some logs give no type, and name the part's only field for its kind, as in {"inline_data": ...}.
-        if fields.get("type") not in _TEXT_PARTS or not fields.keys() & {"type", "text", "parts", "content"}:
+def _split(message: Any, number: int) -> Iterator[Message]:
+    """The message, after any results of tools that it carries as parts."""
+    role = _role(message)
+    if role is None:
+        raise InputError(f"message {number} has no role. Give it one, such as user or assistant.")
+    fields = _fields(message)
+    content = _content(fields)
+    if isinstance(content, dict) and content.get("content_type") == "user_editable_context":
+        role, content = "system", [content.get(name) or "" for name in ("user_profile", "user_instructions")]
+    if isinstance(content, list):
+        yield from (Message(number, "tool", _content(_fields(part)) or part) for part in content if _is_result(part))
+        content = [part for part in content if not _is_result(part)]
+    yield Message(number, role, content, fields.get("secrets"))
+
+
+def _is_result(part: object) -> bool:
+    fields = _fields(part) if isinstance(part, dict) else {}
+    return fields.get("type") in _RESULT_TYPES or any(name in fields for name in _RESULT_FIELDS)
+
+
+def _content(fields: dict[str, Any]) -> object:
+    found = [fields[name] for name in _CONTENT_FIELDS if name in fields]
+    return next(filter(None, found), found[0] if found else None)
+
+
+def _text(content: object) -> str:
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_text, content)))
+    if isinstance(content, dict):
+        fields = _fields(content)
+        kind = fields.get("type", fields.get("content_type"))
+        if kind not in _TEXT_PARTS and kind not in ("human", "system", "audio_transcription"):
             return ""
-        part = fields.get("text")
-    if not isinstance(part, str):
-        raise InputError(f'message {number} has no readable content. Write a string, or {{"type", "text"}} parts.')
-    return part
+        # Some logs give no type, and name the part's only field for its kind, as in {"inline_data": ...}.
+        if kind is None and not fields.keys() & {"text", "parts", "content"}:
+            return ""
+        return _text(next((fields[name] for name in ("text", "content", "parts") if name in fields), None))
+    if not isinstance(content, str):
+        raise InputError("not text")
+    return content
 
 
-def _role(message: object) -> str | None:
-    fields = _fields(message) if isinstance(message, dict) else {}
-    return next((folded(fields[name]) for name in _ROLE_FIELDS if isinstance(fields.get(name), str)), None)
+def _role(message: object, surely: bool = False) -> str | None:
+    """`surely` leaves out the fields that data other than messages has too."""
+    if not isinstance(message, dict):
+        return None
+    fields = _fields(message)
+    for name in _ROLE_FIELDS:
+        if isinstance(role := fields.get(name), str):
+            return _ROLE_OF.get(folded(role), folded(role))
+    if surely:
+        return None
+    for name in _MAYBE_ROLE_FIELDS:
+        role = fields.get(name)
+        if found := _ROLE_OF.get(folded(role)) if isinstance(role, str) else _role(role, surely=True):
+            return found
+    kind = str(fields.get("type"))
+    return "tool" if kind.endswith("_call_output") else "assistant" if kind.endswith(_ANSWER_ITEMS) else None
 
 
 def _fields(value: dict[Any, Any]) -> dict[str, Any]:

@@ -154,6 +154,8 @@ def _unwrapped(value: Any, column: str | None) -> tuple[list[Any], str | None] |
         return None
     lists = [name for name in names if _holds_items(value[name]) and not holds_marks(name, value[name])]
     tables = [name for name in lists if isinstance(value[name][0], dict)]
+    if not named and tables and all(chat_in(value[name]) or value[name] is system_beside(value) for name in tables):
+        return None  # one request, perhaps with its answer
     if named:  # a list of tags beside the prompts is no rival, but a list of objects may be
         candidates = list(dict.fromkeys(named + [name for name in tables if _has_prompts(value[name])]))
     else:
