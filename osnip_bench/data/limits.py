@@ -15,9 +15,9 @@ PROMPT_CHARACTERS = 1_000_000
 NESTING = 100
 COLUMNS = 100_000
 TINY_VALUES = 10_000_000
-PACKING = 200
+PACKING = 300
 PACKED_FREELY = 100_000_000
-"""Past this many bytes, a file may unpack to `PACKING` times its size. Logs that repeat much stay below 150."""
+"""Past this many bytes, a file may unpack to `PACKING` times its size. One long system prompt reaches 200."""
 
 Layout = Literal["lines", "json", "json lines", "table", "binary"]
 

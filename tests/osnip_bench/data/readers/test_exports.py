@@ -173,7 +173,7 @@ def test_errors_show_no_name_that_may_be_data(read, name, content, options):
         ("p.jsonl.gz", b'"a"\n{"text":"a","b":[', b"[],", "tiny JSON values"),
         ("p.csv.gz", b"text\n", b",", "50,000,000 cells"),
         ("p.txt.gz", b"", b"\r", "5,000,000 rows"),
-        ("p.txt.gz", b"", b"a", "200 times its size"),
+        ("p.txt.gz", b"", b"a", "300 times its size"),
     ],
 )
 def test_a_small_file_is_refused_long_before_it_is_unpacked(read, name, start, piece, message):
