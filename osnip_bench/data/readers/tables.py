@@ -165,8 +165,8 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
 
 def _minding_quotes(file: PromptFile, rows: Iterable[Row], delimiter: str, spaced: bool) -> Iterator[Row]:
     """The rows, with a warning where a quote that was meant as text may have joined several into one."""
-    # In prose, a space follows a comma.
-    cut = re.compile(re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! )"))
+    # In prose, a space or the line's end follows a comma.
+    cut = re.compile(re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! |$)"))
     joined = []
     for row in rows:
         if "\n" in (written := delimiter.join(row.cells)) and (len(row.cells) > 1 or delimiter == "\t"):
