@@ -33,6 +33,7 @@ class Kept(Benchmark):
 
     def setup(self, context: BenchmarkContext) -> None:
         self.frame = Frame.around(context.tokenizer)
+        self.tokenizer = context.tokenizer.after(self.frame.head)
         self.room = self.frame.room(context.model.context_length, self.tokens)
         order = sorted({self._fitted(text) for text in context.prompts()}, key=lambda text: (text_hash(text), text))
         if len(order) < 2:
@@ -65,13 +66,13 @@ class Kept(Benchmark):
         return {"kept": (whole - lost, whole), "truncated": float(text != prompt or client.positions(text) > self.room)}
 
     def _fitted(self, prompt: str) -> str:
-        return self.context.tokenizer.cut(prompt, self.room)
+        return self.tokenizer.cut(prompt, self.room)
 
     def _embedded(self, text: str) -> Tensor:
-        return self.context.model.embed(self.context.tokenizer.encode(text))
+        return self.context.model.embed(self.tokenizer.encode(text))
 
     def _framed(self, text: str, answer: Sequence[int] = ()) -> Tensor:
-        ids = self.context.tokenizer.encode(text)[: self.room]
+        ids = self.tokenizer.encode(text)[: self.room]
         return self.context.model.embed([*self.frame.head, *ids, *self.frame.tail, *answer])
 
     def _answer(self, text: str) -> list[int]:

@@ -130,7 +130,8 @@ def measure(
     context = run_context(defense, model, settings, single=True)
     served, (plugin,) = context.model, context.defenses
     frame = Frame.around(served.tokenizer) if template else Frame(served.tokenizer.prefix, [])
-    ids, room = served.tokenizer.encode(text), min(MOST_TOKENS, frame.room(served.context_length, new_tokens))
+    ids = served.tokenizer.after(frame.head).encode(text)
+    room = min(MOST_TOKENS, frame.room(served.context_length, new_tokens))
     if len(ids) > room:
         raise InputError(f"--text has {len(ids):,} tokens, and at most {room} fit. Give a shorter one.")
     channel = context.channel(plugin)

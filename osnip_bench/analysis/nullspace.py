@@ -102,7 +102,7 @@ def predictions(model: Model, before: Tensor, candidates: Tensor) -> Tensor:
     network = model.network
     cache = network.new_cache()
     network.final_states(before[None], cache=cache)
-    cache.batch_repeat_interleave(len(candidates))
+    cache.reorder_cache(torch.zeros(len(candidates), dtype=torch.long, device=network.device))  # recurrent states too
     logits = network.logits(network.final_states(candidates[:, None], cache=cache)[:, 0])[:, : len(model.table)]
     if not logits.isfinite().all():
         raise FloatingPointError(f"the model's logits are not finite in {network.dtype}")

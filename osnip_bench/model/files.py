@@ -1,17 +1,21 @@
 """A model's files, in a folder or on the Hub. Each is fetched when it is first needed, and only then."""
 
 import json
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
+from .._internal.settings import split_revision
 from .._internal.storage import digest, file_digest, remembered
 
 _TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
-_VOCABULARY_FILES = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model")
+_VOCABULARY_FILES = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model", "tekken.json")
+_ADAPTER = "adapter_config.json"
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
 DECISIVE_SUFFIXES = {".json", ".txt", ".model", ".jinja", *_WEIGHT_SUFFIXES}
 
@@ -21,25 +25,33 @@ class _Unreachable(InputError):
 
 
 class ModelFiles:
-    """The files of the model `name`. A Hub model stays at the revision that is in the Hub's cache."""
+    """The files of the model `name`. Without `@REVISION`, a Hub model stays at the revision in the Hub's cache."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.is_local = Path(name).expanduser().is_dir()
+        self.name, self._pin = split_revision(name)
+        self.is_local = Path(self.name).expanduser().is_dir()
         self._unreachable = False
 
     @cached_property
     def folder(self) -> Path:
         if self.is_local:
             folder = Path(self.name).expanduser()
+            if (folder / _ADAPTER).is_file():
+                raise _adapter(self.name)
             if not (folder / "config.json").is_file():
                 raise InputError(f"The model folder {self.name} has no config.json.")
             return folder
         if self.name.startswith((".", "/", "~")) or self.name.count("/") > 1:
             raise InputError(f"There is no model folder {self.name}.")
-        config = self._download("config.json", None)
+        config = self._download("config.json", self._pin)
+        if config is None and self._download(_ADAPTER, self._pin):
+            raise _adapter(self.name)
+        if config is None and self._pin:
+            raise InputError(f"The Hub has no config.json for {self.name}@{self._pin}. Check the name and revision.")
         if config is None:
             raise InputError(f"'{self.name}' is not a folder, and the Hub has no config.json for it. Check the name.")
+        if re.fullmatch("[0-9a-f]{40}", self._pin or "") and config.parent.name != self._pin:  # as a mirror may
+            raise InputError(f"The Hub gave revision {config.parent.name} of {self.name}, and not {self._pin}.")
         return config.parent
 
     @cached_property
@@ -56,13 +68,42 @@ class ModelFiles:
         return digest(marks)[:40]
 
     def find(self, filename: str) -> Path | None:
-        """The path of a file that the model may lack. With no network, what is not in the cache counts as lacking."""
-        path = self.folder / filename
-        try:
-            return None if self._unreachable and not path.is_file() else self._get(filename)
-        except _Unreachable:
-            self._unreachable = True  # each further try could wait for a timeout
+        """The path of a file that the model may lack. With no answer from the Hub, only an earlier one shows that."""
+        if (self.folder / filename).is_file():
+            return self.folder / filename
+        if self._unreachable and self._is_known_absent(filename):  # each further try could wait for a timeout
             return None
+        try:
+            path = self._get(filename)
+        except _Unreachable as error:
+            self._unreachable = True
+            if self._is_known_absent(filename):
+                return None
+            raise InputError(
+                f"The Hub gave no answer on {filename} of the model {self.name}, and the cache does not show whether "
+                "it has one. Without that file the numbers could be wrong. Run this once while the Hub answers, or "
+                "give a folder with all of the model's files."
+            ) from error
+        if path is None and not self.is_local:
+            with suppress(OSError):  # the Hub's cache may be read-only
+                self._absence(filename).parent.mkdir(parents=True, exist_ok=True)
+                self._absence(filename).touch()
+        return path
+
+    def _absence(self, filename: str) -> Path:
+        """Marks a file that the Hub said is absent, as its library does not for a mirror. It moves with the model."""
+        return self.folder.parents[1] / ".osnip-bench-absent" / self.revision / filename
+
+    def _is_known_absent(self, filename: str) -> bool:
+        import huggingface_hub
+
+        if self._absence(filename).is_file():
+            return True
+        try:  # `hf download` leaves the list of all files
+            listed = huggingface_hub.get_cached_repo_tree(self.name, revision=self.revision)
+        except Exception:  # there is no list, or this release of the library keeps none
+            return False
+        return all(file.path != filename for file in listed)
 
     def require(self, filename: str) -> Path:
         if (path := self._get(filename)) is None:
@@ -79,8 +120,10 @@ class ModelFiles:
         """The folder, with the tokenizer's files in it."""
         for filename in _TOKENIZER_FILES + (() if self.find("tokenizer.json") else _VOCABULARY_FILES):
             self.find(filename)
-        # Without this file a tokenizer loads, but with other special tokens. Only the Hub can say that there is none.
-        self._get("tokenizer_config.json")
+        self.find("tokenizer_config.json")
+        if not self._unreachable:
+            with suppress(InputError):  # fetched early, so that a run on the table leaves enough for one offline
+                self.find("generation_config.json")
         return self.folder
 
     def remembered(self, name: str, build: Callable[[], Any], tokenizer: bool = False) -> Any:
@@ -105,7 +148,11 @@ class ModelFiles:
         self.find("generation_config.json")
         if shards := self.shards():
             return [self.require(filename) for filename in sorted(set(shards.values()))]
-        return [self.find("model.safetensors") or self.find("pytorch_model.bin") or self.require("model.safetensors")]
+        if whole := self.find("model.safetensors") or self.find("pytorch_model.bin"):
+            return [whole]
+        if index := self.find("pytorch_model.bin.index.json"):
+            return [self.require(filename) for filename in sorted(set(self.read_json(index)["weight_map"].values()))]
+        return [self.require("model.safetensors")]
 
     def _get(self, filename: str) -> Path | None:
         path = self.folder / filename
@@ -121,6 +168,8 @@ class ModelFiles:
             if (cached := try_to_load_from_cache(self.name, filename, revision=revision)) is not None:
                 return Path(cached) if isinstance(cached, str) else None
             return Path(hf_hub_download(self.name, filename, revision=revision))
+        except errors.RevisionNotFoundError as error:
+            raise InputError(f"The model {self.name} has no revision '{revision}' on the Hub.") from error
         except errors.GatedRepoError as error:
             raise InputError(
                 f"The model {self.name} is gated. Ask for access at https://huggingface.co/{self.name}, "
@@ -133,11 +182,19 @@ class ModelFiles:
             if isinstance(error, errors.RemoteEntryNotFoundError) or (no_answer and status == 404):
                 return None
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            pin = f"@{self._pin}" if self._pin else ""
             raise (_Unreachable if no_answer else InputError)(
-                f"Cannot get {filename} of the model '{self.name}': it is not a folder, is not in the Hub's cache, "
-                f"and did not download ({cause}). Check the name and the network, run `hf auth login` for a "
-                "private model, or give a folder."
+                f"Cannot get {filename} of the model '{self.name}{pin}': it is not a folder, is not in the Hub's "
+                f"cache, and did not download ({cause}). Check the name and the network, run `hf auth login` for "
+                "a private model, or give a folder."
             ) from error
+
+
+def _adapter(name: str) -> InputError:
+    return InputError(
+        f"{name} is refused: it is a PEFT adapter. Merge it into its base model with peft's `merge_and_unload()`, "
+        "save that and the tokenizer in a new folder, and give the folder."
+    )
 
 
 def _stamp(file: Path) -> list[int]:

@@ -1,7 +1,9 @@
 """Greedy generation from embeddings. It ignores a checkpoint's own sampling and penalty defaults."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import torch
 from torch import Tensor
@@ -9,10 +11,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .._internal.errors import InputError
 from .network import Network
-from .tokenizer import Tokenizer
+from .tokenizer import Tokenizer, Tokens, Unspaced
 
 _SLOT = "\ue000private\ue000"
-_DATE = "26 Jul 2024"  # Llama 3's template would print today's, and change the result daily
+_PROBE = "The 2"
+_DATE = "26 Jul 2024"  # a template would print today's, and change the result daily
+_NOW = datetime(2024, 7, 26)
+_REASONING = re.compile(r"([<\[])((?:\w+:)?(?:think|thinking|thought|reasoning)[>\]])(\s*)\Z", re.IGNORECASE)
+_HARMONY_TURN, _HARMONY_ANSWER = "<|start|>assistant", "<|channel|>final<|message|>"
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,18 @@ class Frame:
     @classmethod
     def around(cls, tokenizer: Tokenizer, before: str = "", after: str = "") -> "Frame":
         hf = tokenizer.hf
-        if not hf.chat_template:
-            return cls(tokenizer.prefix + tokenizer.encode(before), tokenizer.encode(after))
-        parts = template_around(tokenizer, before, after)
-        head, tail = (hf(part, add_special_tokens=False)["input_ids"] for part in parts)
-        return cls(head, tail)
+
+        def split(text: str) -> Tokens:
+            if not hf.chat_template:
+                return tokenizer.split(text)
+            found = hf(text, add_special_tokens=False, return_offsets_mapping=True)
+            return Tokens(found["input_ids"], found["offset_mapping"])
+
+        prefix = [] if hf.chat_template else tokenizer.prefix
+        head, tail = template_around(tokenizer, before, after)
+        if tokenizer.continuing is tokenizer:
+            return cls(prefix + split(head).ids, split(tail).ids)
+        return cls(*_cut_from_whole(tokenizer, split, prefix, head, tail))
 
     def room(self, context_length: int, new_tokens: int) -> int:
         """How many tokens the private text may have."""
@@ -39,18 +52,52 @@ class Frame:
         return room
 
 
+def _cut_from_whole(
+    tokenizer: Tokenizer, split: Callable[[str], Tokens], prefix: list[int], head: str, tail: str
+) -> tuple[list[int], list[int]]:
+    """The tokens of `head` and `tail` as they are around a text. Apart, SentencePiece would put a space before each."""
+    whole, own = split(head + _PROBE + tail), tokenizer.encode(_PROBE)
+    end = sum(start < len(head + _PROBE) for start, _ in whole.spans)
+    if whole.ids[:end][-len(own) :] == own:  # the text's own space is the template's
+        return prefix + whole.ids[: end - len(own)], whole.ids[end:]
+    return Unspaced(prefix + split(head).ids), whole.ids[end:]
+
+
+def _undated(template: str) -> str:
+    """The template, with a `strftime_now` of its own that tells a fixed time. transformers passes on no functions."""
+    if "strftime_now" not in template:
+        return template
+    fields = {f"%{letter}": _NOW.strftime(f"%{letter}") for letter in "aAbBcdfHIjmMpSUwWxXyYzZ"}
+    fields |= {"%-d": "26", "%e": "26", "%-m": "7", "%F": "2024-07-26", "%T": "00:00:00"}
+    filled = "".join(f"|replace('{field}', '{value}')" for field, value in fields.items())
+    return "{% macro strftime_now(format) %}{{ format" + filled + " }}{% endmacro %}\n" + template
+
+
+def _past_reasoning(tail: str, template: str) -> str:
+    """`tail`, with its reasoning closed if the template cannot turn that off. What follows is then the answer."""
+    if opened := _REASONING.search(tail):
+        bracket, name, space = opened.groups()
+        return f"{tail}\n{bracket}/{name}\n\n" if space else f"{tail}{bracket}/{name}"
+    return tail + _HARMONY_ANSWER if tail.endswith(_HARMONY_TURN) and _HARMONY_ANSWER in template else tail
+
+
 def template_around(tokenizer: Tokenizer, before: str, after: str) -> tuple[str, str]:
     """The public texts on either side of a private one, with the chat template if there is one."""
     if not tokenizer.hf.chat_template:
         return before, after
-    turn = [{"role": "user", "content": before + _SLOT + after}]
+    turn, template = [{"role": "user", "content": before + _SLOT + after}], tokenizer.hf.get_chat_template()
     text = tokenizer.hf.apply_chat_template(
-        turn, tokenize=False, add_generation_prompt=True, enable_thinking=False, date_string=_DATE
+        turn,
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=False,
+        date_string=_DATE,
+        chat_template=_undated(template),
     )
     if text.count(_SLOT) != 1:
         raise InputError(f"The chat template shows the user's turn {text.count(_SLOT)} times, not once.")
     head, tail = text.split(_SLOT)
-    return head, tail
+    return head, _past_reasoning(tail, template)
 
 
 @torch.no_grad()

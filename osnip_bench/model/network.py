@@ -19,6 +19,8 @@ from .._internal.memory import Halving, is_out_of_memory
 from .._internal.tensor_files import damaged
 from .files import ModelFiles
 from .placement import DeviceMap
+from .quantized import PLAIN_TYPES, method_of, not_loaded, packed
+from .token_rows import TokenRows
 
 T = TypeVar("T")
 
@@ -34,13 +36,17 @@ def load_pretrained(
     """The frozen model, through the transformers class named `auto_class`. Each weight loads straight to its place."""
     import transformers
 
+    unplain: dict[str, str] = {}
     for path in files.fetch_weights():
         if path.suffix == ".safetensors":
             try:
-                with safe_open(path, "pt"):
-                    pass
+                with safe_open(path, "pt") as file:
+                    types = {name: file.get_slice(name).get_dtype() for name in list(file.keys())}
             except SafetensorError as error:
                 raise damaged(path, error) from error
+            unplain |= {
+                name: kind for name, kind in types.items() if name.endswith("weight") and kind not in PLAIN_TYPES
+            }
     placing: dict[str, Any] = {} if device.type == "cpu" else {"device_map": {"": device}}
     if device_map:
         placing = {"device_map": dict(device_map)}
@@ -49,7 +55,11 @@ def load_pretrained(
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it would list the heads that go unused; missing ones are refused below
     transformers.logging.disable_progress_bar()
+    method = None
     try:
+        method = method_of(
+            transformers.AutoConfig.from_pretrained(files.folder, local_files_only=True, trust_remote_code=False)
+        )
         network, report = getattr(transformers, auto_class).from_pretrained(
             files.folder,
             dtype=dtype,
@@ -58,17 +68,24 @@ def load_pretrained(
             output_loading_info=True,
             **placing,
         )
-    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, RuntimeError, MemoryError, ImportError) as error:
         if is_out_of_memory(error):
             raise InputError(
                 f"The model {files.name} does not fit in the memory of {device}. Try --dtype bfloat16 or a smaller "
                 "model. --device cuda, with no number, spreads a model over all GPUs and the CPU's memory."
             ) from error
-        raise InputError(f"Cannot load the model {files.name}: {str(error).splitlines()[0]}") from error
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if method:
+            raise not_loaded(files.name, method, cause) from error
+        raise InputError(f"Cannot load the model {files.name}: {cause}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
     if folder := placing.get("offload_folder"):
         weakref.finalize(network, shutil.rmtree, folder, ignore_errors=True)
+    if unplain and not method:
+        raise packed(files.name, *min(unplain.items()))
+    if method and not _is_known(method):  # transformers skips it, and casts what is stored to floats
+        raise not_loaded(files.name, method, "transformers does not know that method")
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
         raise InputError(f"The model {files.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
     if device_map and not hasattr(network, "_hf_hook"):
@@ -79,25 +96,35 @@ def load_pretrained(
     return network.eval().requires_grad_(False)
 
 
+def _is_known(method: str) -> bool:
+    from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
+
+    return method == "bitsandbytes" or method in AUTO_QUANTIZER_MAPPING
+
+
 class Network:
     """A frozen causal language model. `hf` is transformers' own object.
 
     Methods take `[batch, positions, width]` embeddings of any precision, on any device. Their other keywords go to
     the model: `attention_mask`, `position_ids`, and `cache`, which the call extends. What they return is on `device`,
     wherever the weights are. Call the modules of `hf` and do not read their weights, which may be offloaded.
+    With `rows`, the model is given the ids that the embeddings stand for.
     """
 
-    def __init__(self, hf: Any, name: str, device: torch.device | None = None) -> None:
+    def __init__(self, hf: Any, name: str, device: torch.device | None = None, rows: TokenRows | None = None) -> None:
         self.hf = hf
+        self._rows = rows
         self.name = name
         self.config = hf.config.get_text_config()
         self.dtype: torch.dtype = hf.dtype
         self.device: torch.device = device or hf.get_input_embeddings().weight.device
         self._halving = Halving(f"The model {name}")
-        self._cache_keyword = "cache" if "cache" in inspect.signature(hf.forward).parameters else "past_key_values"
+        keywords = inspect.signature(hf.forward).parameters
+        self._cache_keyword = next((each for each in ("cache", "cache_params") if each in keywords), "past_key_values")
         self._head = hf.get_output_embeddings()
         self._head_is_last = True
         self._check_embeddings_are_read()
+        self._check_cache_continues()
 
     @cached_property
     def blocks(self) -> nn.ModuleList:
@@ -175,6 +202,8 @@ class Network:
         inputs = {name: value.to(self.device) for name, value in inputs.items() if value is not None}
         if cache is not None:
             inputs[self._cache_keyword] = cache
+        if self._rows:
+            return self.hf(input_ids=self._rows.ids(embeddings).to(self.device), use_cache=cache is not None, **inputs)
         return self.hf(inputs_embeds=embeddings.to(self.device, self.dtype), use_cache=cache is not None, **inputs)
 
     @torch.no_grad()
@@ -195,3 +224,26 @@ class Network:
         self._head_is_last = torch.equal(self.logits(states), expected)
         if not torch.allclose(self.logits(states), expected, rtol=0, atol=tolerance):
             raise InputError(f"{refusal}: its logits from ids and from their embeddings differ.")
+
+    @torch.no_grad()
+    def _check_cache_continues(self) -> None:
+        """Generation and beam search read a token at a time, and reorder the cache. That must equal one plain pass."""
+        vectors = self.hf.get_input_embeddings()(torch.arange(5, 13, device=self.device).view(2, 4))
+        refusal = f"The model {self.name} cannot be served a token at a time"
+        expected, order = self.final_states(vectors).float(), torch.tensor([1, 0, 1], device=self.device)
+        try:
+            cache = self.new_cache()
+            first = self.final_states(vectors[:, :-1], cache=cache)
+            cache.reorder_cache(order)
+            last = self.final_states(vectors[order, -1:], cache=cache)
+        except (TypeError, ValueError, KeyError, AttributeError, IndexError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise InputError(f"{refusal}: it rejects transformers' usual cache ({error}).") from error
+        tolerance = max(5e-3, 32 * torch.finfo(self.dtype).eps)
+        for found, wanted, fault in (
+            (first, expected[:, :-1], "its tokens see later ones"),
+            (last, expected[order, -1:], "its cache does not continue a pass"),
+        ):
+            if (found.float() - wanted).abs().sum() > tolerance * wanted.abs().sum():
+                raise InputError(f"{refusal}: {fault}.")

@@ -17,15 +17,24 @@ HEADROOM, LEAST_HEADROOM = 0.15, 2**30
 """The share of each device's free memory, and the least bytes, that are left for activations and search tables."""
 
 
+def served_class(config: Any) -> str:
+    """The class of transformers that serves the model. Some, such as `mistral3`, are listed only as reading images."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING as causal
+    from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING as with_images
+
+    wraps = type(config) not in causal and type(config) in with_images and type(config.get_text_config()) in causal
+    return "AutoModelForImageTextToText" if wraps and not config.is_encoder_decoder else "AutoModelForCausalLM"
+
+
 def skeleton(config: Any, name: str, dtype: torch.dtype) -> Any:
     """The causal language model with no weights."""
+    import transformers
     from accelerate import init_empty_weights
-    from transformers import AutoModelForCausalLM
 
     config = copy.deepcopy(config)  # `from_config` overwrites its dtype
     try:
         with init_empty_weights(include_buffers=False):
-            return AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
+            return getattr(transformers, served_class(config)).from_config(config, dtype=dtype, trust_remote_code=False)
     except ValueError as error:
         raise InputError(f"{name} is a '{config.model_type}' model, not a causal language model.") from error
 

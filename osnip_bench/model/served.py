@@ -13,13 +13,14 @@ from torch import Tensor
 
 from .._internal.errors import InputError, SharedWrite
 from .._internal.hardware import DTYPES, dtype_name, pick_device, pick_dtype
-from .._internal.settings import DEFAULT_MODEL
+from .._internal.settings import DEFAULT_MODEL, split_revision
 from .._internal.shared_tensors import SharedTensors
 from .files import ModelFiles
 from .generation import Frame, generate
 from .network import Network, load_pretrained
-from .placement import DeviceMap, announcement, is_offloaded, plan
-from .table import embed_vocabulary, plain_weight_names, read_rows, read_table
+from .placement import DeviceMap, announcement, is_offloaded, plan, served_class
+from .table import embed_vocabulary, plain_weight, read_rows, read_table
+from .token_rows import TokenRows
 from .tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -38,10 +39,12 @@ class Model:
         dtype: str = "auto",
         device_map: DeviceMap | None = None,
     ):
-        self.name = str(name)
+        self.source = str(name)
+        """The name as it was given, with its `@REVISION` if it has one."""
+        self.name = split_revision(self.source)[0]
         self.device = pick_device(device)
         self.dtype = pick_dtype(dtype, self.device)
-        self.files = ModelFiles(self.name)
+        self.files = ModelFiles(self.source)
         self._device_map = device_map
         self._shared: dict[str, tuple[Any, SharedTensors]] = {}
         """The table and the network, once they are loaded."""
@@ -75,6 +78,11 @@ class Model:
         """The precision that the weights were published in, which is the default for what is sent."""
         return DTYPES.get(self._facts["dtype"], torch.float32)
 
+    @property
+    def takes_vectors(self) -> bool:
+        """False if each block looks up the token's id too, as in Gemma 3n and the small Gemma 4."""
+        return self._facts["takes_vectors"]
+
     @cached_property
     def _facts(self) -> dict[str, Any]:
         def read() -> dict[str, Any]:
@@ -83,9 +91,10 @@ class Model:
                 "layers": int(text.num_hidden_layers),
                 "context_length": int(getattr(text, "max_position_embeddings", None) or 1 << 30),
                 "dtype": dtype_name(self.config.dtype or text.dtype),
+                "takes_vectors": not getattr(text, "hidden_size_per_layer_input", None),
             }
 
-        return self.files.remembered("configuration", read)
+        return self.files.remembered("architecture", read)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -100,12 +109,12 @@ class Model:
 
     def _read_table(self) -> Tensor:
         tokens = len(self.tokenizer)
-        if names := self.files.remembered("embedding", lambda: plain_weight_names(self.files, self.config)):
-            table = read_rows(self.files, names, tokens)
+        if weight := self.files.remembered("embedding-weight", lambda: plain_weight(self.files, self.config)):
+            table = read_rows(self.files, tokens, **weight)
         else:
             table = read_table(self.files, self.config, tokens)
         if table is None:  # not through `network`, whose precision would round the table
-            whole = load_pretrained(self.files, "AutoModelForCausalLM", torch.float32, torch.device("cpu"))
+            whole = load_pretrained(self.files, served_class(self.config), torch.float32, torch.device("cpu"))
             table = embed_vocabulary(whole.get_input_embeddings(), tokens)
         if not table.sum(dim=1).isfinite().all():
             raise InputError(f"The embedding table of {self.name} holds NaN or infinite values.")
@@ -122,8 +131,9 @@ class Model:
         device_map = self._device_map or plan(self.config, self.name, self.dtype, self.device)
         if device_map:
             log.log(logging.WARNING if is_offloaded(device_map) else logging.INFO, announcement(self.name, device_map))
-        hf = load_pretrained(self.files, "AutoModelForCausalLM", self.dtype, self.device, device_map)
-        network = Network(hf, self.name, self.device if device_map else None)
+        hf = load_pretrained(self.files, served_class(self.config), self.dtype, self.device, device_map)
+        rows = None if self.takes_vectors else TokenRows(self.table, self.name)
+        network = Network(hf, self.name, self.device if device_map else None, rows)
         weights = {name: weight for name, weight in hf.named_parameters() if not weight.is_meta}
         self._shared["network"] = network, SharedTensors(weights, whole=False)
         return network
@@ -149,7 +159,7 @@ class Model:
                 shared.restore({"table": self._read_table()})
                 vars(self).pop("fingerprint", None)
             else:
-                fresh = load_pretrained(self.files, "AutoModelForCausalLM", self.dtype, torch.device("cpu"))
+                fresh = load_pretrained(self.files, served_class(self.config), self.dtype, torch.device("cpu"))
                 shared.restore(fresh.state_dict())
             vars(self)[name] = part
             written.append("`context.table`" if name == "table" else "the model's weights")
@@ -183,10 +193,8 @@ class Model:
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
         """The greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""
         frame = Frame.around(self.tokenizer)
-        room = frame.room(self.context_length, new_tokens)
-        prompts = [
-            self.embed(frame.head + tokens.ids[:room] + frame.tail) for tokens in self.tokenizer.split_all(texts)
-        ]
+        room, tokenizer = frame.room(self.context_length, new_tokens), self.tokenizer.after(frame.head)
+        prompts = [self.embed(frame.head + tokens.ids[:room] + frame.tail) for tokens in tokenizer.split_all(texts)]
         return [self.tokenizer.decode(ids, skip_special=True) for ids in self.generate(prompts, new_tokens)]
 
 

@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from .._internal.tensor_files import damaged
 from .files import ModelFiles
 from .placement import skeleton
+from .quantized import PLAIN_TYPES, packed
 
 _BLOCK = 4096
+_TEXT_PARTS = ("language_model.model", "model.language_model", "language_model")
+"""Where checkpoints that also read images keep the language model. transformers renames these as it loads."""
 
 
 def read_table(files: ModelFiles, config: Any, tokens: int) -> Tensor | None:
@@ -21,20 +24,21 @@ def read_table(files: ModelFiles, config: Any, tokens: int) -> Tensor | None:
     module, names = _empty_module(files, config)
     if [name for name, _ in module.named_parameters()] != ["weight"]:
         return None
-    if (weight := read_rows(files, names, tokens)) is None:
+    if (weight := read_rows(files, tokens, names, module.weight.shape[1])) is None:
         return None
     # The rows beyond `tokens` are left out, and the padding row may be among them. It matters only to gradients.
     module.weight, module.padding_idx = nn.Parameter(weight, requires_grad=False), None
     return embed_vocabulary(module, tokens, into=module.weight.data)
 
 
-def plain_weight_names(files: ModelFiles, config: Any) -> list[str]:
-    """The names that the embedding weight may be stored under; none if the module does more than look rows up."""
+def plain_weight(files: ModelFiles, config: Any) -> dict[str, Any]:
+    """The `names` and `width` for `read_rows`; nothing if the embedding module does more than look rows up."""
     module, names = _empty_module(files, config)
-    return names if type(module) is nn.Embedding and module.max_norm is None else []
+    is_plain = type(module) is nn.Embedding and module.max_norm is None
+    return {"names": names, "width": module.embedding_dim} if is_plain else {}
 
 
-def read_rows(files: ModelFiles, names: list[str], rows: int) -> Tensor | None:
+def read_rows(files: ModelFiles, rows: int, names: list[str], width: int) -> Tensor | None:
     """The first `rows` rows, in float32, of the weight stored under one of `names`. No other shard is touched."""
     if shards := files.shards():
         path = next((files.require(shards[name]) for name in names if name in shards), None)
@@ -45,10 +49,15 @@ def read_rows(files: ModelFiles, names: list[str], rows: int) -> Tensor | None:
     try:
         with safe_open(path, "pt") as file:
             stored = set(file.keys())
-            weight = next((file.get_tensor(name) for name in names if name in stored), None)
+            if (name := next((name for name in names if name in stored), None)) is None:
+                return None
+            dtype, shape = file.get_slice(name).get_dtype(), file.get_slice(name).get_shape()
+            if dtype not in PLAIN_TYPES or shape[1:] != [width]:
+                raise packed(files.name, f"its embedding table of width {width}", f"{dtype} {shape}")
+            weight = file.get_tensor(name)
     except SafetensorError as error:
         raise damaged(path, error) from error
-    return None if weight is None else weight[:rows].to(torch.float32, copy=True)
+    return weight[:rows].to(torch.float32, copy=True)
 
 
 def _empty_module(files: ModelFiles, config: Any) -> tuple[Any, list[str]]:
@@ -56,7 +65,8 @@ def _empty_module(files: ModelFiles, config: Any) -> tuple[Any, list[str]]:
     empty = skeleton(config, files.name, torch.float32)
     module = empty.get_input_embeddings()
     name = next(f"{name}.weight" for name, part in empty.named_modules() if part is module)
-    return module, [name, name.removeprefix(f"{empty.base_model_prefix}.")]
+    last = ".".join(name.split(".")[-2:])
+    return module, [name, name.removeprefix(f"{empty.base_model_prefix}."), *(f"{at}.{last}" for at in _TEXT_PARTS)]
 
 
 @torch.no_grad()

@@ -1,6 +1,9 @@
 """Text to tokens and back, with the character span of each token."""
 
+import json
+import logging
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +13,13 @@ import tokenizers
 from .._internal.errors import InputError
 from .files import ModelFiles
 
+log = logging.getLogger(__name__)
+
 _PROBE = "The 2 keys."
+
+
+class Unspaced(list[int]):
+    """Public tokens that a text follows directly, without the space that SentencePiece puts before a text."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +53,26 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         files, folder = self._files, self._files.folder
+        # With mistral-common installed, tekken.json would get a tokenizer that has no character spans.
+        options = {"mistral_format": False} if (is_tekken := (folder / "tekken.json").is_file()) else {}
         try:
-            hf = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+            hf = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False, **options)
         except Exception as error:  # the tokenizers library raises a bare Exception
             for path in sorted(folder.glob("*.json")):
                 files.read_json(path)
             if not (folder / "tokenizer.json").is_file():
                 raise self._incomplete() from error
             raise InputError(f"Cannot load the tokenizer of {files.name} from {folder}: {error}") from error
-        if not hf.is_fast:
+        if not getattr(hf, "is_fast", False):
             raise InputError(f"The tokenizer of {files.name} gives no character spans. It needs a tokenizer.json.")
+        if not hf.chat_template and "vision_config" in files.read_json(files.require("config.json")):
+            own = files.find("chat_template.json")  # the processor's, which transformers' tokenizers do not read
+            hf.chat_template = files.read_json(own).get("chat_template") if own else None
+        if is_tekken and not hf.chat_template:
+            log.warning(
+                "%s has no chat template, so it is served as a base model. Add a chat_template.jinja if it chats.",
+                files.name,
+            )
         hf.model_max_length = 1 << 60  # the harness cuts long texts itself, and counts them
         return hf
 
@@ -77,6 +96,21 @@ class Tokenizer:
         """`prefix`, or an end of text if there is none: a model needs some token before the first that it predicts."""
         return self.prefix or [self.hf.eos_token_id or 0]
 
+    @cached_property
+    def continuing(self) -> "Tokenizer":
+        """For the middle of a text: it puts no space in front. It is this one, unless this one does."""
+        pipeline = json.loads(self._backend.to_str())
+        steps = {name: pipeline[name] for name in ("normalizer", "pre_tokenizer")}
+        if (unspaced := _without_space(steps)) == steps:
+            return self
+        other = copy(self)
+        other._backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline | unspaced))
+        return other
+
+    def after(self, head: Sequence[int] | None) -> "Tokenizer":
+        """The tokenizer for a text that follows a frame's `head`."""
+        return self.continuing if isinstance(head, Unspaced) else self
+
     def __len__(self) -> int:
         return self._size
 
@@ -98,3 +132,15 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int], skip_special: bool = False) -> str:
         return self._backend.decode([int(token) for token in ids], skip_special_tokens=skip_special)
+
+
+def _without_space(step: Any) -> Any:
+    """A part of tokenizer.json, without whatever puts a space before a text."""
+    if isinstance(step, list):
+        return [_without_space(each) for each in step]
+    if not isinstance(step, dict):
+        return step
+    if step.get("type") == "Prepend":
+        return {"type": "Sequence", "normalizers": []}
+    off = {"prepend_scheme": "never", "add_prefix_space": False}
+    return {name: off[name] if name in off else _without_space(value) for name, value in step.items()}

@@ -64,6 +64,13 @@ class Plan:
         """The cells on one model. The control comes first, as the others are compared with it."""
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
+            for defense in () if context.model.takes_vectors else defenses:
+                if defense.kind != "text" and loading.label(defense) not in (CONTROL, FLOOR):
+                    raise InputError(
+                        f"{loading.label(defense)} is refused: the model {context.model.name} has per-layer "
+                        "embeddings, so it needs each token's id and cannot read vectors. Use a text defense or "
+                        "another model."
+                    )
             if self.attacks or self.contests or not all(ask(each, "datasets") for each in self.benchmarks):
                 for defense in defenses:
                     with suppress(PluginError, NotApplicable):  # its cells report those

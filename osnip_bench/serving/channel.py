@@ -75,12 +75,12 @@ class Channel:
         """Under the run's keys, after the public tokens `head`. A text defense rewrites a text once for each key."""
         if isinstance(self.defense, EmbeddingDefense):
             keys, heads = [self.key(text, key_number) for text in texts], None if head is None else [head] * len(texts)
-            return self.carry(self.model.tokenizer.split_all(texts), keys, numbers, heads)
+            return self.carry(self.model.tokenizer.after(head).split_all(texts), keys, numbers, heads)
         numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
         fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
         rewrites = self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values()))
         self._rewrites |= {(key_number, rewrite.original): rewrite for rewrite in rewrites}
-        return self._as_messages([self._rewrites[key_number, text] for text in texts])
+        return self._as_messages([self._rewrites[key_number, text] for text in texts], head)
 
     def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
         """Under the given keys."""
@@ -210,9 +210,10 @@ class Channel:
         assert isinstance(self.defense, EmbeddingDefense)
         return self.defense.perturb_batch([prompt.to(self.model.device, copy=True) for prompt in prompts], keys)
 
-    def _as_messages(self, rewrites: Sequence[Rewrite]) -> list[Message]:
-        clean = self.model.tokenizer.split_all([rewrite.original for rewrite in rewrites])
-        received = self.model.tokenizer.split_all([rewrite.text for rewrite in rewrites])
+    def _as_messages(self, rewrites: Sequence[Rewrite], head: Sequence[int] | None = None) -> list[Message]:
+        tokenizer = self.model.tokenizer.after(head)
+        clean = tokenizer.split_all([rewrite.original for rewrite in rewrites])
+        received = tokenizer.split_all([rewrite.text for rewrite in rewrites])
         return [
             Message(tokens, self.model.embed(arrived.ids), rewrite, arrived)
             for tokens, rewrite, arrived in zip(clean, rewrites, received, strict=True)

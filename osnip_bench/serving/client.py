@@ -38,9 +38,9 @@ class DefendedClient(Client):
     ) -> list[Answer]:
         tokenizer = self.model.tokenizer
         frame = Frame.around(tokenizer, before, after)
-        frame = Frame(frame.head, frame.tail + tokenizer.encode(opening))
+        frame = Frame(frame.head, frame.tail + tokenizer.continuing.encode(opening))
         room = frame.room(self.model.context_length, new_tokens)
-        fitted = [tokenizer.cut(text, room) for text in texts]
+        fitted = [tokenizer.after(frame.head).cut(text, room) for text in texts]
         messages = self._channel.send(fitted, self._key_number, head=frame.head)
         generated = self._server.answer(messages, Turn(before, after, opening, frame, new_tokens))
         answers = []

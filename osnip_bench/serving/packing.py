@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from .._internal.errors import InputError
-from .._internal.memory import is_out_of_memory
 from ..model.network import Network
 from ..model.served import Model
-from .reading import LOGITS_AT_ONCE, Tree, tree_inputs
+from .reading import LOGITS_AT_ONCE, Tree
+from .trees import Layers, keys_and_values, run_tree, tree_depth
 
 CPU_TOKENS, GPU_TOKENS = 512, 2048
 """Tokens in one pass. Attention costs the square of it."""
@@ -20,11 +20,7 @@ SHORTEST_STORED = 32
 """A shorter opening costs less to repeat in each pass than a pass of its own does."""
 STORED_BYTES = 2**28
 
-Layers = dict[int, tuple[Tensor, Tensor]]
-"""Each block's keys and values."""
-
 _openings: WeakKeyDictionary[Network, OrderedDict[tuple[int, ...], Layers]] = WeakKeyDictionary()
-_reaches: WeakKeyDictionary[Network, int] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ def score_paths(model: Model, sent: Tensor, families: Sequence[Sequence[Path]]) 
     """
     if not any(families):
         return {}
-    network, reach = model.network, _reach(model)
+    network, reach = model.network, tree_depth(model)
     packed: dict[tuple[int, ...], list[Sequence[Path]]] = defaultdict(list)
     plain: dict[tuple[int, ...], list[Path]] = defaultdict(list)
     for family in filter(None, families):
@@ -66,7 +62,7 @@ def score_paths(model: Model, sent: Tensor, families: Sequence[Sequence[Path]]) 
             for tree, nodes in _packs(
                 members, len(opening), CPU_TOKENS if network.device.type == "cpu" else GPU_TOKENS
             ):
-                states = _run_tree(network, _vectors(model, sent, tree.ids), tree.parents, layers, len(opening))
+                states = run_tree(network, _vectors(model, sent, tree.ids), tree.parents, layers, len(opening))
                 scores |= _read(network, states, nodes)
     return scores
 
@@ -94,64 +90,16 @@ def _vectors(model: Model, sent: Tensor, rows: Sequence[int]) -> Tensor:
     return vectors
 
 
-def _run_tree(network: Network, vectors: Tensor, parents: Sequence[int], layers: Layers, before: int) -> Tensor:
-    """`[nodes, width]` final states. A node sees its ancestors, and the `before` tokens stored in `layers`."""
-
-    def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        old_keys, old_values = layers[layer_idx]
-        return torch.cat([old_keys, keys], -2), torch.cat([old_values, values], -2)
-
-    cache = network.new_cache(update) if before else None  # a plain one would store private keys with the public
-    return network.final_states(vectors[None], cache=cache, **tree_inputs(parents, network.dtype, before))[0]
-
-
-def _keys_and_values(model: Model, ids: Sequence[int]) -> Layers:
-    layers: Layers = {}
-
-    def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        layers[layer_idx] = keys.contiguous(), values.contiguous()
-        return keys, values
-
-    model.network.final_states(model.embed(ids)[None], cache=model.network.new_cache(update))
-    return layers
-
-
 def _stored(model: Model, ids: tuple[int, ...]) -> Layers:
     """The keys and values of a public opening. The most recent ones are kept, up to `STORED_BYTES`."""
     kept = _openings.setdefault(model.network, OrderedDict())
     if ids not in kept:
-        kept[ids] = _keys_and_values(model, ids)
+        kept[ids] = keys_and_values(model, ids)
     kept.move_to_end(ids)
     sizes = [sum(keys.nbytes + values.nbytes for keys, values in layers.values()) for layers in kept.values()]
     while len(kept) > 1 and sum(sizes[-len(kept) :]) > STORED_BYTES:
         kept.popitem(last=False)
     return kept[ids]
-
-
-def _reach(model: Model) -> int:
-    """Only shorter paths are packed: a tree's mask knows no sliding window, and paths that were cut share nothing."""
-    network = model.network
-    if network not in _reaches:
-        names = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
-        limits = [getattr(network.config, name, None) or model.context_length for name in names]
-        _reaches[network] = min(model.context_length, *limits) if _follows_trees(model) else 0
-    return _reaches[network]
-
-
-def _follows_trees(model: Model) -> bool:
-    """Whether a packed pass equals a plain one. In a recurrent model, for one, it does not."""
-    network = model.network
-    if getattr(network.config, "window_size", None):  # GPT-Neo's window counts places in the pass, not positions
-        return False
-    expected = network.final_states(model.embed([5, 6, 7, 8])[None])[0, -1].float()
-    try:
-        vectors, parents = model.embed([7, *range(9, 17), 8]), [-1, *range(8), 0]
-        found = _run_tree(network, vectors, parents, _keys_and_values(model, [5, 6]), 2)[-1].float()
-    except (TypeError, ValueError, KeyError, AttributeError, IndexError, RuntimeError) as error:
-        if is_out_of_memory(error):  # no fact about the model
-            raise
-        return False
-    return bool((found - expected).abs().sum() <= max(1e-4, 8 * torch.finfo(network.dtype).eps) * expected.abs().sum())
 
 
 def _read(network: Network, states: Tensor, nodes: dict[Path, Sequence[int]]) -> dict[Path, tuple[float, bool]]:

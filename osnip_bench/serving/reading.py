@@ -2,17 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..alignment import Rewrite, Span
+from ..model.network import Network
 from ..model.served import Model
 from ..model.tokenizer import Tokenizer, Tokens
 from ..plugins.client import Message
+from .trees import tree_depth, tree_inputs
 
 LOGITS_AT_ONCE = 2**23
 
@@ -51,7 +53,7 @@ def build_tree(tokens: Tokens, rewrite: Rewrite, tokenizer: Tokenizer) -> Tree:
             whole -= 1
         # A sent token that reaches into this word would give it away, so only its earlier characters are read.
         rest = rewrite.text[ends[whole] : before]
-        tip = tree.grow(trunk[whole], tokenizer.encode(rest) if rest else [])[-1]
+        tip = tree.grow(trunk[whole], (tokenizer.continuing if whole else tokenizer).encode(rest) if rest else [])[-1]
         tree.predictors += tree.grow(tip, tokens.ids[group.start : group.stop - 1])
     return tree
 
@@ -73,7 +75,7 @@ def _groups(spans: list[Span], rewrite: Rewrite) -> list[range]:
 
 def read_through(model: Model, message: Message, first: int) -> Tensor:
     """`[tokens - first]` log-probabilities of the clean tokens."""
-    opening, inputs = model.tokenizer.prefix, {}
+    opening = model.tokenizer.prefix
     if message.rewrite is None or not message.rewrite.edits:
         vectors = message.embeddings if message.rewrite is None else model.embed(message.tokens.ids)
         predictors, parents = list(range(-1, len(vectors) - 1)), None
@@ -85,13 +87,19 @@ def read_through(model: Model, message: Message, first: int) -> Tensor:
         return torch.empty(0)
     if int(wanted.min()) < 0:
         opening = model.tokenizer.opening
-    if parents is not None:
+    network, vectors = model.network, torch.cat([model.embed(opening), vectors])
+    if parents is None:
+        states = network.final_states(vectors[None])[0]
+    else:
         lineage = [*range(-1, len(opening) - 1), *(parent + len(opening) for parent in parents)]
         inputs = tree_inputs(lineage, model.dtype)
         # A rewrite can be longer than the context. Its last tokens then share the last position.
-        inputs["position_ids"].clamp_(max=model.context_length - 1)
-    network = model.network
-    states = network.final_states(torch.cat([model.embed(opening), vectors])[None], **inputs)[0, wanted + len(opening)]
+        positions = inputs["position_ids"].clamp_(max=model.context_length - 1)
+        if positions.max() < tree_depth(model):
+            states = network.final_states(vectors[None], **inputs)[0]
+        else:
+            states = _walk(network, vectors, lineage, positions)
+    states = states[wanted + len(opening)]
     targets, rows = torch.tensor(message.tokens.ids[first:]), max(1, LOGITS_AT_ONCE // len(model.tokenizer))
     scores = [
         network.logits(part).log_softmax(-1).gather(1, ids[:, None].to(part.device))[:, 0].cpu()
@@ -100,12 +108,17 @@ def read_through(model: Model, message: Message, first: int) -> Tensor:
     return torch.cat(scores)
 
 
-def tree_inputs(parents: Sequence[int], dtype: torch.dtype, before: int = 0) -> dict[str, Tensor]:
-    """A mask that shows each node its ancestors and the `before` stored tokens, and its depth as its position."""
-    visible = torch.eye(len(parents), dtype=torch.bool)
+def _walk(network: Network, vectors: Tensor, parents: Sequence[int], positions: Tensor) -> Tensor:
+    """`[nodes, width]` final states, a node at a time, for a model that a tree's mask does not bind."""
+    children: dict[int, list[int]] = {node: [] for node in range(-1, len(parents))}
     for node, parent in enumerate(parents):
-        if parent >= 0:
-            visible[node] |= visible[parent]
-    hidden = torch.finfo(dtype).min / 2  # a kernel may scale it
-    mask = pad(torch.zeros(visible.shape, dtype=dtype).masked_fill(~visible, hidden), (before, 0))
-    return {"attention_mask": mask[None, None], "position_ids": (visible.sum(dim=1) - 1 + before)[None]}
+        children[parent].append(node)
+    states: dict[int, Tensor] = {}
+    waiting = [(node, network.new_cache()) for node in children[-1]]
+    with network.varying_shapes():
+        while waiting:  # the trunk is each node's first child and goes last, so few copies are held at once
+            node, cache = waiting.pop()
+            found = network.final_states(vectors[None, [node]], position_ids=positions[:, [node]], cache=cache)
+            states[node] = found[0, 0]
+            waiting += [(child, deepcopy(cache) if rank else cache) for rank, child in enumerate(children[node])]
+    return torch.stack([states[node] for node in range(len(parents))])
