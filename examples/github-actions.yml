@@ -31,10 +31,14 @@ jobs:
           path: .cache
           key: osnip-bench-${{ hashFiles('baseline.json') }}
           restore-keys: osnip-bench-
+      # The default build of torch brings gigabytes of CUDA, which this runner cannot use.
+      - run: pip install torch --index-url https://download.pytorch.org/whl/cpu
       # Set the repository variable to osnip-bench's git URL, ending in @COMMIT, so that only your code moves the gate.
       - run: pip install "osnip-bench[cpu] @ git+${{ vars.OSNIP_BENCH_GIT }}" ./mine
       - name: Check for drift
         run: osnip-bench check baseline.json --junit gate.xml --summary "$GITHUB_STEP_SUMMARY"
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }} # for gated and private models, and a higher rate limit. It may be unset
       # Drift is not safety. To hold the defense to a limit as well:
       # - run: osnip-bench run --defense mine --attack knn --attack inverter --max secret=0.05
       - uses: actions/upload-artifact@v4

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ._internal.errors import InputError
-from ._internal.settings import DEFAULT_MODEL, Settings
+from ._internal.settings import DEFAULT_MODEL, Settings, split_revision
 from ._internal.storage import write_text
 from .api import run
 from .records.schema import Record
@@ -68,7 +68,8 @@ def audit(
         raise InputError("An audit has its own suite. Add to it with --attack and --benchmark, or use `run`.")
     limit = Settings(limit=keywords.pop("limit", None)).limit
     suite = _capped(load_suite("audit"), limit, all_prompts)
-    if listed(keywords.get("model")) in ([], [DEFAULT_MODEL]):
+    models = [split_revision(each)[0] if isinstance(each, str) else each for each in listed(keywords.get("model"))]
+    if models in ([], [DEFAULT_MODEL]):
         keywords.setdefault("dtype", "float32")  # that of the reference points
     records = run(defense, attack, benchmark, suite=suite, **keywords)
     if not verdicts(records):

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Literal
 
 from . import __version__
 from ._internal.errors import InputError
+from ._internal.printable import in_bytes
 from .registry.entry_points import ROLES, installed, is_built_in, owner
 
 if TYPE_CHECKING:
@@ -195,9 +196,12 @@ LITTLE_SPACE = 2e9
 
 
 def caches() -> Iterator[Finding]:
+    from ._internal.cache_contents import STALE_AFTER_DAYS, entries
     from ._internal.storage import cache_folder
 
     yield _cache("tables and datasets", cache_folder(), "OSNIP_BENCH_CACHE", needs_writing=True)
+    stale = in_bytes(sum(entry.size for entry in entries() if entry.is_stale))
+    yield Finding("stale", f"{stale} unused for {STALE_AFTER_DAYS} days (`osnip-bench cache --clear stale` deletes it)")
 
     from huggingface_hub import constants
 
@@ -227,7 +231,7 @@ def _cache(subject: str, folder: Path, variable: str, needs_writing: bool) -> Fi
         detail, remedy = f"{folder} is not writable ({error.strerror})", f"Set {variable} to a folder of your own."
         return Finding(subject, detail, "problem" if needs_writing else "warning", remedy)
     free = shutil.disk_usage(nearest).free
-    detail = f"{folder}, {_size(folder)}, writable, {_bytes(free)} free"
+    detail = f"{folder}, {_size(folder)}, writable, {in_bytes(free)} free"
     if free < LITTLE_SPACE:
         return Finding(subject, detail, "warning", f"Free some space, or set {variable} to a folder on a larger disk.")
     return Finding(subject, detail)
@@ -240,11 +244,7 @@ def _size(folder: Path) -> str:
         for name in names:
             with suppress(OSError):  # a run may be replacing it
                 total += Path(parent, name).lstat().st_size
-    return _bytes(total)
-
-
-def _bytes(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+    return in_bytes(total)
 
 
 TIMEOUT_SECONDS = 5
@@ -259,11 +259,15 @@ _OFFLINE_REMEDY = "Or run `hf download {}` on a connected machine, and copy its 
 
 def models(names: Sequence[str]) -> Iterator[Finding]:
     """Whether each model is on disk, or can be fetched."""
-    from ._internal.settings import DEFAULT_MODEL
+    from ._internal.settings import DEFAULT_MODEL, split_revision
 
     hub = _Hub()
     for name, use in ({DEFAULT_MODEL: "default"} | BUILT_IN_MODELS | dict.fromkeys(names, "--model")).items():
-        detail, remedy = _local(name) if _is_path(name) else hub.state(name)
+        try:
+            plain, revision = split_revision(name)
+            detail, remedy = _local(plain) if _is_path(plain) else hub.state(plain, revision)
+        except InputError as error:
+            detail, remedy = "not a model's name", str(error)
         needed = name in names or (name == DEFAULT_MODEL and not names)
         status: Status = "ok" if not remedy else "problem" if needed else "warning"
         yield Finding(f"{name} ({use})", detail, status, remedy)
@@ -300,7 +304,7 @@ class _Hub:
         self.silence: str | None = None
         """Why the Hub gave no answer. It is not asked again, as each try could wait for the timeout."""
 
-    def state(self, name: str) -> tuple[str, str]:
+    def state(self, name: str, revision: str | None) -> tuple[str, str]:
         """What was found, and the remedy if the model cannot be had."""
         from huggingface_hub import errors, try_to_load_from_cache, utils
 
@@ -308,21 +312,22 @@ class _Hub:
             utils.validate_repo_id(name)
         except errors.HFValidationError:
             return "neither a folder nor a Hub id", "Give a folder, or an id such as owner/model."
-        config = try_to_load_from_cache(name, "config.json")
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
         lacking = _lacking(Path(config).parent) if isinstance(config, str) else None
         if lacking == "":
             return "cached", ""
-        detail, remedy = self._ask(name)
+        detail, remedy = self._ask(name, revision)
         return f"{f'cached without {lacking}' if lacking else 'not cached'}, {detail}", remedy
 
-    def _ask(self, name: str) -> tuple[str, str]:
+    def _ask(self, name: str, revision: str | None) -> tuple[str, str]:
         from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
+        by_hand = _OFFLINE_REMEDY.format(f"{name} --revision {revision}" if revision else name)
         if constants.HF_HUB_OFFLINE:
-            return "offline (HF_HUB_OFFLINE is set)", f"Unset HF_HUB_OFFLINE. {_OFFLINE_REMEDY.format(name)}"
+            return "offline (HF_HUB_OFFLINE is set)", f"Unset HF_HUB_OFFLINE. {by_hand}"
         if self.silence is None:
             try:
-                get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=TIMEOUT_SECONDS)
+                get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision), timeout=TIMEOUT_SECONDS)
                 return "reachable", ""
             except errors.GatedRepoError:
                 return "gated", "Ask for access on the model's page, then run `hf auth login` or set HF_TOKEN."
@@ -331,7 +336,7 @@ class _Hub:
                 if status in (401, 403, 404):
                     return f"not found (HTTP {status})", "Check the name. For a private model, run `hf auth login`."
                 self.silence = f"HTTP {status}" if status else cause(error)
-        remedy = f"Check the network, the proxy and HF_ENDPOINT. {_OFFLINE_REMEDY.format(name)}"
+        remedy = f"Check the network, the proxy and HF_ENDPOINT. {by_hand}"
         return f"offline ({constants.ENDPOINT}: {self.silence})", remedy
 
 

@@ -60,7 +60,8 @@ def serving(dataset, config, splits):
             path, api = unquote(url.path), f"/api/datasets/{dataset}"
             name = "/".join(path.split("/")[6:])
             if path == api or path.startswith(f"{api}/revision/"):
-                self.reply(200, json.dumps({"id": dataset, "sha": COMMIT}).encode())
+                siblings = [{"rfilename": name} for name in files]
+                self.reply(200, json.dumps({"id": dataset, "sha": COMMIT, "siblings": siblings}).encode())
             elif path.startswith(f"{api}/tree/"):
                 folder, deep = "/".join(path.split("/")[7:]), "recursive=true" in url.query.lower()
                 inside = [e for e in entries if e["path"].rpartition("/")[0] == folder or (deep and not folder)]

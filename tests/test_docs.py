@@ -69,7 +69,9 @@ def _tiny_world(tmp_path_factory):
     tiny.write_split(mirror, cnn_dailymail.TEST, articles)
     real = ModelFiles.__init__
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ModelFiles, "__init__", lambda files, name: real(files, str(folders.get(name, name))))
+        patch.setattr(
+            ModelFiles, "__init__", lambda files, name: real(files, str(folders.get(name.split("@")[0], name)))
+        )
         patch.setattr(presidio, "build_analyzer", lambda ner, real=presidio.build_analyzer: real("none"))
         patch.setattr(trainer, "VALIDATION_TOKENS", 128)
         patch.setenv("OSNIP_BENCH_DATA", str(mirror))

@@ -19,7 +19,9 @@ from .errors import InputError
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 """A draft that has not changed for this long has no writer. Process ids would say nothing on a shared disk."""
-_DRAFT = ".{}.osnip-bench.tmp"
+DRAFT = ".{}.osnip-bench.tmp"
+USED = ".{}.osnip-bench.used"
+"""The empty file beside a folder in the cache, whose time says when a run last used the folder."""
 
 
 def digest(*parts: object) -> str:
@@ -43,6 +45,12 @@ def file_digest(path: Path) -> str:
 def cache_folder() -> Path:
     """Where tables that are slow to build are kept: `OSNIP_BENCH_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("OSNIP_BENCH_CACHE") or platformdirs.user_cache_dir("osnip-bench"))
+
+
+def mark_used(path: Path) -> None:
+    """Set the time of a file in the cache, so that it does not count as stale."""
+    with suppress(OSError):  # a read-only cache serves too
+        os.utime(path)
 
 
 def require_writable(folder: Path) -> None:
@@ -80,6 +88,7 @@ def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
     with suppress(OSError, ValueError, TypeError):
         checksum, value = json.loads(path.read_bytes())
         if checksum == digest(json.dumps(value)):
+            mark_used(path)
             return value
     value = build()
     with suppress(InputError):  # a note only saves time, so a full or read-only cache folder is no reason to stop
@@ -91,11 +100,11 @@ def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
 def _draft_in(folder: Path) -> Iterator[Path]:
     """A new name that no reader looks for. Drafts that a kill left in the folder long ago are deleted first."""
     folder.mkdir(parents=True, exist_ok=True)
-    for old in folder.glob(_DRAFT.format("*")):
+    for old in folder.glob(DRAFT.format("*")):
         with suppress(OSError):  # its writer has just finished, or it belongs to another user
             if time.time() - old.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                 old.unlink()
-    draft = folder / _DRAFT.format(secrets.token_hex(8))
+    draft = folder / DRAFT.format(secrets.token_hex(8))
     try:
         yield draft
     finally:

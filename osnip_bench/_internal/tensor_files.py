@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .errors import InputError
 from .shared_tensors import any_written
-from .storage import atomic_path, cache_folder, digest, exclusive, refuse_lfs_pointer
+from .storage import atomic_path, cache_folder, digest, exclusive, mark_used, refuse_lfs_pointer
 
 _FIELD = "osnip_bench"
 log = logging.getLogger(__name__)
@@ -55,6 +55,7 @@ def cached_tensors(name: str, inputs: object, build: Callable[[], Mapping[str, T
     is full or read-only costs a warning and time, and nothing else.
     """
     path = cache_folder() / f"{name}-{digest(inputs)[:24]}.safetensors"
+    mark_used(path)
     with suppress(InputError, OSError):  # reading needs no lock, so a read-only cache serves too
         return _load_checked(path)
     with exclusive(path.with_suffix(".lock"), f"the table '{name}'"):

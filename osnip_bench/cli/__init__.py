@@ -6,7 +6,21 @@ import click
 
 from .. import __version__
 
-COMMANDS = ("audit", "run", "report", "compare", "check", "analyze", "show", "train", "new", "list", "data", "doctor")
+COMMANDS = (
+    "audit",
+    "run",
+    "report",
+    "compare",
+    "check",
+    "analyze",
+    "show",
+    "train",
+    "new",
+    "list",
+    "data",
+    "cache",
+    "doctor",
+)
 
 
 class Commands(click.Group):

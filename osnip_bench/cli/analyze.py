@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
 _SERVING = ("seed", "device", "dtype", "wire_dtype")
 _DATA = ("data", *READING_OPTIONS, "data_dir", "stopwords")
-_model = click.option("--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id or a folder.")
+_model = click.option(
+    "--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id[@REV] or folder."
+)
 
 
 def _defenses(*default: str, help: str) -> Any:

@@ -22,7 +22,9 @@ PLUGIN = "NAME[:option=value,...]"
 _FLAGS = [
     click.option("--attack", multiple=True, metavar=PLUGIN, help="An attack on each defense."),
     click.option("--benchmark", multiple=True, metavar=PLUGIN, help="A measure of what each defense costs."),
-    click.option("--model", multiple=True, metavar="NAME", help=f"A Hub id or a folder.  [default: {DEFAULT_MODEL}]"),
+    click.option(
+        "--model", multiple=True, metavar="NAME", help=f"A Hub id[@REV] or folder.  [default: {DEFAULT_MODEL}]"
+    ),
     flags_of(Settings),
     click.option("--executor", metavar="NAME", help="local, or ray[:workers=N,cpus=N,gpus=N].  [default: local]"),
     click.option("--ray-address", metavar="HOST:PORT", help="The cluster to join, in place of a new local Ray."),

@@ -15,7 +15,7 @@ from .run import PLUGIN
 @click.argument("text")
 @click.option("--defense", multiple=True, metavar=PLUGIN, help="A defense, or FILE.py:Class. `none` is always added.")
 @click.option("--attack", multiple=True, default=["knn"], show_default=True, metavar=PLUGIN, help="An attack on each.")
-@click.option("--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id or a folder.")
+@click.option("--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id[@REV] or folder.")
 @click.option(
     "--new-tokens", default=48, show_default=True, type=click.IntRange(min=0), help="The longest answer. 0 skips it."
 )

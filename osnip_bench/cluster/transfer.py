@@ -15,7 +15,7 @@ from typing import Any
 from ray import cloudpickle
 
 from .._internal.errors import InputError
-from .._internal.storage import ABANDONED_AFTER_SECONDS, cache_folder, digest, file_digest
+from .._internal.storage import ABANDONED_AFTER_SECONDS, USED, cache_folder, digest, file_digest, mark_used
 from ..data.hub import Split, downloads
 from ..model.files import DECISIVE_SUFFIXES, ModelFiles
 from ..plugins.base import Plugin
@@ -63,6 +63,8 @@ class Bundle:
 
 def _stored(split: Split, data_dir: Path | None) -> Path:
     path = split.mirror_path(data_dir or downloads())
+    if data_dir is None:
+        mark_used(path)
     if not path.is_file():
         split.read(data_dir)  # leaves a copy of what it downloads, or says what the mirror lacks
     return path
@@ -87,6 +89,8 @@ class BundleStore:
 
     def find(self, bundle: Bundle) -> Path | None:
         if (self.root / bundle.name).is_dir():
+            with suppress(OSError):
+                (self.root / USED.format(bundle.name)).touch()
             return self.root / bundle.name
         if bundle.model_at and Path(bundle.model_at).is_dir():
             with suppress(InputError):

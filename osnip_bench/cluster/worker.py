@@ -224,9 +224,8 @@ class Worker:
         settings, wanted = spec.settings, spec.blank.spec.model
         if self.builder is None or self.loaded != (wanted["revision"], settings.device, settings.dtype):
             self._unload()
-            model = Model(
-                spec.model.path(self.store) if spec.model else wanted["name"], settings.device, settings.dtype
-            )
+            source = spec.model.path(self.store) if spec.model else f"{wanted['name']}@{wanted['revision']}"
+            model = Model(source, settings.device, settings.dtype)
             if not spec.model and model.revision != wanted["revision"]:
                 raise InputError(
                     f"A worker has revision {model.revision} of {model.name}, not {wanted['revision']}. {_SAME}"

@@ -42,12 +42,12 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
     by_model: dict[tuple[str, str], list[int]] = {}
     # The cells of one benchmark run in a row, so that it is set up once.
     for place, record in sorted(enumerate(records), key=lambda item: task_key(item[1].spec)):
-        by_model.setdefault((record.spec.model["name"], record.spec.model["dtype"]), []).append(place)
+        by_model.setdefault((_source(record, folder), record.spec.model["dtype"]), []).append(place)
     found: dict[int, Record | str] = {}
     with showing_progress(progress), running_plugins(), progress_bar("Cells", len(records)) as advance:
         for (name, dtype), places in by_model.items():
             try:
-                runner = _Rerunner(Model(local_path(name, folder), device, dtype), folder, machine)
+                runner = _Rerunner(Model(name, device, dtype), folder, machine)
             except InputError as error:
                 found |= dict.fromkeys(places, str(error))
                 continue
@@ -61,6 +61,14 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
                         log.warning("%s", error)
                 advance(1)
     return [found[place] for place in range(len(records))]
+
+
+def _source(record: Record, folder: Path) -> str:
+    """A model on the Hub is pinned to the recorded commit. A folder has only today's contents."""
+    name = record.spec.model["name"]
+    if name.startswith((".", "/", "~")) or Path(name).is_absolute() or Path(name).is_dir():
+        return local_path(name, folder)
+    return f"{name}@{record.spec.model['revision']}"
 
 
 def build_plugin(record: Record, role: Any, folder: Path) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
-from .._internal.settings import DEFAULT_MODEL, Settings
+from .._internal.settings import DEFAULT_MODEL, Settings, split_revision
 from ..model.served import Model
 from ..registry.loading import without_credentials
 from ..registry.source import begin_run
@@ -38,6 +38,7 @@ class SuiteRun:
         self.settings = Settings(**self.suite.settings | self.given)
         """Those that hold for the whole command."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
+        _require_one_revision(self.models)
         parts = list(self.suite.parts)
         if suite is None or listed(attacks) or listed(benchmarks):
             name = "your attacks and benchmarks" if suite else ""
@@ -105,5 +106,13 @@ class SuiteRun:
         return REFERENCE.sub(lambda match: trainings[match[1]].file(_name(model)).as_posix(), defense)
 
 
+def _require_one_revision(models: list[Served]) -> None:
+    """Tables, limits and baselines tell models apart by name, so one revision would hide the other."""
+    seen: dict[str, str] = {}
+    for source in map(_name, models):
+        if (first := seen.setdefault(split_revision(source)[0], source)) != source:
+            raise InputError(f"{first} and {source} are one model. Give each revision its own run and --out.")
+
+
 def _name(model: Served) -> str:
-    return model.name if isinstance(model, Model) else str(model)
+    return model.source if isinstance(model, Model) else str(model)

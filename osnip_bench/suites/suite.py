@@ -9,7 +9,7 @@ from typing import Any
 
 from .._internal.errors import InputError, suggest
 from .._internal.options import Options
-from .._internal.settings import Settings
+from .._internal.settings import Settings, split_revision
 from .._internal.storage import digest, file_digest
 from ..registry import loading
 from ..registry.arguments import auto_options, is_auto, parse, unparse
@@ -37,7 +37,7 @@ class Training:
         decisive = {name: str(value) for name, value in self.settings.items() if name not in ("device", "data_dir")}
         if Path(decisive.get("data", "")).is_file():
             decisive["data"] = file_digest(Path(decisive["data"]))
-        folder = re.sub(r"[^\w.-]+", "-", Path(model).resolve().name)
+        folder = re.sub(r"[^\w.-]+", "-", Path(split_revision(model)[0]).resolve().name)
         return ENCRYPTORS / folder / f"{self.name}-{digest(model, self.defense, decisive)[:6]}.safetensors"
 
 
@@ -64,7 +64,8 @@ class Suite:
     trainings: dict[str, Training] = field(default_factory=dict)
 
     def trainings_for(self, model: str) -> dict[str, Training]:
-        return {name: training.by_model.get(model, training) for name, training in self.trainings.items()}
+        plain = split_revision(model)[0]
+        return {name: each.by_model.get(model, each.by_model.get(plain, each)) for name, each in self.trainings.items()}
 
 
 _FOLDER = Path(__file__).parent

@@ -63,7 +63,7 @@ class Checkpoint:
             raise InputError(f"{path} is not a checkpoint. `osnip-bench train --defense {defense}` makes one.")
         if facts["model"]["fingerprint"] != model.fingerprint:
             out = f"encryptors/{Path(model.name).resolve().name}-{Path(defense).stem}.safetensors"
-            command = shlex.join(["osnip-bench", "train", "--defense", defense, "--model", model.name, "--out", out])
+            command = shlex.join(["osnip-bench", "train", "--defense", defense, "--model", model.source, "--out", out])
             raise InputError(
                 f"The checkpoint '{path.stem}' was trained for {facts['model']['name']}, and {model.name} has another "
                 f"embedding table. Train one for it:\n\n    {command}\n\n"

@@ -173,3 +173,11 @@ def test_it_asks_the_hub_even_with_torch_broken_and_prints_no_token(tmp_path):
     for owner, state in {"open": "reachable", "gated": "gated", "absent": "not found", "silent": "offline"}.items():
         assert f"{owner}/m (--model): not cached, {state}" in done.stdout
     assert [secret for secret in (TOKEN, "password") if secret in done.stdout + done.stderr] == []
+
+
+def test_a_pinned_model_is_looked_for_at_its_revision():
+    cached, other = f"{DEFAULT_MODEL}@{hub_stand_in.COMMIT}", f"{DEFAULT_MODEL}@refs/pr/1"
+    found = {each.subject.split()[0]: each for each in doctor.models([cached, other, "gpt2@"])}
+    assert found[cached].detail == "cached"
+    assert found[other].status == "problem" and "--revision refs/pr/1" in found[other].remedy
+    assert found["gpt2@"].status == "problem"
