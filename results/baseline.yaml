@@ -13,6 +13,10 @@ defenses:
   - random-tokens
   - gaussian
   - d-chi
+  - drop
+  - split
+  - stained-glass
+  - presidio
 runs:
   - name: every defense
     attacks: [knn, "vocab-match:layer=1"]

@@ -17,13 +17,21 @@ from record_claims import OSNIP, record_claims
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records, write_text
+from osnip_bench.auditing import shipped_points
 from osnip_bench.report.document import report_tables
 from osnip_bench.report.formats.files import as_markdown
 from osnip_bench.report.formats.files import escape_markdown as escaped
+from osnip_bench.report.tables.leaderboard import leaderboards
+from osnip_bench.scoring.recovery import VERSION
 
 ROOT = Path(__file__).resolve().parents[2]
 REFERENCE = ROOT / "results" / "reference"
 FIGURES = ("cosine", "layers", "keys", "nullspace", "frontier", "training")
+OLDER = (
+    "**These records are of scoring version 1, and the text defenses in them did not face `context` or `decipher`.** "
+    "Their Leaked and Secret can therefore be too low, and their intervals too narrow. The "
+    "[reference points](../docs/audit.md#reference-points) have the current attacks and scoring."
+)
 LEADERBOARD = re.compile(r"(?<=<!-- leaderboard -->\n).*(?=<!-- /leaderboard -->)", re.DOTALL)
 
 
@@ -38,6 +46,7 @@ def results_page(records: Sequence[Record]) -> str:
         f"This page is generated from the {len(records)} records in [reference](reference). `make reference` makes "
         "them, the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, "
         "with samples.",
+        *[OLDER] * any(record.contents["scoring"] != VERSION for record in records),
         as_markdown(tables[:1]).replace("### ", "## ", 1).strip(),
         "## The paper's claims",
         f"Of {len(claims)} claims, {counts[HELD]} held, {counts[FAILED]} failed, and {counts[UNTESTED]} {UNTESTED}. "
@@ -55,14 +64,19 @@ def results_page(records: Sequence[Record]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def readme(records: Sequence[Record]) -> str:
-    """With the first leaderboard's rows alone: its notes are on the results page."""
-    table = report_tables(records)[0]
-    rows = [[replace(entry, detail="") for entry in row] for row in table.rows]
-    (grid,) = (block for block in as_markdown([replace(table, rows=rows)]).split("\n\n") if block.startswith("|"))
-    text, count = LEADERBOARD.subn(lambda _: grid + "\n", (ROOT / "README.md").read_text(encoding="utf-8"))
+def with_points(path: Path, intervals: bool) -> str:
+    """The page, with the shipped reference points between its leaderboard comments."""
+    (table,) = leaderboards(shipped_points())
+    shown = [place for place, heading in enumerate(table.columns) if heading not in ("Access", "Tried", "Prompts")]
+    rows = [
+        [row[place] if intervals and place > 2 else replace(row[place], detail="") for place in shown]
+        for row in table.rows
+    ]
+    short = replace(table, columns=[table.columns[place] for place in shown], rows=rows)
+    (grid,) = (block for block in as_markdown([short]).split("\n\n") if block.startswith("|"))
+    text, count = LEADERBOARD.subn(lambda _: grid + "\n", path.read_text(encoding="utf-8"))
     if not count:
-        raise LookupError("README.md lacks its leaderboard comments.")
+        raise LookupError(f"{path.name} lacks its leaderboard comments.")
     return text
 
 
@@ -87,7 +101,8 @@ def main() -> None:
     check, records = parser.parse_args().check, load_records(REFERENCE)
     for path, text in {
         ROOT / "results" / "README.md": results_page(records),
-        ROOT / "README.md": readme(records),
+        ROOT / "README.md": with_points(ROOT / "README.md", intervals=False),
+        ROOT / "docs" / "audit.md": with_points(ROOT / "docs" / "audit.md", intervals=True),
     }.items():
         if not check:
             write_text(path, text)

@@ -91,6 +91,7 @@ class Bench:
         shutil.copy(RELEASED / "osnip.safetensors", folder)
         shutil.copy(HERE / "stained-glass.safetensors", folder)
         shutil.copy(HERE.parent / "merging.py", folder)
+        shutil.copy(HERE / "telling.py", folder)
         self.model = Model(RELEASED / "model", device="cpu", dtype="float32")
 
     def measure(self, case):
