@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from osnip_bench import Benchmark, BenchmarkContext, Client, Frame, Measure, Value
+from osnip_bench import Benchmark, BenchmarkContext, Client, Frame, Measure, Value, seeded_generator
 
 
 class Fidelity(Benchmark):
@@ -16,7 +16,7 @@ class Fidelity(Benchmark):
     The prompt is protected and the continuation is not. A prompt that does not fit the context keeps its beginning.
     """
 
-    result_version = 1
+    result_version = 2
     measures: ClassVar[Mapping[str, Measure]] = {
         "agreement": Measure("mean", "rate"),
         "kl": Measure("mean", "number"),
@@ -28,10 +28,8 @@ class Fidelity(Benchmark):
 
     def setup(self, context: BenchmarkContext) -> None:
         self.room = Frame(context.tokenizer.prefix, []).room(context.model.context_length, self.tokens)
+        self.floors: dict[str, float] = {}
         self.remembered: dict[str, tuple[list[int], Tensor]] = {}
-
-    def has_floor(self) -> bool:
-        return True  # half of a continuation follows from the continuation itself
 
     def samples(self) -> list[str]:
         return self.context.prompts()
@@ -48,9 +46,19 @@ class Fidelity(Benchmark):
         defended = client.predict(kept, self.context.tokenizer.prefix, continuation[:-1], self.tokens)
         return {
             "agreement": float((clean.argmax(-1) == defended.argmax(-1)).double().mean()),
+            "agreement/floor": self._floor(kept, continuation, clean),
             "kl": float((clean.exp() * (clean - defended)).sum(-1).mean()),
             "truncated": float(kept != prompt or client.positions(kept) > self.room),
         }
+
+    def _floor(self, prompt: str, continuation: list[int], clean: Tensor) -> float:
+        """The agreement with random tokens for the prompt. Much of a continuation follows from itself."""
+        if prompt not in self.floors:
+            model = self.context.model
+            ids = seeded_generator("floor", prompt).integers(len(model.table), size=len(model.tokenizer.encode(prompt)))
+            blind = self._log_probabilities(self._states(self._opened(model.embed(ids)), continuation))
+            self.floors[prompt] = float((clean.argmax(-1) == blind.argmax(-1)).double().mean())
+        return self.floors[prompt]
 
     def _clean(self, prompt: str) -> tuple[list[int], Tensor]:
         """The continuation, and the states `[tokens, width]` that predict it. Its logits are too large to keep."""

@@ -55,10 +55,6 @@ class Benchmark(Plugin):
         """The benchmarks that this one stands for. A group returns its members."""
         return [self]
 
-    def has_floor(self) -> bool:
-        """Whether it also runs on random tokens, to show what a destroyed prompt scores."""
-        return self.needs_floor
-
     def metrics(self) -> Mapping[str, Measure]:
         """`measures`. Override if the options decide them."""
         return self.measures

@@ -79,7 +79,7 @@ class Plan:
             cells: list[Cell] = [attack_cell(context, each, task.model_copy()) for each in defenses for task in attacks]
             with_floor = list(distinct([*defenses, loading.build("defense", FLOOR, {})]))
             for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
-                contested = with_floor if benchmark_data.benchmark.has_floor() else defenses
+                contested = with_floor if benchmark_data.benchmark.needs_floor else defenses
                 cells += [BenchmarkCell(context, defense, benchmark_data) for defense in contested]
         records = run_all(cells)
         for options, entrants in self.contests:

@@ -88,4 +88,4 @@ def test_it_does_not_apply_to_text(settings):
         def rewrite(self, text, key):
             return text.upper()
 
-    assert "embedding defenses only" in run(Shouting(), "beam", **settings)[1].reason
+    assert "embedding and resized defenses only" in run(Shouting(), "beam", **settings)[1].reason

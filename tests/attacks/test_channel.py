@@ -20,7 +20,7 @@ DISGUISES = {
     "offset": lambda e, key: e + 2 * secret(key, e.shape[1]),
     "permutation": lambda e, key: normalize(shuffled(e, key), dim=-1),
     "signed permutation": lambda e, key: shuffled(e, key) * key.normal_like(e).sign(),
-    "noise and a shift": lambda e, key: (e + 0.01 * key.normal_like(e)).roll(int(key.generator().integers(32)), 1),
+    "noise and a shift": lambda e, key: (e + 0.03 * key.normal_like(e)).roll(int(key.generator().integers(32)), 1),
     "loud direction": lambda e, key: e + 5 * key.normal_like(e[:, :1]) * torch.linspace(-1, 1, e.shape[1]),
     "running mean": lambda e, key: e.cumsum(0) / torch.arange(1, len(e) + 1)[:, None],
     "echo": lambda e, key: e + pad(e, (0, 0, 1, 0))[:-1],

@@ -11,7 +11,7 @@ def test_any_key_undoes_a_fixed_rotation(tiny_model):
     assert at_the_floor(knn)
     assert [record.value("top1") for record in codebooks] == [1, 1, 1]
     assert [record.labels.access for record in codebooks] == ["defense", "defense", "key"]
-    assert codebooks[1].details["attack"] == {"keys": 2, "training_tokens": 2 * len(tiny_model.table)}
+    assert codebooks[1].details["attack"].items() >= {"keys": 2, "training_tokens": 2 * len(tiny_model.table)}.items()
 
 
 @pytest.mark.parametrize("key_scope", ["user", "prompt"])

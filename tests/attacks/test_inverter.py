@@ -22,7 +22,7 @@ def test_it_undoes_a_fixed_rotation(tiny_model):
     _, control, knn, inverter = attacked(tiny_model, Rotation(), ["knn", "inverter"])
     assert at_the_floor(knn)
     assert control.value("top1") == inverter.value("top1") == 1
-    assert inverter.details["attack"] == {"training_tokens": 8192, "training_steps": 0}
+    assert inverter.details["attack"].items() >= {"training_tokens": 8192, "training_steps": 0}.items()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

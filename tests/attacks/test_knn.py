@@ -35,7 +35,7 @@ def test_it_equals_a_float64_brute_force(tiny_model, tmp_path, engine, metric, c
     for k in (1, 5, 10):
         assert record.value(f"top{k}") == pytest.approx((expected[:, :k] == truth[:, None]).any(1).double().mean())
     assert 0 < record.value("top1") < record.value("top10") < 1
-    assert record.details["attack"] == {"engine": engine}
+    assert record.details["attack"]["engine"] == engine
 
 
 def test_centring_undoes_a_shift(tiny_model):

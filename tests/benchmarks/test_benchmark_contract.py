@@ -4,6 +4,7 @@ import pytest
 import tiny
 import tiny_bert
 import tiny_tasks
+from marked import write_secrets
 
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.registry import loading
@@ -23,6 +24,8 @@ def parts(tmp_path_factory):
     return folder, {
         "cnn_dailymail": {"scorer": str(tiny_bert.build(folder / "bert")), "layer": 2, "new_tokens": 4},
         "fidelity": {"tokens": 4},
+        "kept": {"tokens": 4},
+        "lookup": {"new_tokens": 3},
         "latency": {"tokens": 8, "new_tokens": 2},
         "lm-eval": {"task": "arc_easy"},
         "wikitext": {"window": 64, "stride": 32},
@@ -33,4 +36,5 @@ def parts(tmp_path_factory):
 def test_it_keeps_the_contract(name, parts, tiny_model):
     mirror, options = parts
     benchmark = loading.build("benchmark", name, options.get(name, {}))
-    check_benchmark(benchmark, tiny_model, timed=name == "latency", data_dir=mirror)
+    marks = {"data": write_secrets(mirror)} if name == "lookup" else {}
+    check_benchmark(benchmark, tiny_model, timed=name == "latency", data_dir=mirror, **marks)

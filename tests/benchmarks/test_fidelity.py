@@ -77,3 +77,9 @@ def test_the_clean_continuation_is_computed_once(tiny_model, monkeypatch):
     for defense in (NoDefense(), Gaussian(), Replace()):
         evaluate(defense, PROMPTS)
     assert len(calls) == len(PROMPTS)
+
+
+def test_the_floor_is_the_same_for_every_defense_and_adds_no_record(tiny_model):
+    records = run("gaussian", benchmark="fidelity:tokens=4", model=tiny_model, limit=8, out=None)
+    clean, noisy = (record.metrics["agreement"].by["floor"].value for record in records)
+    assert clean == noisy < 0.9

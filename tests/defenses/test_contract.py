@@ -24,6 +24,7 @@ def small_parts(tmp_path_factory, tiny_folder, mirror):
     return dict.fromkeys(("inferdpt", "dyntext", "santext", "custext"), lexicon) | {
         "osnip": {"checkpoint": str(encryptor)},
         "stained-glass": {"checkpoint": str(transform)},
+        "split": {"noise": 0.5},
         "presidio": {"ner": str(tiny_spacy.build(folder / "spacy"))},
         "cape": {"local_model": str(tiny_bert.build(folder / "bert")), "context": 16, "epsilon": 1},
     }

@@ -57,7 +57,9 @@ def test_a_part_that_failed_is_said_first_and_exits_3(audit, tmp_path):
     )
     result = audit(str(tmp_path / "mine.py"), "--max=secret=0")
     text = " ".join(result.stdout.split())
-    assert result.exit_code == 3 and text.index("INCOMPLETE") < text.index("Failed: ") < text.index("KeyError in finish") < text.index("Leaks:")
+    assert result.exit_code == 3 and text.index("INCOMPLETE") < text.index("Failed: ") < text.index(
+        "KeyError in finish"
+    ) < text.index("Leaks:")
 
 
 def test_reference_points_are_shown_only_where_they_are_comparable(tiny_model, knn_alone, monkeypatch):

@@ -91,7 +91,9 @@ def _word(subject: Subject) -> str:
         word = f"the attacks recover little, but do not trust that: see [{doubted.name}]"
     else:
         word = "the attacks tried recover little"
-    return word + ", and it ruins the answers" * bool(subject.kept and (subject.kept.value or 0) < MIN_KEPT)
+    return word + ", and under half of its effect on the answer is kept" * bool(
+        subject.kept and (subject.kept.value or 0) < MIN_KEPT
+    )
 
 
 def _percent(estimate: Estimate) -> str:

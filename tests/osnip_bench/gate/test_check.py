@@ -179,7 +179,7 @@ def test_new_source_and_a_new_option_are_only_mentioned():
         ("prompts.txt", "lazy dog", "lazy cat", "The data ../prompts.txt changed", 4),
         ("weights.bin", "1", "2", "The weights (../weights.bin) of the defense", 2),
         ("public.txt", "other", "more", "The public text ../public.txt changed", 2),
-        ("model/config.json", "{", "{ ", "The revision of the model ../model changed", 5),
+        ("model/config.json", "{", "{ ", "The revision of the model ../model changed", 4),
     ],
 )
 def test_a_changed_input_is_reported_as_such(file, old, new, named, count):

@@ -82,7 +82,7 @@ def test_a_changed_training_gets_another_file(load):
 
 def test_the_built_in_suites_load_and_an_unknown_one_is_named():
     assert {name: bool(load_suite(name).parts) for name in built_in()} == dict.fromkeys(
-        ("paper", "quick", "reference"), True
+        ("audit", "paper", "quick", "reference"), True
     )
     with pytest.raises(InputError, match="Did you mean 'quick'"):
         load_suite("quik")
