@@ -30,7 +30,13 @@ class Replace(TextDefense):
 def prepared(model, **options):
     benchmark = Fidelity(**options)
     attach(benchmark, BenchmarkContext(model, Settings(), list))
-    return lambda defense, prompts: benchmark.evaluate(DefendedClient(Channel(defense, model)), prompts)
+
+    def evaluate(defense, prompts):
+        """Without the floor, which has a test of its own."""
+        results = benchmark.evaluate(DefendedClient(Channel(defense, model)), prompts)
+        return [{name: value for name, value in each.items() if "/" not in name} for each in results]
+
+    return evaluate
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
