@@ -46,7 +46,7 @@ class ChannelAttack(Attack):
     result_version = 1
     access = "defense"
     kinds = ("embedding", "states")
-    batch_size = 32
+    batch_size = 128
 
     tokens: PositiveInt | None = None
     """The traffic to fit on, half of it random tokens (default: 4,096, or 2,048 if the defense is slow)."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -124,7 +125,9 @@ class Decoder:
         ]
         waiting = sorted((each for own in searches for each in own if each.end), key=lambda each: -each.end)
         while waiting:
-            count = max(1, STORED_TOKENS // (waiting[0].end * width))
+            # Where little is in doubt a search has few paths, and a step costs nearly the same for many as for few.
+            stored = accumulate(waiting[0].end * each.expected_paths for each in waiting)
+            count = max(1, sum(tokens <= STORED_TOKENS for tokens in stored))
             self._advance(waiting[:count])
             del waiting[:count]
         return [torch.cat([search.result() for search in own]) for own in searches]
@@ -165,6 +168,8 @@ class _Search:
         self.doubtful = (scores[:, 1:] > -CERTAIN * max(weight, 1)).any(1).tolist()
         doubts = [position + 1 for position, doubt in enumerate(self.doubtful) if doubt and weight]
         self.end = min(len(evidence), doubts[-1] + 2) if doubts else 0  # what follows a doubt helps to settle it
+        near = float((scores[:, 1:] > -BEHIND).any(1).float().mean())
+        self.expected_paths = min(width, 1 + 2 * width * near)
         self.scores = torch.zeros(1)
         self.paths = torch.zeros(1, 0, 1 + self.ranks, dtype=torch.long)
         """`[paths, positions, 1 + ranks]`: each chosen token, then the best that could have stood there."""
