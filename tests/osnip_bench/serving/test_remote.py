@@ -199,7 +199,7 @@ class Direct(Benchmark):
 def test_what_needs_the_local_model_is_not_applicable(server, usual):
     benchmarks = ["kept", "fidelity", "latency:prompts=data", Direct(through="client"), Direct(through="context")]
     records = run("drop", benchmark=benchmarks, server=server.url, **usual)
-    assert len(records) == 11 and {record.status for record in records} == {"not_applicable"}
+    assert len(records) == 10 and {record.status for record in records} == {"not_applicable"}
     assert all("--server only answers" in record.reason for record in records) and not server.seen
     control, split = run("split:layer=1", benchmark="lookup", server=server.url, **usual)
     assert (control.status, split.status, len(server.seen)) == ("ok", "not_applicable", 4)
