@@ -68,10 +68,9 @@ class Inverter(Attack):
         for step in range(self.steps):
             batch = torch.from_numpy(generator.integers(len(ids), size=BATCH))
             negatives = torch.from_numpy(generator.integers(len(rows), size=NEGATIVES))
-            candidates, places = torch.cat([ids[batch], negatives]).unique(return_inverse=True)
-            x, answers = inputs[batch].to(device), places[:BATCH].to(device)
+            x = inputs[batch].to(device)
             with torch.enable_grad():
-                contrastive_loss(x @ linear + mlp(x, *weights), rows[candidates].to(device), answers).backward()
+                contrastive_loss(x @ linear + mlp(x, *weights), ids[batch], negatives, rows.__getitem__).backward()
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / self.steps)
             optimizer.step()
             optimizer.zero_grad()

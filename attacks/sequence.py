@@ -79,9 +79,8 @@ class SequenceInverter(Attack):
             network = Corrector(estimates.shape[-1], self.hidden).to(device)
 
         def loss(batch: Tensor, negatives: Tensor) -> Tensor:
-            candidates, places = torch.cat([ids[batch].flatten(), negatives]).unique(return_inverse=True)
             found = network(estimates[batch].to(device)).flatten(0, 1)
-            return contrastive_loss(found, rows(candidates).to(device), places[: len(found)].to(device))
+            return contrastive_loss(found, ids[batch].flatten(), negatives, rows)
 
         held_out = torch.arange(HELD_OUT), torch.from_numpy(generator.integers(tokens, size=4 * NEGATIVES))
         optimizer, best = torch.optim.Adam(network.parameters()), torch.inf

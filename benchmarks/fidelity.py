@@ -42,7 +42,7 @@ class Fidelity(Benchmark):
     def _compare(self, client: Client, prompt: str) -> dict[str, Value]:
         kept = self.context.tokenizer.cut(prompt, self.room)
         continuation, states = self._clean(kept)
-        clean = self._log_probabilities(states)
+        clean = self.context.model.log_probabilities(states)
         defended = client.predict(kept, self.context.tokenizer.prefix, continuation[:-1], self.tokens)
         return {
             "agreement": float((clean.argmax(-1) == defended.argmax(-1)).double().mean()),
@@ -56,7 +56,7 @@ class Fidelity(Benchmark):
         if prompt not in self.floors:
             model = self.context.model
             ids = seeded_generator("floor", prompt).integers(len(model.table), size=len(model.tokenizer.encode(prompt)))
-            blind = self._log_probabilities(self._states(self._opened(model.embed(ids)), continuation))
+            blind = model.log_probabilities(self._states(self._opened(model.embed(ids)), continuation))
             self.floors[prompt] = float((clean.argmax(-1) == blind.argmax(-1)).double().mean())
         return self.floors[prompt]
 
@@ -80,9 +80,3 @@ class Fidelity(Benchmark):
         model = self.context.model
         inputs = torch.cat([opened, model.embed(continuation[:-1])])
         return model.network.final_states(inputs[None])[0, -self.tokens :].to("cpu", copy=True)
-
-    def _log_probabilities(self, states: Tensor) -> Tensor:
-        """`[tokens, width]` to `[tokens, vocabulary]`, in float64, where a small KL is not lost to rounding."""
-        network = self.context.model.network
-        logits = network.logits(states.to(network.device))[:, : len(self.context.tokenizer)]
-        return logits.cpu().double().log_softmax(-1)

@@ -52,17 +52,17 @@ class Kept(Benchmark):
         return [self._compare(client, prompt) for prompt in batch]
 
     def _compare(self, client: Client, prompt: str) -> dict[str, Value]:
-        text = self._fitted(prompt)
+        model, text = self.context.model, self._fitted(prompt)
         answer = self._answer(text)
         if text not in self.remembered:
             states = self._states(text, answer)
-            other = self._log_probabilities(self._states(self.other[text], answer))
-            self.remembered[text] = states, divergence(self._log_probabilities(states), other)
+            other = model.log_probabilities(self._states(self.other[text], answer))
+            self.remembered[text] = states, divergence(model.log_probabilities(states), other)
         states, whole = self.remembered[text]
         lost = 0.0
         if client.kind == "states" or not client.send([text])[0].embeddings.equal(self._embedded(text)):
             defended = client.predict(text, self.frame.head, self.frame.tail + answer, len(answer) + 1)
-            lost = divergence(self._log_probabilities(states), defended)
+            lost = divergence(model.log_probabilities(states), defended)
         return {"kept": (whole - lost, whole), "truncated": float(text != prompt or client.positions(text) > self.room)}
 
     def _fitted(self, prompt: str) -> str:
@@ -87,7 +87,3 @@ class Kept(Benchmark):
         """The final states that predict each token of the answer. Their logits are too large to keep."""
         states = self.context.model.network.final_states(self._framed(text, answer)[None])
         return states[0, -len(answer) - 1 :].clone()
-
-    def _log_probabilities(self, states: Tensor) -> Tensor:
-        logits = self.context.model.network.logits(states)[:, : len(self.context.tokenizer)]
-        return logits.cpu().double().log_softmax(-1)

@@ -1,5 +1,7 @@
 """How the learned inverses are fitted."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
@@ -24,6 +26,8 @@ def whitening(rows: Tensor) -> Tensor:
     return (axes * (variances.clamp(min=0) + 0.1 * variances.median().abs() + 1e-30).rsqrt()).float()
 
 
-def contrastive_loss(estimates: Tensor, candidates: Tensor, answers: Tensor) -> Tensor:
-    """InfoNCE: each of `estimates` [batch, width] should pick its row `answers` [batch] of `candidates` [n, width]."""
+def contrastive_loss(estimates: Tensor, ids: Tensor, negatives: Tensor, rows: Callable[[Tensor], Tensor]) -> Tensor:
+    """InfoNCE: each of `estimates` [batch, width] should pick its own among the `rows` of `ids` and `negatives`."""
+    tokens, places = torch.cat([ids, negatives]).unique(return_inverse=True)
+    candidates, answers = rows(tokens).to(estimates.device), places[: len(ids)].to(estimates.device)
     return cross_entropy(normalize(estimates, dim=1) @ normalize(candidates, dim=1).T / TEMPERATURE, answers)

@@ -46,6 +46,7 @@ class SplitMatcher:
         self.tolerance = max(2**-12, 2 * torch.finfo(self.network.dtype).eps)
         self.vocabulary = torch.arange(len(context.table), device=self.network.device)
         self.counts = public_counts(context)
+        self.frequency_ranks = self.counts.argsort(descending=True, stable=True).argsort()
         self._openings: dict[int, Tensor] = {}
 
     @torch.no_grad()
@@ -103,7 +104,7 @@ class SplitMatcher:
         """All ids [m, tokens], by their best rank in three lists: by cosine, by whitened cosine, and by frequency."""
         mean, whiten, plain, white = self._tables
         centred = normalize(targets.cpu()) - mean
-        ranks = 4 * self.counts.argsort(descending=True, stable=True).argsort().expand(len(targets), -1)
+        ranks = 4 * self.frequency_ranks.expand(len(targets), -1)
         places = torch.arange(len(plain)).expand(len(targets), -1)
         for scores, weight in ((centred @ whiten @ white.T, 1), (centred @ plain.T, 2)):
             ranks = ranks.scatter_reduce(1, scores.argsort(descending=True), weight * places, "amin")

@@ -10,6 +10,8 @@ import torch
 
 from osnip_bench import STOP_WORDS, AttackContext, Index, Message
 
+from .traffic import word_tokens
+
 WORD = re.compile(r"\w+")
 NEIGHBOURS, TRIED_NEIGHBOURS = 127, 8
 POOLS = NEIGHBOURS.bit_length()
@@ -60,9 +62,7 @@ class Substitutions:
         self.sent: Counter[str] = Counter()
         self.causes: dict[str, Counter[str]] = defaultdict(Counter)
         self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
-        decode = context.tokenizer.decode
-        pieces = (decode([0, token]).removeprefix(decode([0])) for token in range(len(context.tokenizer)))
-        rows = {piece[1:]: token for token, piece in enumerate(pieces) if piece[:1] == " " and piece[1:].isalpha()}
+        rows = {word: token for token, word in word_tokens(context.tokenizer).items()}
         self.words, self.centre = list(rows), context.table.mean(0)
         self.frequent = [word for word, _ in frequency.most_common()]
         self.index = Index(context.table[list(rows.values())] - self.centre, "cosine") if rows else None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import AttackContext, InputError
+from osnip_bench import AttackContext, InputError, Tokenizer
 
 
 def levelled(context: AttackContext, vectors: Tensor) -> Tensor:
@@ -72,12 +72,18 @@ def vector_pairs(context: AttackContext, tokens: int, random_share: float) -> tu
     )
 
 
+def word_tokens(tokenizer: Tokenizer) -> dict[int, str]:
+    """The tokens that are a space and then letters, each with its letters."""
+    opening = tokenizer.decode([0])  # decoded alone, a token could lose its leading space
+    pieces = (tokenizer.decode([0, token]).removeprefix(opening) for token in range(len(tokenizer)))
+    return {token: piece[1:] for token, piece in enumerate(pieces) if piece[:1] == " " and piece[1:].isalpha()}
+
+
 def token_pairs(context: AttackContext, tokens: int, random_share: float) -> tuple[Counter[int], list[tuple[int, int]]]:
     """How often each token went into a text defense, and a pair (clean, received) for each token that came of it."""
     tokenizer, generator = context.tokenizer, context.generator
     # Any other random token would fuse with its neighbour, or be half a character.
-    pieces = [tokenizer.decode([0, token]).removeprefix(tokenizer.decode([0])) for token in range(len(tokenizer))]
-    words = [token for token, piece in enumerate(pieces) if piece[:1] == " " and piece[1:].isalpha()]
+    words = list(word_tokens(tokenizer))
     extras = cycle(generator.permutation(words or len(tokenizer)).tolist())
     texts = [tokenizer.decode(mixed(ids, extras, random_share, generator)) for ids in public_prompts(context, tokens)]
     clean: Counter[int] = Counter()

@@ -161,12 +161,13 @@ class Order:
 
 def find_places(clean: Tensor, sent: Tensor) -> Tensor | None:
     """Where each clean position `[prompts, positions]` went, if the vectors clearly arrive in another order."""
-    similarity = unit(clean - clean.mean(1, keepdim=True)) @ unit(sent - sent.mean(1, keepdim=True)).mT
+    clean, sent = (unit(each - each.mean(1, keepdim=True)) for each in (clean, sent))
+    similarity = clean @ sent.mT
     nearness = -1e-4 * (torch.arange(clean.shape[1])[:, None] - torch.arange(clean.shape[1])).abs()  # for equal tokens
     places = torch.from_numpy(
         np.stack([linear_sum_assignment(each + nearness, maximize=True)[1] for each in similarity])
     )
     matched, in_place = similarity.gather(2, places[..., None]).mean(), similarity.diagonal(dim1=1, dim2=2).mean()
     # Matching finds some likeness in anything: as much as it finds in another prompt's vectors.
-    others = unit(clean - clean.mean(1, keepdim=True)) @ unit(sent - sent.mean(1, keepdim=True)).roll(1, 0).mT
+    others = clean @ sent.roll(1, 0).mT
     return places if matched > 1.1 * in_place.clamp(min=0) + 0.02 and matched > 1.5 * others.amax(2).mean() else None

@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 
 from osnip_bench import Attack, AttackContext, InputError, Key, PluginError, View, seeded_generator
 
+from .._shared.traffic import word_tokens
 from .language import Language
 from .search import Search
 
@@ -73,9 +74,7 @@ class Decipher(Attack):
         public = [text for text in context.public_text()[:PUBLIC_TEXTS] if text.strip()]
         if not public:
             raise InputError("No text of --public-data has any words. Give the attacker other text.")
-        opening = tokenizer.decode([0])
-        pieces = (tokenizer.decode([0, token]).removeprefix(opening) for token in range(len(tokenizer)))
-        words = [piece[1:] for piece in pieces if piece[:1] == " " and piece[1:].isalpha()] or ["name"]
+        words = list(word_tokens(tokenizer).values()) or ["name"]
         count = SLOW_TEXTS if context.slow else TEXTS
         own = [_like_a_prompt(text, words, generator) for text in (public * count)[:count]]
         details = [_detail(words, generator) for _ in public]

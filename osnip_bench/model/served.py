@@ -183,12 +183,13 @@ class Model:
 
     @torch.no_grad()
     def predict(self, prompt: Tensor, count: int) -> Tensor:
-        """Log-probabilities `[count, tokens]` after the last positions of an embedded prompt, on the CPU.
+        """Log-probabilities `[count, tokens]` after the last positions of an embedded prompt, on the CPU."""
+        return self.log_probabilities(self.network.final_states(prompt[None])[0, -count:])
 
-        They are float64, in which a small KL is not lost to rounding.
-        """
-        states = self.network.final_states(prompt[None])[0, -count:]
-        return self.network.logits(states)[:, : len(self.tokenizer)].cpu().double().log_softmax(-1)
+    def log_probabilities(self, states: Tensor) -> Tensor:
+        """Final states `[n, width]` to `[n, tokens]`, on the CPU. In float64, a small KL is not lost to rounding."""
+        logits = self.network.logits(states.to(self.network.device))[:, : len(self.tokenizer)]
+        return logits.cpu().double().log_softmax(-1)
 
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
         """The greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""
