@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Self
 
 import torch
 from pydantic import NonNegativeInt, model_validator
 
-from osnip_bench import Attack, AttackContext, InputError, Recovery, View, seeded_generator
+from osnip_bench import Attack, AttackContext, Flag, InputError, Metric, Recovery, View, seeded_generator
 
 from ._shared.matching import SIZE, Match, Matcher, Shortlist
 from ._shared.split_matching import SplitMatcher
@@ -19,6 +19,7 @@ LAYERS = (1, 5, 10, 15, 20, 30, 39)
 POSITIONS_AT_ONCE = 8192  # padding included; it bounds the stored keys and values
 # For `work`, from the default model: one token through one block in searches of the table, and typical sizes.
 BLOCK_WORK, VOCABULARY, PROMPT_LENGTH = 1 / 8, 49152, 20
+AGREEMENT, LEAST_AUDITED = 0.95, 40
 log = logging.getLogger(__name__)
 
 
@@ -83,7 +84,20 @@ class VocabMatch(Attack):
             audits = [seeded_generator("audit", len(each)).permutation(len(each)).tolist() for each in sequences]
             found.update(zip(group, self.matcher.match(sequences, audits, self.audit), strict=True))
         matches = (found[place] for place in range(len(pieces)))
-        return [_joined([next(matches) for _ in parts]) for parts in split]
+        # At layer 1, the tables hardly depend on the prefix, and the two searches agree.
+        is_deep = self.search == "fast" and self.matcher.layer > 1
+        return [_joined([next(matches) for _ in parts], is_deep) for parts in split]
+
+    def result_flags(self, metrics: Mapping[str, Metric]) -> list[Flag]:
+        audit, shortlisted = metrics.get("audit"), metrics.get("shortlisted")
+        if audit and audit.value is not None and audit.value < AGREEMENT:
+            cause = f"picked exact search's token at {audit.value:.0%} of {audit.n} audited positions"
+        elif shortlisted and (shortlisted.value or 0) > 1 - AGREEMENT and not (audit and audit.n >= LEAST_AUDITED):
+            cause = f"is not shown to pick exact search's token at {AGREEMENT:.0%} of the positions"
+        else:
+            return []
+        advice = f"search=exact may recover more. audit=N measures the gap, which takes {LEAST_AUDITED} positions."
+        return [Flag("shortlist", f"The fast search {cause}, so {advice}")]
 
     def prompts_at_once(self) -> int:
         return 1 if self.search == "exact" else self.batch_size
@@ -132,7 +146,10 @@ class VocabMatch(Attack):
         )
 
 
-def _joined(matches: Sequence[Match]) -> Recovery:
+def _joined(matches: Sequence[Match], is_deep: bool) -> Recovery:
     agreed, audited = sum(match.agreed for match in matches), sum(match.audited for match in matches)
     ranked, exhausted = torch.cat([match.ranked for match in matches]), any(match.exhausted for match in matches)
-    return Recovery(ranked, {"audit": (agreed, audited)} if audited else {}, exhausted)
+    shares = {"audit": (agreed, audited)} if audited else {}
+    if is_deep:
+        shares["shortlisted"] = sum(match.shortlisted for match in matches), len(ranked)
+    return Recovery(ranked, shares, exhausted)

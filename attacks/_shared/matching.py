@@ -75,6 +75,8 @@ class Match:
     audited: int = 0
     agreed: int = 0
     exhausted: bool = False
+    shortlisted: int = 0
+    """The positions whose token is only the best of a shortlist: a full scan might have found a nearer one."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,11 @@ class Matcher:
                 for row, hit in zip(pending, same.tolist(), strict=True):
                     agreed[row] += hit
         ranked = ranked.cpu()
-        return [Match(ranked[row, :length], len(checked[row]), agreed[row]) for row, length in enumerate(lengths)]
+        unproven = [len(span) - (0 in span) if self.shortlist else 0 for span in searched]
+        return [
+            Match(ranked[row, :length], len(checked[row]), agreed[row], shortlisted=unproven[row])
+            for row, length in enumerate(lengths)
+        ]
 
     def _run(self, sequences: Sequence[Tensor]) -> list[Tensor]:
         """The states `[batch, positions, width]` after block 1 and after the attacked block, without the BOS."""

@@ -60,18 +60,23 @@ class SplitMatcher:
         checked, agreed = [[i for i in order if i][:audit] for order in audits], [0] * len(sequences)
         for row, sequence in enumerate(targets):
             ranked[row, 0], exact[row] = self._first(sequence[0])
+        unproven = torch.zeros_like(budgets)
         prefixes = Prefixes(self.network, self.layer, self.context.tokenizer.prefix, len(sequences))
         for i in range(1, lengths[0]):
             count = sum(length > i for length in lengths)
             prefixes.extend(ranked[:count, i - 1, 0])
             ranked[:count, i], distances = self._search(prefixes, targets[:count, i], exact[:count], budgets[:count])
             exact[:count] = distances[:, 0] <= self.tolerance
+            if not self.scan:
+                unproven[:count] += ~exact[:count]
             for row in (row for row, positions in enumerate(checked) if i in positions):
                 rows = torch.tensor([row], device=device)
                 found = prefixes.distances(rows, self.vocabulary[None], targets[rows, i], self._gaps)
                 agreed[row] += int(found.argmin() == ranked[row, i, 0])
         return [
-            Match(ranked[row, :length].cpu(), len(checked[row]), agreed[row], bool(budgets[row] < 0))
+            Match(
+                ranked[row, :length].cpu(), len(checked[row]), agreed[row], bool(budgets[row] < 0), int(unproven[row])
+            )
             for row, length in enumerate(lengths)
         ]
 

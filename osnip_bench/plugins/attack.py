@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ..model.served import Model
+    from ..records.schema import Flag, Metric
     from .client import Message
     from .defense import Kind, Reads
 
@@ -109,6 +110,10 @@ class Attack(Plugin):
     def expand(self, layers: int) -> list[Self]:
         """The cells that these options stand for, on a model of that many layers. Raise InputError if none."""
         return [self]
+
+    def result_flags(self, metrics: Mapping[str, Metric]) -> list[Flag]:
+        """Warnings under the table, from the metrics of the finished cell. Its own rates are among them."""
+        return []
 
     def prompts_at_once(self) -> int:
         """`batch_size`. Override if the options decide it."""

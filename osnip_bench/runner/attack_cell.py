@@ -110,7 +110,7 @@ class AttackCell(Cell):
             raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
         for name, floor in self.context.floor.items():
             record.metrics[name].floor = floor
-        record.flags = list(self.defense.flags(self.contents()))
+        record.flags = [*self.defense.flags(self.contents()), *self.task.result_flags(record.metrics)]
         if "unscored" in record.metrics:
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self.defense.takes_new_text and self._ignores_key():

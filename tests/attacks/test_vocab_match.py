@@ -139,3 +139,30 @@ def test_a_model_that_ignores_the_mask_is_refused(tiny_model, monkeypatch):
     monkeypatch.setattr(tiny_model.network, "states", lambda embeddings, layer, **_: states(embeddings, layer))
     with pytest.raises(NotApplicable, match="cannot share a prefix"):
         ready(tiny_model, layer=1)
+
+
+@pytest.mark.parametrize(
+    ("defense", "attack", "flagged"),
+    [
+        ("gaussian:scale=0.1", "layer=3", True),
+        ("gaussian:scale=0.1", "layer=3,audit=1", True),  # too few positions to show anything
+        ("gaussian:scale=0.1", "layer=3,audit=99", False),
+        ("gaussian:scale=0.1", "layer=3,search=exact", False),
+        ("gaussian:scale=0.1", "layer=1", False),
+        (Words(how="upper"), "layer=3", False),
+        ("split:layer=2,noise=0.2", "layer=1", True),
+        ("split:layer=2", "layer=1", False),
+    ],
+)
+def test_a_fast_search_is_flagged_unless_it_is_shown_to_agree(tiny_model, defense, attack, flagged):
+    control, record = run(defense, f"vocab-match:{attack}", model=tiny_model, limit=3, out=None)
+    assert ("shortlist" in [flag.name for flag in record.flags]) == flagged
+    assert not control.flags
+
+
+def test_an_audit_that_falls_short_is_flagged_at_any_layer(tiny_model, monkeypatch):
+    for name in ("FROM_LAYER", "FROM_FIRST_LAYER", "FREQUENT"):
+        monkeypatch.setattr(matching, name, 4)
+    record = run("gaussian:cosine=0", "vocab-match:layer=3,audit=99", model=tiny_model, limit=3, out=None)[-1]
+    assert record.metrics["audit"].n >= 40
+    assert any(f"at {record.value('audit'):.0%} of" in flag.message for flag in record.flags)
