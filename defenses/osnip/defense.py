@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from osnip_bench import Checkpoint, Context, EmbeddingDefense, Flag, Key, Options, TrainingJob, file_digest
+from osnip_bench import Checkpoint, Context, EmbeddingDefense, Flag, Key, Model, Options, TrainingJob, file_digest
 
 from .encryptor import KEY_SIZE, Encryptor
 from .recipe import Recipe
+from .shipped import DEFAULT, locate
 from .trainer import OsnipTrainer
 
 SHIPPED = Path(__file__).parent / "checkpoints"
@@ -26,11 +27,11 @@ class Osnip(EmbeddingDefense):
     training_options: ClassVar[type[Options]] = Recipe
     fits_in_parallel: ClassVar[bool] = True
 
-    checkpoint: str = "chat"
-    """A shipped encryptor for the default model, by name, or a file from `osnip-bench train`."""
+    checkpoint: str = DEFAULT
+    """A shipped encryptor, by name, or a file from `osnip-bench train`. chat fits SmolLM2's three Instruct models."""
 
     def setup(self, context: Context) -> None:
-        self.loaded = Checkpoint.load(Checkpoint.locate(self.checkpoint, SHIPPED), context.model, "osnip")
+        self.loaded = Checkpoint.load(locate(self.checkpoint, SHIPPED, context.model), context.model, "osnip")
         self.encryptor = self.loaded.restore(Encryptor).to(context.device)
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
@@ -41,6 +42,11 @@ class Osnip(EmbeddingDefense):
 
     def fingerprint(self) -> dict[str, str]:
         return {"checkpoint": file_digest(Checkpoint.locate(self.checkpoint, SHIPPED))}
+
+    def fingerprint_on(self, model: Model) -> dict[str, str]:
+        path = locate(self.checkpoint, SHIPPED, model)
+        is_named = path == Checkpoint.locate(self.checkpoint, SHIPPED)
+        return self.fingerprint() | ({} if is_named else {"checkpoint": file_digest(path)})
 
     def variant(self) -> str:
         return f"{self.loaded.facts['recipe']['recipe']} recipe"

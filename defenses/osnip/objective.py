@@ -27,6 +27,7 @@ class Objective:
         self.own = range(batch * group.rank // group.size, batch * (group.rank + 1) // group.size)
         self.at_once = math.ceil(len(self.own) / (recipe.accumulation or group.accumulation))
         self.steps, self.validations = Halving("Training", LESS_MEMORY), Halving("Validation", LESS_MEMORY)
+        self.clean: dict[bytes, Tensor] = {}  # the final states of validation text, which never change
         self.scale = LossScale(group.mixed_precision == "float16")
 
     def loss(self, ids: Tensor, step: int, spent: float, generator: np.random.Generator) -> dict[str, float]:
@@ -105,8 +106,10 @@ class Objective:
 
     def _figures(self, ids: Tensor, keys: Tensor, public: Tensor) -> dict[str, Tensor]:
         h, z, other = self._encrypt(ids, keys)
-        clean, defended = self._states(h, early=False), self._states(_sent(h, z, public), early=False)
-        figures = self.model.figures(ids, z, clean, defended)
+        text = ids.cpu().numpy().tobytes()
+        if text not in self.clean:
+            self.clean[text] = self._states(h, early=False)
+        figures = self.model.figures(ids, z, self.clean[text], self._states(_sent(h, z, public), early=False))
         return figures | {"key_distance": losses.key_distance(h, z, other)}
 
     def _encrypt(self, ids: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,10 +12,12 @@ _DEFAULTS = {"paper": (2.0, 1.0, 8), "fast": (0.5, 0.5, 16)}
 
 
 class Recipe(Options):
+    """Wide: the default on a model wider than 768."""
+
     recipe: Literal["paper", "fast"] = "fast"
     """paper: the paper's losses and nothing else. fast: match early hidden states, then polish with the paper's KL."""
     epsilon: Share = 0.15
-    """The abs cosine between an embedding and its encryption that goes unpunished (eq. 15)."""
+    """The abs cosine between an embedding and its encryption that goes unpunished (eq. 15). Wide: 0.08."""
     margin: Annotated[float, Field(gt=0, le=2)] = 0.3
     """The distance wanted between two keys' outputs, over the embedding's length (eq. 19)."""
     keyed: bool = True
@@ -25,9 +27,9 @@ class Recipe(Options):
     norm: Literal["token", "constant"] = "token"
     """token keeps each embedding's length (eq. 17). constant sends every token at the table's mean length."""
     privacy_weight: NonNegativeFloat | None = None
-    """λ₁ (default: 2 for paper, 0.5 for fast)."""
+    """λ₁ (default: 2 for paper, 0.5 for fast). Wide: 2."""
     diversity_weight: NonNegativeFloat | None = None
-    """λ₂ (default: 1 for paper, 0.5 for fast)."""
+    """λ₂ (default: 1 for paper, 0.5 for fast). Wide: 1."""
     ramp: PositiveInt = 200
     """paper: the steps over which λ₁ and λ₂ rise (eq. 21)."""
     gate_low: NonNegativeFloat = 0.3
@@ -35,11 +37,11 @@ class Recipe(Options):
     gate_high: PositiveFloat = 0.8
     """paper: above this KL, they are off."""
     blocks: PositiveInt = 3
-    """fast: the block whose output is matched."""
+    """fast: the block whose output is matched. Wide: 2,048 / width, rounded, and at least 1."""
     random_tokens: Share = 0.25
     """fast: the share of tokens replaced by uniformly random ones, as rare tokens are the private ones."""
     polish: Share = 0.25
-    """fast: the last share of the budget, which uses the paper's KL."""
+    """fast: the last share of the budget, which uses the paper's KL. Wide: 0 on a CPU."""
     openings: Share = 0.5
     """The share of sequences that begin with unprotected text, as behind a chat template or few-shot examples."""
     start: str | None = None
@@ -47,9 +49,9 @@ class Recipe(Options):
     hidden: PositiveInt = 1024
     """The encryptor's hidden units."""
     learning_rate: PositiveFloat = 1.5e-3
-    """AdamW's peak rate. It falls along a cosine."""
+    """AdamW's peak rate. It falls along a cosine. Wide: times 576 / width."""
     batch: PositiveInt | None = None
-    """Sequences in a step, over all processes (default: 8 for paper, 16 for fast)."""
+    """Sequences in a step, over all processes (default: 8 for paper, 16 for fast). Wide: 8."""
     tokens: Annotated[int, Field(ge=2)] = 24
     """The length of a sequence."""
     accumulation: PositiveInt | None = None
@@ -63,7 +65,7 @@ class Recipe(Options):
             raise ValueError(f"gate_low={self.gate_low} must lie below gate_high={self.gate_high}")
         for name, value in zip(("privacy_weight", "diversity_weight", "batch"), _DEFAULTS[self.recipe], strict=True):
             if getattr(self, name) is None:
-                setattr(self, name, value)
+                vars(self)[name] = value  # not as an attribute, which would count as the user's choice
         self.diversity = self.diversity and self.keyed
         return self
 

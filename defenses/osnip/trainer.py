@@ -12,6 +12,7 @@ from osnip_bench import Checkpoint, InputError, Trainer, TrainingJob
 from .batches import draw_keys, draw_public
 from .encryptor import Encryptor
 from .objective import Objective
+from .shipped import locate
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +27,23 @@ class OsnipTrainer(Trainer):
         length = table.norm(dim=1).mean().item() if recipe.norm == "constant" else None
         super().__init__(job, Encryptor, width=table.shape[1], hidden=recipe.hidden, keyed=recipe.keyed, length=length)
         if recipe.start:
-            earlier = Checkpoint.load(Checkpoint.locate(recipe.start, shipped), job.model, "osnip")
+            earlier = Checkpoint.load(locate(recipe.start, shipped, job.model), job.model, "osnip")
             weights, shape = earlier.restore(Encryptor).state_dict(), earlier.facts["encryptor"]
             if (shape["hidden"], shape["keyed"]) != (recipe.hidden, recipe.keyed):
                 raise InputError(f"start={recipe.start} has the shape {shape}. Give the same hidden and keyed.")
             self.module.load_state_dict(weights)
             self.prompt_hashes.update(earlier.prompt_hashes.tolist())
-        self.objective = Objective(self.model, self.module, recipe, self.group)
+        self.objective = Objective(self.model, self.module, self.options, self.group)
+
+    def wide_defaults(self, width: int) -> dict[str, float]:
+        """Random vectors lie nearer to a right angle in a wide space, so hiding among them takes a lower cosine.
+
+        A step also costs the square of the width. On a CPU, a polish would get a few dozen steps.
+        """
+        stricter = {"epsilon": 0.08, "privacy_weight": 2.0, "diversity_weight": 1.0}
+        cheaper = {"batch": 8, "blocks": max(1, round(2048 / width))}
+        polish = {"polish": 0.0} if self.job.model.device.type == "cpu" else {}
+        return super().wide_defaults(width) | stricter | cheaper | polish
 
     def backward(self, ids: Tensor, generator: np.random.Generator) -> dict[str, float]:
         return self.objective.loss(ids, self.state.step, self.spent, generator)

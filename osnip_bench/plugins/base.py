@@ -87,6 +87,10 @@ class Plugin(Options):
         values = {name: getattr(self, name) for name in type(self).model_fields}
         return {name: file_digest(value) for name, value in values.items() if isinstance(value, Path)}
 
+    def fingerprint_on(self, model: Model) -> dict[str, str]:
+        """Override this in place of `fingerprint` if the served model decides which files the plug-in loads."""
+        return self.fingerprint()
+
     def outside_state(self) -> str | None:
         """A name for state that no fingerprint covers, such as a service's. With None, no record is ever reused."""
         return ""

@@ -115,7 +115,10 @@ class Cell(ABC):
 
     @cached_property
     def hashes(self) -> dict[str, Any]:
-        hashes = {role: {"source": code_identity(each), **each.fingerprint()} for role, each in self._plugins.items()}
+        hashes = {
+            role: {"source": code_identity(each), **each.fingerprint_on(self.context.model)}
+            for role, each in self._plugins.items()
+        }
         return hashes | self.inputs() | {"scoring": VERSION}
 
     @cached_property

@@ -49,6 +49,11 @@ class Checkpoint:
             raise InputError(f"'{name}' is neither a file nor a shipped checkpoint. {suggest(str(name), files)}")
         return path
 
+    @staticmethod
+    def fits(path: Path, model: Model) -> bool:
+        """Whether that checkpoint was trained for this model's embedding table."""
+        return load_tensors(path)[1].get("model", {}).get("fingerprint") == model.fingerprint
+
     @classmethod
     def load(cls, path: str | Path, model: Model, defense: str = "DEFENSE") -> "Checkpoint":
         """Refuses a file that was trained for another embedding table. `defense` names yours in the advice."""

@@ -7,13 +7,16 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from .._internal.options import Options
 
 Share = Annotated[float, Field(ge=0, le=1)]
+LEARNING_RATE, TUNED_WIDTH = 1.5e-3, 576
+NARROW = 768
+"""The widest model that takes every default as it is."""
 
 
 class TrainingOptions(Options):
     """Give it, or a subclass with options for your loss, as a defense's `training_options`."""
 
-    learning_rate: PositiveFloat = 1.5e-3
-    """AdamW's peak rate. It falls along a cosine."""
+    learning_rate: PositiveFloat = LEARNING_RATE
+    """AdamW's peak rate. It falls along a cosine. On a model wider than 768, the default is times 576 / width."""
     batch: PositiveInt = 8
     """Sequences in a step, over all processes."""
     tokens: Annotated[int, Field(ge=2)] = 32
@@ -27,7 +30,7 @@ class TrainingOptions(Options):
     validations: PositiveInt = 40
     """How often to validate and save, at most."""
     validation_tokens: PositiveInt | None = None
-    """The held-out tokens of a validation (default: 3,072)."""
+    """The held-out tokens of a validation (default: 3,072, and on a CPU fewer for a model wider than 768)."""
 
     @classmethod
     def among(cls, options: Options) -> "TrainingOptions":

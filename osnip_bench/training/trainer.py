@@ -28,10 +28,11 @@ from ..plugins.training_job import TrainingJob
 from .batches import Batch, Stream, with_random_tokens
 from .checkpoint import Checkpoint, log_path
 from .frozen import FrozenModel
-from .options import TrainingOptions
+from .options import LEARNING_RATE, NARROW, TUNED_WIDTH, TrainingOptions
 from .state import State
 
 VALIDATION_TOKENS = 3072
+RUINED = 2.0  # times the model's own perplexity
 LEAST_STEPS_BETWEEN_VALIDATIONS = 10
 VALIDATION_SHARE = 0.1  # of a budget in minutes, at most
 WARM_UP_STEPS = 20
@@ -63,8 +64,13 @@ class Trainer:
 
     def __init__(self, job: TrainingJob, build: Callable[..., nn.Module], /, **shape: Any) -> None:
         self.job, self.group, self.options, self.shape = job, job.team, job.options, shape
-        self.settings = settings = TrainingOptions.among(job.options)
-        model = job.model
+        model, left_out = job.model, type(job.options).model_fields.keys() - job.options.model_fields_set
+        if (width := model.table.shape[1]) > NARROW:
+            suited = {name: value for name, value in self.wide_defaults(width).items() if name in left_out}
+            self.options = job.options.model_copy(update=suited)
+            if suited:
+                log.info("For a width of %d: %s.", width, ", ".join(f"{name}={suited[name]:g}" for name in suited))
+        self.settings = settings = TrainingOptions.among(self.options)
         if settings.tokens + len(model.tokenizer.prefix) > model.context_length:
             raise InputError(
                 f"tokens={settings.tokens} is more than the {model.context_length} that {model.name} takes."
@@ -73,12 +79,13 @@ class Trainer:
             self.module: Any = build(**shape).to(model.device)
         self.model = FrozenModel(model, self.group.mixed_precision)
         self.prompt_hashes = set(job.text.prompt_hashes)
-        self.recipe = {"tokens": settings.tokens, "openings": settings.openings} | job.options.options()
+        self.recipe = {"tokens": settings.tokens, "openings": settings.openings} | self.options.options()
         identity = {"model": model.fingerprint, "text": job.text.description["content"], "seed": job.seed}
         identity["budget"] = [job.budget.steps, job.budget.minutes]  # the schedules follow it
         identity |= {name: value for name, value in self.recipe.items() if name not in MEMORY_OPTIONS}
         identity["module"] = json.loads(json.dumps(shape))
-        self.state = State(self.module, torch.optim.AdamW(self.module.parameters(), weight_decay=0.0), identity)
+        optimizer = torch.optim.AdamW(self.module.parameters(), weight_decay=0.0, fused=model.device.type == "cpu")
+        self.state = State(self.module, optimizer, identity)
         self.stream = Stream(job.text.train, model.tokenizer, settings.tokens)
         self.validation_stream = Stream(job.text.validation, model.tokenizer, settings.tokens)
         self.validation_seconds = 0.0
@@ -89,6 +96,14 @@ class Trainer:
     def spent(self) -> float:
         """The share of the budget that is gone, from 0 to 1."""
         return self.job.budget.spent(self.state.step, self.state.seconds)
+
+    def wide_defaults(self, width: int) -> dict[str, float]:
+        """What replaces the options that the user left out, on a model wider than 768.
+
+        Adam moves each weight by about the rate, and so each output by the rate times the width.
+        """
+        is_ours = getattr(self.options, "learning_rate", None) == LEARNING_RATE
+        return {"learning_rate": float(f"{LEARNING_RATE * TUNED_WIDTH / width:.2g}")} if is_ours else {}
 
     def send(self, batch: Batch) -> Tensor:
         """What the defense would send in place of `batch.embeddings`."""
@@ -149,7 +164,9 @@ class Trainer:
     def validation_text(self) -> tuple[Tensor, np.random.Generator]:
         """Held-out sequences `[count, tokens]`, and a generator for whatever else is drawn. Neither ever changes."""
         stream, generator = self.validation_stream, seeded_generator("held out")
-        tokens = min(self.settings.validation_tokens or VALIDATION_TOKENS, len(stream.ids))
+        affordable = VALIDATION_TOKENS * NARROW // max(NARROW, self.model.table.shape[1])  # or it takes minutes
+        on_cpu = self.model.table.device.type == "cpu"
+        tokens = min(self.settings.validation_tokens or (affordable if on_cpu else VALIDATION_TOKENS), len(stream.ids))
         return stream.sample(max(1, tokens // stream.tokens), generator), generator
 
     def validate(self) -> dict[str, float]:
@@ -262,7 +279,13 @@ class Trainer:
     def _finish(self) -> dict[str, float]:
         job, state = self.job, self.state
         held_out = {name: state.best[name] for name in self.held_out}
-        missed = self.missed_targets(held_out)
+        missed = list(self.missed_targets(held_out))
+        if (ratio := state.best.get("ppl_ratio", 1.0)) > RUINED:
+            missed.insert(
+                0,
+                f"it ruins the model, whose perplexity on held-out text is {ratio:,.1f} times its own "
+                "(train for longer, or lower learning_rate)",
+            )
         for target in missed:
             log.warning("The encryptor missed a target: %s.", target)
         device = job.model.device

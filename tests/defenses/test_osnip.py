@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import shlex
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -14,10 +15,21 @@ from click.testing import CliRunner
 from torch.nn.functional import cosine_similarity
 from torch.testing import assert_close
 
-from osnip_bench import Context, InputError, Key, PluginError, load_tensors, protect, save_tensors, train
+from osnip_bench import (
+    Context,
+    InputError,
+    Key,
+    PluginError,
+    file_digest,
+    load_tensors,
+    protect,
+    run,
+    save_tensors,
+    train,
+)
 from osnip_bench.cli import main
 from osnip_bench.data.corpora import Corpora
-from osnip_bench.defenses.osnip import Osnip
+from osnip_bench.defenses.osnip import Osnip, defense
 from osnip_bench.defenses.osnip.objective import Objective
 from osnip_bench.plugins.base import attach
 from osnip_bench.training import trainer
@@ -247,3 +259,28 @@ def test_training_goes_on_from_an_earlier_encryptor(fit, checkpoint, tmp_path):
     assert_close(load_tensors(tmp_path / "next.safetensors")[0], load_tensors(checkpoint)[0])
     with pytest.raises(InputError, match="same hidden and keyed"):
         fit(tmp_path / "other.safetensors", f"start={checkpoint},keyed=false")
+
+
+def test_defaults_follow_the_width_and_given_options_stand(fit, checkpoint, tmp_path):
+    def chosen(path):
+        recipe = load_tensors(path)[1]["recipe"]
+        return [recipe[name] for name in ("learning_rate", "epsilon", "privacy_weight", "blocks", "polish")]
+
+    wide = tiny.build(tmp_path / "wide", hidden_size=1024)
+    fit(left := tmp_path / "left.safetensors", model=wide, steps=1)
+    fit(given := tmp_path / "given.safetensors", "learning_rate=0.0015,epsilon=0.15,blocks=3", model=wide, steps=1)
+    assert chosen(checkpoint) == [0.0015, 0.15, 0.5, 3, 0.25]
+    assert chosen(left) == [0.00084, 0.08, 2, 2, 0]
+    assert chosen(given) == [0.0015, 0.15, 2, 3, 0]
+
+
+def test_the_default_name_stands_for_the_file_that_fits_the_table(fit, checkpoint, tiny_folders, tmp_path, monkeypatch):
+    monkeypatch.setattr(defense, "SHIPPED", tmp_path)
+    shutil.copy(checkpoint, tmp_path / "chat.safetensors")
+    fit(tmp_path / "chat-other.safetensors", model=tiny_folders("gpt2"))
+    for architecture, name in (("llama", "chat"), ("gpt2", "chat-other")):
+        record = run("osnip", "knn", model=tiny_folders(architecture), limit=2, out=None)[-1]
+        assert record.status == "ok"
+        assert record.contents["defense"]["checkpoint"] == file_digest(tmp_path / f"{name}.safetensors")
+    with pytest.raises(InputError, match="train --defense osnip"):
+        protect(TEXT, "osnip", model=tiny_folders("qwen3"))

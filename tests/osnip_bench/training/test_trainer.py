@@ -84,3 +84,12 @@ def test_another_required_option_is_still_required(fit, separate):
 def test_a_loss_without_its_total_is_explained(fit):
     with pytest.raises(PluginError, match="one named 'loss'"):
         fit("t.safetensors", source=EXAMPLE.replace('"loss":', '"total":'))
+
+
+@pytest.mark.parametrize(("ratio", "ruined"), [(1.9, False), (71.0, True)])
+def test_an_encryptor_that_ruins_the_model_is_named_and_flagged(fit, monkeypatch, caplog, ratio, ruined):
+    validate = Trainer.validate
+    monkeypatch.setattr(Trainer, "validate", lambda self: validate(self) | {"ppl_ratio": ratio})
+    fit("t.safetensors")
+    assert ("ruins the model, whose perplexity on held-out text is 71.0 times" in caplog.text) == ruined
+    assert bool(load_tensors(Path("t.safetensors"))[1]["missed_targets"]) == ruined
