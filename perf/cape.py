@@ -15,6 +15,7 @@ from timing import best_of
 from torch import Tensor
 
 from osnip_bench import Context, Edit, Key, Model, load_prompts
+from osnip_bench._internal.settings import default_data_dir
 from osnip_bench.defenses.cape import Cape, MaskedModel
 
 TARGET = 1.5
@@ -41,7 +42,9 @@ def rewrite_all(cape: Cape, texts: list[str]) -> list[list[Edit]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="builtin", help="the prompts to rewrite")
-    parser.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
+    parser.add_argument(
+        "--data-dir", type=Path, default=default_data_dir(), help="a folder with local copies of data sets"
+    )
     parser.add_argument("--limit", type=int, default=20, help="how many prompts")
     parser.add_argument("--context", type=int, default=512, help="the most tokens read for one mask")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each side; the fastest counts")

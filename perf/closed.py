@@ -14,7 +14,7 @@ from lm_eval.models.huggingface import HFLM
 from timing import best_of
 
 from osnip_bench import BenchmarkContext, Client, Model
-from osnip_bench._internal.settings import DEFAULT_MODEL, Settings
+from osnip_bench._internal.settings import DEFAULT_MODEL, Settings, default_data_dir
 from osnip_bench.benchmarks._tasks import Document, TaskBenchmark
 from osnip_bench.benchmarks.closed import Closed, Mmlu
 from osnip_bench.data.corpora import seeded_sample
@@ -73,7 +73,9 @@ def compare(title: str, target: float, work: Work, client: Client, peers: dict[i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
+    parser.add_argument(
+        "--data-dir", type=Path, default=default_data_dir(), help="a folder with local copies of data sets"
+    )
     parser.add_argument("--limit", type=int, default=4, help="questions for each of the ten tasks")
     parser.add_argument("--subjects", type=int, default=2, help="subjects of 5-shot MMLU")
     parser.add_argument("--per-subject", type=int, help="questions for each of them; twice --limit by default")

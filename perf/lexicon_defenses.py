@@ -15,6 +15,7 @@ import numpy as np
 from timing import best_of
 
 from osnip_bench import Context, Key, Model, Rewrite, TextDefense, load_prompts
+from osnip_bench._internal.settings import default_data_dir
 from osnip_bench.defenses.dyntext import DynText
 from osnip_bench.defenses.inferdpt import InferDpt
 from osnip_bench.plugins.base import attach
@@ -68,7 +69,9 @@ def compare(ours: TextDefense, plain: TextDefense, texts: Sequence[str], repeats
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="builtin", help="the prompts to rewrite")
-    parser.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
+    parser.add_argument(
+        "--data-dir", type=Path, default=default_data_dir(), help="a folder with local copies of data sets"
+    )
     parser.add_argument("--limit", type=int, default=30, help="the most prompts to rewrite")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each; the fastest counts")
     args = parser.parse_args()

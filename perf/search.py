@@ -15,6 +15,7 @@ from torch import Tensor
 from osnip_bench import Model, Protector, load_prompts
 from osnip_bench._internal.errors import InputError
 from osnip_bench._internal.hardware import dtype_name, native_bfloat16, pick_device
+from osnip_bench._internal.settings import default_data_dir
 from osnip_bench.search import Index
 
 K = 10
@@ -60,7 +61,9 @@ def compare(table: Tensor, queries: Tensor, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="builtin", help="the prompts to protect")
-    parser.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
+    parser.add_argument(
+        "--data-dir", type=Path, default=default_data_dir(), help="a folder with local copies of data sets"
+    )
     parser.add_argument("--queries", type=int, default=20_000, help="the most vectors to search")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each engine; the fastest counts")
     parser.add_argument("--device", default="auto")

@@ -18,7 +18,7 @@ import torch
 from timing import best_of, matmul_rate
 
 from osnip_bench import Model, Record, Recovery, View, run
-from osnip_bench._internal.settings import DEFAULT_MODEL
+from osnip_bench._internal.settings import DEFAULT_MODEL, default_data_dir
 from osnip_bench.attacks._shared.matching import Matcher, Shortlist
 from osnip_bench.attacks._shared.states import Prefixes
 from osnip_bench.attacks.vocab_match import VocabMatch
@@ -116,7 +116,9 @@ def main() -> None:
     shared.add_argument("--device", default="auto")
     shared.add_argument("--dtype", default="float32")
     shared.add_argument("--data", default="builtin", help="the prompts to attack")
-    shared.add_argument("--data-dir", type=Path, help="a folder with local copies of data sets")
+    shared.add_argument(
+        "--data-dir", type=Path, default=default_data_dir(), help="a folder with local copies of data sets"
+    )
     timed = argparse.ArgumentParser(add_help=False, parents=[shared])
     timed.add_argument("--layer", type=int, default=5)
     timed.add_argument("--repeats", type=int, default=3, help="runs of each side; the fastest counts")

@@ -37,24 +37,26 @@ class TorchEngine:
         n = len(self.table)
         step = min(len(queries), max(1, SCORES // n))
         step -= step % 32 if step > 32 and step < len(queries) else 0  # whole tiles multiply faster
-        buffer = torch.empty(step, n, dtype=self.dtype, device=self.device)
+        buffer = torch.empty(n * step, dtype=self.dtype, device=self.device)
         found = []
         with torch.autocast(self.device.type, enabled=False), float32_sums(self.device):
             for block in queries.to(self.device).split(step):
-                found.append(grouped_topk(torch.mm(block, self.table.T, out=buffer[: len(block)]), size))
+                # With the table on the left, the library repacks the few queries and not the many rows.
+                columns = torch.mm(self.table, block.T, out=buffer[: n * len(block)].view(n, len(block)))
+                found.append(grouped_topk(columns, size))
         scores, ids = zip(*found, strict=True)
         return torch.cat(scores).cpu(), torch.cat(ids).cpu()
 
 
-def grouped_topk(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(size)` for [m, n], but cheaper: the best scores lie in the `size` groups with the best maxima."""
-    m, n = scores.shape
+def grouped_topk(columns: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """`columns.T.topk(size)` for [n, m], but cheaper: the best scores lie in the `size` groups with the best maxima."""
+    scores, (n, m) = columns.T, columns.shape
     groups = n // GROUP
     if groups < 4 * size:
         return scores.topk(size)
-    # A group takes every `groups`-th column, so that the maximum runs over whole vector registers.
-    best = scores[:, : groups * GROUP].unflatten(1, (GROUP, groups)).amax(1).topk(size, sorted=False).indices
-    members = best[:, None] + torch.arange(0, groups * GROUP, groups, device=scores.device)[:, None]
+    maxima = columns[: groups * GROUP].unflatten(0, (groups, GROUP)).amax(1).T.contiguous()
+    best = maxima.topk(size, sorted=False).indices
+    members = GROUP * best[:, :, None] + torch.arange(GROUP, device=scores.device)
     ungrouped = torch.arange(groups * GROUP, n, device=scores.device).expand(m, -1)
     ids = torch.cat([members.flatten(1), ungrouped], dim=1)
     values, places = scores.gather(1, ids).topk(size)
