@@ -1,12 +1,16 @@
 """The shipped encryptors, on the real default model."""
 
+from pathlib import Path
+
 import pytest
 
 import osnip_bench
+from osnip_bench import file_digest, load_tensors
 from osnip_bench.defenses.osnip.defense import SHIPPED
 from osnip_bench.training.checkpoint import Checkpoint, log_path
 
 pytestmark = pytest.mark.real
+LARGER = {"chat-360m": "360M", "chat-1.7b": "1.7B"}
 
 
 @pytest.fixture(scope="module")
@@ -15,9 +19,15 @@ def model():
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.safetensors")), ids=lambda path: path.stem)
-def test_each_fits_the_model_and_has_its_log_and_its_line_in_the_card(path, model):
-    checkpoint = Checkpoint.load(path, model)
-    assert checkpoint.facts["missed_targets"] == []
+def test_each_fits_its_model_and_has_its_log_and_its_line_in_the_card(path, model):
+    facts = load_tensors(path)[1]
+    if path.stem in LARGER:  # too large to download for a test, so a record of that model speaks for it
+        records = osnip_bench.load_records(Path(__file__).parents[2] / "results" / "larger")
+        models = {r.spec.model["name"] for r in records if r.contents["defense"].get("checkpoint") == file_digest(path)}
+        assert models == {facts["model"]["name"]} == {f"HuggingFaceTB/SmolLM2-{LARGER[path.stem]}-Instruct"}
+    else:
+        assert Checkpoint.fits(path, model)
+    assert facts["missed_targets"] == []
     assert log_path(path).stat().st_size > 0
     assert f"`{path.stem}`" in (SHIPPED / "README.md").read_text(encoding="utf-8")
 

@@ -1,0 +1,18 @@
+description: More of the paper's claims, on the model that is as wide as the paper's smallest.
+model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+dtype: float32
+defenses: [osnip]
+runs:
+  - name: Table 7, a wrong key
+    attacks: ["codebook:key=wrong"]
+    data: alpaca
+    limit: 100
+    key_scope: user
+  - name: Table 6, layer 1
+    attacks: ["vocab-match:layer=1"]
+    data: composite
+    limit: 8
+    keys: 1
+  - name: Table 1, closed-ended tasks
+    benchmarks: [arc_easy, sst2]
+    limit: 150
