@@ -1,32 +1,26 @@
-"""Measure the built-in defenses as `audit` measures any other, and write the points that the package ships.
+"""Write the points that the package ships, from results/reference: each built-in defense at its default setting.
 
-python scripts/reference_points.py [DEFENSE ...]
-
-It resumes from results/runs/points. With defenses named it measures only those, and writes nothing.
+python scripts/reference_points.py
 """
 
 import json
-import sys
-from dataclasses import replace
+from pathlib import Path
 
 import osnip_bench as ob
-from osnip_bench.auditing import POINTS, as_points, deleting
-from osnip_bench.suites.suite import load_suite
+from osnip_bench.auditing import POINTS, as_points
 
-DEFENSES = ["osnip", "gaussian", "dyntext", "custext", "santext", "inferdpt", "cape:context=32"]
+REFERENCE = Path(__file__).resolve().parents[1] / "results" / "reference"
+DEFENSES = [
+    *("osnip", "stained-glass", "split", "gaussian", "d-chi"),
+    *("presidio", "dyntext", "custext", "santext", "inferdpt", "cape:context=32"),
+]
 
 if __name__ == "__main__":
-    suite = load_suite("audit")
-    settings = {
-        "model": ob.Model(dtype="float32"),
-        "dtype": "float32",
-        "out": "results/runs/points",
-        "save_samples": False,
-    }
-    records = ob.run(sys.argv[1:] or DEFENSES, suite=replace(suite, parts=suite.parts[:2]), **settings)
-    if not sys.argv[1:]:
-        records += ob.run(suite=deleting(suite), **settings)
-        if failed := [record.reason for record in records if record.status == "failed"]:
-            sys.exit(f"Nothing was written. {failed[0]}")
-        lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in as_points(records))
-        ob.write_text(POINTS, "[\n" + ",\n".join(lines) + "\n]\n")
+    records = [
+        record
+        for record in ob.load_records(REFERENCE)
+        if record.spec.data["name"] == "builtin"
+        and (record.labels.defense in DEFENSES or record.spec.defense.name == "drop")
+    ]
+    lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in as_points(records))
+    ob.write_text(POINTS, "[\n" + ",\n".join(lines) + "\n]\n")

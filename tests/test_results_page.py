@@ -8,14 +8,19 @@ import pytest
 
 from osnip_bench import load_records
 from osnip_bench.records.schema import Estimate
+from osnip_bench.scoring.recovery import VERSION
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "scripts" / "results_page"
 
 
-def test_every_reference_record_opens_and_is_whole():
-    folder = ROOT / "results" / "reference"
-    assert [record.status for record in load_records(folder)] == ["ok"] * len(list(folder.glob("*.json")))
+@pytest.mark.parametrize("name", ["reference", "larger"])
+def test_every_record_opens_and_is_whole_and_scored_as_today(name):
+    folder = ROOT / "results" / name
+    records = load_records(folder)
+    assert len(records) == len(list(folder.glob("*.json"))) > 0
+    assert {record.status for record in records} <= {"ok", "not_applicable"}
+    assert {record.contents["scoring"] for record in records} == {VERSION}
 
 
 def test_the_pages_follow_from_the_records(monkeypatch):
@@ -25,7 +30,7 @@ def test_the_pages_follow_from_the_records(monkeypatch):
     page["main"]()
     records = [record for record in load_records(page["REFERENCE"]) if record.labels.task != "wikitext"]
     with pytest.raises(LookupError, match="no record of wikitext"):
-        page["results_page"](records)
+        page["results_page"](records, load_records(page["LARGER"]))
 
 
 @pytest.mark.parametrize(("low", "high", "verdict"), [(2, 3, "held"), (5, 6, "failed"), (3, 5, "could not be")])

@@ -1,4 +1,4 @@
-"""Write results/README.md, and the leaderboard in README.md, from results/reference. `--check` only compares.
+"""Write results/README.md, and the leaderboard in README.md, from the records. `--check` only compares.
 
 python scripts/results_page
 """
@@ -12,8 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from figure_claims import figure_claims
+from found import Found, grid
+from opening import findings
 from PIL import Image
 from record_claims import OSNIP, record_claims
+from sizes import size_claims, sizes_table
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records, write_text
@@ -21,37 +24,51 @@ from osnip_bench.auditing import shipped_points
 from osnip_bench.report.document import report_tables
 from osnip_bench.report.formats.files import as_markdown
 from osnip_bench.report.formats.files import escape_markdown as escaped
+from osnip_bench.report.selection import grouped
 from osnip_bench.report.tables.leaderboard import leaderboards
-from osnip_bench.scoring.recovery import VERSION
 
 ROOT = Path(__file__).resolve().parents[2]
 REFERENCE = ROOT / "results" / "reference"
-FIGURES = ("cosine", "layers", "keys", "nullspace", "frontier", "training")
-OLDER = (
-    "**These records are of scoring version 1, and the text defenses in them did not face `context` or `decipher`.** "
-    "Their Leaked and Secret can therefore be too low, and their intervals too narrow. The "
-    "[reference points](../docs/audit.md#reference-points) have the current attacks and scoring."
+LARGER = ROOT / "results" / "larger"
+FIGURES = REFERENCE / "figures"
+SIZES = ("360M", "1.7B")
+TRAININGS = (
+    "**These encryptors were not trained alike, so size is not all that differs.** The 135M model's had 6,588 steps "
+    "on a GPU and 1,617 on a CPU, at an `epsilon` of 0.05. The 360M model's had 2,468 steps at 0.08, and the 1.7B "
+    "model's 1,238, which ended at 0.125; both in small batches on a CPU. Only their last 50 and 10 steps used the "
+    "paper's losses. The largest encryptor had the fewest steps, so what it costs in utility, here and in the claims "
+    "below, may reflect our budget and not the method. "
+    "[The encryptors' page](../defenses/osnip/checkpoints/README.md) has each stage."
 )
 LEADERBOARD = re.compile(r"(?<=<!-- leaderboard -->\n).*(?=<!-- /leaderboard -->)", re.DOTALL)
 
 
-def results_page(records: Sequence[Record]) -> str:
-    claims = record_claims(records) + figure_claims(REFERENCE / "figures")
+def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
+    by_model = grouped(larger, lambda record: record.spec.model["name"])
+    models = [Found(records), *sorted(map(Found, by_model), key=lambda found: SIZES.index(found.model.split("-")[1]))]
+    claims = [*record_claims(models[0]), *figure_claims(FIGURES), *size_claims(models)]
     counts = Counter(claim.verdict.partition(":")[0] for claim in claims)
     tables, spec = report_tables(records), records[0].spec
-    machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in records})
+    machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in (*records, *larger)})
     blocks = [
         "# Reference results",
-        f"Measured on {spec.model['name']}, served in {spec.model['dtype']} on {' and '.join(machines)} cores. "
-        f"This page is generated from the {len(records)} records in [reference](reference). `make reference` makes "
-        "them, the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, "
-        "with samples.",
-        *[OLDER] * any(record.contents["scoring"] != VERSION for record in records),
+        "## The frontier",
+        _figure("defenses/frontier"),
+        findings(records),
+        f"Measured on {spec.model['name']}, unless another model is named, in {spec.model['dtype']} on "
+        f"{' and '.join(machines)} cores. Every leak is a lower bound. This page is generated from the {len(records)} "
+        f"records in [reference](reference) and the {len(larger)} in [larger](larger). `make reference` makes them, "
+        "the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, with "
+        "samples.",
         as_markdown(tables[:1]).replace("### ", "## ", 1).strip(),
+        "## Three sizes of model",
+        sizes_table(models),
+        TRAININGS,
         "## The paper's claims",
         f"Of {len(claims)} claims, {counts[HELD]} held, {counts[FAILED]} failed, and {counts[UNTESTED]} {UNTESTED}. "
-        f"The paper reports on four models of 1B to 32B parameters. Ours is {spec.model['name']} in every row, and "
-        f"OSNIP is `{OSNIP}`, trained with the paper's losses alone, unless the row says otherwise. "
+        f"The paper reports on four models of 1B to 32B parameters. Unless a row says otherwise, ours is "
+        f"{models[0].model}, and OSNIP is `{OSNIP}`, trained with the paper's losses alone. Where a larger model is "
+        "named, OSNIP is `osnip`, which had those losses only at the end. "
         "Cape reads 32 tokens around each word, and not 512.",
         RULE,
         _claims_table(claims),
@@ -59,7 +76,7 @@ def results_page(records: Sequence[Record]) -> str:
         as_markdown([table for table in tables if table.name.isdigit()]).strip(),
         "## The paper's figures",
         "Each has its numbers beside it as CSV. [Figures](../docs/figures.md) has the methods.",
-        *map(_figure, FIGURES),
+        *map(_figure, ("cosine", "layers", "keys", "nullspace", "frontier", "training")),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -81,17 +98,17 @@ def with_points(path: Path, intervals: bool) -> str:
 
 
 def _claims_table(claims: Sequence[Claim]) -> str:
-    rows = [["Claim", "Where", "Reported", "Measured", "Sample", "Verdict"], [":--"] * 6]
+    rows = [["Claim", "Where", "Reported", "Measured", "Sample", "Verdict"]]
     for claim in claims:
         verdict, colon, why = claim.verdict.partition(":")
         rows.append(
             [claim.text, claim.source, claim.reported, claim.measured, claim.sample, f"**{verdict}**{colon}{why}"]
         )
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return grid(rows)
 
 
 def _figure(name: str) -> str:
-    with Image.open(REFERENCE / "figures" / f"{name}.png") as image:
+    with Image.open(FIGURES / f"{name}.png") as image:
         return f"![{escaped(' '.join(image.info['Title'].split()))}](reference/figures/{name}.png)"
 
 
@@ -100,14 +117,14 @@ def main() -> None:
     parser.add_argument("--check", action="store_true")
     check, records = parser.parse_args().check, load_records(REFERENCE)
     for path, text in {
-        ROOT / "results" / "README.md": results_page(records),
+        ROOT / "results" / "README.md": results_page(records, load_records(LARGER)),
         ROOT / "README.md": with_points(ROOT / "README.md", intervals=False),
         ROOT / "docs" / "audit.md": with_points(ROOT / "docs" / "audit.md", intervals=True),
     }.items():
         if not check:
             write_text(path, text)
         elif path.read_text(encoding="utf-8") != text:
-            sys.exit(f"{path} does not follow from results/reference. Run: python scripts/results_page")
+            sys.exit(f"{path} does not follow from the records. Run: python scripts/results_page")
 
 
 if __name__ == "__main__":

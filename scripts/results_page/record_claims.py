@@ -1,43 +1,20 @@
 """The claims that records can test. Every figure written in this file is one that the paper reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from found import Found, change, percent, sample, shown
 from verdicts import FAILED, HELD, UNTESTED, Claim, all_of, within
 
-from osnip_bench import Record
-from osnip_bench.records.schema import CONTROL, FLOOR, Estimate, Metric
-from osnip_bench.report.selection import CLOSED_TASKS, task_name
-from osnip_bench.report.tables.table import Entry, figure, share
+from osnip_bench.records.schema import CONTROL, FLOOR, Metric
+from osnip_bench.report.selection import CLOSED_TASKS
+from osnip_bench.report.tables.table import figure, share
 from osnip_bench.scoring.retention import retention
 
 OSNIP = "osnip:checkpoint=paper-chat"
 BASELINES = {"Cape": "cape:context=32", "DynText": "dyntext", "InferDPT": "inferdpt"}
 
 
-class Found:
-    """A missing record is an error: a claim must not drop off the page unseen."""
-
-    def __init__(self, records: Sequence[Record]) -> None:
-        self.records = [record for record in records if record.metrics]
-
-    def all(self, defense: str, task: str, data: str | None = None, scope: str = "prompt") -> list[Record]:
-        found = [
-            record
-            for record in self.records
-            if (record.labels.defense, record.spec.key_scope) == (defense, scope)
-            and task in (record.labels.task, task_name(record))
-            and data in (None, record.spec.data["name"])
-        ]
-        if not found:
-            raise LookupError(f"There is no record of {task} on {defense}. Run the reference suite to its end.")
-        return found
-
-    def one(self, defense: str, task: str, data: str | None = None, scope: str = "prompt") -> Record:
-        return max(self.all(defense, task, data, scope), key=lambda record: record.spec.data["count"])
-
-
-def record_claims(records: Sequence[Record]) -> list[Claim]:
-    found = Found(records)
+def record_claims(found: Found) -> list[Claim]:
     return [claim for group in (_privacy, _keys, _utility, _latency) for claim in group(found)]
 
 
@@ -45,7 +22,7 @@ def _privacy(found: Found) -> Iterator[Claim]:
     knn = found.one(OSNIP, "knn", "alpaca")
     top10 = knn.metrics["top10"]
     text = "OSNIP brings KNN's top-10 near zero"
-    yield Claim(text, "Tables 1, 5", "0 to 6.61%", _percent(figure(top10)), _size(knn), within(top10, high=0.0661))
+    yield Claim(text, "Tables 1, 5", "0 to 6.61%", percent(figure(top10)), sample(knn), within(top10, high=0.0661))
     ranges = {"Cape": (32.48, 57.8), "DynText": (74.54, 80.7), "InferDPT": (61.55, 66.7)}
     for name, (low, high) in ranges.items():
         record = found.one(BASELINES[name], "knn", "alpaca")
@@ -54,16 +31,16 @@ def _privacy(found: Found) -> Iterator[Claim]:
             reported += ". For Qwen3-32B, Table 1 has 57.8% and Table 5 has 32.48%"
         top10 = record.metrics["top10"]
         verdict = within(top10, low / 100, high / 100)
-        yield Claim(f"{name}'s KNN top-10", "Tables 1, 5", reported, _percent(figure(top10)), _size(record), verdict)
+        yield Claim(f"{name}'s KNN top-10", "Tables 1, 5", reported, percent(figure(top10)), sample(record), verdict)
 
     layers = sorted(found.all(OSNIP, "vocab-match", "composite"), key=lambda record: record.value("content") or 0)
-    ends = [f"{_percent(figure(r.metrics['content']))} at layer {r.spec.attack.options['layer']}" for r in layers]
+    ends = [f"{percent(figure(r.metrics['content']))} at layer {r.spec.attack.options['layer']}" for r in layers]
     yield Claim(
         "Vocabulary matching recovers few content tokens (Clean) at any layer",
         "Table 6",
         "5.47 to 18.26%",
         f"From {ends[0]} to {ends[-1]}",
-        _size(layers[0]),
+        sample(layers[0]),
         all_of([within(record.metrics["content"], high=0.1826) for record in layers]),
     )
     first = found.one(OSNIP, "vocab-match:layer=1", "composite")
@@ -71,8 +48,8 @@ def _privacy(found: Found) -> Iterator[Claim]:
         "Below a cosine of 0.3, any attack falls to guessing, whatever its metric",
         "Figure 6, appendix D.2",
         "Near zero. Table 6 has 37 to 48% for OSNIP at layer 1",
-        f"At cosine {first.value('cosine'):.2f}, vocab-match has a top-1 of {_percent(figure(first.metrics['top1']))}",
-        _size(first),
+        f"At cosine {first.value('cosine'):.2f}, vocab-match has a top-1 of {percent(figure(first.metrics['top1']))}",
+        sample(first),
         within(first.metrics["top1"], high=0.05)
         if first.value("cosine") < 0.3
         else f"{UNTESTED}: the cosine is higher",
@@ -83,22 +60,22 @@ def _keys(found: Found) -> Iterator[Claim]:
     def top1(defense: str, task: str) -> Metric:
         return found.one(defense, task, "alpaca", "user").metrics["top1"]
 
-    size = _size(found.one(OSNIP, "knn", "alpaca", "user"))
+    size = sample(found.one(OSNIP, "knn", "alpaca", "user"))
     wrong, wide = (top1(name, "codebook:key=wrong") for name in (OSNIP, "osnip:checkpoint=wide-key"))
-    measured = f"{_percent(figure(wrong))}; with a wide key margin, {_percent(figure(wide))}"
+    measured = f"{percent(figure(wrong))}; with a wide key margin, {percent(figure(wide))}"
     verdict = within(min(wrong, wide, key=lambda metric: metric.value), high=0.05)
     yield Claim(
         "With the encryptor and a wrong key, an attacker gets nothing", "Table 7", "0%", measured, size, verdict
     )
     oracle = top1(OSNIP, "codebook:key=oracle")
     text = "With the true key, an attacker gets everything"
-    yield Claim(text, "Table 7", "100%", _percent(figure(oracle)), size, within(oracle, low=0.95))
+    yield Claim(text, "Table 7", "100%", percent(figure(oracle)), size, within(oracle, low=0.95))
     bare = [top1(f"osnip:checkpoint={name}", "codebook:key=wrong") for name in ("no-key", "no-diversity")]
     yield Claim(
         "With no key, or no diversity loss, the encryptor is inverted",
         "Table 7",
         "100% and 100%",
-        " and ".join(_percent(figure(metric)) for metric in bare) + ", on the fast recipe",
+        " and ".join(percent(figure(metric)) for metric in bare) + ", on the fast recipe",
         size,
         all_of([within(metric, low=0.95) for metric in bare]),
     )
@@ -112,43 +89,35 @@ def _utility(found: Found) -> Iterator[Claim]:
         "OSNIP retains nearly all accuracy on ten tasks (RP)",
         "Table 1",
         "98.49 to 101.48%",
-        f"{_percent(share(kept.retained))}. Random tokens retain {_percent(share(chance.retained))}",
-        f"{_size(own[0], 'questions')} a task",
+        f"{percent(share(kept.retained))}. Random tokens retain {percent(share(chance.retained))}",
+        f"{sample(own[0], 'questions')} a task",
         blind if kept.above_floor.value is None else within(kept.retained, low=0.9849),
     )
     record = found.one(OSNIP, "wikitext")
-    rise, size = _change(record.metrics["ppl"]), _size(record, "windows")
+    rise, size = change(record.metrics["ppl"]), sample(record, "windows")
     text = "OSNIP raises perplexity little"
-    yield Claim(text, "Table 2", "+1 to +31%", _percent(share(rise, signed=True)), size, within(rise, high=0.31))
+    yield Claim(text, "Table 2", "+1 to +31%", percent(share(rise, signed=True)), size, within(rise, high=0.31))
     for name, (low, high) in {"Cape": (790, 913), "DynText": (670, 1066), "InferDPT": (15503, 29699)}.items():
-        rise = _change(found.one(BASELINES[name], "wikitext").metrics["ppl"])
-        reported, measured = f"+{low:,} to +{high:,}%", _percent(share(rise, signed=True))
+        rise = change(found.one(BASELINES[name], "wikitext").metrics["ppl"])
+        reported, measured = f"+{low:,} to +{high:,}%", percent(share(rise, signed=True))
         verdict = within(rise, low / 100, high / 100)
         yield Claim(f"{name}'s rise in perplexity", "Table 2", reported, measured, size, verdict)
     record = found.one(OSNIP, "cnn_dailymail")
-    kept_score = _change(record.metrics["bertscore"], start=1)
+    kept_score = change(record.metrics["bertscore"], start=1)
     yield Claim(
         "OSNIP's summaries retain their BERTScore",
         "Table 3",
         "98.4 to 100.1%. Every baseline there retains over 95%",
         f"{kept_score.value:.1%} ({kept_score.low:.1%} to {kept_score.high:.1%})",
-        _size(record, "articles"),
+        sample(record, "articles"),
         within(kept_score, low=0.984),
-    )
-    yield Claim(
-        "Larger models trade privacy for utility better",
-        "Figure 4, Table 1",
-        "Top-10 falls from 6.6% at 1B to 0% at 32B, while RP is highest at 1B",
-        "–",
-        "One model",
-        f"{UNTESTED}: it takes larger models",
     )
 
 
 def _latency(found: Found) -> Iterator[Claim]:
     record = found.one(OSNIP, "latency")
-    own, size = record.metrics["perturb_ms"], _size(record)
-    measured = f"{_shown(figure(own, 'number'), ' ms')} on a CPU"
+    own, size = record.metrics["perturb_ms"], sample(record)
+    measured = f"{shown(figure(own, 'number'), ' ms')} on a CPU"
     yield Claim("OSNIP's overhead", "Table 4", "0.96 ms on an A100", measured, size, f"{UNTESTED}: it takes that GPU")
     others = {name: found.one(label, "latency") for name, label in BASELINES.items()}
     yield Claim(
@@ -169,21 +138,3 @@ def _latency(found: Found) -> Iterator[Claim]:
         size,
         HELD if after[0] < 1 < after[1] else FAILED,
     )
-
-
-def _change(metric: Metric, start: float = 0) -> Estimate:
-    """The paired difference, as a share of the non-private value."""
-    parts = {name: start + getattr(metric.difference, name) / metric.baseline for name in ("value", "low", "high")}
-    return Estimate(**parts)
-
-
-def _size(record: Record, noun: str = "prompts") -> str:
-    return f"{record.spec.data['count']:,} {noun}"
-
-
-def _percent(entry: Entry) -> str:
-    return _shown(entry, "%")
-
-
-def _shown(entry: Entry, unit: str) -> str:
-    return f"{entry.text}{unit} ({entry.detail})"

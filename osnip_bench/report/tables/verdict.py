@@ -44,14 +44,21 @@ class Subject:
 
 def verdicts(records: Sequence[Record]) -> list[Table]:
     """One for each defense that was attacked, but for the controls and the shipped reference points."""
-    kept, tables = current(records)[0], []
-    for contest in grouped((record for record in kept if record.spec.attack), dataset):
-        subjects = [Subject(own, kept) for own in grouped(contest, lambda record: record.labels.defense)]
-        judged = [
-            each for each in subjects if not each.is_reference and each.spec.defense.name not in (CONTROL, FLOOR, DROP)
-        ]
-        tables += [_verdict(subject, subjects) for subject in judged]
-    return tables
+    return [
+        _verdict(subject, subjects)
+        for subjects in contests(records)
+        for subject in subjects
+        if not subject.is_reference and subject.spec.defense.name not in (CONTROL, FLOOR, DROP)
+    ]
+
+
+def contests(records: Sequence[Record]) -> list[list[Subject]]:
+    """The attacked defenses, for each model and dataset."""
+    kept = current(records)[0]
+    return [
+        [Subject(own, kept) for own in grouped(contest, lambda record: record.labels.defense)]
+        for contest in grouped((record for record in kept if record.spec.attack), dataset)
+    ]
 
 
 def _verdict(subject: Subject, subjects: Sequence[Subject]) -> Table:
@@ -151,25 +158,31 @@ def _time(record: Record | None) -> str:
     return f"{before} ms before a request and {after} ms after it, here. It sends {size} bytes."
 
 
-def _against_deleting(subject: Subject, subjects: Sequence[Subject]) -> str:
-    """The line of `drop` joins its measured points, from deleting everything to deleting nothing."""
+def against_deleting(subject: Subject, subjects: Sequence[Subject], rate: str = "leaked") -> tuple[float, int] | None:
+    """What `drop` leaks when it keeps as much, and whether the subject leaks clearly less (-1), clearly more (1) or 0.
+
+    The line of `drop` joins its measured points, from deleting everything to deleting nothing.
+    """
     drops = [each for each in subjects if each.spec.defense.name == DROP]
-    line = sorted((each.kept.value or 0, each.leaked.value or 0) for each in drops if each.kept and each.leaked)
-    kept, leaked = subject.kept, subject.leaked
+    line = sorted((each.kept.value or 0, each.winner.value(rate) or 0) for each in drops if each.kept and each.winner)
+    kept, leaked = subject.kept, subject.winner.metrics[rate] if subject.winner else None
     if not (line and kept and leaked):
-        return "not measured."
+        return None
 
     def leak_at(share: float | None) -> float:
         shares, leaks = np.array(sorted([(0.0, 0.0), *line, (1.0, 1.0)])).T
         return float(np.interp(share or 0, shares, leaks))
 
-    if (leaked.high or 1) < leak_at(kept.low):
-        word = "It beats that."
-    elif (leaked.low or 0) > leak_at(kept.high or 1):
-        word = "It is worse than that."
-    else:
-        word = "It does not clearly beat that."
-    return f"deleting words at random keeps as much and leaks {100 * leak_at(kept.value):.0f}%. {word}"
+    side = -1 if (leaked.high or 1) < leak_at(kept.low) else int((leaked.low or 0) > leak_at(kept.high or 1))
+    return leak_at(kept.value), side
+
+
+def _against_deleting(subject: Subject, subjects: Sequence[Subject]) -> str:
+    if not (found := against_deleting(subject, subjects)):
+        return "not measured."
+    leak, side = found
+    word = {-1: "It beats that.", 0: "It does not clearly beat that.", 1: "It is worse than that."}[side]
+    return f"deleting words at random keeps as much and leaks {100 * leak:.0f}%. {word}"
 
 
 def _against_others(subject: Subject, subjects: Sequence[Subject]) -> str:
