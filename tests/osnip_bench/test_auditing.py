@@ -102,3 +102,14 @@ def test_vectors_that_the_model_reads_and_no_attack_does_are_flagged_readable(ti
 def test_a_weak_attack_alone_earns_no_verdict(tiny_model):
     (verdict,) = verdicts(ob.run("gaussian:scale=900", "knn", model=tiny_model, limit=3, out=None))
     assert verdict.title.endswith("not judged, as it has not faced --attack auto")
+
+
+def test_a_defense_that_leaks_nearly_all_is_not_named_as_leaking_less():
+    def better_than(name):
+        points = auditing.shipped_points()
+        own = [point.model_copy(update={"environment": {}}) for point in points if point.labels.defense == name]
+        (verdict,) = verdicts([*own, *(point for point in points if point.labels.defense != name)])
+        return next(note for note in verdict.notes if note.startswith("Against other")).rpartition(": ")[2]
+
+    assert better_than("osnip") == "none."  # split leaks 99.4% against 99.8%, and keeps more
+    assert "dyntext" in better_than("gaussian")

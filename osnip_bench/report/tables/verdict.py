@@ -187,7 +187,7 @@ def _against_deleting(subject: Subject, subjects: Sequence[Subject]) -> str:
 
 def _against_others(subject: Subject, subjects: Sequence[Subject]) -> str:
     points = {
-        each.name: (each.leaked.value or 0, each.kept.value or 0)
+        each.name: (each.leaked.value or 0, each.kept.value or 0, each.leaked.high or 1)
         for each in subjects
         if each.leaked and each.kept and each.spec.defense.name not in (CONTROL, FLOOR, DROP)
     }
@@ -196,12 +196,12 @@ def _against_others(subject: Subject, subjects: Sequence[Subject]) -> str:
         return "none was measured on this model and data. The shipped points are for the defaults alone."
     listed = ", ".join(
         f"{name} {100 * leaked:.0f}/{100 * kept:.0f}"
-        for name, (leaked, kept) in sorted(points.items(), key=lambda item: item[1])
+        for name, (leaked, kept, _) in sorted(points.items(), key=lambda item: item[1])
     )
-    if own is None:
+    if own is None or subject.leaked is None:
         return f"leaked/kept in %: {listed}."
-    better = [name for name, (leaked, kept) in points.items() if leaked < own[0] and kept > own[1]]
-    return f"leaked/kept in %: {listed}. Less leaked and more kept, by these values: {', '.join(better) or 'none'}."
+    better = [name for name, (_, kept, most) in points.items() if most < (subject.leaked.low or 0) and kept > own[1]]
+    return f"leaked/kept in %: {listed}. Clearly less leaked, and more kept: {', '.join(better) or 'none'}."
 
 
 def _doubts(subject: Subject, control: Subject | None) -> Iterator[str]:
