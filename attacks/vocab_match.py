@@ -31,7 +31,7 @@ class VocabMatch(Attack):
     whatever `layer` is.
     """
 
-    result_version = 1
+    result_version = 2
     access = "weights"
     kinds = ("embedding", "text", "resized", "states")
     batch_size = 64
