@@ -149,7 +149,7 @@ class VocabMatch(Attack):
 def _joined(matches: Sequence[Match], is_deep: bool) -> Recovery:
     agreed, audited = sum(match.agreed for match in matches), sum(match.audited for match in matches)
     ranked, exhausted = torch.cat([match.ranked for match in matches]), any(match.exhausted for match in matches)
-    shares = {"audit": (agreed, audited)} if audited else {}
+    shares: dict[str, tuple[float, float]] = {"audit": (agreed, audited)} if audited else {}
     if is_deep:
         shares["shortlisted"] = sum(match.shortlisted for match in matches), len(ranked)
     return Recovery(ranked, shares, exhausted)
