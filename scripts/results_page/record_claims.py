@@ -1,6 +1,6 @@
 """The claims that records can test. Every figure written in this file is one that the paper reports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from found import Found, change, percent, sample, shown
 from verdicts import FAILED, HELD, UNTESTED, Claim, all_of, within
@@ -18,11 +18,36 @@ def record_claims(found: Found) -> list[Claim]:
     return [claim for group in (_privacy, _keys, _utility, _latency) for claim in group(found)]
 
 
-def _privacy(found: Found) -> Iterator[Claim]:
-    knn = found.one(OSNIP, "knn", "alpaca")
+def knn_claim(found: Found, defense: str) -> Claim:
+    knn = found.one(defense, "knn", "alpaca")
     top10 = knn.metrics["top10"]
     text = "OSNIP brings KNN's top-10 near zero"
-    yield Claim(text, "Tables 1, 5", "0 to 6.61%", percent(figure(top10)), sample(knn), within(top10, high=0.0661))
+    return Claim(text, "Tables 1, 5", "0 to 6.61%", percent(figure(top10)), sample(knn), within(top10, high=0.0661))
+
+
+def perplexity_claim(found: Found, defense: str) -> Claim:
+    record = found.one(defense, "wikitext")
+    rise, size = change(record.metrics["ppl"]), sample(record, "windows")
+    text = "OSNIP raises perplexity little"
+    return Claim(text, "Table 2", "+1 to +31%", percent(share(rise, signed=True)), size, within(rise, high=0.31))
+
+
+def accuracy_claim(found: Found, defense: str, tasks: Sequence[str]) -> Claim:
+    own, control, floor = ([found.one(name, task) for task in tasks] for name in (defense, CONTROL, FLOOR))
+    kept, chance = retention(own, control, floor), retention(floor, control, None)
+    blind = f"{UNTESTED}: the non-private interval includes the floor"
+    return Claim(
+        "OSNIP retains nearly all accuracy on ten tasks (RP)",
+        "Table 1",
+        "98.49 to 101.48%",
+        f"{percent(share(kept.retained))}. Random tokens retain {percent(share(chance.retained))}",
+        f"{sample(own[0], 'questions')} a task",
+        blind if kept.above_floor.value is None else within(kept.retained, low=0.9849),
+    )
+
+
+def _privacy(found: Found) -> Iterator[Claim]:
+    yield knn_claim(found, OSNIP)
     ranges = {"Cape": (32.48, 57.8), "DynText": (74.54, 80.7), "InferDPT": (61.55, 66.7)}
     for name, (low, high) in ranges.items():
         record = found.one(BASELINES[name], "knn", "alpaca")
@@ -82,21 +107,9 @@ def _keys(found: Found) -> Iterator[Claim]:
 
 
 def _utility(found: Found) -> Iterator[Claim]:
-    own, control, floor = ([found.one(name, task) for task in CLOSED_TASKS] for name in (OSNIP, CONTROL, FLOOR))
-    kept, chance = retention(own, control, floor), retention(floor, control, None)
-    blind = f"{UNTESTED}: the non-private interval includes the floor"
-    yield Claim(
-        "OSNIP retains nearly all accuracy on ten tasks (RP)",
-        "Table 1",
-        "98.49 to 101.48%",
-        f"{percent(share(kept.retained))}. Random tokens retain {percent(share(chance.retained))}",
-        f"{sample(own[0], 'questions')} a task",
-        blind if kept.above_floor.value is None else within(kept.retained, low=0.9849),
-    )
-    record = found.one(OSNIP, "wikitext")
-    rise, size = change(record.metrics["ppl"]), sample(record, "windows")
-    text = "OSNIP raises perplexity little"
-    yield Claim(text, "Table 2", "+1 to +31%", percent(share(rise, signed=True)), size, within(rise, high=0.31))
+    yield accuracy_claim(found, OSNIP, list(CLOSED_TASKS))
+    yield perplexity_claim(found, OSNIP)
+    size = sample(found.one(OSNIP, "wikitext"), "windows")
     for name, (low, high) in {"Cape": (790, 913), "DynText": (670, 1066), "InferDPT": (15503, 29699)}.items():
         rise = change(found.one(BASELINES[name], "wikitext").metrics["ppl"])
         reported, measured = f"+{low:,} to +{high:,}%", percent(share(rise, signed=True))
