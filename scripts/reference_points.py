@@ -4,6 +4,7 @@ python scripts/reference_points.py
 """
 
 import json
+import sys
 from pathlib import Path
 
 import osnip_bench as ob
@@ -22,5 +23,7 @@ if __name__ == "__main__":
         if record.spec.data["name"] == "builtin"
         and (record.labels.defense in DEFENSES or record.spec.defense.name == "drop")
     ]
+    if failed := [record.reason for record in records if record.status == "failed"]:
+        sys.exit(f"Nothing was written. {failed[0]}")
     lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in as_points(records))
     ob.write_text(POINTS, "[\n" + ",\n".join(lines) + "\n]\n")

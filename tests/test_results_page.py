@@ -19,7 +19,7 @@ def test_every_record_opens_and_is_whole_and_scored_as_today(name):
     folder = ROOT / "results" / name
     records = load_records(folder)
     assert len(records) == len(list(folder.glob("*.json"))) > 0
-    assert {record.status for record in records} <= {"ok", "not_applicable"}
+    assert {record.status for record in records} == {"ok"}
     assert {record.contents["scoring"] for record in records} == {VERSION}
 
 

@@ -26,7 +26,7 @@ def test_each_fits_its_model_and_has_its_log_and_its_line_in_the_card(path, mode
         models = {r.spec.model["name"] for r in records if r.contents["defense"].get("checkpoint") == file_digest(path)}
         assert models == {facts["model"]["name"]} == {f"HuggingFaceTB/SmolLM2-{LARGER[path.stem]}-Instruct"}
     else:
-        assert Checkpoint.fits(path, model)
+        assert Checkpoint.load(path, model).facts == facts
     assert facts["missed_targets"] == []
     assert log_path(path).stat().st_size > 0
     assert f"`{path.stem}`" in (SHIPPED / "README.md").read_text(encoding="utf-8")
