@@ -42,6 +42,7 @@ class Presidio(TextDefense):
     """Microsoft Presidio finds the entities. Numbered placeholders go out, and return in the answer."""
 
     result_version = 1
+    aim = "secrets"
     slow = True
 
     ner: str = "dslim/bert-base-NER"

@@ -11,6 +11,8 @@ from osnip_bench import PluginError, TextDefense
 
 
 class Sanitizer(TextDefense):
+    aim = "secrets"
+
     version: str | None = None
     """Your word that it is unchanged: records of the same version are reused. Without one, none is."""
     allow_empty: bool = False

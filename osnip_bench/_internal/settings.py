@@ -57,6 +57,8 @@ class Settings(Options):
     """The column or field of the file that holds the prompts. Dots lead into nested fields."""
     id_column: str | None = None
     """The column or field that holds your own id of each prompt, for the records and `report --leaks`."""
+    by: str | None = None
+    """Split the tables by this column or field of the file, such as language."""
     encoding: str | None = None
     """The file's encoding, if it is not Unicode."""
     sheet: str | None = None
@@ -75,6 +77,8 @@ class Settings(Options):
     """The text that an attacker may learn from: public, alpaca, a file, or hf:OWNER/NAME."""
     stopwords: str | Path = "english"
     """The words that do not count as content: english, nltk:LANGUAGE, or a file."""
+    aim: Literal["prompt", "secrets"] | None = None
+    """Judge each defense by how it hides the whole prompt, or the marked secrets (default: its own aim)."""
     limit: PositiveInt | None = None
     """Take a seeded sample of this many prompts, or of each benchmark's samples."""
     seed: NonNegativeInt = 42

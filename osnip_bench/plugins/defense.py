@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 
 from .._internal.errors import InputError
 from .._internal.options import Options
+from ..records.schema import Aim
 from .base import Plugin
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Defense(Plugin):
     """Subclass `EmbeddingDefense` or `TextDefense`."""
 
     kind: ClassVar[Kind]
+    aim: ClassVar[Aim] = "prompt"
+    """What it sets out to hide, and so is judged by: the whole `prompt`, or only the marked `secrets`."""
     reads: ClassVar[Reads] = "full"
     """What one output position depends on: its own token, the tokens up to it, or the whole prompt."""
     slow: ClassVar[bool] = False

@@ -1,10 +1,11 @@
 """The record of one cell. docs/records.md describes the format."""
 
 import json
+import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Flag:
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
 """The defenses that the harness adds to a run."""
+DROP = "drop"
+Role = Literal["defense", "control", "floor", "deleting"]
+ROLES: dict[str, Role] = {CONTROL: "control", FLOOR: "floor", DROP: "deleting"}
+"""The defenses that are measured only to compare others with."""
+Aim = Literal["prompt", "secrets"]
 SAMPLING = ("limit", "count", "content", "mix", "shortest")
 """The fields of a spec's data that say which sample of it was taken."""
 Status = Literal["ok", "partial", "not_applicable", "failed"]
@@ -47,6 +53,8 @@ class Metric(Estimate):
     ratio: float | None = None
     """The value over the baseline, for a measure that asks for it."""
     by: dict[str, "Metric"] | None = None
+    seeds: list[float] | None = Field(default=None, exclude=True)
+    """Never stored. Where a report has pooled several seeds, the value under each."""
 
 
 class Sample(_Part):
@@ -62,17 +70,21 @@ class Sample(_Part):
     """The user's own id of the prompt. Only with `id_column`."""
     place: str | None = None
     """Where the prompt stands in its file, such as "line 17"."""
+    fields: dict[str, str] | None = None
+    """The prompt's value in the column that `by` named."""
     saved: dict[str, Any] | None = None
     """The prompt, what was sent and what was recovered. Only with `save_samples`."""
 
     def to_dict(self) -> dict[str, Any]:
-        unset = {name for name in ("id", "place", "saved") if getattr(self, name) is None}
+        unset = {name for name in ("id", "place", "fields", "saved") if getattr(self, name) is None}
         return self.model_dump(mode="json", exclude=unset)
 
 
 class PluginSpec(_Part):
     name: str
     options: dict[str, Any] = {}
+    chosen: list[str] = []
+    """The options that were not at their defaults."""
 
 
 class Spec(_Part):
@@ -103,6 +115,9 @@ class Labels(_Part):
     variant: str = ""
     task_variant: str = ""
     kind: Literal["embedding", "text", "resized", "states"] = "embedding"
+    role: Role = "defense"
+    aim: Aim = "prompt"
+    """What the defense sets out to hide: the whole prompt, or the marked secrets."""
     access: str | None = None
     has_floor: bool = False
     """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""
@@ -132,9 +147,27 @@ class Record(_Part):
     environment: dict[str, Any] = {}
     samples: list[Sample] = []
 
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """A record that lacks the role, the aim or the chosen options has them in its names and labels."""
+        spec, labels = self.spec, self.labels
+        if "role" not in labels.model_fields_set:
+            labels.role = ROLES.get(spec.defense.name, "defense")
+        if "aim" not in labels.model_fields_set:
+            labels.aim = "secrets" if spec.defense.name in ("presidio", "command", "http", "pairs") else "prompt"
+        for plugin, label in ((spec.defense, labels.defense), (spec.attack or spec.benchmark, labels.task)):
+            if plugin and "chosen" not in plugin.model_fields_set:
+                plugin.chosen = [name for name in plugin.options if re.search(f"[:,]{re.escape(name)}=", label)]
+        return self
+
     @property
     def is_control(self) -> bool:
-        return self.spec.defense.name == CONTROL
+        return self.labels.role == "control"
+
+    @property
+    def identifies(self) -> bool:
+        """Whether its attack was handed candidates for each secret, and recovered no text."""
+        return "candidates" in self.contents
 
     def __repr__(self) -> str:
         """Short, as a record holds thousands of samples."""
@@ -143,8 +176,14 @@ class Record(_Part):
         headline = "" if value is None else f", {first!r} {value:.4g}"
         return f"<Record {self.id!r}: {self.labels.task!r} on {self.labels.defense!r}, {self.status}{headline}>"
 
+    def metric(self, name: str) -> Metric | None:
+        """The metric of that name. `secret/email` is the entry `email` in the breakdown of `secret`."""
+        parent, slash, entry = name.partition("/")
+        metric = self.metrics.get(parent)
+        return (metric.by or {}).get(entry) if metric and slash else metric
+
     def value(self, metric: str) -> float | None:
-        return self.metrics[metric].value if metric in self.metrics else None
+        return found.value if (found := self.metric(metric)) else None
 
     def to_dict(self) -> dict[str, Any]:
         """As the file holds it. Optional fields that are not set are left out; an undefined value stays as null."""

@@ -87,6 +87,8 @@ def run_contest(options: Auto, attacks: Sequence[Any], context: RunContext, run_
             records += run_all([AttackCell(context.limited(count), defense, other.model_copy())])
         final = AttackCell(context.limited(count), defense, attack.model_copy())
         final.contest = {
+            "options": options.changed_options(),
+            "limit": context.settings.limit,
             "prompts": len(small.prompts),
             "attacks": {name: _version(each) for name, each in suited.items()},
         }

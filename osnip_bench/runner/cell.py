@@ -20,7 +20,7 @@ from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..records.journal import Journal
-from ..records.schema import CONTROL, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
+from ..records.schema import CONTROL, ROLES, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
 from ..registry.source import code_identity, source_digest
@@ -81,7 +81,14 @@ class Cell(ABC):
         return 1
 
     def labels(self) -> Labels:
-        return Labels(defense=self.names[0], task=self.names[1], kind=self.defense.kind, short=self.short)
+        return Labels(
+            defense=self.names[0],
+            task=self.names[1],
+            kind=self.defense.kind,
+            role=ROLES.get(name_of(self.defense), "defense"),
+            aim=self.context.settings.aim or self.defense.aim,
+            short=self.short,
+        )
 
     def batch_size(self) -> int:
         return self.task.batch_size
@@ -95,11 +102,10 @@ class Cell(ABC):
 
     @cached_property
     def spec(self) -> Spec:
-        settings = self.context.settings
-        task = PluginSpec(name=name_of(self.task), options=self.task.options())
+        settings, task = self.context.settings, _plugin_spec(self.task)
         return Spec(
             model=self.context.description,
-            defense=PluginSpec(name=name_of(self.defense), options=self.defense.options()),
+            defense=_plugin_spec(self.defense),
             attack=task if self.role == "attack" else None,
             benchmark=task if self.role == "benchmark" else None,
             data=self.data(),
@@ -238,6 +244,10 @@ class Cell(ABC):
                 started = time.perf_counter()
                 journal.add(self.evaluate(batch, key), time.perf_counter() - started)
                 advance(len(batch))
+
+
+def _plugin_spec(plugin: Any) -> PluginSpec:
+    return PluginSpec(name=name_of(plugin), options=plugin.options(), chosen=list(plugin.changed_options()))
 
 
 def environment(device: torch.device) -> dict[str, Any]:

@@ -97,12 +97,13 @@ class Runner:
 
 
 def reusable(cell: Cell, store: Store, relabel: bool = True) -> Record | None:
-    """The finished record, which takes this run's label of the defense."""
+    """The finished record, which takes this run's label and aim of the defense."""
     record = None if cell.context.settings.force else store.finished(cell.id)
     if not (record and _suffice(cell, record.samples)):
         return None
-    if relabel and record.labels.short != cell.short:
-        record.labels.short = cell.short
+    labels = cell.labels()
+    if relabel and (record.labels.short, record.labels.aim) != (labels.short, labels.aim):
+        record.labels.short, record.labels.aim = labels.short, labels.aim
         store.write(record)
     return record
 

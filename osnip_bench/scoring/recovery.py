@@ -48,7 +48,7 @@ class Truth:
         return [place for place, span in enumerate(self.message.tokens.spans) if content.overlapping(*span)]
 
 
-VERSION = 2
+VERSION = 3
 """Part of every record's id. Raise it with any change that moves a score."""
 RANKS = (1, 5, 10)
 TEXT_RATES = ("leaked", "secret", "exposed", "prompt")

@@ -1,0 +1,82 @@
+"""A rate's worst value over the attacks on one defense. Nothing else decides which attack is the strongest."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..plugins.attack import ACCESS_LEVELS
+from ..records.schema import Metric, Record
+
+BROKEN = 0.99
+"""With this much leaked, no stronger attack could change the verdict."""
+LOW = 0.5
+"""With less leaked, the attacks may have failed where the defense did not succeed, so the harness looks further."""
+FAIR_LEVELS = ACCESS_LEVELS[:-1]
+"""An attack with the victim's key is a control, and counts towards no rate of the defense."""
+
+
+class Worst(NamedTuple):
+    """A rate at its worst, and the record of the attack that reached it."""
+
+    metric: Metric
+    record: Record
+
+    @property
+    def value(self) -> float:
+        return self.metric.value or 0
+
+
+def worst(records: Iterable[Record], rate: str) -> Worst | None:
+    """The highest value of `rate`, such as `leaked` or `secret/email`, or None if no attack defines it.
+
+    `records` are of one defense, under one set of conditions and one seed. A tie goes to the larger sample, and then
+    to the attack that needs less access.
+    """
+    return min(readings(records, rate), key=_precedence, default=None)
+
+
+def readings(records: Iterable[Record], rate: str) -> list[Worst]:
+    """The values of `rate` that count: each attack's on the largest sample that it ran on.
+
+    A trial of `auto` is a noisy preview of the attacks that it went on with, so it counts only if it recovered more
+    than they did in all their prompts.
+    """
+    fair = [record for record in records if record.spec.attack and record.labels.access != "key"]
+    finalists = [record for record in fair if "auto" in record.contents]
+    defined = [Worst(metric, record) for record in fair if (metric := record.metric(rate)) and metric.value is not None]
+    most = max((_recovered(each) for each in defined if "auto" in each.record.contents), default=-1)
+    return [
+        reading
+        for reading in defined
+        if not any(_extends(other, reading) for other in defined)
+        and not (is_trial(reading.record, finalists) and _recovered(reading) <= most)
+    ]
+
+
+def is_trial(record: Record, records: Sequence[Record]) -> bool:
+    """Whether `auto` ran it only to choose, among `records`, the attacks for a larger sample."""
+    count = record.spec.data["count"]
+    return "auto" not in record.contents and any(
+        record.labels.task in contest["attacks"] and count <= contest["prompts"] and count < other.spec.data["count"]
+        for other in records
+        if (contest := other.contents.get("auto"))
+    )
+
+
+def _recovered(reading: Worst) -> float:
+    return round(reading.value * reading.metric.n / reading.record.spec.keys, 6)
+
+
+def _extends(larger: Worst, smaller: Worst) -> bool:
+    """Whether `larger` is the same attack on more prompts or keys, and lost nothing that `smaller` found."""
+    return (
+        larger.record.labels.task == smaller.record.labels.task
+        and larger.metric.n > smaller.metric.n
+        and larger.value * larger.metric.n >= smaller.value * smaller.metric.n - 1e-6
+    )
+
+
+def _precedence(reading: Worst) -> tuple[object, ...]:
+    record = reading.record
+    level = FAIR_LEVELS.index(record.labels.access) if record.labels.access in FAIR_LEVELS else 0
+    is_finalist = "auto" in record.contents
+    return -reading.value, -reading.metric.n, level, not is_finalist, -(record.value("top1") or 0), record.labels.task
