@@ -1,11 +1,12 @@
 """The prompts that a run attacks: `builtin`, `alpaca`, `composite`, a file or a Hub dataset."""
 
 from collections import Counter
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError, suggest
+from .._internal.flag import Flag
 from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
@@ -25,20 +26,27 @@ class PromptSet:
     """For the record: the name, the count and a hash of the contents. It holds no text."""
     keys: int = 1
     """How many keys the data's protocol draws for each prompt."""
+    flags: list[Flag] = field(default_factory=list)
+    """What the readers could not read or score, in the whole file. Each blocks a pass."""
 
     def sample(self, limit: int | None, seed: int, default: int | None = None) -> "PromptSet":
         """A seeded sample of `limit` prompts, or else of `default`, or else all."""
         prompts = seeded_sample(self.prompts, limit or default, seed, lambda prompt: prompt.text)
-        content = digest([(prompt.text, list(map(astuple, prompt.secrets))) for prompt in prompts])
+        content = digest(list(map(_content, prompts)))
         description = self.description | {"limit": limit, "count": len(prompts), "content": content}
         if any(prompt.source for prompt in prompts):
             description["mix"] = dict(Counter(prompt.source for prompt in prompts))
-        return PromptSet(prompts, description, self.keys)
+        return replace(self, prompts=prompts, description=description)
 
     def shortest(self, count: int) -> "PromptSet":
         """For a first look. No flag gives these prompts again, so the description marks them."""
         prompts = sorted(self.prompts, key=lambda prompt: (len(prompt.text.encode()), prompt.text))[:count]
-        return PromptSet(prompts, self.description | {"shortest": True}, self.keys).sample(count, 0)
+        return replace(self, prompts=prompts, description=self.description | {"shortest": True}).sample(count, 0)
+
+
+def _content(prompt: Prompt) -> tuple[object, ...]:
+    marked = (prompt.text, list(map(astuple, prompt.secrets)))
+    return (*marked, prompt.unplaced) if prompt.unplaced else marked
 
 
 def load_prompts(
@@ -104,7 +112,9 @@ def load_prompts(
     chosen = everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
     if secrets is None:
         return chosen
-    marked = PromptSet(list(map(with_patterns, chosen.prompts)), description | {"secrets": secrets}, chosen.keys)
+    marked = replace(
+        chosen, prompts=list(map(with_patterns, chosen.prompts)), description=description | {"secrets": secrets}
+    )
     return marked.sample(limit, seed)  # which keeps them all, and hashes the new marks
 
 

@@ -24,6 +24,10 @@ class Prompt:
     """The user's own, from `--id-column`."""
     place: str | None = field(default=None, compare=False)
     """Where it stands in its file, such as "line 17" or "row 3, turn 2"."""
+    unplaced: tuple[tuple[str, str], ...] = ()
+    """The value and the type of each mark that was listed for the row, but has no place in this prompt."""
+    fields: dict[str, str] | None = field(default=None, compare=False)
+    """Its value in the column that `--by` names, as {column: value}."""
 
 
 def is_unicode(text: str) -> bool:

@@ -2,19 +2,11 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-
-@dataclass(frozen=True)
-class Flag:
-    """`name` is stable, for programs. `message` is a sentence for the reader of the table."""
-
-    name: str
-    message: str
-
+from .._internal.flag import Flag as Flag
 
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
