@@ -1,4 +1,5 @@
 from ._internal.errors import InputError as InputError
+from ._internal.errors import Interrupted as Interrupted
 from ._internal.errors import NotApplicable as NotApplicable
 from ._internal.errors import OsnipBenchError as OsnipBenchError
 from ._internal.errors import PluginError as PluginError

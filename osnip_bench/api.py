@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ._internal.errors import InputError
+from ._internal.errors import InputError, Interrupted
 from ._internal.plugin_process import running_plugins
 from ._internal.progress import showing_progress
 from .cluster.options import RayOptions, ray_options
@@ -43,25 +43,26 @@ def run(
 
     Plug-ins are given as on the command line, or as instances, and add to a suite's. `settings` are the flags of
     `osnip-bench run`, and override a suite's; with `out=None`, nothing is stored. Bad input raises InputError. A cell
-    that fails is a record with that status.
+    that fails is a record with that status. Ctrl-C raises Interrupted, whose `records` are those that had finished.
     """
     options = ray_options(executor, ray_address)
     records: dict[str, Record] = {}
     reused: set[str] = set()
-    with showing_progress(progress), running_plugins():
-        suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
-        if suite_run.suite.description:
-            log.info("%s", suite_run.suite.description)
-        with _executing(options, ray_address, suite_run.settings.device) as workers:
-            for each in suite_run.models:
-                suite_run.train(each, workers, progress)
-                _run_parts(suite_run, each, workers, records, reused)
+    try:
+        with showing_progress(progress), running_plugins():
+            suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
+            if suite_run.suite.description:
+                log.info("%s", suite_run.suite.description)
+            with _executing(options, ray_address, suite_run.settings.device) as workers:
+                for served in suite_run.models:
+                    suite_run.train(served, workers, progress)
+                    _run_parts(suite_run, served, workers, records, reused)
+    except KeyboardInterrupt as interrupt:
+        raise Interrupted(_results(records, reused)) from interrupt
     if reused:
         out = suite_run.settings.out
         log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), out)
-    results = Results(records.values())
-    results.reused = frozenset(reused)
-    return results
+    return _results(records, reused)
 
 
 def preview(
@@ -85,6 +86,12 @@ def preview(
         return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
 
 
+def _results(records: dict[str, Record], reused: set[str]) -> Results:
+    results = Results(records.values())
+    results.reused = frozenset(reused & records.keys())
+    return results
+
+
 def _run_parts(
     suite_run: SuiteRun, model: Served, workers: Executor, records: dict[str, Record], reused: set[str]
 ) -> None:
@@ -93,8 +100,13 @@ def _run_parts(
         if part.name:
             log.info("%s: %s", context.model.name, part.name)
         runner = workers.runner(plan.settings, made=records.keys() - reused)
-        records |= {record.id: record for record in plan.execute(context, runner.run_all)}
-        reused |= runner.reused
+        try:
+            records |= {record.id: record for record in plan.execute(context, runner.run_all)}
+        except KeyboardInterrupt:
+            records |= runner.finished
+            raise
+        finally:
+            reused |= runner.reused
 
 
 @contextmanager

@@ -38,6 +38,8 @@ class LiveSanitizer(Sanitizer):
     """The field that holds the rewrite. OUTER.INNER is a nested one, and OUTER.0 the first of a list."""
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
     """The seconds to wait for one answer."""
+    keyed: bool = False
+    """Your word that its stand-ins come from a key or a table that the server lacks. A pass names that assumption."""
 
     @model_validator(mode="before")
     @classmethod

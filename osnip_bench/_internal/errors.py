@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class OsnipBenchError(Exception):
@@ -23,6 +24,14 @@ class NotApplicable(OsnipBenchError):
 
 class SharedWrite(PluginError):
     """A plug-in wrote to the table or the weights. Nothing that was computed meanwhile can be kept."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run. `records` is the `Results` of the cells that had finished."""
+
+    def __init__(self, records: Any) -> None:
+        super().__init__()
+        self.records = records
 
 
 def is_own(error: BaseException) -> bool:

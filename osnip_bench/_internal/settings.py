@@ -3,10 +3,10 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from .errors import InputError
 from .options import Options
@@ -82,7 +82,7 @@ class Settings(Options):
     limit: PositiveInt | None = None
     """Take a seeded sample of this many prompts, or of each benchmark's samples."""
     seed: NonNegativeInt = 42
-    """Decides the sample and the keys."""
+    """Decides the sample and the keys. With 1+2+3, `run` and `audit` repeat everything under each seed."""
     keys: PositiveInt | None = None
     """Draws of the defense for each prompt (default: 5 for composite, else 1)."""
     key_scope: Literal["prompt", "user"] = "prompt"
@@ -113,6 +113,13 @@ class Settings(Options):
     save_samples: bool = False
     """Store each prompt, what was sent and what was recovered, in the records."""
 
+    @field_validator("seed", mode="before")
+    @classmethod
+    def _require_one_seed(cls, seed: Any) -> Any:
+        if isinstance(seed, list | tuple | range) or (isinstance(seed, str) and "+" in seed):
+            raise ValueError("this command takes one seed. Only `run` and `audit` take several")
+        return seed
+
     @model_validator(mode="after")
     def _check_server(self) -> Self:
         """Not a field's validator, whose error would quote the URL."""
@@ -126,3 +133,20 @@ class Settings(Options):
     def file_options(self) -> dict[str, str]:
         """Those that are set, of the flags that say how to read the file of prompts."""
         return {name: value for name in FILE_OPTIONS if (value := getattr(self, name))}
+
+
+def parse_seeds(value: Any) -> list[int]:
+    """Read one seed, a list of seeds, or seeds that are joined with +."""
+    if isinstance(value, str):
+        words = value.split("+")
+    else:
+        words = list(value) if isinstance(value, list | tuple | range) else [value]
+    try:
+        seeds = [Settings(seed=word).seed for word in words]
+    except InputError:
+        seeds = []
+    if not seeds:
+        raise InputError(f"seed={value} is refused: give a whole number from 0 up, or several, such as 1+2+3.")
+    if len(set(seeds)) < len(seeds):
+        raise InputError(f"seed={value} is refused: a seed that is given twice would count twice. Give each once.")
+    return seeds

@@ -42,6 +42,8 @@ class Runner:
         """The ids of the cells that this command has run."""
         self.reused: set[str] = set()
         """Those that it took from an earlier one."""
+        self.finished: dict[str, Record] = {}
+        """By id, every record that it has handed over."""
 
     def run_all(self, cells: Sequence[Cell]) -> list[Record]:
         # A defense that does not fit the model should say so now, and not an hour into the run.
@@ -86,6 +88,7 @@ class Runner:
 
     def hand_over(self, cell: Cell, record: Record) -> Record:
         self._strip_text(record)
+        self.finished[record.id] = record
         if isinstance(cell, BenchmarkCell) and cell.is_control:
             cell.benchmark_data.control = record
         cell.release()

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
-from .._internal.settings import DEFAULT_MODEL, Settings, split_revision
+from .._internal.settings import DEFAULT_MODEL, Settings, parse_seeds, split_revision
 from ..model.served import Model
 from ..registry.loading import without_credentials
 from ..registry.source import begin_run
@@ -35,18 +36,20 @@ class SuiteRun:
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = suite if isinstance(suite, Suite) else Suite() if suite is None else load_suite(suite)
-        self.settings = Settings(**self.suite.settings | self.given)
-        """Those that hold for the whole command."""
+        self.settings = Settings(**self.suite.settings | self.given | {"seed": 0})
+        """Those that hold for the whole command. Each part has its own seed."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
         _require_one_revision(self.models)
         parts = list(self.suite.parts)
         if suite is None or listed(attacks) or listed(benchmarks):
             name = "your attacks and benchmarks" if suite else ""
             parts.append(Part(name, self.suite.defenses, listed(attacks), listed(benchmarks), self.suite.settings))
-        self.parts = [
+        parts = [
             replace(part, defenses=part.defenses + listed(defenses), settings=part.settings | self.given)
             for part in parts
         ]
+        # All parts run under their first seed before any runs under its second.
+        self.parts = [part for row in zip_longest(*map(_under_each_seed, parts)) for part in row if part]
         self._plans = [
             self._plan(part, [each for each in part.defenses if not self._needs(each)]) for part in self.parts
         ]
@@ -104,6 +107,17 @@ class SuiteRun:
             return defense
         trainings = self.suite.trainings_for(_name(model))
         return REFERENCE.sub(lambda match: trainings[match[1]].file(_name(model)).as_posix(), defense)
+
+
+def _under_each_seed(part: Part) -> list[Part]:
+    if "seed" not in part.settings:
+        return [part]
+    seeds = parse_seeds(part.settings["seed"])
+    parts = []
+    for seed in seeds:
+        name = part.name if len(seeds) == 1 else ", ".join(filter(None, [part.name, f"seed {seed}"]))
+        parts.append(replace(part, name=name, settings=part.settings | {"seed": seed}))
+    return parts
 
 
 def _require_one_revision(models: list[Served]) -> None:
