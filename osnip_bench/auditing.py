@@ -10,12 +10,12 @@ from ._internal.errors import InputError
 from ._internal.settings import DEFAULT_MODEL, Settings, split_revision
 from ._internal.storage import write_text
 from .api import run
+from .assessment.selection import grouped, source, strongest, task_name
 from .records.schema import Record
 from .registry.arguments import on_all_prompts
 from .report.document import render
 from .report.formats.terminal import as_text
 from .report.results import Results
-from .report.selection import grouped, source, strongest, task_name
 from .report.tables.leaderboard import MIN_KEPT
 from .report.tables.verdict import DROP, verdicts
 from .runner.plan import listed

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from .._internal.errors import InputError, suggest
 from .._internal.printable import counted
+from ..assessment.selection import grouped, identifies
 from ..records.schema import SAMPLING, Metric, Record
-from ..report.selection import grouped, identifies
 from ..report.tables.identified import IDENTIFIED
 from ..report.tables.notes import CONTROL_RECOVERY
 from ..report.tables.table import number

@@ -7,11 +7,11 @@ from typing import Any
 
 from .._internal.errors import InputError
 from .._internal.printable import counted
+from ..assessment.selection import age, dataset, fair_attacks, grouped, strongest, task_name
 from ..records.schema import Estimate, Record
 from ..scoring.pairing import pair
 from .formats.notebook import as_html
 from .formats.terminal import as_text
-from .selection import age, dataset, fair_attacks, grouped, strongest, task_name
 from .sides import Source, sides
 from .tables.doubts import doubt_notes
 from .tables.notes import FEW_PROMPTS, flag_notes, status_notes

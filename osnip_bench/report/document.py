@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._internal.errors import InputError
+from ..assessment.selection import current, dataset, grouped, identifies, is_reference, samples
 from ..records.schema import Record
 from .formats.files import as_csv, as_latex, as_markdown
 from .formats.terminal import as_text
-from .selection import current, dataset, grouped, identifies, is_reference, samples
 from .tables.attacks import SECRETS_HINT
 from .tables.costs import hardware
 from .tables.identified import IDENTIFIED, identified_tables

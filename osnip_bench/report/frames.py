@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..assessment.selection import age, current, dataset, fair_attacks, grouped, strongest
 from ..records.schema import Record
-from .selection import age, current, dataset, fair_attacks, grouped, strongest
 
 Row = dict[str, object]
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._internal.errors import InputError, suggest
+from ..assessment.naming import argument
+from ..assessment.selection import current
 from ..records.schema import CONTROL, FLOOR, Record
 from ..records.store import read_record
-from .naming import argument
 from .results import load_folders
-from .selection import current
 
 Source = str | Path | Record | Sequence[Record]
 DEFAULT_FOLDER = Path("results/runs")

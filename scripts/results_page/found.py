@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from osnip_bench import Record
+from osnip_bench.assessment.selection import task_name
 from osnip_bench.records.schema import Estimate, Metric
-from osnip_bench.report.selection import task_name
 from osnip_bench.report.tables.table import Entry
 
 

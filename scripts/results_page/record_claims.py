@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from found import Found, change, percent, sample, shown
 from verdicts import FAILED, HELD, UNTESTED, Claim, all_of, within
 
+from osnip_bench.assessment.selection import CLOSED_TASKS
 from osnip_bench.records.schema import CONTROL, FLOOR, Metric
-from osnip_bench.report.selection import CLOSED_TASKS
 from osnip_bench.report.tables.table import figure, share
 from osnip_bench.scoring.retention import retention
 

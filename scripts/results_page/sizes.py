@@ -8,8 +8,8 @@ from record_claims import accuracy_claim, knn_claim, perplexity_claim
 from verdicts import FAILED, HELD, UNTESTED, Claim, within
 
 from osnip_bench import Record
+from osnip_bench.assessment.selection import CLOSED_TASKS, auto_headline, task_name
 from osnip_bench.records.schema import Estimate
-from osnip_bench.report.selection import CLOSED_TASKS, auto_headline, task_name
 from osnip_bench.report.tables.table import figure, share
 
 OSNIP = "osnip"

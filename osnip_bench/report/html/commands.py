@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from ..._internal.errors import InputError
 from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
+from ...assessment.naming import argument
+from ...assessment.selection import task_name
 from ...records.schema import FLOOR, Record
 from ...registry.arguments import parse
-from ..naming import argument
-from ..selection import task_name
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)

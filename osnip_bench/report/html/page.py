@@ -18,10 +18,10 @@ from PIL import Image
 
 from ..._internal.errors import InputError
 from ..._internal.printable import counted, printable
+from ...assessment.naming import OLDER
+from ...assessment.selection import current, dataset, identifies, is_reference
 from ...records.schema import Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
-from ..naming import OLDER
-from ..selection import current, dataset, identifies, is_reference
 from ..tables.frontier import Frontier, frontiers
 from ..tables.leaks import LEAKS, RATES, severity
 from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting

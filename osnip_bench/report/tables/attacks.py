@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from ..._internal.printable import counted
+from ...assessment.selection import auto_headline, grouped, largest
 from ...records.schema import Estimate, Record
 from ...registry.arguments import unparse
 from ...scoring.strongest import FAIR_LEVELS, winners
-from ..selection import auto_headline, grouped, largest
 from .notes import (
     data_notes,
     defense_entry,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..._internal.printable import counted
+from ...assessment.selection import CLOSED_TASKS, age, by_defense, grouped, samples, task_name
 from ...records.schema import CONTROL, FLOOR, Estimate, Record
 from ...scoring.retention import Retention, retention
-from ..selection import CLOSED_TASKS, age, by_defense, grouped, samples, task_name
 from .notes import conditions, flag_notes, metric_entry, serving, status_entry, status_notes
 from .table import MISSING, Entry, number, share
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from ...assessment.selection import grouped, strongest
 from ...records.schema import Flag, Record
 from ...scoring.strongest import LOW
-from ..selection import grouped, strongest
 from .identified import IDENTIFIED, most_identified
 from .table import number
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ...assessment.naming import sweeps
+from ...assessment.selection import current, dataset, grouped, identifies, is_reference, strongest, task_name
 from ...records.schema import CONTROL, FLOOR, SAMPLING, Record
 from ...scoring.strongest import FAIR_LEVELS
-from ..naming import sweeps
-from ..selection import current, dataset, grouped, identifies, is_reference, strongest, task_name
 from .costs import Column, cost_columns
 from .notes import serving
 from .table import Entry

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ...assessment.selection import grouped, identifies, source
 from ...records.schema import Estimate, Record
-from ..selection import grouped, identifies, source
 from .notes import defense_entry, flag_notes, metric_entry, status_notes
 from .table import MISSING, Entry, Table, figure, whole
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from ..._internal.errors import InputError
+from ...assessment.selection import current, dataset, grouped, identifies, samples, task_name
 from ...records.schema import Record
 from ...scoring.strongest import BROKEN, FAIR_LEVELS
-from ..selection import current, dataset, grouped, identifies, samples, task_name
 from .attacks import LOWER_BOUND
 from .doubts import doubt_notes
 from .frontier import Frontier, Point, frontiers

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..._internal.printable import counted
+from ...assessment.selection import grouped, identifies, source
 from ...records.schema import Estimate, Metric, Record, Sample
 from ...scoring.strongest import FAIR_LEVELS
-from ..selection import grouped, identifies, source
 from .attacks import HEADINGS, LOWER_BOUND
 from .notes import defense_entry, flag_notes, pattern_notes, setting, status_notes, warnings_last
 from .table import MISSING, Entry, Table, figure

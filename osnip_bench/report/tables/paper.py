@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...assessment.selection import CLOSED_TASKS, by_defense, current, grouped, samples, task_name
 from ...records.schema import CONTROL, FLOOR, Estimate, Record
 from ...scoring.retention import headline_metric
-from ..selection import CLOSED_TASKS, by_defense, current, grouped, samples, task_name
 from .attacks import LAYER_NOTE, LAYER_ROWS, attack_notes
 from .benchmarks import truncation_notes
 from .costs import POSTPROCESS_MS, ClosedGrid, Run, benchmark_runs, change, closed_grids, column, runs_of

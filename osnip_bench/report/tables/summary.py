@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ...assessment.naming import titled
+from ...assessment.selection import grouped, identifies, source
 from ...records.schema import Record
-from ..naming import titled
-from ..selection import grouped, identifies, source
 from .attacks import (
     LOWER_BOUND,
     attack_notes,

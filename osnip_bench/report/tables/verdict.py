@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._internal.printable import counted
+from ...assessment.selection import age, current, dataset, grouped, strongest, task_name
 from ...records.schema import CONTROL, FLOOR, Estimate, Record
 from ...scoring.strongest import LOW
-from ..selection import age, current, dataset, grouped, strongest, task_name
 from .doubts import doubts
 from .leaderboard import MIN_KEPT
 from .notes import CONTROL_RECOVERY, FEW_PROMPTS, WARNING
