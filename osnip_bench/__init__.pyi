@@ -19,6 +19,10 @@ from .alignment import Edit as Edit
 from .alignment import Rewrite as Rewrite
 from .api import preview as preview
 from .api import run as run
+from .assessment.assess import Assessment as Assessment
+from .assessment.assess import assess as assess
+from .assessment.conditions import Conditions as Conditions
+from .assessment.doubts import Doubt as Doubt
 from .auditing import Audit as Audit
 from .auditing import audit as audit
 from .data.corpora import ALPACA as ALPACA

@@ -17,3 +17,12 @@ def counted(count: int, noun: str) -> str:
 
 def in_bytes(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def percent(rate: float | None) -> str:
+    """A rate as a whole percentage, for a sentence. One that is near 0 or 100% keeps a decimal, and never rounds."""
+    if rate is None:
+        return "undefined"
+    if rate in (0, 1) or not (0 < rate < 0.1 or 0.99 < rate < 1):
+        return f"{rate:.0%}"
+    return {"0.0%": "under 0.1%", "100.0%": "over 99.9%"}.get(f"{rate:.1%}", f"{rate:.1%}")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from .._internal.printable import counted
 from .._internal.storage import digest
@@ -10,6 +11,7 @@ from ..records.schema import FLOOR, SAMPLING, Record
 from ..scoring.strongest import FAIR_LEVELS, winners
 from .naming import OLDER, argument, titled
 
+_T = TypeVar("_T")
 CLOSED_TASKS = {
     "arc_easy": "ARC-E",
     "piqa": "PIQA",
@@ -48,10 +50,11 @@ def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
     return sorted(titled(kept), key=_order), notes
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], object]) -> list[list[Record]]:
-    groups: dict[str, list[Record]] = {}
-    for record in records:
-        groups.setdefault(json.dumps(key(record), sort_keys=True), []).append(record)
+def grouped(items: Iterable[_T], key: Callable[[_T], object]) -> list[list[_T]]:
+    """The items with equal keys, in the order of their first. A key is anything that JSON can hold."""
+    groups: dict[str, list[_T]] = {}
+    for item in items:
+        groups.setdefault(json.dumps(key(item), sort_keys=True), []).append(item)
     return list(groups.values())
 
 

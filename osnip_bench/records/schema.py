@@ -110,6 +110,8 @@ class Labels(_Part):
     role: Role = "defense"
     aim: Aim = "prompt"
     """What the defense sets out to hide: the whole prompt, or the marked secrets."""
+    finishes: bool = False
+    """Whether the defense has a `finish` of its own."""
     access: str | None = None
     has_floor: bool = False
     """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""
@@ -141,12 +143,14 @@ class Record(_Part):
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        """A record that lacks the role, the aim or the chosen options has them in its names and labels."""
+        """A record that lacks one of these fields has it in its names and labels."""
         spec, labels = self.spec, self.labels
         if "role" not in labels.model_fields_set:
             labels.role = ROLES.get(spec.defense.name, "defense")
         if "aim" not in labels.model_fields_set:
             labels.aim = "secrets" if spec.defense.name in ("presidio", "command", "http", "pairs") else "prompt"
+        if "finishes" not in labels.model_fields_set:
+            labels.finishes = spec.defense.name in ("presidio", "inferdpt")
         for plugin, label in ((spec.defense, labels.defense), (spec.attack or spec.benchmark, labels.task)):
             if plugin and "chosen" not in plugin.model_fields_set:
                 plugin.chosen = [name for name in plugin.options if re.search(f"[:,]{re.escape(name)}=", label)]

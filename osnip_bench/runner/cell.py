@@ -19,6 +19,7 @@ from .._internal.hardware import describe
 from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
+from ..plugins.defense import Defense
 from ..records.journal import Journal
 from ..records.schema import CONTROL, ROLES, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..registry.calls import blaming
@@ -87,6 +88,7 @@ class Cell(ABC):
             kind=self.defense.kind,
             role=ROLES.get(name_of(self.defense), "defense"),
             aim=self.context.settings.aim or self.defense.aim,
+            finishes=type(self.defense).finish is not Defense.finish,
             short=self.short,
         )
 

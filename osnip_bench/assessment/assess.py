@@ -1,0 +1,136 @@
+"""The assessment of each defense that some records hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass, field
+from typing import Any
+
+from ..records.schema import Metric, Record
+from ..scoring.worst import Worst
+from .conditions import Conditions
+from .deleting import AgainstDeleting, against_deleting
+from .doubts import CONTRADICTING, Doubt, find_doubts
+from .measured import AIM_RATES, ON_PROMPTS, Measured
+from .pooling import pool_seeds, seeds_of
+from .selection import age, current, grouped, task_name
+
+
+@dataclass(eq=False, repr=False)
+class Assessment(Measured):
+    """One defense under one set of conditions: what gets out, what it costs, how it compares, and the doubts."""
+
+    doubts: list[Doubt] = field(default_factory=list)
+    """Those that block a pass come first."""
+    against_deleting: AgainstDeleting | None = None
+    outdone_by: list[str] = field(default_factory=list)
+    """The defenses that clearly let out less of what this one aims to hide, and leave more useful answers."""
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether some evidence says that its aim's rate is too low, so that it earns no rank."""
+        names = CONTRADICTING if self.aim == "secrets" else CONTRADICTING - {"identifiable"}
+        return any(doubt.name in names for doubt in self.doubts)
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether a low value of its aim's rate may be believed."""
+        blocking = [doubt for doubt in self.doubts if doubt.blocks_pass and doubt.name != "identifiable"]
+        return not blocking and not self.is_contradicted
+
+    def to_dict(self) -> dict[str, Any]:
+        """The assessment as `--assessment` writes it. It holds no prompt and no sample."""
+        useful = self.usefulness
+        return {
+            "defense": self.defense,
+            "role": self.role,
+            "aim": self.aim,
+            "conditions": asdict(self.conditions) | {"reading": dict(self.conditions.reading)},
+            "seeds": self.seeds,
+            "rates": {name: self._rate(name, found) for name, found in self.rates.items()},
+            "utility": {
+                record.labels.task: {name: _figures(metric) for name, metric in record.metrics.items()}
+                for record in self.benchmarks
+            },
+            "usefulness": useful and {"measure": useful.measure, **useful.share.model_dump(include=_ENDS)},
+            "against_deleting": self.against_deleting and asdict(self.against_deleting),
+            "outdone_by": self.outdone_by,
+            "doubts": [asdict(doubt) for doubt in self.doubts],
+            "failed": [record.labels.task for record in self.failed],
+        }
+
+    def __repr__(self) -> str:
+        rate = f", {AIM_RATES[self.aim]} {self.headline.value:.3g}" if self.headline else ""
+        return f"<Assessment of {self.defense!r} on {self.conditions.data!r}{rate}, {len(self.doubts)} doubts>"
+
+    def _rate(self, name: str, found: Worst) -> dict[str, Any]:
+        types = {kind: _reached(worst) for kind, worst in self.types(name).items()}
+        return _reached(found) | ({"by": types} if types else {})
+
+
+def assess(records: Sequence[Record]) -> list[Assessment]:
+    """One assessment for each defense and set of conditions, the controls included.
+
+    The newest record of each cell counts, and several seeds are pooled. A defense that was not attacked has no rates.
+    """
+    assessments = list(_measured(current(records)[0]))
+    for rivals in contests(assessments):
+        controls = [record for rival in rivals if rival.role == "control" for record in rival.attacks]
+        for subject in rivals:
+            subject.controls = controls
+            subject.doubts = find_doubts(subject, rivals)
+        for subject in rivals:
+            subject.against_deleting = against_deleting(subject, rivals, subject.is_trusted)
+            subject.outdone_by = [rival.defense for rival in rivals if _outdoes(rival, subject)]
+    return assessments
+
+
+def contests(assessments: Sequence[Assessment]) -> list[list[Assessment]]:
+    """The assessments that may be compared with one another."""
+    return grouped(assessments, lambda assessment: astuple(assessment.conditions))
+
+
+def _measured(records: Sequence[Record]) -> Iterator[Assessment]:
+    for of_defense in grouped(records, lambda record: (record.spec.model, record.labels.defense)):
+        benchmarks = pool_seeds([record for record in of_defense if record.spec.benchmark])
+        fair = [record for record in of_defense if record.spec.attack and record.labels.access != "key"]
+        for attacks in grouped(fair, lambda record: astuple(Conditions.of(record))):
+            yield Assessment(Conditions.of(attacks[0]), attacks, _fitting(benchmarks, attacks))
+        if benchmarks and not fair:
+            lead = max(benchmarks, key=lambda record: (task_name(record) in ON_PROMPTS, age(record)))
+            yield Assessment(Conditions.of(lead), [], _fitting(benchmarks, [lead]))
+
+
+def _fitting(benchmarks: Sequence[Record], attacks: Sequence[Record]) -> list[Record]:
+    """Of each benchmark's runs, the largest: on the attacked data and with its seeds, if there is such a one."""
+    conditions, seeds = Conditions.of(attacks[0]), {record.spec.seed for record in attacks}
+
+    def fit(run: Record) -> tuple[object, ...]:
+        own = Conditions.of(run)
+        is_void = bool(run.spec.server) and not run.metrics  # it must hide no local result
+        is_same = conditions.same_prompts(own), own.key_scope == conditions.key_scope, bool(seeds & {*seeds_of(run)})
+        return not is_void, is_same, run.status == "failed", run.spec.data["count"], run.spec.keys, age(run)
+
+    return [max(runs, key=fit) for runs in grouped(benchmarks, lambda record: record.labels.task)]
+
+
+def _outdoes(rival: Assessment, subject: Assessment) -> bool:
+    rate, useful = AIM_RATES[subject.aim], subject.usefulness
+    theirs, own = rival.rates.get(rate), subject.rates.get(rate)
+    if rival.role != "defense" or not (rival.is_trusted and theirs and own and useful):
+        return False
+    measure = "lookup" if rival.finishes else useful.measure
+    shares = [rival.share(measure), subject.share(measure)]
+    if not (shares[0] and shares[1]) or theirs.metric.high is None:
+        return False
+    return theirs.metric.high < (own.metric.low or 0) and (shares[0].value or 0) > (shares[1].value or 0)
+
+
+_ENDS = {"value", "low", "high"}
+
+
+def _figures(metric: Metric) -> dict[str, Any]:
+    return metric.model_dump(include={*_ENDS, "n"}) | ({"seeds": metric.seeds} if metric.seeds else {})
+
+
+def _reached(found: Worst) -> dict[str, Any]:
+    record = found.record
+    return _figures(found.metric) | {"attack": record.labels.task, "prompts": record.spec.data["count"]}

@@ -1,0 +1,74 @@
+"""How a defense stands against deleting words, when both leave the answers equally useful."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from .measured import AIM_RATES, Measured
+from .selection import grouped
+
+Result = Literal["better", "unclear", "worse"]
+Line = list[tuple[float, float]]
+"""Usefulness and a rate, from deleting everything to deleting nothing."""
+
+
+@dataclass(frozen=True)
+class AgainstDeleting:
+    """A defense beside the control `drop`, at the defense's own usefulness."""
+
+    measure: str
+    """The measure of usefulness that is held equal."""
+    rates: dict[str, float]
+    """What deleting words lets out there, by the best way of deleting that was measured."""
+    results: dict[str, Result]
+    """For each rate, whether the defense's whole interval lies below or above that."""
+    result: Result
+    """That of the aim's rate. It is `better` only if no more secrets get out, and nothing puts the rate in doubt."""
+
+
+def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: bool) -> AgainstDeleting | None:
+    """None unless the defense and some setting of `drop` both have the aim's rate and the same usefulness measure."""
+    useful, drops = subject.usefulness, [rival for rival in rivals if rival.role == "deleting"]
+    if useful is None or subject.role != "defense" or not _has_own_data(subject, useful.measure):
+        return None
+    share = useful.share
+    ends = [share.value or 0, share.low or 0, 1 if share.high is None else share.high]
+    rates: dict[str, float] = {}
+    results: dict[str, Result] = {}
+    for rate in ("leaked", "secret", "exposed"):
+        if (found := subject.rates.get(rate)) and (lines := _lines(drops, useful.measure, rate)):
+            rates[rate], at_least, at_most = np.min([np.interp(ends, *np.array(line).T) for line in lines], 0).tolist()
+            low, high = found.metric.low or 0, 1 if found.metric.high is None else found.metric.high
+            results[rate] = "better" if high < at_least else "worse" if low > at_most else "unclear"
+    if (result := results.get(AIM_RATES[subject.aim])) is None:
+        return None
+    loses_secrets = "secret" in rates and subject.rates["secret"].value > rates["secret"]
+    if result == "better" and (loses_secrets or not is_trusted):
+        result = "unclear"
+    return AgainstDeleting(useful.measure, rates, results, result)
+
+
+def ways_of_deleting(drops: Sequence[Measured]) -> list[list[Measured]]:
+    """The settings of `drop` that differ only in how much they delete, each list with the least deleted first."""
+    ordered = sorted(drops, key=lambda drop: drop.newest.spec.defense.options.get("share", 0))
+    return grouped(ordered, lambda drop: drop.newest.spec.defense.options.get("by", "random"))
+
+
+def _lines(drops: Sequence[Measured], measure: str, rate: str) -> list[Line]:
+    lines = []
+    for way in ways_of_deleting([drop for drop in drops if _has_own_data(drop, measure)]):
+        points = [
+            (min(max(share.value or 0, 0), 1), leak)
+            for drop in way
+            if (share := drop.share(measure)) and (leak := drop.value(rate)) is not None
+        ]
+        if points:
+            lines.append(sorted([(0.0, 0.0), *points, (1.0, 1.0)]))
+    return lines
+
+
+def _has_own_data(subject: Measured, measure: str) -> bool:
+    record = subject.benchmark(measure)
+    return record is not None and not subject.is_on_other_data(record)

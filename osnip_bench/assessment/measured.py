@@ -1,0 +1,175 @@
+"""What was measured of one defense under one set of conditions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from ..records.schema import Aim, Estimate, Metric, Record, Role
+from ..scoring.worst import FAIR_LEVELS, Worst, readings, worst
+from .conditions import Conditions
+from .naming import argument
+from .pooling import pool_metrics
+from .selection import age, grouped, is_reference, task_name
+
+AIM_RATES: dict[Aim, str] = {"prompt": "leaked", "secrets": "secret"}
+RATES = ("leaked", "secret", "exposed", "prompt", "identified", "top1", "top5", "top10", "content")
+ON_PROMPTS = ("kept", "lookup", "fidelity")
+"""The benchmarks that read the run's own prompts, and so can rest on the data that was attacked."""
+
+
+class Usefulness(NamedTuple):
+    """What is left of the answers, as a share of what they are with no defense."""
+
+    measure: str
+    """`kept`, or `lookup` for a defense that finishes the answer itself, as `kept` skips that step."""
+    share: Estimate
+
+
+@dataclass(eq=False, repr=False)
+class Measured:
+    """A defense's records, and the figures that follow from them alone."""
+
+    conditions: Conditions
+    attacks: list[Record]
+    """Every attack on it, under every seed. None holds the victim's key."""
+    benchmarks: list[Record]
+    """The one run of each benchmark that stands for it, pooled over the seeds."""
+    controls: list[Record] = field(default_factory=list)
+    """The attacks under the same conditions with no defense."""
+
+    @cached_property
+    def newest(self) -> Record:
+        """The latest of its records, which gives its name and its aim."""
+        return max(self.attacks or self.benchmarks, key=age)
+
+    @property
+    def defense(self) -> str:
+        """Its name in tables."""
+        return self.newest.labels.defense
+
+    @property
+    def argument(self) -> str:
+        """What `--defense` takes to give it."""
+        return argument(self.newest)
+
+    @property
+    def role(self) -> Role:
+        """`defense`, or for those that others are compared with, `control`, `floor` or `deleting`."""
+        return self.newest.labels.role
+
+    @property
+    def aim(self) -> Aim:
+        """What it sets out to hide: the whole `prompt`, or the marked `secrets`."""
+        return self.newest.labels.aim
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether its records came with the package."""
+        return is_reference(self.newest)
+
+    @property
+    def seeds(self) -> list[int]:
+        """The seeds that its rates are pooled over."""
+        return sorted({record.spec.seed for record in self.attacks})
+
+    @property
+    def failed(self) -> list[Record]:
+        """Its cells that failed."""
+        return [record for record in (*self.attacks, *self.benchmarks) if record.status == "failed"]
+
+    @property
+    def finalists(self) -> list[Record]:
+        """The attacks that `auto` went on with after its trials."""
+        return [record for record in self.attacks if "auto" in record.contents]
+
+    @property
+    def tried(self) -> list[str]:
+        """The settings of the attacks that gave a text to score."""
+        return sorted({record.labels.task for record in self.attacks if record.value("leaked") is not None})
+
+    @cached_property
+    def rates(self) -> dict[str, Worst]:
+        """Each rate that is defined, at its worst over the attacks."""
+        return {name: found for name in RATES if (found := self.worst(name))}
+
+    @property
+    def headline(self) -> Worst | None:
+        """The rate of its aim: `leaked` for the whole prompt, and `secret` for the marked secrets."""
+        return self.rates.get(AIM_RATES[self.aim])
+
+    def worst(self, rate: str, access: str = FAIR_LEVELS[-1]) -> Worst | None:
+        """The worst value of a rate, such as `secret/email`, over the attacks that need at most that access."""
+        barred = FAIR_LEVELS[FAIR_LEVELS.index(access) + 1 :]
+        allowed = [record for record in self.attacks if record.labels.access not in barred]
+        by_seed = [found for records in _by_seed(allowed) if (found := worst(records, rate))]
+        if not by_seed:
+            return None
+        return Worst(pool_metrics([found.metric for found in by_seed]), max(by_seed, key=_value).record)
+
+    def value(self, rate: str) -> float | None:
+        """The worst value of a rate, from 0 to 1, or None if no attack defines it."""
+        return found.value if (found := self.rates.get(rate) or self.worst(rate)) else None
+
+    def readings(self, rate: str) -> list[Worst]:
+        """Every value of a rate that counts, under every seed. `worst` takes the highest of each seed."""
+        return [reading for records in _by_seed(self.attacks) for reading in readings(records, rate)]
+
+    def types(self, rate: str = "secret") -> dict[str, Worst]:
+        """The worst value of a rate for each type of secret."""
+        metrics = [record.metrics[rate] for record in self.attacks if rate in record.metrics]
+        kinds = sorted({kind for metric in metrics for kind in metric.by or {}})
+        return {kind: found for kind in kinds if (found := self.worst(f"{rate}/{kind}"))}
+
+    def control(self, attack: Record) -> Record | None:
+        """The same attack with no defense."""
+        same = [record for record in self.controls if record.labels.task == attack.labels.task and record.metrics]
+        return max(same, key=lambda run: (run.spec.seed == attack.spec.seed, run.spec.data["count"]), default=None)
+
+    def benchmark(self, name: str) -> Record | None:
+        """The run of the benchmark of that name."""
+        runs = [record for record in self.benchmarks if task_name(record) == name]
+        return max(runs, key=lambda run: (bool(run.metrics), run.spec.data["count"], age(run)), default=None)
+
+    def utility(self, name: str) -> Metric | None:
+        """A benchmark's metric that has a value: `kept`, `lookup`, or BENCHMARK/METRIC as in `latency/perturb_ms`."""
+        benchmark, _, metric = name.partition("/")
+        record = self.benchmark(benchmark)
+        found = record.metric(metric or benchmark) if record else None
+        return found if found and found.value is not None else None
+
+    @property
+    def finishes(self) -> bool:
+        """Whether the defense has a last step of its own on the answer."""
+        return self.newest.labels.finishes
+
+    @property
+    def usefulness(self) -> Usefulness | None:
+        """The measure that it is ranked by, if that was taken."""
+        measure = "lookup" if self.finishes else "kept"
+        return Usefulness(measure, share) if (share := self.share(measure)) else None
+
+    def share(self, measure: str) -> Estimate | None:
+        """`kept` or `lookup` as a share of its value with no defense."""
+        metric = self.utility(measure)
+        if metric is None or measure == "kept":
+            return metric
+        if self.role == "control":
+            return Estimate(value=1, low=1, high=1)
+        if not metric.baseline or metric.difference is None:
+            return None
+        ends = (metric.difference.value, metric.difference.low, metric.difference.high)
+        value, low, high = (None if end is None else max(0, 1 + end / metric.baseline) for end in ends)
+        return Estimate(value=value, low=low, high=high)
+
+    def is_on_other_data(self, benchmark: Record) -> bool:
+        """Whether a benchmark that could have read the attacked prompts read others."""
+        return task_name(benchmark) in ON_PROMPTS and not self.conditions.same_prompts(Conditions.of(benchmark))
+
+
+def _by_seed(records: Sequence[Record]) -> list[list[Record]]:
+    return grouped(sorted(records, key=lambda record: record.spec.seed), lambda record: record.spec.seed)
+
+
+def _value(found: Worst) -> float:
+    return found.value
