@@ -1,8 +1,8 @@
 """Metrics with 95% intervals, from the Bayesian bootstrap over distinct prompts with all their keys.
 
-A bootstrap knows only the outcomes that it has seen, so it fails on rare ones. For a share, each resample therefore
-holds one more prompt: a full hit for the upper bound, and a full miss for the lower. This is Gaffke's bound. With one
-trial in each prompt it is Clopper and Pearson's, and one more hit never lowers it.
+A bootstrap knows only the outcomes that it has seen, so it fails on rare ones. For a share, it therefore holds one
+more prompt: a full hit for the upper bound, and a full miss for the lower. A share's own bounds are computed exactly,
+in `gaffke.py`. Differences and other measures are resampled.
 """
 
 import math
@@ -15,6 +15,8 @@ import numpy as np
 from ..keys import seeded_generator
 from ..plugins.benchmark import Measure
 from ..records.schema import Estimate, Metric, Sample
+from .gaffke import bounds
+from .gaffke import prompts_needed as prompts_needed
 
 RESAMPLES = 1000
 Z = 1.959964
@@ -52,19 +54,28 @@ def estimate(samples: Sequence[Sample], name: str, measure: Measure, control: Se
     if not counted:
         return Metric(value=None, n=0, unit=measure.unit)
     groups = sorted({sample.group for sample in counted})
-    own = resample(counted, name, measure, groups)
     n = round(sum(sample.values[name][1] for sample in counted))
-    metric = Metric(**own.estimate().model_dump(), n=n, unit=measure.unit)
+    metric = Metric(**interval(counted, name, measure).model_dump(), n=n, unit=measure.unit)
     indices = {sample.index for sample in counted}
     paired = [sample for sample in control or [] if sample.index in indices and sample.values.get(name, (0, 0))[1] > 0]
     if paired and {sample.index for sample in paired} == indices:
-        clean = resample(paired, name, measure, groups)
+        own, clean = (resample(side, name, measure, groups) for side in (counted, paired))
         metric.baseline, metric.difference = clean.value, (own - clean).estimate()
         if metric.difference.low == metric.difference.high == 0:  # a number has no bounds but those that were seen
-            own, clean = (resample(each, name, measure, groups, extremes=True) for each in (counted, paired))
+            own, clean = (resample(side, name, measure, groups, extremes=True) for side in (counted, paired))
             metric.difference = (own - clean).estimate()
         metric.ratio = own.value / clean.value if measure.relative and clean.value else None
     return metric
+
+
+def interval(samples: Sequence[Sample], name: str, measure: Measure) -> Estimate:
+    """Estimate one measure from samples that all have it."""
+    group, part, whole = _columns(samples, name)
+    groups, place = np.unique(group, return_inverse=True)
+    if not _is_share(measure, part / whole):
+        return resample(samples, name, measure, groups.tolist()).estimate()
+    value, (low, high) = float(part.sum() / whole.sum()), bounds(np.bincount(place, part), np.bincount(place, whole))
+    return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
 @dataclass(frozen=True)
@@ -92,10 +103,9 @@ def resample(
 
     With `extremes`, a measure that is no share gets that prompt too, at the least and the greatest value seen.
     """
-    rows = sorted((sample.group, *sample.values[name]) for sample in samples)
-    group, part, whole = (np.array(column, dtype=np.float64) for column in zip(*rows, strict=True))
+    group, part, whole = _columns(samples, name)
     place, values, weights = np.searchsorted(groups, group), part / whole, _weights(len(groups))
-    is_share = measure.unit == "rate" and measure.aggregate == "mean" and values.min() >= 0 and values.max() <= 1
+    is_share = _is_share(measure, values)
     none = np.empty(0)
     if measure.aggregate == "sum":
         return Resampled(float(part.sum()), none, none)
@@ -117,9 +127,14 @@ def resample(
     return Resampled(value, lows, highs) if is_share or len(groups) > 1 else Resampled(value, none, none)
 
 
-def prompts_needed(limit: float) -> int:
-    """How many prompts with one trial each, and no hit, bring the upper bound down to about `limit`."""
-    return math.ceil(math.log(0.025) / math.log(1 - limit))
+def _columns(samples: Sequence[Sample], name: str) -> tuple[np.ndarray, ...]:
+    """The group, part and whole of each sample. They are sorted, so that no sum depends on the samples' order."""
+    rows = sorted((sample.group, *sample.values[name]) for sample in samples)
+    return tuple(np.array(column, dtype=np.float64) for column in zip(*rows, strict=True))
+
+
+def _is_share(measure: Measure, values: np.ndarray) -> bool:
+    return measure.unit == "rate" and measure.aggregate == "mean" and values.min() >= 0 and values.max() <= 1
 
 
 @lru_cache(maxsize=1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..plugins.benchmark import Measure
 from ..records.schema import Estimate, Record, Sample
-from .intervals import resample
+from .intervals import interval, resample
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ def pair(a: Record, b: Record, name: str) -> Paired | None:
         difference = (wide[0] - wide[1]).estimate()
     if difference.low == difference.high:  # one measurement that every sample repeats, such as a set-up time
         difference = Estimate(value=difference.value)
-    return Paired(one.estimate(), other.estimate(), difference, len(groups), len(first ^ second))
+    of_a, of_b = (interval(side, name, measure) for side in sides)
+    return Paired(of_a, of_b, difference, len(groups), len(first ^ second))
 
 
 def _measure(records: Sequence[Record], sides: Sequence[list[Sample]], name: str) -> Measure | None:

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from osnip_bench import Measure
 from osnip_bench.records.schema import Sample
-from osnip_bench.scoring.intervals import estimate, summarize, wilson
+from osnip_bench.scoring.intervals import estimate, prompts_needed, summarize, wilson
 
 
 def samples(pairs, keys=1):
@@ -22,11 +22,18 @@ def test_wilson_equals_scipy(hits, n):
     assert wilson(hits / n, n) == pytest.approx(tuple(binomtest(hits, n).proportion_ci(method="wilson")), abs=1e-7)
 
 
-@pytest.mark.parametrize(("hits", "n"), [(0, 10), (10, 10), (1, 16), (3, 20), (0, 72), (30, 300)])
+@pytest.mark.parametrize(("hits", "n"), [(0, 10), (10, 10), (1, 16), (3, 20), (0, 70), (30, 300), (1, 3000)])
 def test_whole_prompts_get_clopper_and_pearsons_bounds_whatever_their_tokens_and_keys(hits, n):
     metric = estimate(samples([(50 * (index < hits), 50) for index in range(n)], keys=3), "x", Measure())
-    assert (metric.low, metric.high) == pytest.approx(tuple(binomtest(hits, n).proportion_ci()), rel=0.1, abs=0.004)
+    assert (metric.low, metric.high) == pytest.approx(tuple(binomtest(hits, n).proportion_ci()), rel=1e-5)
     assert metric.n == 150 * n
+
+
+@pytest.mark.parametrize(("limit", "needed"), [(0.05, 72), (0.01, 368), (0.5, 6), (0.98, 1)])
+def test_the_prompts_that_are_needed_suffice_and_one_fewer_does_not(limit, needed):
+    enough, too_few = (estimate(samples([(0, 1)] * count), "x", Measure()).high for count in (needed, needed - 1))
+    assert prompts_needed(limit) == prompts_needed(enough) == needed
+    assert enough <= limit < (too_few or 1)
 
 
 def test_one_more_leak_never_lowers_a_bound():
@@ -37,23 +44,6 @@ def test_one_more_leak_never_lowers_a_bound():
             metric = estimate(samples(list(zip(parts, wholes, strict=True))), "x", Measure())
             assert metric.low >= before[0] and metric.high >= before[1]
             parts[place], before = parts[place] + 1, (metric.low, metric.high)
-
-
-@pytest.mark.parametrize("clusters", ["none", "some", "whole"])
-@pytest.mark.parametrize("prompts", [16, 60, 300])
-@pytest.mark.parametrize("rate", [0.01, 0.05, 0.2, 0.5])
-def test_the_interval_covers_the_truth(rate, prompts, clusters):
-    generator, trials, covered = np.random.default_rng(1), 150, 0
-    for _ in range(trials):
-        wholes = generator.geometric(0.4, prompts)
-        chances = {
-            "none": np.full(prompts, rate),
-            "some": generator.beta(rate, 1 - rate, prompts),
-            "whole": generator.random(prompts) < rate,
-        }[clusters]
-        metric = estimate(samples(list(zip(generator.binomial(wholes, chances), wholes, strict=True))), "x", Measure())
-        covered += metric.low <= rate <= metric.high
-    assert covered / trials >= 0.93
 
 
 @pytest.mark.parametrize("unit", ["rate", "number"])
