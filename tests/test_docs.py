@@ -1,10 +1,16 @@
-"""The commands in the README and the docs, run page by page on tiny models. Long suites and servers get --dry-run."""
+"""The commands in the README and the docs, run page by page on tiny models. Long suites and servers get --dry-run.
 
+So are the commands and programs that each release's docs showed, which `released/*/docs` holds.
+"""
+
+import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -14,7 +20,7 @@ import tiny_tasks
 import toys
 from click.testing import CliRunner
 
-from osnip_bench import train
+from osnip_bench import load_records, run, train
 from osnip_bench._internal.settings import DEFAULT_MODEL
 from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.cli import main
@@ -23,6 +29,7 @@ from osnip_bench.defenses.osnip import defense as osnip
 from osnip_bench.defenses.stained_glass import defense as stained_glass
 from osnip_bench.model.files import ModelFiles
 from osnip_bench.registry.entry_points import installed
+from osnip_bench.testing import check_benchmark, check_defense
 from osnip_bench.training import trainer
 
 ROOT = Path(__file__).parent.parent
@@ -32,14 +39,17 @@ PAGES = [
     *(each.SHIPPED / "README.md" for each in (osnip, stained_glass)),
 ]
 LINKING = [*PAGES, *ROOT.glob("results/*.md"), *ROOT.glob("examples/*/*.md")]
+RELEASED = sorted(ROOT.glob("tests/released/*/docs"))
+CORRECTED = {}
+"""The exit code of each released command that ends otherwise today, as its old result was wrong."""
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-def commands(page):
-    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+def commands(page, language="sh"):
+    lines = [line for block in blocks(page, language) for line in block.replace("\\\n", " ").splitlines()]
     return [line for line in lines if line.startswith(("osnip-bench ", "pip install -e ./"))]
 
 
@@ -86,36 +96,164 @@ def _tiny_world(tmp_path_factory):
         yield
 
 
+def named_files(docs):
+    """The files that the pages in the folder `docs` show, and that their commands name."""
+    return {
+        "mine.py": blocks(docs / "plugins.md", "python")[0],
+        "tilt.py": blocks(docs / "training.md", "python")[0],
+        "suite.yaml": blocks(docs / "suites.md", "yaml")[0].replace("steps: 2000", "steps: 2"),
+        "tickets.csv": blocks(docs / "sanitizers.md", "csv")[0],
+        "redact.py": blocks(docs / "sanitizers.md", "python")[0],
+    }
+
+
 @pytest.fixture
-def _project(tmp_path, monkeypatch):
-    """A working folder with the files that the pages name."""
+def project(_tiny_world, tmp_path, monkeypatch):
+    """A function that fills the working folder with the files that a folder of pages names."""
+
+    def fill(docs):
+        for name, content in named_files(docs).items():
+            Path(name).write_text(content)
+
     monkeypatch.chdir(tmp_path)
-    Path("mine.py").write_text(blocks(ROOT / "docs" / "plugins.md", "python")[0])
-    Path("tilt.py").write_text(blocks(ROOT / "docs" / "training.md", "python")[0])
-    Path("suite.yaml").write_text(blocks(ROOT / "docs" / "suites.md", "yaml")[0].replace("steps: 2000", "steps: 2"))
     Path("prompts.csv").write_text("\n".join(["prompt,body", *(f"{text},{text}" for text in toys.PROMPTS)]))
-    Path("tickets.csv").write_text(blocks(ROOT / "docs" / "sanitizers.md", "csv")[0])
-    Path("redact.py").write_text(blocks(ROOT / "docs" / "sanitizers.md", "python")[0])
     Path("site").mkdir()
     monkeypatch.syspath_prepend(tmp_path / "site")
-    yield
+    yield fill
     installed.cache_clear()
     sys.modules.pop("osnip_bench_mine", None)
 
 
-@pytest.mark.usefixtures("_tiny_world", "_project")
+def execute(line, exit_code=None):
+    program, *words = shlex.split(line, comments=True)
+    if program == "pip":
+        offline = "--quiet", "--no-index", "--no-build-isolation", "--target", "site"
+        subprocess.run([sys.executable, "-m", "pip", "install", *offline, words[-1]], check=True)
+        installed.cache_clear()
+        return
+    result = CliRunner().invoke(main, shortened(words))
+    assert result.exit_code == (int("# exits 1" in line) if exit_code is None else exit_code), (
+        f"{line}\n{result.output}"
+    )
+    assert result.output.strip(), line
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.stem)
-def test_the_commands_work(page):
+def test_the_commands_work(project, page):
+    project(ROOT / "docs")
     for line in commands(page):
-        program, *words = shlex.split(line, comments=True)
-        if program == "pip":
-            offline = "--quiet", "--no-index", "--no-build-isolation", "--target", "site"
-            subprocess.run([sys.executable, "-m", "pip", "install", *offline, words[-1]], check=True)
-            installed.cache_clear()
-            continue
-        result = CliRunner().invoke(main, shortened(words))
-        assert result.exit_code == int("# exits 1" in line), f"{line}\n{result.output}"
-        assert result.output.strip(), line
+        execute(line)
+
+
+def no_longer_shown(page):
+    """A released page's commands that today's docs do not run, each after those that write what it may read."""
+    old, new = named_files(page.parent), named_files(ROOT / "docs")
+    rewritten = [name for name in old if old[name] != new[name]]
+
+    def meaning(line):
+        return tuple(shlex.split(line, comments=True)), "# exits 1" in line
+
+    shown = {meaning(line) for current in PAGES for line in commands(current)}
+    chosen, needed = [], ()
+    for line in reversed(commands(page)):
+        if meaning(line) not in shown or any(name in line for name in rewritten) or any(map(line.count, needed)):
+            chosen.append(line)
+            needed += (" new ", "pip ", " train ", " --update ")
+            if re.match("osnip-bench (report|compare|analyze) ", line):
+                needed += (" run ",)
+    return chosen[::-1]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for docs in RELEASED for page in sorted(docs.iterdir()) if no_longer_shown(page)],
+    ids=lambda page: f"{page.parts[-3]}-{page.stem}",
+)
+def test_released_commands_work(project, page):
+    project(page.parent)
+    for line in no_longer_shown(page):
+        execute(line, CORRECTED.get(line))
+
+
+def test_a_released_command_is_run_once_todays_docs_drop_it(tmp_path):
+    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    assert no_longer_shown(docs / "reports.md") == []
+    first = next(line for line in commands(docs / "reports.md") if line.startswith("osnip-bench run "))
+    dropped = "osnip-bench report --out elsewhere.html"
+    (docs / "old.md").write_text("\n".join(["```sh", first, "osnip-bench list", dropped, first, "```"]))
+    assert no_longer_shown(docs / "old.md") == [first, dropped]
+
+
+@pytest.fixture(params=RELEASED, ids=lambda docs: docs.parent.name)
+def released(request, project):
+    project(request.param)
+    return request.param
+
+
+def program(page, place=0):
+    """The names that one of a page's Python examples leaves."""
+    names = {}
+    exec(blocks(page, "python")[place], names)
+    return names
+
+
+def test_the_released_program_that_runs_and_protects_works(released, capsys):
+    names = program(released / "running.md")
+    assert "gaussian:scale=4" in capsys.readouterr().out
+    assert len(names["frame"]) == len(names["results"]) == 3
+    assert names["vectors"].shape[1:] == (tiny.WIDTH,)
+
+
+def test_the_released_program_that_compares_works(released):
+    execute(commands(released / "compare.md")[0])
+    found = program(released / "compare.md")["found"]
+    difference = found["leaked"].difference
+    assert difference.low <= difference.value <= difference.high
+    assert found["fidelity/agreement"].clear in (True, False, None)
+
+
+@pytest.mark.parametrize(
+    ("checker", "page", "name"), [(check_defense, "plugins.md", "Mine"), (check_benchmark, "benchmarks.md", "Capitals")]
+)
+def test_released_plugins_keep_the_contract(released, checker, page, name):
+    Path("example.py").write_text(blocks(released / page, "python")[0])
+    checker(f"example.py:{name}")  # raises an AssertionError that names the broken promise
+
+
+def test_the_released_identifying_attack_works(released):
+    """It reads lengths alone, which tell no decoy from the secret, so it runs but is no sound attack."""
+    attack = program(released / "plugins.md", 2)["SameLength"]
+    tickets = {"data": released.with_name("tickets.csv"), "column": "prompt", "secrets": "auto"}
+    records = run("gaussian", attack(), progress=False, **tickets)
+    assert [(record.status, record.value("identified") is None) for record in records] == [("ok", False)] * 2
+
+
+def test_the_released_baseline_of_a_command_works(released, monkeypatch):
+    monkeypatch.setenv("OSNIP_BENCH_COMMAND_RUN", "python3 redact.py")
+    update, check = (line for line in commands(released / "sanitizers.md", "bash") if " check " in line)
+    execute(update)
+    execute(check)
+
+
+def test_the_released_command_for_a_service_works(released):
+    class Redactor(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            clean = re.sub(r"\S+@\S+|\d", "#", request["document"]["text"])
+            self.send_response(200 if request["language"] == "en" else 400)
+            self.end_headers()
+            self.wfile.write(json.dumps({"results": [{"clean": clean}]}).encode())
+
+    (line,) = (line for line in commands(released / "sanitizers.md", "bash") if "http:url=" in line)
+    with HTTPServer(("127.0.0.1", 0), Redactor) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert ":5000/" in line
+            execute(line.replace(":5000/", f":{server.server_port}/"))
+        finally:
+            server.shutdown()
+    secrets = {record.spec.defense.name: record.value("secret") for record in load_records("results/runs")}
+    assert secrets == {"none": 1, "http": 0}
 
 
 @pytest.mark.parametrize("page", LINKING, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,20 +1,23 @@
-"""What each release offered and wrote still works. A release is a folder here, which `write.py` made."""
+"""What each release wrote still opens. A release is a folder here, which `write.py` made.
+
+`tests/test_docs.py` runs the programs and commands that a release's docs showed.
+"""
 
 import json
-import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from released import commands, surface
-from released.write import OSNIP, SETTINGS
+from released import commands
+from released.write import COMMAND, FIRST, OSNIP, SETTINGS
 
 from osnip_bench import check, load_records, render, run
 from osnip_bench.cli import main
 from osnip_bench.testing import check_attack, check_benchmark, check_defense
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/exit-codes.json"))
+BASELINES = [path for folder in RELEASES for path in sorted(folder.glob("baseline*.json"))]
 TOKEN_RATES = ("top1", "top5", "top10")
 
 
@@ -22,31 +25,21 @@ def read(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
 
 
+@pytest.fixture
+def enter(tmp_path, monkeypatch):
+    """A function that moves into a copy of a release's folder."""
+    for name, value in COMMAND.items():
+        monkeypatch.setenv(name, value)
+    return lambda folder: monkeypatch.chdir(shutil.copytree(folder, tmp_path / "release"))
+
+
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
-def release(request, tmp_path, monkeypatch):
-    """Works in a copy of the release's folder."""
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+def release(request, enter):
+    enter(request.param)
 
 
-@pytest.fixture(scope="module")
-def today():
-    return surface.describe()
-
-
-def test_the_first_release_is_found():
-    assert "93bdbed" in [folder.name for folder in RELEASES]
-
-
-def test_the_public_surface_only_grows(release, today):
-    faults = surface.breaks(read("surface.json"), today)
-    assert not faults, "\n".join(faults)
-
-
-def test_entry_points_can_still_be_imported_from_where_they_were(release, today):
-    targets = {path: facts["target"] for path, facts in read("surface.json").items() if "target" in facts}
-    assert targets
-    for path, target in targets.items():
-        assert pkgutil.resolve_name(target) is pkgutil.resolve_name(today[path]["target"]), path
+def test_every_release_is_found():
+    assert {folder.name for folder in RELEASES} >= {"93bdbed", "09757a3"}
 
 
 def test_exit_codes_stay(release):
@@ -71,7 +64,8 @@ def test_records_open_whole(release):
 @pytest.mark.parametrize("format", ["table", "markdown", "csv", "latex", "html"])
 def test_records_render(release, format):
     text = render(load_records("records"), format)
-    assert [name for name in ("osnip", "Mask", "knn") if name not in text] == []
+    names = {read(path)["spec"]["defense"]["name"] for path in Path("records").glob("*.json")}
+    assert [name for name in {*names, "knn"} - {"random-tokens"} if name.rpartition(":")[2] not in text] == []
     result = CliRunner().invoke(main, ["report", "records", "--format", format, "--out", "report"])
     assert result.exit_code == 0, result.output
     assert "osnip" in Path("report").read_text(encoding="utf-8")
@@ -79,8 +73,8 @@ def test_records_render(release, format):
 
 def test_the_checkpoint_gives_what_it_gave(release):
     def values(records):
-        own = {record.labels.task: record for record in records if record.spec.defense.name == "osnip"}
-        return [*map(own["knn"].value, TOKEN_RATES), own["fidelity:tokens=4"].value("kl")]
+        cells = {record.labels.task: record for record in records if record.spec.defense.name == "osnip"}
+        return [*map(cells["knn"].value, TOKEN_RATES), cells["fidelity:tokens=4"].value("kl")]
 
     records = run(OSNIP, "knn", "fidelity:tokens=4", out=None, limit=3, progress=False, **SETTINGS)
     assert values(records) == pytest.approx(values(load_records("records")), rel=1e-3)
@@ -90,50 +84,37 @@ def test_the_checkpoint_gives_what_it_gave(release):
     ("checker", "name"),
     [(check_defense, "Blur"), (check_defense, "Mask"), (check_attack, "Nearest"), (check_benchmark, "Capitals")],
 )
-def test_outside_plugins_keep_the_contract(release, checker, name):
+def test_outside_plugins_keep_the_contract(enter, checker, name):
+    enter(FIRST)
     checker(f"outside.py:{name}")  # raises an AssertionError that names the broken promise
 
 
-def test_check_reruns_the_baseline_and_its_outside_plugins(release):
-    """The verdict itself may be that scoring has changed since. No scoring moves token rates or a benchmark's loss."""
-    verdict = check("baseline.json", device="cpu", progress=False)
-    assert len(verdict.cells) == len(read("baseline.json")["records"])
+@pytest.mark.parametrize("baseline", BASELINES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_an_old_baseline_runs_again(enter, baseline):
+    """Scoring has changed since each release. No scoring moves token rates or a benchmark's numbers."""
+    enter(baseline.parent)
+    verdict = check(baseline.name, device="cpu", progress=False)
+    assert len(verdict.cells) == len(read(baseline.name)["records"])
+    assert f"check {baseline.name} --update" in " ".join(str(verdict).split())
+    assert any("top1" in cell.expected.metrics for cell in verdict.cells)
     for cell in verdict.cells:
-        assert cell.measured is not None, str(verdict)
-        assert cell.measured.status == "ok", str(verdict)
-        names = TOKEN_RATES if cell.expected.spec.attack else ("acc", "loss")
-        expected = [cell.expected.metrics[name].value for name in names]
+        assert cell.result in ("ok", "rescored"), str(verdict)
+        assert cell.rescored or not cell.expected.spec.attack
+        names = [name for name in (*TOKEN_RATES, "acc", "loss", "kl") if name in cell.expected.metrics]
+        expected = [cell.expected.value(name) for name in names]
         assert [cell.measured.value(name) for name in names] == pytest.approx(expected, rel=1e-3), str(verdict)
 
 
-def function(*parameters):
-    return {"f": {"parameters": [{"kind": "positional_or_keyword"} | parameter for parameter in parameters]}}
+def test_a_rate_that_the_old_scoring_gave_says_rescored_until_it_is_refreshed(release):
+    baseline = read("baseline.json")
+    control = next(record for record in baseline["records"] if record["spec"].get("attack"))
+    control["metrics"]["leaked"]["value"] = 0.5  # today's scoring finds every word
+    Path("baseline.json").write_text(json.dumps(baseline))
 
+    def checked(*flags):
+        return CliRunner().invoke(main, ["check", "baseline.json", "--device", "cpu", *flags])
 
-A, B = {"name": "a"}, {"name": "b", "default": 1}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "fault"),
-    [
-        (function(A), {}, "f is gone"),
-        (function(A, B), function(A), "b is gone"),
-        (function(B), function(B | {"name": "c"}, B), "b moved"),
-        (function(B), function(B | {"default": 2}), "b lost its default"),
-        (function(A), function(A | {"kind": "keyword_only"}), "a is now keyword_only"),
-        (function(A), function(A, {"name": "c"}), "c has no default"),
-        ({"o": {"default": 1}}, {"o": {"default": 2}}, "its default was 1"),
-        ({"o": {"choices": ["a", "b"]}}, {"o": {"choices": ["a"]}}, "its choices lack ['b']"),
-        ({"C": {"abstract": []}}, {"C": {"abstract": ["m"]}}, "must now define"),
-        ({"C": {}}, {"C": {}, "C option o": {"required": True, "of": "C"}}, "is new, and has no default"),
-    ],
-)
-def test_a_break_is_named(old, new, fault):
-    (found,) = surface.breaks(old, new)
-    assert fault in found
-
-
-def test_additions_break_nothing():
-    old = function(A) | {"o": {"choices": ["a"]}, "C": {"abstract": ["m"]}}
-    new = function(A | {"default": 0}, B) | {"o": {"choices": ["a", "b"]}, "C": {"abstract": []}, "g": {}}
-    assert surface.breaks(old, new) == []
+    before = checked()
+    assert (before.exit_code, "rescored" in before.output, "drift" in before.output) == (1, True, False), before.output
+    for result in (checked("--update"), checked()):
+        assert result.exit_code == 0, result.output
