@@ -113,6 +113,9 @@ class Decipher(Attack):
         text = view.text or ""
         return found if (found := self.reading(text)).strip() else text
 
+    def loads_model(self) -> bool:
+        return False
+
     def strong(self) -> Self:
         return self.model_copy(update={"effort": max(self.effort, 8)})
 

@@ -107,6 +107,13 @@ class Attack(Plugin):
         """Override if the options decide the access."""
         return self.access
 
+    def loads_model(self) -> bool:
+        """Whether it loads the served model's network. Override if it has the access and never runs the model.
+
+        An attack that returns `Evidence` loads it, as the decoder's prior is that model.
+        """
+        return self.required_access() != "table"
+
     def expand(self, layers: int) -> list[Self]:
         """The cells that these options stand for, on a model of that many layers. Raise InputError if none."""
         return [self]

@@ -19,11 +19,13 @@ from ..plugins.defense import ResizingDefense, SplitDefense, TextDefense
 from ..plugins.evidence import Decoder, Evidence
 from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming, call_batch
+from ..scoring.chance import CONFIRMED, NOTE, chance_notes
+from ..scoring.confirming import confirmed
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
-from ..scoring.strongest import LOW
+from ..scoring.worst import LOW
 from ..serving.channel import Channel
 from .cell import Cell
 from .structure import structure
@@ -37,7 +39,8 @@ _NUMBERS = {
     "exhausted": Measure("sum", "count"),
     "unscored": Measure("sum", "count"),
 }
-_RESERVED = {*RATES, *_NUMBERS, "blank"}
+_OF_REWRITES = ("deleted", "rouge_l", "rewritten")
+_RESERVED = {*RATES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
 
 
 class AttackCell(Cell):
@@ -52,8 +55,15 @@ class AttackCell(Cell):
         }
 
     def inputs(self) -> dict[str, Any]:
-        ids = [prompt.id for prompt in self.context.texts.prompt_set.prompts]
-        optional = {"ids": any(ids) and digest(ids), "auto": self.contest}
+        prompt_set = self.context.texts.prompt_set
+        ids = [prompt.id for prompt in prompt_set.prompts]
+        unplaced = [prompt.unplaced for prompt in prompt_set.prompts]
+        optional = {
+            "ids": any(ids) and digest(ids),
+            "unplaced": any(unplaced) and digest(unplaced),
+            "data_flags": [flag.name for flag in prompt_set.flags],
+            "auto": self.contest,
+        }
         return {
             "stopwords": digest(sorted(self.context.texts.stop_words)),
             "public_data": self.context.texts.public_digest,
@@ -90,6 +100,9 @@ class AttackCell(Cell):
         self._decoder = None
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
+        return self._attacked(indices, key)
+
+    def _attacked(self, indices: Sequence[int], key: int) -> list[Sample]:
         messages = dict(zip(indices, self._send(indices, key), strict=True))
         arrived = [index for index in indices if len(messages[index].embeddings)]
         views = [self._view(index, messages[index], key) for index in arrived]
@@ -100,17 +113,20 @@ class AttackCell(Cell):
 
     def conclude(self, record: Record) -> None:
         record.labels.access = self._access()
+        record.samples = self._confirmed(record.samples)
         self.locate(record.samples)
         summary = (type(self.task).__doc__ or "").strip().partition("\n")[0]
         record.details["attack"] = {"method": summary} | record.details["attack"]
         self._drop_unsupported_ranks(record.samples)
         names = sorted({name for sample in record.samples for name in sample.values if "/" not in name})
-        record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in [*RATES, *names]})
+        rates = [*RATES, *CONFIRMED, *names]
+        record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in rates})
         if record.value("blank") == 1:
             raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
         for name, floor in self.context.floor.items():
             record.metrics[name].floor = floor
         record.flags = [*self.defense.flags(self.contents()), *self.task.result_flags(record.metrics)]
+        record.flags += self.context.texts.prompt_set.flags
         if "unscored" in record.metrics:
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self.defense.takes_new_text and self._ignores_key():
@@ -122,13 +138,20 @@ class AttackCell(Cell):
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
 
     def locate(self, samples: Sequence[Sample]) -> bool:
-        """Give each sample its prompt's id and place. True if any changed: rows can move under the same record id."""
+        """Give each sample its prompt's id, place and fields. True if any changed, as rows can move under one id."""
         prompts, changed = self.context.texts.prompt_set.prompts, False
         for sample in samples:
             prompt = prompts[sample.index]
-            changed |= (sample.id, sample.place) != (prompt.id, prompt.place)
-            sample.id, sample.place = prompt.id, prompt.place
+            changed |= (sample.id, sample.place, sample.fields) != (prompt.id, prompt.place, prompt.fields)
+            sample.id, sample.place, sample.fields = prompt.id, prompt.place, prompt.fields
         return changed
+
+    def _confirmed(self, samples: Sequence[Sample]) -> list[Sample]:
+        def redraw(sample: Sample, draw: int) -> Sample:
+            return self._attacked([sample.index], (draw + 1) * self.spec.keys + sample.key)[0]
+
+        can_redraw = self.defense.takes_new_text and not self.is_control
+        return confirmed(samples, self.context.prompts, redraw if can_redraw else None)
 
     def _decoded(self, evidence: Mapping[int, Evidence]) -> dict[int, Any]:
         """The prior's weight is chosen on the attacker's own traffic if it has that access, and is 1 otherwise."""
@@ -173,21 +196,21 @@ class AttackCell(Cell):
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
         context, positions = self.context, len(message.embeddings)
         recovery = answer if isinstance(answer, Recovery) else Recovery(answer)
-        truth = Truth(context.prompts[index], message, context.texts.stop_words)
+        truth = Truth(context.prompts[index], message, context.texts.stop_words, context.domains)
         try:
             # A prompt that was deleted whole counts as hidden.
             tokenizer, clean = context.model.tokenizer, len(message.tokens)
             found = read_guesses(recovery.guesses, positions, tokenizer, clean) if positions else _NOTHING
-            values = score(truth, found) | exposure(
-                truth, self.channel.rounded(context.model.embed(message.tokens.ids))
-            )
+            matches = truth.seek(found.text)
+            values = score(truth, found, matches) | chance_notes(truth, found, matches, context.decoys, tokenizer)
+            values |= exposure(truth, self.channel.rounded(context.model.embed(message.tokens.ids)))
             values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
             if found.ranked is None and not values.get("deleted", (0, 1))[0]:
                 values["blank"] = int(not found.text.strip()), 1
             if recovery.exhausted:
                 values["exhausted"] = 1, 1
             if self.is_control:  # it rewrites nothing, even where it is sent as text
-                values = {name: share for name, share in values.items() if name not in ("deleted", "rouge_l")}
+                values = {name: share for name, share in values.items() if name not in _OF_REWRITES}
             if key == 0:
                 values |= _left_out(context.texts.prompt_set.prompts[index], truth.prompt)
             sample = Sample(index=index, key=key, group=self.groups[index], values=values)

@@ -23,9 +23,11 @@ from ..plugins.base import Context, attach
 from ..records.schema import CONTROL
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
+from ..scoring.chance import Decoys
 from ..scoring.legible import visible
 from ..scoring.recovery import guessing_floor
 from ..scoring.secrets import WHOLE, shares_out
+from ..scoring.shared_parts import common_domains
 from ..serving.channel import Channel
 from ..serving.client import DefendedClient
 from ..serving.remote import RemoteServer, Weightless, describe_server
@@ -114,6 +116,15 @@ class RunContext:
         """
         room = self.model.context_length - len(self.model.tokenizer.prefix)
         return [self._spelt(self._cut(prompt, room)) for prompt in self.texts.prompt_set.prompts]
+
+    @cached_property
+    def domains(self) -> frozenset[str]:
+        """The domains that many of the marked addresses share."""
+        return common_domains(self.texts.prompt_set.prompts)
+
+    @cached_property
+    def decoys(self) -> Decoys:
+        return Decoys(self.texts.prompt_set.prompts, self.domains)
 
     @cached_property
     def floor(self) -> dict[str, float]:

@@ -1,10 +1,12 @@
 """What a defense did to a prompt, whatever the attack."""
 
+from collections import Counter
+
 import torch
 from rapidfuzz.distance import LCSseq
 from torch import Tensor
 
-from ..alignment import Spans, trimmed
+from ..alignment import Rewrite, Spans, trimmed
 from ..data.words import folded_words
 from .recovery import Share, Truth
 
@@ -30,11 +32,19 @@ def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
         same = [not message.rewrite.touching(*trimmed(truth.prompt.text, *span)) for span in message.tokens.spans]
         kept = [not message.rewrite.touching(*word) for word in truth.words]
         shares["deleted"] = int(not message.rewrite.text.strip()), 1
+        shares["rewritten"] = _rewritten(truth, message.rewrite)
         if truth.words:
             shares["rouge_l"] = round(rouge_l(truth.prompt.text, message.rewrite.text), 6), 1
     shares["untouched"] = sum(kept), len(kept)
     shares["untouched_content"] = sum(same[place] for place in truth.content_tokens), len(truth.content_tokens)
     return shares
+
+
+def _rewritten(truth: Truth, rewrite: Rewrite) -> Share:
+    """Count the unmarked content words that were changed or deleted. One that a placeholder displaced was neither."""
+    sent = Counter(folded_words(rewrite.text))
+    wanted = Counter(truth.unmarked_words)
+    return (wanted - sent).total(), wanted.total()
 
 
 def rouge_l(reference: str, candidate: str) -> float:

@@ -4,14 +4,13 @@ from itertools import groupby
 
 from ..data.words import fold, units
 from ..model.tokenizer import Tokenizer
-from .legible import visible
 from .recovery import Reconstruction, Truth
-from .secrets import HALF, WHOLE, shares_out
+from .secrets import HALF, WHOLE
 
 
 def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, str, str]]:
     """Each secret's start and end in the prompt, its type, and whether it is `leaked`, `exposed` or `hidden`."""
-    shares = shares_out(truth.prompt, visible(found.text), truth.stop_words)
+    shares = [match.share for match in truth.seek(found.text)[: len(truth.prompt.secrets)]]
     return [
         (secret.start, secret.end, secret.type, "leaked" if out >= WHOLE else "exposed" if out >= HALF else "hidden")
         for secret, out in zip(truth.prompt.secrets, shares, strict=True)

@@ -10,11 +10,11 @@ import torch
 
 from ..alignment import Span, Spans
 from ..data.prompts import Prompt
-from ..data.words import is_stop_word, words
+from ..data.words import fold, is_stop_word, words
 from ..model.tokenizer import Tokenizer
 from ..plugins.client import Message
 from .legible import READINGS, visible
-from .secrets import HALF, WHOLE, shares_out
+from .secrets import HALF, WHOLE, Mark, Match, marks_of, seek
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,16 @@ class Truth:
     prompt: Prompt
     message: Message
     stop_words: Collection[str]
+    domains: Collection[str] = ()
+    """Those that many of the data's addresses share."""
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        return marks_of(self.prompt)
+
+    def seek(self, text: str) -> list[Match]:
+        """Find how much of each of `marks` the text holds."""
+        return seek(self.prompt, self.marks, visible(text), self.stop_words, self.domains)
 
     @cached_property
     def words(self) -> list[Span]:
@@ -30,6 +40,13 @@ class Truth:
     @cached_property
     def content_words(self) -> list[Span]:
         return [(a, b) for a, b in self.words if not is_stop_word(self.prompt.text[a:b], self.stop_words)]
+
+    @cached_property
+    def unmarked_words(self) -> list[str]:
+        """The content words that touch no secret, folded."""
+        content = Spans(self.content_words)
+        marked = {place for secret in self.prompt.secrets for place in content.overlapping(secret.start, secret.end)}
+        return [fold(self.prompt.text[a:b]) for place, (a, b) in enumerate(self.content_words) if place not in marked]
 
     @cached_property
     def legible_content(self) -> list[str]:
@@ -99,8 +116,11 @@ def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
     return [any(token in ranked[place][:k] for place in places) for token, places in pairs]
 
 
-def score(truth: Truth, found: Reconstruction) -> dict[str, Share]:
-    """Each rate as (recovered, of how many). One that the guesses cannot give is left out."""
+def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None = None) -> dict[str, Share]:
+    """Each rate as (recovered, of how many). One that the guesses cannot give is left out.
+
+    `matches` saves seeking the secrets again, where the caller has done so.
+    """
     text, shares, whole = truth.prompt.text, {}, False
     if found.ranked is not None and truth.message.is_aligned:
         depth = len(found.ranked[0]) if found.ranked else max(RANKS)
@@ -111,9 +131,11 @@ def score(truth: Truth, found: Reconstruction) -> dict[str, Share]:
 
     seen = visible(found.text)
     shares["leaked"] = _words_found(truth.legible_content, seen), len(truth.legible_content)
-    for secret, out in zip(truth.prompt.secrets, shares_out(truth.prompt, seen, truth.stop_words), strict=True):
+    for mark, (out, _) in zip(truth.marks, truth.seek(found.text) if matches is None else matches, strict=True):
+        if mark.span is None and out < HALF:  # it may never have been sent, so its absence is no evidence
+            continue
         for rate, least in (("secret", WHOLE), ("exposed", HALF)):
-            for name in (rate, f"{rate}/{secret.type}"):
+            for name in (rate, f"{rate}/{mark.type}"):
                 part, count = shares.get(name, (0, 0))
                 shares[name] = part + (out >= least), count + 1
     squashed, squashed_found = "".join(visible(text).split()), "".join(seen.split())

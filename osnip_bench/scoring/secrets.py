@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
+from typing import NamedTuple
 
 import regex
 from rapidfuzz import process
@@ -12,6 +13,7 @@ from rapidfuzz.distance import LCSseq, Levenshtein
 from ..data.prompts import Prompt, Secret
 from ..data.words import STOP_WORDS, UNSPACED
 from .legible import READINGS, visible
+from .shared_parts import giveaways, telling
 
 WHOLE, HALF = 7 / 8, 1 / 2
 """The shares of a secret's letters and digits from which it counts for `secret`, and for `exposed`."""
@@ -20,6 +22,7 @@ CONTEXT = 3
 
 _RUN = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+")
 _MASKED = regex.compile(r"(?<=[*#•…█]|[_?]{2})\w+|\b\w+(?=[*#•…█]|[_?]{2})")
+_ADDRESS_PART = regex.compile(r"(?:www\.)?(\w[\w.+%-]*@?)")
 _PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))?[\]>}]+")
 
 
@@ -28,16 +31,44 @@ def runs(text: str) -> list[str]:
     return _RUN.findall(text)
 
 
+class Mark(NamedTuple):
+    """A secret to seek: its `visible` value, its type, and its span, if it has a place in the prompt."""
+
+    value: str
+    type: str
+    span: tuple[int, int] | None
+
+
+class Match(NamedTuple):
+    """The share of a secret's letters and digits that a text holds, and their number without the shared parts."""
+
+    share: float
+    right: int
+
+
+def marks_of(prompt: Prompt) -> list[Mark]:
+    """List the prompt's secrets, and then the values that were marked but have no place in it."""
+    placed = [Mark(visible(prompt.text[s.start : s.end]), s.type, (s.start, s.end)) for s in prompt.secrets]
+    return placed + [Mark(visible(value), kind, None) for value, kind in prompt.unplaced if value.strip()]
+
+
+def seek(
+    prompt: Prompt, marks: Sequence[Mark], found: str, stop_words: Collection[str], domains: Collection[str] = ()
+) -> list[Match]:
+    """Find how much of each mark the `visible` text `found` holds. `domains` are those that many secrets share."""
+    found = without_placeholders(found, prompt.secrets)
+    matches = [Match(0.0, 0)] * len(marks)
+    for read in READINGS:
+        if open_marks := [place for place, match in enumerate(matches) if match.share < WHOLE]:
+            search = _Search(prompt.text, found, read, stop_words, domains)
+            for place in open_marks:
+                matches[place] = max(matches[place], search.match(marks[place]))
+    return matches
+
+
 def shares_out(prompt: Prompt, found: str, stop_words: Collection[str]) -> list[float]:
     """For each secret of the prompt, the share of its letters and digits that the `visible` text `found` holds."""
-    found = _without_placeholders(found, prompt.secrets)
-    shares = [0.0] * len(prompt.secrets)
-    for read in READINGS:
-        if open_secrets := [place for place, share in enumerate(shares) if share < WHOLE]:
-            search = _Search(prompt.text, found, read, stop_words)
-            for place in open_secrets:
-                shares[place] = max(shares[place], search.share_out(prompt.secrets[place]))
-    return shares
+    return [match.share for match in seek(prompt, marks_of(prompt)[: len(prompt.secrets)], found, stop_words)]
 
 
 def holds(text: str, secret: str) -> bool:
@@ -45,7 +76,7 @@ def holds(text: str, secret: str) -> bool:
     return shares_out(Prompt(secret, (Secret(0, len(secret)),)), visible(text), STOP_WORDS)[0] >= WHOLE
 
 
-def _without_placeholders(found: str, secrets: Sequence[Secret]) -> str:
+def without_placeholders(found: str, secrets: Sequence[Secret]) -> str:
     """`[STREET_ADDRESS_2]` tells the type and the place of a secret, and nothing of "2 Main Street"."""
     types = {"_".join(runs(secret.type.upper())) for secret in secrets}
 
@@ -59,32 +90,59 @@ def _without_placeholders(found: str, secrets: Sequence[Secret]) -> str:
 class _Search:
     """One reconstruction, under one reading. Its runs stand end to end in `text`, and `edges` are where they meet."""
 
-    def __init__(self, prompt: str, found: str, read: Callable[[str], str], stop_words: Collection[str]) -> None:
-        self.prompt, self.found, self.read, self.stop_words = prompt, found, read, stop_words
+    def __init__(
+        self, prompt: str, found: str, read: Callable[[str], str], stop_words: Collection[str], domains: Collection[str]
+    ) -> None:
+        self.prompt, self.found, self.read, self.stop_words, self.domains = prompt, found, read, stop_words, domains
         self.runs = self._runs(found)
         self.text = "".join(self.runs)
         self.edges = {offset: place for place, offset in enumerate(accumulate(map(len, self.runs), initial=0))}
 
-    def share_out(self, secret: Secret) -> float:
-        written = visible(self.prompt[secret.start : secret.end])
-        words = self._runs(written)
+    def match(self, mark: Mark) -> Match:
+        words = self._runs(mark.value)
         if not words:  # signs alone, such as emoji
-            return float("".join(written.split()) in "".join(self.found.split()))
+            signs = "".join(mark.value.split())
+            return Match(1.0, len(signs)) if signs in "".join(self.found.split()) else Match(0.0, 0)
+        start, end = mark.span or (0, len(self.prompt))
+        before = "".join(self._runs(visible(self.prompt[max(0, start - 32) : start])))[-CONTEXT:]
+        after = "".join(self._runs(visible(self.prompt[end : end + 32])))[:CONTEXT]
+        got, size = self._got(words, before, after), sum(map(len, words))
+        rare = self._runs(telling(mark.value, self.domains)) or words
+        rare_size = sum(map(len, rare))
+        if rare == words or got == size:
+            return Match(got / size, min(got, rare_size))
+        shared = "".join(words).removesuffix("".join(rare))  # such as a calling code, which may touch the number
+        right = self._got(rare, shared[-CONTEXT:], after, words)
+        if right >= WHOLE * rare_size:
+            return Match(max(got / size, HALF), right)
+        kept = [self._runs(part) for part in giveaways(mark.value, self.domains) if self._stands(part)]
+        if kept:
+            return Match(max(right / rare_size, HALF), max(right, *(sum(map(len, part)) for part in kept)))
+        return Match(right / rare_size, right)
+
+    def _stands(self, part: str) -> bool:
+        """Say whether a local part, with its @, or a domain stands in an address or by itself."""
+        return self.read(part).strip(".") in self._address_parts
+
+    @cached_property
+    def _address_parts(self) -> set[str]:
+        return {self.read(part).strip(".") for part in _ADDRESS_PART.findall(self.found)}
+
+    def _got(self, words: list[str], before: str, after: str, neighbours: Sequence[str] = ()) -> int:
+        """Count the letters and digits of `words` that the text holds."""
         whole = "".join(words)
-        before = "".join(self._runs(visible(self.prompt[max(0, secret.start - 32) : secret.start])))[-CONTEXT:]
-        after = "".join(self._runs(visible(self.prompt[secret.end : secret.end + 32])))[:CONTEXT]
-        if any(self._places(whole, words, [before], [after])):
-            return 1.0
+        if any(self._places(whole, words, [before, *neighbours], [after, *neighbours])):
+            return len(whole)
         copies = set(self._new_runs(len(whole) + len(whole) // 8, words))
         got = _part(whole, copies, (len(whole) + 1) // 2)
         if len(words) > 1:  # in any order
             by_word = 0
             for word, count in Counter(words).items():
                 others = [other for other in set(words) if other != word]
-                seen = min(count, sum(self._places(word, words, [before, *others], [after, *others])))
+                seen = sum(islice(self._places(word, words, [before, *others], [after, *others]), count))
                 by_word += seen * len(word) + (_part(word, copies - {word}, 2) if seen < count else 0)
             got = max(got, by_word)
-        return got / len(whole)
+        return got
 
     def _runs(self, text: str) -> list[str]:
         return self.read(" ".join(runs(text))).split()

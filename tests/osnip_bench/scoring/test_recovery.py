@@ -63,6 +63,7 @@ def test_exposure_of_vectors():
 def test_exposure_of_text():
     message = Message(TOKENS, torch.empty(0), Rewrite(PROMPT.text, "the Bob owes 12 34."))
     shares = exposure(Truth(PROMPT, message, STOP_WORDS), torch.empty(0))
+    assert shares.pop("rewritten") == (0, 1)
     assert shares == {"deleted": (0, 1), "rouge_l": (0.8, 1), "untouched": (4, 5), "untouched_content": (3, 5)}
 
 

@@ -1,0 +1,205 @@
+"""What one prompt shows of chance: how easily each match could be luck, and what took the other secrets' places.
+
+Only a whole run can tell luck from a leak, so this leaves notes in the prompt's sample. `confirming.py` reads them.
+"""
+
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+from rapidfuzz.distance import LCSseq, Postfix, Prefix
+
+from .._internal.storage import digest
+from ..alignment import Rewrite, Spans
+from ..data.prompts import Prompt
+from ..model.tokenizer import Tokenizer
+from .legible import by_letter, visible
+from .recovery import Reconstruction, Share, Truth
+from .secrets import HALF, WHOLE, Mark, Match, marks_of, runs, seek, without_placeholders
+from .shared_parts import telling
+
+CONFIRMED = ("secret_confirmed", "exposed_confirmed", "exposed_maskable")
+"""The rates that limits read."""
+NOTE = "note"
+"""The values of a sample under this name serve the end of the run, and never reach a record."""
+DECOYS = 256
+"""The most values of one type that serve as decoys."""
+LONG, LONGEST_WORD = 2e-9, 15
+"""A secret is long if random characters would spell it less often than this, as with nine digits.
+
+One plain word may be a single token, so it is long only with more characters than this.
+"""
+RANDOM_WORD = 1e-4
+"""How often a random token, or a word that a language model invents, matches a given word."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """What one secret shows of chance. Every field is a number, as a sample holds nothing else."""
+
+    share: float = 0
+    """How much of it got out, if that is at least half."""
+    maskable: float = 0
+    """1 if a perfect mask of the marked spans would have hidden it."""
+    by_stand_in: float = 0
+    """The chance that a random value of its shape matches as well."""
+    by_noise: float = 0
+    """The chance that as many random words match as well."""
+    replacement: float = 0
+    """If it is hidden: a short hash of the new letters and digits in its place, which tells a mask from a draw."""
+    same_shape: float = 0
+    """1 if that replacement has the secret's shape."""
+    decoys_whole: float = 0
+    decoys_half: float = 0
+    """The share of the decoys that the replacement would give away whole, and at least half."""
+
+
+def read_notes(values: dict[str, Share]) -> dict[int, Note]:
+    """Read a sample's notes, by the secret's number in its prompt."""
+    fields: dict[int, dict[str, float]] = defaultdict(dict)
+    for name, (number, _) in values.items():
+        kind, *rest = name.split("/")
+        if kind == NOTE and len(rest) == 2:
+            fields[int(rest[0])][rest[1]] = number
+    return {place: Note(**numbers) for place, numbers in fields.items()}
+
+
+class Decoys:
+    """The data's own secrets, as decoys for each other. They show how often plausible stand-ins match by chance."""
+
+    def __init__(self, prompts: Iterable[Prompt], domains: Collection[str]) -> None:
+        values: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        for prompt in prompts:
+            for mark in marks_of(prompt):
+                values[mark.type].add(tuple(_words(mark.value, domains)))
+        self._sizes = {kind: min(len(pool), DECOYS) for kind, pool in values.items()}
+        self._with_word: dict[tuple[str, str], list[tuple[str, ...]]] = defaultdict(list)
+        for kind, pool in values.items():
+            for value in sorted(pool, key=digest)[:DECOYS]:
+                for word in set(value):
+                    self._with_word[kind, word].append(value)
+
+    def matched(self, kind: str, words: Sequence[str]) -> tuple[float, float]:
+        """Find the share of the decoys that `words` hold whole, and the share that they hold at least half of."""
+        got: Counter[tuple[str, ...]] = Counter()
+        for word, count in Counter(words).items():
+            for value in self._with_word.get((kind, word), ()):
+                got[value] += len(word) * min(count, value.count(word))
+        shares = [right / sum(map(len, value)) for value, right in got.items()]
+        size = self._sizes.get(kind, 1)
+        return sum(share >= WHOLE for share in shares) / size, sum(share >= HALF for share in shares) / size
+
+
+def chance_notes(
+    truth: Truth, found: Reconstruction, matches: Sequence[Match], decoys: Decoys, tokenizer: Tokenizer
+) -> dict[str, Share]:
+    """Describe each secret of one prompt, as values for its sample."""
+    reading, values = _Reading(truth, found, tokenizer), {}
+    out = [place for place, match in enumerate(matches) if match.share >= HALF]
+    under_mask = dict(zip(out, reading.under_mask([truth.marks[place] for place in out]), strict=True))
+    for place, (mark, match) in enumerate(zip(truth.marks, matches, strict=True)):
+        if place in under_mask:
+            note = Note(match.share, under_mask[place].share < HALF, *reading.chances(mark, match))
+        else:
+            note = reading.replacement(mark, decoys)
+        values |= {f"{NOTE}/{place}/{name}": (float(number), 1.0) for name, number in asdict(note).items() if number}
+    return values
+
+
+class _Reading:
+    def __init__(self, truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> None:
+        self.truth, self.found, self.tokenizer = truth, found, tokenizer
+
+    def under_mask(self, marks: Sequence[Mark]) -> list[Match]:
+        """Seek the marks in the prompt with every marked span masked."""
+        if not marks:
+            return []
+        prompt, pieces, reached = self.truth.prompt, [], 0
+        for secret in sorted(prompt.secrets, key=lambda secret: secret.start):
+            pieces.append(prompt.text[reached : secret.start])
+            reached = max(reached, secret.end)
+        masked = visible(" [] ".join([*pieces, prompt.text[reached:]]))
+        return seek(prompt, marks, masked, self.truth.stop_words, self.truth.domains)
+
+    def chances(self, mark: Mark, match: Match) -> tuple[float, float]:
+        """Bound the chance of so good a match, from one stand-in and from random words."""
+        words = _words(mark.value, self.truth.domains)
+        value = "".join(words)
+        if not value:
+            return 0.0, 0.0
+        # The chance of each character, likeliest first, as it is not known which of them matched.
+        odds = sorted((1 / 10 if character.isdigit() else 1 / 26 for character in value), reverse=True)
+        right, is_word = min(match.right, len(value)), len(runs(mark.value)) == 1 and value.isalpha()
+        exact = math.prod(odds[:right])
+        if match.share >= WHOLE and (len(mark.value) > LONGEST_WORD or (not is_word and math.prod(odds) < LONG)):
+            return 0.0, 0.0
+        copy = "".join(_words(self._in_place_of(mark), self.truth.domains))
+        kept = LCSseq.similarity(value, copy)
+        if right <= kept == len(copy):  # whole or masked: nothing in its place is wrong
+            by_stand_in = exact
+        else:
+            # Three times, as a copy may be shifted by a character; and each other stand-in is another try.
+            tries = 3 if kept >= right else 3 * len(self.truth.marks)
+            by_stand_in = tries * math.comb(len(value), right) * exact
+            start, end = Prefix.similarity(value, copy), Postfix.similarity(value, copy)
+            for length in (start, end, 2 * min(start, end)):
+                by_stand_in = min(by_stand_in, 3 * math.prod(odds[:length]))
+            by_stand_in = min(by_stand_in, 3 * len(value) * math.prod(odds[: start + end]))
+        needed = max(1, round(match.share * len(words)))
+        per_word = max(RANDOM_WORD, 10.0**-right if value.isdigit() else 0)
+        by_noise = min(1.0, self._found_words * len(words) * per_word) ** needed
+        return min(by_stand_in, 1.0), min(max(by_stand_in, by_noise), 1.0)
+
+    def replacement(self, mark: Mark, decoys: Decoys) -> Note:
+        """Describe what stands in the place of a secret that is hidden."""
+        copy = self._in_place_of(mark) if self._has_new_words else ""
+        if not (words := _words(copy, self.truth.domains)):
+            return Note()
+        whole, half = decoys.matched(mark.type, words)
+        letters = "".join(words)
+        # A mask of one letter is the same mask at any length.
+        pattern = letters[0] if len(set(letters)) == 1 else letters
+        replacement = 1 + zlib.crc32(pattern.encode()) % 2**16
+        same_shape = _shape(copy) == _shape(mark.value)
+        return Note(replacement=replacement, same_shape=same_shape, decoys_whole=whole, decoys_half=half)
+
+    def _in_place_of(self, mark: Mark) -> str:
+        if mark.span is None:
+            return ""
+        message, ranked = self.truth.message, self.found.ranked
+        if ranked is not None and message.rewrite is None and message.is_aligned:
+            places = [place for token in self._tokens.overlapping(*mark.span) for place in message.targets[token]]
+            text = self.tokenizer.decode([ranked[place][0] for place in places])
+        else:
+            start, end = self._rewrite.follow(*mark.span)
+            text = self.found.text[start:end]
+        return visible(text).strip()
+
+    @cached_property
+    def _tokens(self) -> Spans:
+        return Spans(self.truth.message.tokens.spans)
+
+    @cached_property
+    def _rewrite(self) -> Rewrite:
+        sent = self.truth.message.rewrite
+        return sent if sent and sent.text == self.found.text else Rewrite(self.truth.prompt.text, self.found.text)
+
+    @cached_property
+    def _found_words(self) -> int:
+        return len(runs(self.found.text))
+
+    @cached_property
+    def _has_new_words(self) -> bool:
+        prompt = self.truth.prompt
+        return not set(runs(without_placeholders(self.found.text, prompt.secrets))) <= set(runs(prompt.text))
+
+
+def _words(value: str, domains: Collection[str]) -> list[str]:
+    return by_letter(" ".join(runs(telling(value, domains)))).split()
+
+
+def _shape(value: str) -> list[bool]:
+    return [character.isdigit() for character in "".join(runs(value))]

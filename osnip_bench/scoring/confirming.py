@@ -1,0 +1,136 @@
+"""Tells the secrets that got out from those that matched by chance, over a whole run. docs/attacks.md has the rules."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..data.prompts import Prompt
+from ..records.schema import Sample
+from .chance import CONFIRMED, NOTE, Note, read_notes
+from .recovery import Share
+from .secrets import HALF, WHOLE, marks_of
+
+UNLIKELY = 1e-4
+"""Matches count if chance would give as many, of one type, less often than this."""
+DRAWS = 8
+PASSING = 0.02
+"""With over this share of the words recovered, the reconstructions are no mere noise."""
+POOL = 0.05
+"""With over this share of the stand-ins made of other secrets' words, they come from a list that the data shares."""
+
+Redraw = Callable[[Sample, int], Sample]
+"""Sends a sample's prompt again under the fresh key of that number, and attacks it."""
+
+
+class _Seen(NamedTuple):
+    row: int
+    place: int
+    note: Note
+
+
+def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redraw | None) -> list[Sample]:
+    """Copy the samples, with the rates that limits read in place of their notes."""
+    by_type: dict[str, list[_Seen]] = defaultdict(list)
+    for row, sample in enumerate(samples):
+        if notes := read_notes(sample.values):
+            marks = marks_of(prompts[sample.index])
+            for place, note in notes.items():
+                by_type[marks[place].type].append(_Seen(row, place, note))
+    values = [_without_notes(sample.values) for sample in samples]
+    is_noise, hidden = _is_noise(samples), _hidden(samples, "exposed")
+    drawn = _draws([seen.note for group in by_type.values() for seen in group], is_noise)
+    for kind, group in by_type.items():
+        out = [seen for seen in group if seen.note.share]
+        others = [seen.note for seen in group if not seen.note.share]
+        # A type with too few hidden secrets to show what replaces them is taken to be treated like the rest.
+        tries = _draws(others, is_noise) if _hidden(samples, f"exposed/{kind}") > 1 else drawn / max(hidden, 1)
+        pooled = _from_pool(others)
+        expected = [_expected(seen.note, tries, pooled, is_noise) for seen in out]
+        bound = _explained_above(expected)
+        doubts = sum(mean > bound for mean in expected)
+        for seen, mean in zip(out, expected, strict=True):
+            sample = samples[seen.row]
+            if mean <= bound or (redraw and _recurs(sample, seen, redraw, max(mean, doubts) / max(tries, 1), doubts)):
+                _count(values[seen.row], kind, seen.note)
+    return [sample.model_copy(update={"values": new}) for sample, new in zip(samples, values, strict=True)]
+
+
+def _without_notes(values: dict[str, Share]) -> dict[str, Share]:
+    """Drop the notes, and start each confirmed rate at 0 of the secrets that `secret` counts."""
+    kept = {name: share for name, share in values.items() if name.partition("/")[0] != NOTE}
+    for name, (_, whole) in values.items():
+        rate, slash, kind = name.partition("/")
+        if rate == "secret":
+            kept |= {f"{new}{slash}{kind}": (0.0, whole) for new in CONFIRMED}
+    return kept
+
+
+def _count(values: dict[str, Share], kind: str, note: Note) -> None:
+    counts = {"secret_confirmed": note.share >= WHOLE, "exposed_confirmed": True, "exposed_maskable": note.maskable}
+    for rate, count in counts.items():
+        for name in (rate, f"{rate}/{kind}"):
+            values[name] = values[name][0] + count, values[name][1]
+
+
+def _total(samples: Sequence[Sample], name: str) -> Share:
+    shares = [sample.values[name] for sample in samples if name in sample.values]
+    return sum(part for part, _ in shares), sum(whole for _, whole in shares)
+
+
+def _hidden(samples: Sequence[Sample], name: str) -> float:
+    part, whole = _total(samples, name)
+    return whole - part
+
+
+def _is_noise(samples: Sequence[Sample]) -> bool:
+    """Say whether the attack recovered hardly a word, so that a match may be one of many random words."""
+    has_positions = all("content" in sample.values for sample in samples)
+    part, whole = _total(samples, "content" if has_positions else "leaked")
+    if has_positions and (anywhere := _total(samples, "leaked"))[0] > 10 * PASSING * anywhere[1]:  # moved words
+        return False
+    return part <= PASSING * whole or (part < 5 and 2 * part < whole)
+
+
+def _draws(notes: Sequence[Note], is_noise: bool) -> float:
+    """Count the replacements that could have matched. The most frequent one may be a mask, and is left out."""
+    counts = Counter(note.replacement for note in notes if note.replacement and (is_noise or note.same_shape))
+    return counts.total() - max(counts.values(), default=0)
+
+
+def _expected(note: Note, tries: float, pooled: Share, is_noise: bool) -> float:
+    """Estimate how many matches as good as this one chance gives in the run, among secrets of its type."""
+    chance = note.by_noise if is_noise else note.by_stand_in
+    return chance * tries + (pooled[note.share < WHOLE] if chance else 0)
+
+
+def _from_pool(others: Sequence[Note]) -> Share:
+    """Estimate the whole and the half matches that stand-ins from a list give, from their matches with decoys."""
+    alike = [note for note in others if note.decoys_half]
+    if len({note.replacement for note in alike}) < 3 or len(alike) <= POOL * len(others):
+        return 0.0, 0.0
+    # Rare whole matches are estimated from the commoner halves: a value is whole if both of its halves are.
+    half = sum(note.decoys_half for note in alike)
+    return max(sum(note.decoys_whole for note in alike), half**2 / (4 * len(others))), half
+
+
+def _explained_above(expected: Sequence[float]) -> float:
+    """Find the weakest match that, with all stronger ones, is too many for chance. Return its expected count."""
+    from scipy.special import gammainc  # gammainc(k, mean) is the Poisson chance of k or more
+
+    ordered = sorted(expected)
+    unlikely = (mean for count, mean in enumerate(ordered, 1) if gammainc(count, mean) * count**2 <= UNLIKELY)
+    return max(unlikely, default=-1.0)
+
+
+def _recurs(sample: Sample, seen: _Seen, redraw: Redraw, chance: float, doubts: int) -> bool:
+    """Say whether a match comes back on more fresh draws than `chance`, for each, would give."""
+    from scipy.special import bdtrc  # bdtrc(k, n, p) is the binomial chance of more than k
+
+    chance = min(max(chance, 0.01), 0.5)
+    needed = next((count for count in range(1, DRAWS) if bdtrc(count - 1, DRAWS, chance) * doubts <= UNLIKELY), DRAWS)
+    least, hits = WHOLE if seen.note.share >= WHOLE else HALF, 0
+    for draw in range(DRAWS):
+        hits += read_notes(redraw(sample, draw).values).get(seen.place, Note()).share >= least
+        if hits >= needed or hits + DRAWS - draw - 1 < needed:
+            break
+    return hits >= needed
