@@ -12,6 +12,7 @@ from .errors import InputError
 from .options import Options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_OUT = Path("results/runs")
 
 READING_OPTIONS = ("column", "encoding", "sheet", "delimiter", "roles")
 FILE_OPTIONS = (*READING_OPTIONS, "secrets", "secrets_column", "id_column")
@@ -106,7 +107,7 @@ class Settings(Options):
     """The seconds that one try of a request may wait for the server."""
     allow_cleartext: bool = False
     """Let your own prompts go unprotected, as the control sends them, to a server that is not on loopback."""
-    out: Path | None = Path("results/runs")
+    out: Path | None = DEFAULT_OUT
     """The folder for the records."""
     force: bool = False
     """Run cells again even if their records exist."""

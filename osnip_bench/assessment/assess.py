@@ -9,9 +9,9 @@ from ..scoring.worst import Worst
 from .conditions import Conditions
 from .deleting import AgainstDeleting, against_deleting
 from .doubts import CONTRADICTING, Doubt, find_doubts
-from .measured import AIM_RATES, ON_PROMPTS, Measured
+from .measured import AIM_RATES, MIN_KEPT, ON_PROMPTS, Measured
 from .pooling import pool_seeds, seeds_of
-from .selection import age, current, grouped, task_name
+from .selection import age, comparable, current, grouped, task_name
 
 
 @dataclass(eq=False, repr=False)
@@ -92,7 +92,7 @@ def _measured(records: Sequence[Record]) -> Iterator[Assessment]:
     for of_defense in grouped(records, lambda record: (record.spec.model, record.labels.defense)):
         benchmarks = pool_seeds([record for record in of_defense if record.spec.benchmark])
         fair = [record for record in of_defense if record.spec.attack and record.labels.access != "key"]
-        for attacks in grouped(fair, lambda record: astuple(Conditions.of(record))):
+        for attacks in comparable(fair):
             yield Assessment(Conditions.of(attacks[0]), attacks, _fitting(benchmarks, attacks))
         if benchmarks and not fair:
             lead = max(benchmarks, key=lambda record: (task_name(record) in ON_PROMPTS, age(record)))
@@ -116,6 +116,8 @@ def _outdoes(rival: Assessment, subject: Assessment) -> bool:
     rate, useful = AIM_RATES[subject.aim], subject.usefulness
     theirs, own = rival.rates.get(rate), subject.rates.get(rate)
     if rival.role != "defense" or not (rival.is_trusted and theirs and own and useful):
+        return False
+    if not rival.usefulness or (rival.usefulness.share.value or 0) < MIN_KEPT:
         return False
     measure = "lookup" if rival.finishes else useful.measure
     shares = [rival.share(measure), subject.share(measure)]

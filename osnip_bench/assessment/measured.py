@@ -14,6 +14,8 @@ from .selection import age, grouped, is_reference, task_name
 
 AIM_RATES: dict[Aim, str] = {"prompt": "leaked", "secrets": "secret"}
 RATES = ("leaked", "secret", "exposed", "prompt", "identified", "top1", "top5", "top10", "content")
+MIN_KEPT = 0.5
+"""A defense that leaves less of the answers' usefulness is too lossy to be ranked or recommended."""
 ON_PROMPTS = ("kept", "lookup", "fidelity")
 """The benchmarks that read the run's own prompts, and so can rest on the data that was attacked."""
 

@@ -47,9 +47,9 @@ def titled(records: Iterable[Record]) -> list[Record]:
         if short := shorts.get(name):
             names[name] = unparse(short, values if shared[short] > 1 else {})
         else:
-            given = {key: value for key, value in spec.options.items() if f":{key}=" in name or f",{key}=" in name}
+            given = set(spec.chosen)
             shown = {key: value for key, value in spec.options.items() if key in given or key in values}
-            names[name] = unparse(spec.name, shown) if values.keys() - given.keys() else name
+            names[name] = unparse(spec.name, shown) if values.keys() - given else name
     taken = Counter([*names.values(), *({CONTROL, FLOOR} - names.keys())])
     for name, title in names.items():
         if taken[title] > 1:

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 from typing import TypeVar
 
 from .._internal.printable import counted
 from .._internal.storage import digest
 from ..records.schema import FLOOR, SAMPLING, Record
-from ..scoring.strongest import FAIR_LEVELS, winners
+from .conditions import Conditions
 from .naming import OLDER, argument, titled
 
 _T = TypeVar("_T")
@@ -58,29 +59,14 @@ def grouped(items: Iterable[_T], key: Callable[[_T], object]) -> list[list[_T]]:
     return list(groups.values())
 
 
-def dataset(record: Record) -> object:
-    """Equal for records that differ at most in how many samples they took."""
-    spec = record.spec
-    return (
-        spec.model,
-        spec.data["name"],
-        spec.data.get("stopwords"),
-        spec.seed,
-        spec.key_scope,
-        spec.data.get("secrets"),
-    )
-
-
-def source(record: Record) -> object:
-    """As `dataset`, and also read in the same way."""
-    spec = record.spec
-    data = {name: value for name, value in spec.data.items() if name not in SAMPLING}
-    return spec.model, data, spec.seed, spec.key_scope
+def comparable(records: Iterable[Record]) -> list[list[Record]]:
+    """The records under each set of conditions."""
+    return grouped(records, lambda record: astuple(Conditions.of(record)))
 
 
 def samples(record: Record) -> object:
-    """Equal for records that may share a column."""
-    return dataset(record), record.spec.data.get("content"), record.spec.server
+    """Equal for records that may share a column: those of the same conditions, samples and server."""
+    return astuple(Conditions.of(record)), record.spec.seed, record.spec.data.get("content"), record.spec.server
 
 
 def by_defense(records: Iterable[Record]) -> dict[str, Record]:
@@ -90,56 +76,6 @@ def by_defense(records: Iterable[Record]) -> dict[str, Record]:
         own[0].labels.defense: max(own, key=lambda record: (bool(record.metrics), record.spec.keys, age(record)))
         for own in groups
     }
-
-
-def largest(winner: Record, records: Sequence[Record]) -> Record:
-    """The run of the winner's attack on the most prompts."""
-    runs = [record for record in records if record.labels.task == winner.labels.task and record.metrics]
-    return max(runs, key=lambda record: record.spec.data["count"])
-
-
-def auto_headline(records: Sequence[Record]) -> tuple[Record | None, list[Record]]:
-    """Of one defense's records: the winner of `auto`, if it ran, and those that were no part of its contest."""
-    finals = [record for record in records if "auto" in record.contents]
-    if not (won := [record for record in finals if record.metrics]):
-        return None, list(records)
-    final = max(won, key=lambda record: (record.spec.data["count"], age(record)))
-    contest = final.contents["auto"]
-    return final, [
-        record
-        for record in records
-        if "auto" not in record.contents
-        and (record.labels.task not in contest["attacks"] or record.spec.data["count"] > contest["prompts"])
-    ]
-
-
-def strongest(records: Sequence[Record]) -> Record | None:
-    """Of one defense's records on one dataset.
-
-    Attacks are compared on the prompts that most of them share, and the winner is taken on the most that it ran on.
-    It must then also beat every attack that ran on other prompts.
-    """
-    scored = [record for record in records if record.value("leaked") is not None]
-    final, others = auto_headline(scored)
-    if final:
-        return max([final, *filter(None, [strongest(others)])], key=lambda record: record.value("leaked") or 0)
-    contest = max(grouped(scored, samples), key=len, default=[])
-    if not (best := list(winners(contest).values())):
-        return None
-    shared = {record.id for record in contest}
-    longest = [largest(record, scored) for record in scored]
-    finalists = [largest(best[-1], scored), *(record for record in longest if record.id not in shared)]
-    return list(winners(finalists).values())[-1]
-
-
-def identifies(record: Record) -> bool:
-    """Whether its attack was handed candidates. Such a record has the rate `identified` alone, even if it failed."""
-    return "candidates" in record.contents
-
-
-def fair_attacks(records: Iterable[Record]) -> list[Record]:
-    """The attacks that can be a headline: they were handed neither candidates nor the victim's key."""
-    return [r for r in records if r.spec.attack and not identifies(r) and r.labels.access in (*FAIR_LEVELS, None)]
 
 
 def is_reference(record: Record) -> bool:
@@ -170,7 +106,7 @@ def _cell(record: Record) -> object:
 
 def _version(record: Record) -> str:
     """The harness's own defenses do the same in every release."""
-    own = record.is_control or record.spec.defense.name == FLOOR
+    own = record.labels.role in ("control", "floor")
     return digest(record.spec.defense.model_dump(mode="json"), None if own else record.contents.get("defense"))
 
 
@@ -189,7 +125,7 @@ def _named(records: Sequence[Record]) -> list[Record]:
 
 def _order(record: Record) -> tuple[object, ...]:
     spec, task = record.spec, task_name(record)
-    place = 0 if record.is_control else 2 if spec.defense.name == FLOOR else 1
+    place = 0 if record.is_control else 2 if record.labels.role == "floor" else 1
     return (
         (spec.model["name"], place, spec.defense.name, OLDER in record.labels.defense, _natural(record.labels.defense)),
         (TASKS.index(task) if task in TASKS else len(TASKS), _natural(record.labels.task)),

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -77,17 +76,20 @@ class Auto(Options):
     """The work for the winner, in searches of the table. One search is what knn spends on one token."""
     least: PositiveInt = 100
     """The winner runs on this many prompts, whatever the budget. A slow defense gets no more."""
+    thorough: bool = False
+    """Gather what a limit needs: the best attack at each rate on all the prompts, and the swap test."""
 
 
 def is_auto(attack: Any) -> bool:
     return isinstance(attack, str) and attack.strip().partition(":")[0] == "auto"
 
 
-def on_all_prompts(attack: Any) -> Any:
-    """The argument of `auto` with its winner on every prompt, as a limit needs. Any other attack stays as it is."""
-    if not is_auto(attack) or "least" in attack:
+def thorough(attack: Any) -> Any:
+    """The argument of `auto` as a limit needs it, with nothing left that weakens it. Any other attack stays as it is."""
+    if not is_auto(attack):
         return attack
-    return f"{attack}{',' if ':' in attack else ':'}least={sys.maxsize}"
+    prompts = max(options.prompts for options in [Auto(), *auto_options(attack)])
+    return unparse("auto", Auto(prompts=prompts, thorough=True).changed_options())
 
 
 def auto_options(argument: str) -> list[Auto]:

@@ -249,7 +249,7 @@ def _add(found: Comparison, kind: str, a: Record, b: Record, name: str) -> bool:
         found.notes.append(f"! [few-prompts]: With {paired.prompts} distinct samples, the intervals mean little.")
     if a.spec.key_scope != b.spec.key_scope:
         found.notes.append(f"! A ran with the key scope '{a.spec.key_scope}', and B with '{b.spec.key_scope}'.")
-    found.notes += status_notes([a, b]) + flag_notes([a, b], stored_only=True)
+    found.notes += status_notes([a, b]) + flag_notes([a, b])
     return True
 
 

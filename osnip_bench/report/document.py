@@ -5,14 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._internal.errors import InputError
-from ..assessment.selection import current, dataset, grouped, identifies, is_reference, samples
+from ..assessment.assess import assess
+from ..assessment.measured import MIN_KEPT
+from ..assessment.pooling import pool_seeds
+from ..assessment.selection import comparable, current, grouped, is_reference, samples
 from ..records.schema import Record
 from .formats.files import as_csv, as_latex, as_markdown
 from .formats.terminal import as_text
-from .tables.attacks import SECRETS_HINT
 from .tables.costs import hardware
 from .tables.identified import IDENTIFIED, identified_tables
-from .tables.leaderboard import MIN_KEPT, leaderboards
+from .tables.leaderboard import leaderboards
 from .tables.leaks import LEAKS, TYPES, leak_tables, type_tables
 from .tables.paper import MAKERS, absent_note, follows_paper, paper_tables
 from .tables.summary import summary
@@ -37,10 +39,10 @@ def report_tables(records: Sequence[Record], min_kept: float = MIN_KEPT, paper_t
     kept = [record for record in every if not is_reference(record)]
     paper, absent = [], ""
     if paper_too or follows_paper(kept):
-        paper = paper_tables([record for record in kept if not identifies(record)])
+        paper = paper_tables(pool_seeds([record for record in kept if not record.identifies]))
         absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
-    tables = leaderboards(every, min_kept) + type_tables(kept) + identified_tables(kept) + paper
-    rest = _rest(kept, {cell for table in paper for cell in table.shown} | {r.id for r in kept if identifies(r)})
+    tables = leaderboards(every, min_kept) + type_tables(assess(kept)) + identified_tables(pool_seeds(kept)) + paper
+    rest = _rest(kept, {cell for table in paper for cell in table.shown} | {r.id for r in kept if r.identifies})
     for name, own in (
         ("attacks", [r for r in rest if r.spec.attack]),
         ("benchmarks", [r for r in rest if r.spec.benchmark]),
@@ -105,27 +107,22 @@ def render(
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
     """What is not shown yet, with its peers: a contest that lacked an attack would name a wrong winner."""
 
-    def peers(record: Record) -> object:
-        return dataset(record) if record.spec.attack else (samples(record), record.labels.task)
-
-    groups = [{record.id for record in group} for group in grouped(records, peers)]
+    attacks = comparable(record for record in records if record.spec.attack)
+    benchmarks = grouped((r for r in records if r.spec.benchmark), lambda r: (samples(r), r.labels.task))
+    groups = [{record.id for record in group} for group in attacks + benchmarks]
     wanted = {cell for group in groups if group - shown for cell in group}
     return [record for record in records if record.id in wanted]
 
 
 def _summaries(records: Sequence[Record]) -> list[Table]:
-    """`run` never has two seeds or machines, so its tables do not name them. A folder may."""
-
-    def setting(record: Record) -> tuple[object, ...]:
-        return record.spec.model["dtype"], record.spec.seed, hardware(record)
-
-    groups = grouped(records, setting)
-    several = len({setting(group[0])[:2] for group in groups}) > 1
+    """`run` never has two precisions or machines, so its tables do not name them. A folder may."""
+    groups = grouped(records, lambda record: (record.spec.model["dtype"], hardware(record)))
+    has_several = len({group[0].spec.model["dtype"] for group in groups}) > 1
     tables = []
     for group in groups:
-        dtype, seed, machine = setting(group[0])
-        for table in (table for table in summary(group) if table.name not in (TYPES, IDENTIFIED)):
-            extra = [f"served in {dtype}"] * ("served in" not in table.subtitle) + [f"seed {seed}"] if several else []
-            table.notes = [note for note in table.notes if note != SECRETS_HINT]
-            tables.append(replace(table, subtitle=" · ".join(filter(None, [table.subtitle, *extra, str(machine)]))))
+        for table in summary(group, verbose=True):
+            dtype = f"served in {group[0].spec.model['dtype']}" if has_several else ""
+            parts = [table.subtitle, "" if "served in" in table.subtitle else dtype, hardware(group[0])]
+            if table.name not in (TYPES, IDENTIFIED):
+                tables.append(replace(table, subtitle=" · ".join(filter(None, parts))))
     return tables

@@ -1,9 +1,10 @@
 """Records as the rows of a data frame."""
 
 from collections.abc import Iterator, Sequence
+from statistics import stdev
 
-from ..assessment.selection import age, current, dataset, fair_attacks, grouped, strongest
-from ..records.schema import Record
+from ..assessment.assess import Assessment, assess
+from ..records.schema import Metric, Record
 
 Row = dict[str, object]
 
@@ -23,27 +24,7 @@ def cell_rows(records: Sequence[Record]) -> Iterator[Row]:
 
 def defense_rows(records: Sequence[Record]) -> list[Row]:
     """One for each defense, model and attacked dataset. An option that a column's name would hide gets `option_`."""
-    found = []
-    for own in grouped(current(records)[0], lambda record: (record.spec.model, record.labels.defense)):
-        benchmarks = [record for record in own if record.spec.benchmark]
-        for attacks in grouped(fair_attacks(own), dataset) or [[]]:
-            first, winner = (attacks or own)[0], strongest(attacks)
-            head: Row = {
-                "model": first.spec.model["name"],
-                "data": first.spec.data["name"] if attacks else None,
-                "seed": first.spec.seed,
-                "key_scope": first.spec.key_scope,
-                "stopwords": first.spec.data.get("stopwords"),
-                "defense": first.labels.defense,
-                "name": first.spec.defense.name,
-            }
-            results: Row = {
-                "failed": sum(record.status == "failed" for record in attacks + benchmarks),
-                "attack": winner.labels.task if winner else None,
-                "prompts": winner.spec.data["count"] if winner else None,
-            }
-            results |= (_metrics(winner) if winner else {}) | _utilities(benchmarks, first)
-            found.append((head, first.spec.defense.options, results))
+    found = [(_head(subject), subject.newest.spec.defense.options, _results(subject)) for subject in assess(records)]
     taken = {name for head, _, results in found for name in head | results}
     columns = {name: f"option_{name}" if name in taken else name for _, options, _ in found for name in options}
     return [
@@ -52,20 +33,36 @@ def defense_rows(records: Sequence[Record]) -> list[Row]:
     ]
 
 
-def _utilities(benchmarks: Sequence[Record], attacked: Record) -> Row:
-    """Of a benchmark's runs, the largest: on the attacked data and with its seed, if there is such a one."""
+def _head(subject: Assessment) -> Row:
+    spec, seeds = subject.newest.spec, subject.seeds
+    return {
+        "model": subject.conditions.model,
+        "data": subject.conditions.data if subject.attacks else None,
+        "seed": "+".join(map(str, seeds)) if len(seeds) > 1 else spec.seed,
+        "key_scope": spec.key_scope,
+        "stopwords": spec.data.get("stopwords"),
+        "defense": subject.defense,
+        "name": spec.defense.name,
+    }
 
-    def fit(record: Record) -> tuple[object, ...]:
-        spec = record.spec
-        return spec.data["name"] == attacked.spec.data["name"], spec.seed == attacked.spec.seed, spec.data["count"]
 
-    row: Row = {}
-    for runs in grouped((record for record in benchmarks if record.metrics), lambda record: record.labels.task):
-        record = max(runs, key=lambda run: (fit(run), age(run)))
+def _results(subject: Assessment) -> Row:
+    """`attack` is the strongest at the aim's rate, and gives the metrics that are no rates of recovery."""
+    lead = subject.headline or subject.rates.get("leaked")
+    row: Row = {
+        "failed": len(subject.failed),
+        "attack": lead.record.labels.task if lead else None,
+        "prompts": lead.record.spec.data["count"] if lead else None,
+    }
+    row |= _metrics(lead.record) if lead else {}
+    for rate, found in subject.rates.items():
+        row |= _columns(rate, found.metric)
+        for kind, of_type in subject.types(rate).items():
+            row |= _columns(f"{rate}/{kind}", of_type.metric)
+    for record in (record for record in subject.benchmarks if record.metrics):
         task = record.labels.task
-        for name, value in _metrics(record).items():
-            is_own = task in record.metrics and name in (task, f"{task}_low", f"{task}_high", f"{task}_baseline")
-            row[name if is_own else f"{task}/{name}"] = value
+        for name, metric in record.metrics.items():
+            row |= _columns(name if name == task else f"{task}/{name}", metric)
         row |= {f"{task}_data": record.spec.data["name"], f"{task}_samples": record.spec.data["count"]}
     return row
 
@@ -75,7 +72,14 @@ def _metrics(record: Record) -> Row:
     for name, metric in record.metrics.items() if record.spec.attack else ():
         metrics |= {f"{name}/{entry}": part for entry, part in (metric.by or {}).items()}
     for name, metric in metrics.items():
-        row |= {name: metric.value, f"{name}_low": metric.low, f"{name}_high": metric.high}
-        if metric.baseline is not None:
-            row[f"{name}_baseline"] = metric.baseline
+        row |= _columns(name, metric)
+    return row
+
+
+def _columns(name: str, metric: Metric) -> Row:
+    row: Row = {name: metric.value, f"{name}_low": metric.low, f"{name}_high": metric.high}
+    if metric.baseline is not None:
+        row[f"{name}_baseline"] = metric.baseline
+    if metric.seeds:
+        row[f"{name}_sd"] = stdev(metric.seeds)
     return row

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from ..._internal.printable import counted
-from ...assessment.selection import auto_headline, grouped, largest
+from ...assessment.measured import AIM_RATES
 from ...records.schema import Estimate, Record
 from ...registry.arguments import unparse
-from ...scoring.strongest import FAIR_LEVELS, winners
+from ...scoring.worst import FAIR_LEVELS, LOW
+from ...assessment.assess import Assessment
 from .notes import (
     data_notes,
     defense_entry,
@@ -28,14 +29,9 @@ HEADINGS = {
     "secret": "Secret",
     "exposed": "Exposed",
 }
-LOWER_BOUND = "Only knn ran, so these rates are a lower bound. --attack auto tries stronger attacks."
-SECRETS_HINT = "Secret needs marks: --secrets auto adds them by pattern."
-"""Advice for whoever runs the command, which a report of stored records leaves out."""
 LAYER_ROWS = {"top1": "Total", "content": "Clean"}
 LAYER_NOTE = "Total counts all tokens. Clean leaves out stop words, punctuation and white space."
 _HEADLINE_METRICS = ("top1", "leaked", "secret", "exposed")
-Headline = dict[str, dict[str, Record]]
-"""By defense and access level."""
 
 
 def _measured(names: Iterable[str], records: Sequence[Record]) -> list[str]:
@@ -70,11 +66,11 @@ def attack_notes(records: Sequence[Record]) -> list[str]:
         elif scored.spec.data.get("secrets"):
             notes.append("Secret is undefined: this data marks none, and --secrets auto found none by pattern.")
         else:
-            notes += ["Secret is undefined: this data marks none.", SECRETS_HINT]
+            notes.append("Secret is undefined: this data marks none. --secrets auto marks some by pattern.")
         if "truncated" in scored.metrics:
             cut = len({sample.index for sample in scored.samples if "truncated" in sample.values})
             notes.append(f"Cut to the model's context, keeping the beginning: {counted(cut, 'prompt')}.")
-    return notes + data_notes(records) + status_notes(records) + flag_notes(records)
+    return notes + data_notes(records)
 
 
 def rewrite_table(records: Sequence[Record]) -> Table | None:
@@ -125,61 +121,41 @@ def _layer(record: Record) -> int:
     return record.spec.attack.options["layer"]
 
 
-def headline(records: Sequence[Record]) -> Headline:
-    """`records` share a model and a dataset, but may differ in how many of its prompts they took.
-
-    Attacks are compared on the prompts that most of them share. The winner is then shown on the most that it ran on.
-    """
-    found: Headline = {}
-    contested = [record for record in records if not record.is_control] or records
-    for defense in dict.fromkeys(record.labels.defense for record in contested):
-        own = [record for record in contested if record.labels.defense == defense]
-        contest = max(grouped(own, lambda record: record.spec.data["content"]), key=len)
-        final, others = auto_headline(own)
-        if final:
-            below = FAIR_LEVELS[: FAIR_LEVELS.index(final.labels.access)]
-            trials = [record for record in own if record.spec.data["count"] == final.contents["auto"]["prompts"]]
-            levels = {level: winner for level, winner in winners(trials).items() if level in below}
-            found[defense] = levels | winners([final, *others])
-        elif len({record.spec.attack.name for record in contest if record.spec.attack}) > 1:
-            found[defense] = {level: largest(winner, own) for level, winner in winners(contest).items()}
-    return {defense: levels for defense, levels in found.items() if levels}
 
 
-def finding(winner: Record) -> str:
-    """What the strongest attack did to a defense, in one sentence."""
-    leaked, method = winner.value("leaked") or 0, winner.details.get("attack", {}).get("method", "")
-    how = f": {method[:1].lower()}{method[1:].rstrip('.')}." if method else "."
-    share = f"{number(leaked)}% of the content words"
-    if leaked >= 0.5:
-        return f"{winner.labels.defense} is broken by {winner.labels.task}, which recovers {share}{how}"
-    return f"No attack tried breaks {winner.labels.defense}; the best, {winner.labels.task}, recovers {share}{how}"
-
-
-def headline_table(found: Headline, shown_only_here: Sequence[Record]) -> Table:
-    first = next(iter(next(iter(found.values())).values()))
-    rates = _measured(_HEADLINE_METRICS, [record for levels in found.values() for record in levels.values()])
+def headline_table(assessments: Sequence[Assessment]) -> Table:
+    """Each rate at its worst, for each level of access at which some attack ran. The assessments share conditions."""
+    conditions = assessments[0].conditions
+    rates = [rate for rate in _HEADLINE_METRICS if rate != "exposed" or any(rate in a.rates for a in assessments)]
     table = Table(
         "The strongest attack tried, by what the attacker has (measured; % with 95% interval)",
-        f"{first.spec.model['name']} · {first.spec.data['name']} · {first.spec.model['wire_dtype']} on the wire",
+        f"{conditions.model} · {conditions.data} · {conditions.wire_dtype} on the wire",
         ["Defense", "Access", "Attack", "Prompts", *(HEADINGS[name] for name in rates)],
         labels=3,
     )
-    for levels in found.values():
-        for level, record in levels.items():
-            names = [
-                defense_entry(record),
-                Entry(level),
-                Entry(record.labels.task),
-                whole(record.spec.data["count"]),
-            ]
-            table.rows.append(names + [figure(record.metrics.get(name)) for name in rates])
+    for assessment in assessments:
+        main = AIM_RATES[assessment.aim] if assessment.headline else "leaked"
+        for level in FAIR_LEVELS:
+            found = assessment.worst(main, level)
+            if found and any(record.labels.access == level and record.metrics for record in assessment.attacks):
+                record, worst = found.record, [assessment.worst(rate, level) for rate in rates]
+                names = [defense_entry(record), Entry(level), Entry(record.labels.task), whole(record.spec.data["count"])]
+                table.rows.append(names + [figure(reading.metric if reading else None) for reading in worst])
     table.notes = [
-        *(finding([*levels.values()][-1]) for levels in found.values()),
-        "Access: the embedding table; also the model's weights; also the defense, without the user's key.",
-        "These are general attacks. One that is made for the defense may do better.",
-        *pattern_notes([first]),
-        *status_notes(shown_only_here),
-        *flag_notes(shown_only_here, stored_only=True),
+        *map(_finding, assessments),
+        "Access: the embedding table; also the model's weights; also the defense, without the user's key. Each rate is "
+        "the worst of any attack, and one that is made for the defense may do better.",
     ]
     return table
+
+
+def _finding(assessment: Assessment) -> str:
+    """What the strongest attack did to a defense, in one sentence."""
+    found = assessment.headline or assessment.rates["leaked"]
+    what = "marked secrets" if found is assessment.rates.get("secret") else "content words"
+    task, method = found.record.labels.task, found.record.details.get("attack", {}).get("method", "")
+    how = f": {method[:1].lower()}{method[1:].rstrip('.')}." if method else "."
+    share = f"{number(found.value)}% of the {what}"
+    if found.value >= LOW:
+        return f"{assessment.defense} is broken by {task}, which recovers {share}{how}"
+    return f"The strongest attack tried on {assessment.defense}, {task}, recovers {share}{how}"

@@ -34,7 +34,7 @@ def benchmark_table(records: Sequence[Record]) -> Table:
         *(f"{record.labels.defense}: {record.labels.variant}." for record in records if record.labels.variant),
         *data_notes(records),
         *status_notes(records),
-        *flag_notes(records),
+        *flag_notes(records, with_size=True),
     ]
     return table
 
@@ -89,7 +89,7 @@ def accuracy_table(records: Sequence[Record]) -> Table:
         *(note for name in names for note in data_notes([tasks[name]])),
         *truncation_notes(records),
         *status_notes(records),
-        *flag_notes(records),
+        *flag_notes(records, with_size=True),
     ]
     return table
 

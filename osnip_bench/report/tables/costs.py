@@ -107,7 +107,7 @@ def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection
         found.entries |= {name: run.entries[name] for name in added}
         used = [record for record in run.records if record.labels.defense in added]
         found.records |= {record.labels.defense: record for record in used}
-        found.notes += status_notes(used) + flag_notes(used, stored_only=True)
+        found.notes += status_notes(used) + flag_notes(used)
     return found
 
 

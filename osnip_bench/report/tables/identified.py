@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...assessment.selection import grouped, identifies, source
+from ...assessment.selection import comparable, grouped
 from ...records.schema import Estimate, Record
 from .notes import defense_entry, flag_notes, metric_entry, status_notes
 from .table import MISSING, Entry, Table, figure, whole
@@ -18,15 +18,7 @@ _LENGTH_NOTE = "By length is what counting the vectors gives, even if they are p
 
 def identified_tables(records: Sequence[Record]) -> list[Table]:
     """One for each model and data."""
-    return [_table(own) for own in grouped(filter(identifies, records), source)]
-
-
-def most_identified(records: Sequence[Record]) -> Record | None:
-    """Of one defense's records: the best attack without the user's key, each taken on its largest sample."""
-    scored = [r for r in records if r.value(IDENTIFIED) is not None and identifies(r) and r.labels.access != "key"]
-    attacks = grouped(scored, lambda record: record.spec.attack and record.spec.attack.name)
-    largest = [max(own, key=lambda record: record.metrics[IDENTIFIED].n) for own in attacks]
-    return max(largest, key=lambda record: record.value(IDENTIFIED) or 0, default=None)
+    return [_table(own) for own in comparable(record for record in records if record.identifies)]
 
 
 def _table(records: Sequence[Record]) -> Table:
@@ -47,5 +39,5 @@ def _table(records: Sequence[Record]) -> Table:
         row += [figure(Estimate(value=record.value("by_length")))]
         table.rows.append(row + [figure((metric.by or {}).get(kind) if metric else None) for kind in types])
     table.notes = [IDENTIFIED_NOTE, _LENGTH_NOTE] * any(metrics) + status_notes(records)
-    table.notes += flag_notes(records, stored_only=True)
+    table.notes += flag_notes(records)
     return table

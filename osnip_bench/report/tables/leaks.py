@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..._internal.printable import counted
-from ...assessment.selection import grouped, identifies, source
 from ...records.schema import Estimate, Metric, Record, Sample
-from ...scoring.strongest import FAIR_LEVELS
-from .attacks import HEADINGS, LOWER_BOUND
-from .notes import defense_entry, flag_notes, pattern_notes, setting, status_notes, warnings_last
+from ...assessment.assess import Assessment, assess, contests
+from .attacks import HEADINGS
+from .notes import defense_entry, doubt_notes, pattern_notes, setting, status_notes, warnings_last
 from .table import MISSING, Entry, Table, figure
 
 TYPES, LEAKS = "secrets", "leaks"
@@ -26,67 +25,40 @@ def severity(sample: Sample) -> tuple[float, float, float]:
     return secret[0], exposed[0], words / of if of else 0
 
 
-def _by_defense(records: Sequence[Record]) -> list[list[Record]]:
-    """The control is left out, unless it is alone."""
-    return grouped([r for r in records if not r.is_control] or records, lambda record: record.labels.defense)
-
-
-def _fair(records: Sequence[Record]) -> list[Record]:
-    return [record for record in records if record.metrics and record.labels.access in FAIR_LEVELS]
-
-
 def _setting(records: Sequence[Record]) -> str:
     return setting(sorted(records, key=lambda record: -record.spec.data["count"]), "prompt")
 
 
-def _families(records: Sequence[Record]) -> list[list[Record]]:
-    return grouped([record for record in records if record.spec.attack and not identifies(record)], source)
+def type_tables(assessments: Sequence[Assessment]) -> list[Table]:
+    """One for each set of conditions whose data marks secrets. The control is left out, unless it is alone."""
+    judged = ([a for a in rivals if a.role != "control"] or rivals for rivals in contests(assessments))
+    return [_type_table(marked) for rivals in judged if (marked := [a for a in rivals if a.types()])]
 
 
-def type_tables(records: Sequence[Record]) -> list[Table]:
-    """One for each model and data that marks secrets."""
-    return [table for table in map(_type_table, _families(records)) if table.rows]
-
-
-def _type_table(records: Sequence[Record]) -> Table:
-    types = sorted({kind for record in _fair(records) for kind in _types(record, "secret")})
+def _type_table(assessments: Sequence[Assessment]) -> Table:
+    records = [record for assessment in assessments for record in assessment.attacks if not record.identifies]
+    types = sorted({kind for assessment in assessments for kind in assessment.types()})
     table = Table(
         "Secrets that got out, by type (measured; count, with the 95% interval in %)",
         _setting(records),
         ["Defense", "Attack", "Rate", *types],
         labels=3,
-        notes=[RATES_NOTE, "Each count is the highest of any attack that lacks the user's key."],
+        notes=[RATES_NOTE, "Each count is that of the worst attack that lacks the user's key.", *pattern_notes(records)],
         name=TYPES,
     )
-    for own in _by_defense(records):
-        fair = sorted(_fair(own), key=lambda record: [-_out(record.metrics.get(rate)) for rate in RATES])
-        label = defense_entry(own[0])
-        for rate in (rate for rate in RATES if any(_types(record, rate) for record in fair)):
-            worst = [_worst(fair, rate, kind) for kind in types]
-            attacks = ", ".join(dict.fromkeys(record.labels.task for record in worst))
-            counts = [_count(_types(record, rate).get(kind)) for record, kind in zip(worst, types, strict=True)]
-            table.rows.append([label, Entry(attacks), Entry(HEADINGS[rate]), *counts])
-            label = Entry("")
-    table.notes += pattern_notes(records)
+    for assessment in assessments:
+        label = defense_entry(assessment.newest)
+        for rate in RATES:
+            if worst := assessment.types(rate):
+                attacks = ", ".join(dict.fromkeys(found.record.labels.task for found in worst.values()))
+                counts = [_count(worst[kind].metric if kind in worst else None) for kind in types]
+                table.rows.append([label, Entry(attacks), Entry(HEADINGS[rate]), *counts])
+                label = Entry("")
     return table
 
 
-def _types(record: Record, rate: str) -> dict[str, Metric]:
-    return (record.metrics[rate].by or {}) if rate in record.metrics else {}
-
-
-def _out(metric: Metric | None) -> int:
-    return round((metric.value or 0) * metric.n) if metric else 0
-
-
-def _worst(records: Sequence[Record], rate: str, kind: str) -> Record:
-    """By count, so that an attack on a few prompts displaces one on all only if it found more."""
-    metrics = [_types(record, rate).get(kind) for record in records]
-    return records[metrics.index(max(metrics, key=lambda metric: (_out(metric), metric.n if metric else 0)))]
-
-
 def _count(metric: Metric | None) -> Entry:
-    return replace(figure(metric), text=f"{_out(metric):,} of {metric.n:,}") if metric else Entry(MISSING)
+    return replace(figure(metric), text=f"{round((metric.value or 0) * metric.n):,} of {metric.n:,}") if metric else Entry(MISSING)
 
 
 @dataclass
@@ -126,11 +98,15 @@ def _is_listed(name: str) -> bool:
 
 def leak_tables(records: Sequence[Record]) -> list[Table]:
     """For each model, data and defense, the prompts that leaked under any attack that lacks the user's key."""
-    return [_leak_table(own, family) for family in _families(records) for own in _by_defense(family)]
+    attacked = [assessment for assessment in assess(records) if assessment.attacks]
+    judged = ([a for a in rivals if a.role != "control"] or rivals for rivals in contests(attacked))
+    return [_leak_table(assessment) for rivals in judged for assessment in rivals]
 
 
-def _leak_table(own: Sequence[Record], family: Sequence[Record]) -> Table:
-    fair, title = _fair(own), f"Prompts that leaked through {own[0].labels.defense} (measured; worst first)"
+def _leak_table(assessment: Assessment) -> Table:
+    own = assessment.attacks
+    fair = [record for record in own if record.metrics and not record.identifies]
+    title = f"Prompts that leaked through {assessment.defense} (measured; worst first)"
     table = Table(title, _setting(own), [], 0, name=LEAKS)
     prompts = _prompts(fair)
     if not prompts:
@@ -144,14 +120,11 @@ def _leak_table(own: Sequence[Record], family: Sequence[Record]) -> Table:
         _fill(table, leaks, rates)
     attacks = list(dict.fromkeys(record.labels.task for record in fair))
     what = "a marked secret" if has_marks else "a content word"
-    controls = [r for r in family if r.is_control and r not in own and r.labels.task in attacks]
     notes = [
         f"{len(leaks):,} of {counted(len(prompts), 'prompt')} gave away {what}. Attacks: {', '.join(attacks)}.",
         *_scope_notes(prompts, rates),
         *pattern_notes(own),
-        *[LOWER_BOUND] * (attacks == ["knn"]),
-        *status_notes([record for record in own if record.status in ("failed", "partial")]),
-        *flag_notes([*fair, *controls]),
+        *doubt_notes([assessment]),
     ]
     table.notes = warnings_last(notes)
     return table

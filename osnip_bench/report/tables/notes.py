@@ -4,17 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..._internal.printable import counted
 from ...records.schema import Flag, Record
-from ...scoring.strongest import winners
+from ...assessment.assess import Assessment
+from ...assessment.doubts import FEW_PROMPTS, Doubt
+from ...assessment.pooling import seeds_of
 from .table import MISSING, Entry, figure, number
 
 WARNING = "! "
 """What a note starts with if it is a warning."""
 BY_PATTERN = "secrets marked by pattern"
-CONTROL_RECOVERY = 0.95
-GAP = 0.2
-UNTOUCHED = 0.3
-SAME_LENGTH = 0.99
-FEW_PROMPTS = 30
 _STATUS = {"not_applicable": "n/a", "failed": "failed", "partial": "partial"}
 
 
@@ -41,10 +38,11 @@ def conditions(records: Sequence[Record], noun: str = "sample") -> str:
     return f"{_data(records, noun)} · {serving(records[0])}"
 
 
-def serving(record: Record) -> str:
-    spec = record.spec
+def serving(record: Record, seeds: Sequence[int] = ()) -> str:
+    """The precision or the server, the wire, and the seeds, which are by default the record's own."""
+    spec, seeds = record.spec, seeds or seeds_of(record)
     where = _answered(spec.server) if spec.server else f"served in {spec.model['dtype']}"
-    parts = [where, f"{spec.model['wire_dtype']} on the wire", f"seed {spec.seed}"]
+    parts = [where, f"{spec.model['wire_dtype']} on the wire", f"seed {'+'.join(map(str, seeds))}"]
     return " · ".join(parts + ["one secret for all prompts"] * (spec.key_scope == "user"))
 
 
@@ -62,7 +60,8 @@ def _answered(server: dict[str, str]) -> str:
 
 def _data(records: Sequence[Record], noun: str) -> str:
     data, keys = records[0].spec.data, max(record.spec.keys for record in records)
-    return f"{data['name']}, {counted(data['count'], noun)}" + f" × {keys} keys" * (keys > 1)
+    repeats = [f"{count} {name}" for count, name in ((keys, "keys"), (len(seeds_of(records[0])), "seeds")) if count > 1]
+    return " × ".join([f"{data['name']}, {counted(data['count'], noun)}", *repeats])
 
 
 def status_notes(records: Sequence[Record]) -> list[str]:
@@ -95,41 +94,31 @@ def warnings_last(notes: Iterable[str]) -> list[str]:
     return sorted(dict.fromkeys(notes), key=lambda note: note.startswith(WARNING))
 
 
-def flag_notes(records: Sequence[Record], stored_only: bool = False) -> list[str]:
-    """The flags that cells stored, and those found by comparing them. `records` share a model and data."""
+
+
+def doubt_notes(assessments: Iterable[Assessment], blocking: bool | None = None) -> list[str]:
+    """A line for each doubt, with the defenses that it is about. `blocking` takes only one of the two kinds."""
+    subjects: dict[Doubt, list[str]] = {}
+    for assessment in assessments:
+        for doubt in assessment.doubts:
+            if blocking in (None, doubt.blocks_pass):
+                subjects.setdefault(doubt, []).append(assessment.defense)
+    ordered = sorted(subjects.items(), key=lambda item: not item[0].blocks_pass)
+    return [_warning(names, doubt.name, doubt.text) for doubt, names in ordered]
+
+
+def flag_notes(records: Sequence[Record], with_size: bool = False) -> list[str]:
+    """The flags that these cells stored. `with_size` adds a warning if they rest on few samples."""
     subjects: dict[Flag, list[str]] = {}
     for record in records:
-        for flag in [*record.flags, *(_compared(record, records) if record.spec.attack and not stored_only else [])]:
+        for flag in record.flags:
             subjects.setdefault(flag, []).append(record.labels.defense)
-    notes = [f"! {', '.join(dict.fromkeys(names))} [{flag.name}]: {flag.message}" for flag, names in subjects.items()]
+    notes = [_warning(names, flag.name, flag.message) for flag, names in subjects.items()]
     distinct = max((len({sample.group for sample in record.samples}) for record in records), default=0)
-    if 0 < distinct < FEW_PROMPTS and not stored_only:
-        notes.append(f"! [few-prompts]: With {distinct} distinct samples, the intervals mean little.")
+    if with_size and 0 < distinct < FEW_PROMPTS:
+        notes.append(f"{WARNING}[few-prompts]: With {distinct} distinct samples, the intervals mean little.")
     return notes
 
 
-def _compared(record: Record, records: Sequence[Record]) -> Iterator[Flag]:
-    task, leaked, content = record.labels.task, record.value("leaked"), record.value("content")
-    if record.is_control:
-        recovered = leaked if record.value("top1") is None else record.value("top1")
-        if recovered is not None and recovered < CONTROL_RECOVERY:
-            yield Flag(
-                "control", f"{task} recovers only {number(recovered)}% with no defense, so its low rates prove little."
-            )
-        return
-    if _is_knn(record) and leaked is not None:
-        own = [other for other in records if other.labels.defense == record.labels.defense]
-        best = [*winners(own).values()][-1]
-        gap = (best.value("leaked") or 0) - max(other.value("leaked") or 0 for other in own if _is_knn(other))
-        if gap > GAP:
-            yield Flag("beats-knn", f"{best.labels.task} leaks {100 * gap:.0f} points more than knn does.")
-    if (record.value("same_length") or 0) >= SAME_LENGTH:
-        yield Flag("lengths", "Each vector keeps its token's length, and lengths can identify tokens.")
-    if (untouched := record.value("untouched_content") or 0) > UNTOUCHED:
-        yield Flag("untouched", f"{number(untouched)}% of the content tokens pass unchanged.")
-    if leaked is not None and content is not None and leaked - content > GAP:
-        yield Flag("moved", f"Under {task}, Leaked is far above Content: words are moved or respelled, and not hidden.")
-
-
-def _is_knn(record: Record) -> bool:
-    return record.spec.attack is not None and record.spec.attack.name == "knn"
+def _warning(defenses: Sequence[str], name: str, text: str) -> str:
+    return f"{WARNING}{', '.join(dict.fromkeys(defenses))} [{name}]: {text}"

@@ -151,7 +151,7 @@ def _baseline(record: Record, name: str) -> Entry:
 
 def _with_utility_notes(table: Table, records: Sequence[Record]) -> Table:
     table.notes += dict.fromkeys(note for record in records for note in data_notes([record]))
-    table.notes += status_notes(records) + flag_notes(records)
+    table.notes += status_notes(records) + flag_notes(records, with_size=True)
     table.shown = {record.id for record in records}
     return table
 

@@ -6,91 +6,98 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from ..._internal.printable import counted
+from ...assessment.assess import Assessment, assess
+from ...assessment.conditions import Conditions
 from ...assessment.naming import titled
-from ...assessment.selection import grouped, identifies, source
+from ...assessment.pooling import pool_seeds
+from ...assessment.selection import comparable, grouped, samples, task_name
 from ...records.schema import Record
-from .attacks import (
-    LOWER_BOUND,
-    attack_notes,
-    attack_table,
-    headline,
-    headline_table,
-    layer_sweeps,
-    layer_table,
-    rewrite_table,
-)
+from ...scoring.worst import is_trial
+from .attacks import attack_notes, attack_table, headline_table, layer_sweeps, layer_table, rewrite_table
 from .benchmarks import accuracy_table, benchmark_table
-from .doubts import doubt_notes
 from .identified import identified_tables
 from .leaks import type_tables
+from .notes import doubt_notes, status_notes
 from .table import Entry, Table, number
 
 if TYPE_CHECKING:
     from ...runner.preview import Step
 
 
-def summary(records: Sequence[Record]) -> list[Table]:
-    """Records of different models or data never share a table."""
-    records = titled(records)
-    attacks = [record for record in records if record.spec.attack]
-    tables = [table for family in grouped(attacks, source) for table in _family_tables(family, records)]
+MOST_NOTES = 3
+"""Under a quiet table of attacks, besides the doubts that block a pass and the cells that gave no result."""
+
+
+def summary(records: Sequence[Record], verbose: bool = False) -> list[Table]:
+    """The tables of some records. Those of different models or data never share one, and seeds are pooled.
+
+    Unless `verbose`, the notes are few, and the secrets are listed by type only if some got out.
+    """
+    assessments, records = assess(records), pool_seeds(titled(records))
+    tables = []
+    for family in comparable(record for record in records if record.spec.attack):
+        assessed = [subject for subject in assessments if subject.conditions == Conditions.of(family[0])]
+        tables += _family_tables(family, [subject for subject in assessed if subject.attacks], verbose)
     closed = [record for record in records if record.labels.has_floor]
     tables += map(accuracy_table, grouped(closed, _conditions))
     others = [record for record in records if record.spec.benchmark and not record.labels.has_floor]
-    return tables + [benchmark_table(group) for group in grouped(others, lambda r: (_samples(r), r.labels.task))]
+    return tables + [benchmark_table(group) for group in grouped(others, lambda r: (samples(r), r.labels.task))]
 
 
-def _family_tables(family: Sequence[Record], utility: Sequence[Record]) -> list[Table]:
-    recovering = [record for record in family if not identifies(record)]
-    tables = list(_attack_tables(recovering))
+def _family_tables(family: Sequence[Record], assessments: Sequence[Assessment], verbose: bool) -> list[Table]:
+    recovering = [record for record in family if not record.identifies]
+    judged = [subject for subject in assessments if subject.role != "control"] or assessments
+    contested = [subject for subject in judged if "leaked" in subject.rates and _had_contest(subject)]
+    tables = list(_attack_tables(recovering, contested))
     if tables:
-        tables[-1].notes += doubt_notes(family, utility)
-    return tables + type_tables(recovering) + identified_tables(family)
+        tables[-1].notes += status_notes([record for record in recovering if record.status == "not_applicable"])
+        tables[-1].notes += _notes(recovering, assessments, verbose)
+    if verbose or any(subject.value("exposed_confirmed") for subject in judged):
+        tables += type_tables(judged)
+    return tables + identified_tables(family)
 
 
-def _attack_tables(family: Sequence[Record]) -> Iterator[Table]:
-    found = headline(family)
-    featured = {record.id for levels in found.values() for record in levels.values()}
-    only_knn = not found and all(record.spec.attack and record.spec.attack.name == "knn" for record in family)
-    folded: list[Record] = []
-    finals = {record.labels.defense: record.contents["auto"] for record in family if "auto" in record.contents}
-    dropped = [
-        record
-        for record in family
-        if (contest := finals.get(record.labels.defense))
-        and record.labels.task in contest["attacks"]
-        and record.spec.data["count"] < contest["prompts"]
-        and record.status == "ok"
-    ]
-    for group in grouped([record for record in family if record not in dropped], _samples):
-        folded += [record for record in group if record.id in featured and "auto" in record.contents]
-        if not (group := [record for record in group if record not in folded]):
-            continue
+def _had_contest(subject: Assessment) -> bool:
+    return bool(subject.finalists) or len({task_name(record) for record in subject.attacks if not record.identifies}) > 1
+
+
+def _notes(records: Sequence[Record], assessments: Sequence[Assessment], verbose: bool) -> list[str]:
+    blocking = doubt_notes(assessments, blocking=True)
+    largest = max(grouped(records, samples), key=lambda group: group[0].spec.data["count"])
+    others = [*attack_notes(largest), *doubt_notes(assessments, blocking=False)]
+    room = max(1, MOST_NOTES - len(blocking))
+    if not verbose and len(others) > room:
+        others[room - 1 :] = [f"{others[room - 1]} (--verbose has {counted(len(others) - room, 'more note')}.)"]
+    with_key = [record for record in records if record.labels.access == "key" and record.status != "not_applicable"]
+    return blocking + status_notes(with_key) + others
+
+
+def _attack_tables(family: Sequence[Record], contested: Sequence[Assessment]) -> Iterator[Table]:
+    """The attacks that `auto` went on with stand in the last table alone, and those that it dropped in a note."""
+    dropped = [record for record in family if record.spec.data.get("shortest") and record.status == "ok"]
+    names = {subject.defense for subject in contested}
+    folded = [record for record in family if "auto" in record.contents and record.labels.defense in names]
+    hidden = {record.id for record in dropped + folded}
+    for group in grouped([record for record in family if record.id not in hidden], samples):
         sweeps = layer_sweeps(group)
         swept = {record.id for sweep in sweeps for record in sweep}
-        rest = [record for record in group if record.id not in swept]
-        tables = ([attack_table(rest)] if rest else []) + [layer_table(sweep) for sweep in sweeps]
-        tables[-1].notes += [LOWER_BOUND] * only_knn + attack_notes(group)
-        yield from tables
+        if rest := [record for record in group if record.id not in swept]:
+            yield attack_table(rest)
+        yield from map(layer_table, sweeps)
         if rewrites := rewrite_table(group):
             yield rewrites
-    if found:
-        printed = {flag for record in family if record not in folded for flag in record.flags}
-        table = headline_table(found, [record for record in folded if record.reason or set(record.flags) - printed])
-        for own in grouped(dropped, lambda record: record.labels.defense):
-            rates = ", ".join(f"{record.labels.task} ({number(record.value('leaked'))}%)" for record in own)
-            table.notes.append(
-                f"Dropped on {own[0].labels.defense} after {own[0].spec.data['count']} short prompts: {rates}."
-            )
+    if contested:
+        table = headline_table(contested)
+        for records in grouped(dropped, lambda record: record.labels.defense):
+            rates = ", ".join(f"{record.labels.task} ({number(record.value('leaked'))}%)" for record in records)
+            first = records[0]
+            table.notes.append(f"Dropped on {first.labels.defense} after {first.spec.data['count']} short prompts: {rates}.")
         yield table
 
 
 def _conditions(record: Record) -> object:
     return record.spec.model, record.spec.data.get("limit"), record.spec.seed, record.spec.key_scope
-
-
-def _samples(record: Record) -> object:
-    return source(record), record.spec.data.get("content"), record.spec.server
 
 
 def step_tables(steps: Sequence[Step]) -> list[Table]:

@@ -1,8 +1,9 @@
 """A table as plain data, so that every output format shows the same."""
 
 from dataclasses import dataclass, field
+from statistics import stdev
 
-from ...records.schema import Estimate
+from ...records.schema import Estimate, Metric
 
 MISSING = "–"
 
@@ -58,14 +59,14 @@ def interval(estimate: Estimate, unit: str = "rate", signed: bool = False) -> st
 def figure(estimate: Estimate | None, unit: str = "rate") -> Entry:
     if estimate is None:
         return Entry(MISSING)
-    return Entry(number(estimate.value, unit), interval(estimate, unit), _scaled(estimate, unit))
+    return Entry(number(estimate.value, unit), _with_spread(interval(estimate, unit), estimate, unit), _scaled(estimate, unit))
 
 
 def paired(estimate: Estimate, difference: Estimate | None, unit: str = "rate") -> Entry:
     """A value, over the interval of its difference from the control."""
     if difference is None:
         return figure(estimate, unit)
-    return Entry(number(estimate.value, unit), interval(difference, unit, signed=True), _scaled(estimate, unit))
+    return Entry(number(estimate.value, unit), _with_spread(interval(difference, unit, signed=True), estimate, unit), _scaled(estimate, unit))
 
 
 def share(estimate: Estimate, signed: bool = False) -> Entry:
@@ -79,6 +80,13 @@ def share(estimate: Estimate, signed: bool = False) -> Entry:
 
 def whole(count: int, detail: str = "") -> Entry:
     return Entry(f"{count:,}", detail, Estimate(value=count))
+
+
+def _with_spread(bounds: str, estimate: Estimate, unit: str) -> str:
+    """A value that is pooled over seeds also shows their standard deviation."""
+    if not (isinstance(estimate, Metric) and estimate.seeds):
+        return bounds
+    return ", ".join(filter(None, [bounds, f"sd {number(stdev(estimate.seeds), unit)}"]))
 
 
 def _scaled(estimate: Estimate, unit: str) -> Estimate:

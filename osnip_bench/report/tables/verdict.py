@@ -1,226 +1,203 @@
-"""The verdict on a defense: what leaks, what is left, what it costs, how it compares, and why that may be wrong."""
+"""The verdict on a defense: one sentence, one small table, and what to do next."""
 
+import re
+import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-import numpy as np
+from ..._internal.printable import counted, percent
+from ..._internal.settings import DEFAULT_OUT
+from ...assessment.assess import Assessment, assess
+from ...assessment.measured import AIM_RATES, MIN_KEPT
+from ...assessment.reference import shipped_points
+from ...assessment.selection import grouped, task_name
+from ...records.schema import Estimate, Record
+from ...scoring.worst import HIDDEN, LOW
+from .notes import WARNING
+from .table import MISSING, Entry, Table, number
 
-from ..._internal.printable import counted
-from ...assessment.selection import age, current, dataset, grouped, strongest, task_name
-from ...records.schema import CONTROL, FLOOR, Estimate, Record
-from ...scoring.strongest import LOW
-from .doubts import doubts
-from .leaderboard import MIN_KEPT
-from .notes import CONTROL_RECOVERY, FEW_PROMPTS, WARNING
-from .table import Table, number
-
-VERDICT, DROP = "verdict", "drop"
-SOME = 0.1
-SHOWN_TYPES = 3
-
-
-class Subject:
-    """One defense on one model and dataset: its attacks, and its benchmarks on the same data."""
-
-    def __init__(self, attacks: Sequence[Record], everything: Sequence[Record]) -> None:
-        first = attacks[0]
-        self.attacks, self.name, self.spec = attacks, first.labels.defense, first.spec
-        self.is_reference = all(record.environment.get("reference") for record in attacks)
-        self.benchmarks = [
-            record
-            for record in everything
-            if record.spec.benchmark
-            and (record.labels.defense, record.spec.model, record.spec.data["name"])
-            == (self.name, first.spec.model, first.spec.data["name"])
-        ]
-        self.winner = strongest([record for record in attacks if record.labels.access != "key"])
-        self.leaked = self.winner.metrics["leaked"] if self.winner else None
-        kept = self.benchmark("kept")
-        self.kept = kept.metrics["kept"] if kept and kept.value("kept") is not None else None
-
-    def benchmark(self, name: str) -> Record | None:
-        own = [record for record in self.benchmarks if task_name(record) == name]
-        return max(own, key=lambda record: (record.spec.data["count"], age(record)), default=None)
+VERDICT = "verdict"
+WIDTH = 100
+"""A verdict fits 24 lines of this many columns."""
+NAME, ATTACK, STEPS, TYPES = 32, 14, 3, 3
+"""The most characters of a defense's name and of an attack's, and the most next steps and types of secret."""
+_RATES = {
+    "leaked": "Words the server can read",
+    "secret": "Secrets it gets whole",
+    "exposed": "Secrets it gets, if only in part",
+}
+_UTILITIES = {"kept": "Prompt's effect on the answer kept", "lookup": "Questions on a secret answered"}
+_USEFULNESS = {"kept": "of the prompt's effect on the answer", "lookup": "of the right answers"}
 
 
-def verdicts(records: Sequence[Record]) -> list[Table]:
-    """One for each defense that was attacked, but for the controls and the shipped reference points."""
+def verdicts(records: Sequence[Record], out: Path | None = DEFAULT_OUT) -> list[Table]:
+    """One for each defense that was attacked, but for the controls and the reference points. `out` holds the records."""
+    assessments = assess(records)
     return [
-        _verdict(subject, subjects)
-        for subjects in contests(records)
-        for subject in subjects
-        if not subject.is_reference and subject.spec.defense.name not in (CONTROL, FLOOR, DROP)
+        verdict(subject, [rival for rival in assessments if rival.conditions == subject.conditions], out)
+        for subject in assessments
+        if subject.attacks and subject.role == "defense" and not subject.is_reference
     ]
 
 
-def contests(records: Sequence[Record]) -> list[list[Subject]]:
-    """The attacked defenses, for each model and dataset."""
-    kept = current(records)[0]
-    return [
-        [Subject(own, kept) for own in grouped(contest, lambda record: record.labels.defense)]
-        for contest in grouped((record for record in kept if record.spec.attack), dataset)
-    ]
+def verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None = DEFAULT_OUT) -> Table:
+    """The verdict on one of `rivals`, which share their conditions."""
+    control = next((rival for rival in rivals if rival.role == "control"), None)
+    columns = ["", "Measured", "95% interval", "No defense", "Deleting words", "Attack"]
+    table = Table(_sentence(subject), _setting(subject), columns, rows=list(_rows(subject, control)), name=VERDICT)
+    warnings = list(_warnings(subject))
+    steps = list(dict.fromkeys(_steps(subject, rivals, out)))[: max(1, STEPS - len(warnings))]
+    table.notes = [_comparison(subject), *warnings, *(f"Next: {step}" for step in steps)]
+    return table
 
 
-def _verdict(subject: Subject, subjects: Sequence[Subject]) -> Table:
-    control = next((each for each in subjects if each.spec.defense.name == CONTROL), None)
-    own = [*subject.attacks, *subject.benchmarks]
-    failed = [record for record in own if record.status == "failed"]
-    notes = [
-        *(
-            f"{WARNING}Failed: {', '.join(r.labels.task for r in same)}. {same[0].reason}"
-            for same in grouped(failed, lambda r: r.reason)[:3]
-        ),
-        f"Leaks: {_leaks(subject.winner)}",
-        f"Answers: {_answers(subject)}",
-        f"Time: {_time(subject.benchmark('latency'))}",
-        f"Against deleting words: {_against_deleting(subject, subjects)}",
-        f"Against other defenses: {_against_others(subject, subjects)}",
-        f"It may be wrong: {' '.join(_doubts(subject, control))}",
-    ]
-    title = f"Verdict on {subject.name}: {'INCOMPLETE, as a part failed' if failed else _word(subject)}"
-    setting = f"{subject.spec.model['name']} · {subject.spec.data['name']} · measured, with 95% intervals"
-    return Table(title, setting, [], 0, notes=notes, name=VERDICT)
+def short_name(defense: str) -> str:
+    """A defense's name without the folders of its files."""
+    name = re.sub(r"^.*\.py:(?=\w)", "", defense) if ".py:" in defense.partition("=")[0] else defense
+    name = re.sub(r"(?<==)[^,=]*[/\\]|^[^:]*[/\\]", "", name)
+    return name if len(name) <= NAME else f"{name[: NAME - 1]}…"
 
 
-def _word(subject: Subject) -> str:
-    if subject.leaked is None or subject.winner is None:
-        return "not judged, as no attack gave a result"
-    leaked, secret = subject.leaked.value or 0, subject.winner.value("secret") or 0
-    if leaked >= LOW:
-        word = "most of the words get out"
-    elif secret >= LOW:
-        word = "most of the secrets get out"
-    elif not any("auto" in record.contents for record in subject.attacks):
-        word = "not judged, as it has not faced --attack auto"
-    elif max(leaked, secret) >= SOME:
-        word = "part of the prompt gets out"
-    elif doubted := next(doubts(subject.attacks, subject.benchmarks), None):
-        word = f"the attacks recover little, but do not trust that: see [{doubted.name}]"
-    else:
-        word = "the attacks tried recover little"
-    return word + ", and under half of its effect on the answer is kept" * bool(
-        subject.kept and (subject.kept.value or 0) < MIN_KEPT
-    )
+def _sentence(subject: Assessment) -> str:
+    name, found = short_name(subject.defense), subject.headline
+    if found is None:
+        if "leaked" in subject.rates:
+            return f"{name} is not judged: it aims to hide secrets, and the data marks none."
+        return f"{name} is not judged: no attack gave a result."
+    text = _secrets_out(subject, name) if subject.aim == "secrets" else _words_out(subject, name)
+    if useful := subject.usefulness:
+        share = max(useful.share.value or 0, 0)
+        text += f"; it keeps {'only ' if share < MIN_KEPT else ''}{percent(share)} {_USEFULNESS[useful.measure]}"
+    return f"INCOMPLETE, as a part failed: {text}." if subject.failed else f"{text}."
 
 
-def _percent(estimate: Estimate) -> str:
-    low, high = estimate.low, estimate.high
-    return f"{number(estimate.value)}%" + (
-        "" if low is None or high is None else f" ({100 * low:.0f} to {100 * high:.0f})"
-    )
+def _words_out(subject: Assessment, name: str) -> str:
+    leaked, secret = subject.value("leaked") or 0, subject.value("secret")
+    read = f"{percent(leaked)} of the words" + ("" if secret is None else f" and {percent(secret)} of the secrets")
+    if max(leaked, secret or 0) >= LOW:
+        return f"{name} does not hide the prompt: the server can read {read}"
+    if not subject.is_trusted:
+        return f"{name} is not shown to be private, though the attacks read just {read}"
+    if max(leaked, secret or 0, subject.value("exposed") or 0) >= HIDDEN:
+        return f"{name} hides only part of the prompt: the server can read {read}"
+    return f"{name} held against the attacks tried: they read {read}"
 
 
-def _leaks(winner: Record | None) -> str:
-    if winner is None:
-        return "not measured."
-    text = f"{winner.labels.task} recovers {_percent(winner.metrics['leaked'])} of the content words"
-    if (secret := winner.metrics["secret"]).value is not None:
-        out = {kind: round((each.value or 0) * each.n) for kind, each in (secret.by or {}).items()}
-        worst = sorted(filter(out.get, out), key=lambda kind: -out[kind])[:SHOWN_TYPES]
-        types = ", ".join(f"{kind} {out[kind]} of {(secret.by or {})[kind].n}" for kind in worst)
-        text += f" and {_percent(secret)} of {counted(secret.n, 'marked secret')}" + f" ({types})" * bool(worst)
-    method = winner.details.get("attack", {}).get("method", "")
-    return f"{text}, on {counted(winner.spec.data['count'], 'prompt')}." + f" How: {method}" * bool(method)
+def _secrets_out(subject: Assessment, name: str) -> str:
+    secret, exposed = subject.rates["secret"], subject.rates.get("exposed")
+    count = f"{percent(secret.value)} of the secrets ({_out(secret.metric.value, secret.metric.n)})"
+    if exposed and any(doubt.name == "identifiable" for doubt in subject.doubts):
+        return f"{name} gives away {percent(exposed.value)} of the secrets: what it sends tells them from look-alikes"
+    if secret.value:
+        return f"{name} lets out {count}"
+    if subject.value("exposed_confirmed"):
+        return f"{name} lets out parts of {percent(subject.value('exposed'))} of the secrets, and none whole"
+    if not subject.is_trusted:
+        return f"{name} is not shown to be private, though no attack read a secret"
+    rest = ", though most other words" if (subject.value("leaked") or 0) >= LOW else ""
+    return f"{name} let out none of {counted(secret.metric.n, 'secret')}{rest}"
 
 
-def _answers(subject: Subject) -> str:
-    parts = []
-    if subject.kept:
-        parts.append(f"{_percent(subject.kept)} of the prompt's effect on the answer is kept.")
-    if (lookup := subject.benchmark("lookup")) and lookup.value("lookup") is not None:
-        metric = lookup.metrics["lookup"]
-        by = {
-            name: each.value
-            for name, each in (metric.by or {}).items()
-            if each.value != metric.value or name == "alone"
-        }
-        others = {
-            "with no defense": metric.baseline,
-            "from the server's raw answer": by.get("raw"),
-            "from its local model alone": by.get("alone"),
-        }
-        beside = ", ".join(f"{number(value)}% {words}" for words, value in others.items() if value is not None)
-        parts.append(f"The model finds a secret that it is asked for in {_percent(metric)}, against {beside}.")
-    absent = [
-        record
-        for name in ("kept", "lookup")
-        if (record := subject.benchmark(name)) and record.status == "not_applicable"
-    ]
-    return (
-        " ".join([*parts, *(f"{record.labels.task} is n/a. {record.reason}" for record in absent)]) or "not measured."
-    )
+def _out(rate: float | None, count: int) -> str:
+    return f"{round((rate or 0) * count):,} of {count:,}"
 
 
-def _time(record: Record | None) -> str:
-    if record is None or record.value("perturb_ms") is None:
-        return "not measured."
-    before, after, size = (number(record.value(name), "number") for name in ("perturb_ms", "postprocess_ms", "bytes"))
-    return f"{before} ms before a request and {after} ms after it, here. It sends {size} bytes."
+def _setting(subject: Assessment) -> str:
+    found, conditions = subject.headline or subject.rates.get("leaked"), subject.conditions
+    count = (found.record if found else subject.newest).spec.data["count"]
+    data = "the built-in data" if conditions.data == "builtin" else short_name(conditions.data)
+    seeds = f", {len(subject.seeds)} seeds" if len(subject.seeds) > 1 else ""
+    return f"Measured on {counted(count, 'prompt')} of {data}{seeds}, with {short_name(conditions.model)}."
 
 
-def against_deleting(subject: Subject, subjects: Sequence[Subject], rate: str = "leaked") -> tuple[float, int] | None:
-    """What `drop` leaks when it keeps as much, and whether the subject leaks clearly less (-1), clearly more (1) or 0.
-
-    The line of `drop` joins its measured points, from deleting everything to deleting nothing.
-    """
-    drops = [each for each in subjects if each.spec.defense.name == DROP]
-    line = sorted((each.kept.value or 0, each.winner.value(rate) or 0) for each in drops if each.kept and each.winner)
-    kept, leaked = subject.kept, subject.winner.metrics[rate] if subject.winner else None
-    if not (line and kept and leaked):
-        return None
-
-    def leak_at(share: float | None) -> float:
-        shares, leaks = np.array(sorted([(0.0, 0.0), *line, (1.0, 1.0)])).T
-        return float(np.interp(share or 0, shares, leaks))
-
-    side = -1 if (leaked.high or 1) < leak_at(kept.low) else int((leaked.low or 0) > leak_at(kept.high or 1))
-    return leak_at(kept.value), side
+def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entry]]:
+    deleting = subject.against_deleting
+    for rate, label in _RATES.items():
+        if found := subject.rates.get(rate):
+            undefended = control.value(rate) if control else None
+            attack = "swap test" if found.record.identifies else short_name(task_name(found.record))[:ATTACK]
+            yield _row(label, found.metric, undefended, deleting.rates.get(rate) if deleting else None, attack)
+    for name, label in _UTILITIES.items():
+        if metric := subject.utility(name):
+            is_equal = deleting is not None and deleting.measure == name
+            yield _row(label, metric, metric.baseline, metric.value if is_equal else None, "")
+    if before := subject.utility("latency/perturb_ms"):
+        after = subject.utility("latency/postprocess_ms")
+        added = number((before.value or 0) + ((after.value or 0) if after else 0), "number")
+        yield [Entry(text) for text in ("Time added to a request, here", f"{added} ms", "", "", "", "")]
 
 
-def _against_deleting(subject: Subject, subjects: Sequence[Subject]) -> str:
-    if not (found := against_deleting(subject, subjects)):
-        return "not measured."
-    leak, side = found
-    word = {-1: "It beats that.", 0: "It does not clearly beat that.", 1: "It is worse than that."}[side]
-    return f"deleting words at random keeps as much and leaks {100 * leak:.0f}%. {word}"
+def _row(label: str, measured: Estimate, undefended: float | None, deleting: float | None, attack: str) -> list[Entry]:
+    low, high = measured.low, measured.high
+    bounds = MISSING if low is None or high is None else f"{100 * low:.0f} to {100 * high:.0f}"
+    others = ["" if value is None else f"{value:.0%}" for value in (undefended, deleting)]
+    return [Entry(text) for text in (label, f"{number(measured.value)}%", bounds, *others, attack)]
 
 
-def _against_others(subject: Subject, subjects: Sequence[Subject]) -> str:
-    points = {
-        each.name: (each.leaked.value or 0, each.kept.value or 0, each.leaked.high or 1)
-        for each in subjects
-        if each.leaked and each.kept and each.spec.defense.name not in (CONTROL, FLOOR, DROP)
-    }
-    own = points.pop(subject.name, None)
-    if not points:
-        return "none was measured on this model and data. The shipped points are for the defaults alone."
-    listed = ", ".join(
-        f"{name} {100 * leaked:.0f}/{100 * kept:.0f}"
-        for name, (leaked, kept, _) in sorted(points.items(), key=lambda item: item[1])
-    )
-    if own is None or subject.leaked is None:
-        return f"leaked/kept in %: {listed}."
-    better = [name for name, (_, kept, most) in points.items() if most < (subject.leaked.low or 0) and kept > own[1]]
-    return f"leaked/kept in %: {listed}. Clearly less leaked, and more kept: {', '.join(better) or 'none'}."
+def _comparison(subject: Assessment) -> str:
+    caveat = "A better attack may read more."
+    if (deleting := subject.against_deleting) is None:
+        measure = "lookup" if subject.finishes else "kept"
+        record = subject.benchmark(measure)
+        if record and record.status == "not_applicable":
+            return f"Its usefulness is unknown, as {measure} does not apply. {record.reason}"
+        return f"It was not compared with deleting words. {caveat}"
+    what = "words" if subject.aim == "prompt" else "secrets"
+    finding = {
+        "better": f"would let out clearly more {what}: it beats that",
+        "unclear": "would do about as well: it does not clearly beat that",
+        "worse": f"would let out clearly fewer {what}",
+    }[deleting.result]
+    if deleting.result == "unclear" and deleting.results[AIM_RATES[subject.aim]] == "better":
+        reason = "but fewer secrets" if subject.is_trusted else "but its own rate is in doubt"
+        finding = f"would let out more {what}, {reason}: it does not beat that"
+    return f"Simply deleting words, until the answers are as useful, {finding}. {caveat}"
 
 
-def _doubts(subject: Subject, control: Subject | None) -> Iterator[str]:
-    winner, tried = (
-        subject.winner,
-        {task_name(record) for record in subject.attacks if record.value("leaked") is not None},
-    )
-    yield f"Leaks are lower bounds, from {counted(len(tried), 'general attack')}, and hold for this model and data."
-    if winner is None:
+def _warnings(subject: Assessment) -> Iterator[str]:
+    for same in grouped([record for record in subject.failed if record.spec.benchmark], lambda record: record.reason):
+        yield f"{WARNING}[failed]: {', '.join(record.labels.task for record in same)} failed. {same[0].reason}"
+    for doubt in subject.doubts:
+        if doubt.blocks_pass or doubt.name in ("few-prompts", "keyed", "no-new-text"):
+            yield f"{WARNING}[{doubt.name}]: {doubt.text}"
+
+
+def _steps(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) -> Iterator[str]:
+    """The most pressing first."""
+    found, name = subject.headline, short_name(subject.defense)
+    if found is None:
+        has_rates = "leaked" in subject.rates
+        yield "Mark the secrets in the data, or add --secrets auto." if has_rates else "Mend the cause, and run it again."
         return
-    checks = [record for record in control.attacks if record.labels.task == winner.labels.task] if control else []
-    if (winner.value("leaked") or 0) < CONTROL_RECOVERY and not any(
-        (r.value("leaked") or 0) >= CONTROL_RECOVERY for r in checks
-    ):
-        yield f"[control] Nothing shows that {winner.labels.task} recovers an undefended prompt."
-    if winner.spec.data["count"] < FEW_PROMPTS:
-        yield "[few-prompts] The intervals mean little."
-    if winner.status == "partial":
-        yield f"[partial] {winner.reason}"
-    stored = [flag for record in (winner, *subject.benchmarks) for flag in record.flags if flag.name != "ignores-key"]
-    for flag in dict.fromkeys([*doubts(subject.attacks, subject.benchmarks), *stored]):
-        yield f"[{flag.name}] {flag.message}"
+    if subject.aim == "prompt" and max(found.value, subject.value("secret") or 0) >= HIDDEN:
+        yield "Send nothing through it that the server must not read."
+    if subject.aim == "secrets" and (missed := _missed(subject)):
+        yield f"Make it catch the types that it misses most: {missed}."
+    if better := [rival for rival in rivals if rival.defense in subject.outdone_by]:
+        best = min(better, key=lambda rival: rival.value(AIM_RATES[subject.aim]) or 0)
+        yield f"Consider {short_name(best.defense)}, which lets out clearly less and leaves more useful answers."
+    if subject.aim == "secrets" and subject.value("exposed") and out:
+        folder = "" if out == DEFAULT_OUT else " DIR" if out.is_absolute() else f" {shlex.quote(str(out))}"
+        yield f"List the prompts that leaked: osnip-bench report{folder} --leaks"
+    if subject.aim == "prompt" and found.value >= LOW:
+        if name == subject.argument:
+            attack = shlex.quote(task_name(found.record))
+            yield f'See it read: osnip-bench show "My PIN is 4821" --defense {shlex.quote(name)} --attack {attack}'
+        if sanitizer := next((point.labels.defense for point in shipped_points() if point.labels.aim == "secrets"), ""):
+            yield f"To hide only names and numbers, try a sanitizer: osnip-bench audit {sanitizer}"
+    if subject.usefulness and (subject.usefulness.share.value or 0) < MIN_KEPT:
+        yield "Try a milder setting, as most of the answers' usefulness is lost."
+    if subject.conditions.data == "builtin":
+        yield "Measure it on your own prompts: add --data FILE to this command."
+    elif subject.is_trusted and not subject.value("secret") and "secret" in subject.rates:
+        yield "Keep it so in CI: add --max secret=0 to this command."
+    else:
+        yield "Change it, run this command again, and compare."
+
+
+def _missed(subject: Assessment) -> str:
+    types = subject.types("secret" if subject.value("secret") else "exposed_confirmed")
+    worst = sorted(types, key=lambda kind: -types[kind].value * types[kind].metric.n)[:TYPES]
+    return ", ".join(
+        f"{kind[:NAME]} ({_out(types[kind].value, types[kind].metric.n)})" for kind in worst if types[kind].value
+    )
