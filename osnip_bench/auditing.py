@@ -1,48 +1,66 @@
 """`audit`: the suite of that name on a defense, with points to compare it with, and the verdict."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ._internal.errors import InputError
+from ._internal.errors import InputError, Interrupted
 from ._internal.settings import DEFAULT_MODEL, Settings, split_revision
 from ._internal.storage import write_text
 from .api import run
-from .assessment.selection import grouped, source, strongest, task_name
-from .records.schema import Record
-from .registry.arguments import on_all_prompts
+from .assessment.assess import Assessment, assess
+from .assessment.measured import MIN_KEPT
+from .assessment.reference import comparable_points
+from .gate.limits import Limits, with_evidence
+from .records.schema import DROP, Record
+from .registry.arguments import thorough
 from .report.document import render
 from .report.formats.terminal import as_text
 from .report.results import Results
-from .report.tables.leaderboard import MIN_KEPT
-from .report.tables.verdict import DROP, verdicts
+from .report.splitting import split_by
+from .report.tables.table import Table
+from .report.tables.verdict import WIDTH, verdicts
 from .runner.plan import listed
 from .suites.suite import Part, Suite, load_suite
 
-POINTS = Path(__file__).parent / "suites" / "reference_points.json"
-DELETING = f"{DROP}:share=0.15+0.3+0.5+0.7"
+DELETING = [f"{DROP}:share=0.15+0.3+0.5+0.7", f"{DROP}:share=0.15+0.3+0.5,by=rarity"]
 DELETING_PROMPTS = 100
 PAGE = "audit.html"
 
 
 @dataclass
 class Audit:
-    """It prints as the verdict."""
+    """What `audit` returns. It prints as the verdict."""
 
     records: Results
     """Those of the audited defenses and of the control."""
     others: list[Record]
     """What they are compared with: the shipped reference points, or `drop` as measured here."""
     page: Path | None
+    by: str | None = None
+    """The column of the data whose values each get a verdict of their own."""
 
     @property
     def failed(self) -> bool:
+        """Whether any cell failed."""
         return any(record.status == "failed" for record in (*self.records, *self.others))
 
+    @property
+    def assessments(self) -> list[Assessment]:
+        """Those of the audited defenses."""
+        return [subject for subject in assess(self._shown()) if subject.role == "defense" and not subject.is_reference]
+
+    def tables(self) -> list[Table]:
+        """The verdicts."""
+        return verdicts(self._shown(), self.page and self.page.parent)
+
+    def _shown(self) -> Sequence[Record]:
+        records = [*self.records, *self.others]
+        return split_by(records, self.by) if self.by else records
+
     def __str__(self) -> str:
-        return as_text(verdicts([*self.records, *self.others]))
+        return as_text(self.tables(), WIDTH)
 
     __repr__ = __str__
 
@@ -53,14 +71,15 @@ def audit(
     benchmark: Any = (),
     *,
     all_prompts: bool = False,
+    limits: Limits | None = None,
     min_kept: float = MIN_KEPT,
     **keywords: Any,
 ) -> Audit:
     """Attack a defense, measure what it keeps and costs, and write the page `audit.html` beside the records.
 
     The keywords are those of `run`, and `attack` and `benchmark` add to the audit's own. `limit` caps each part's
-    sample. With `all_prompts`, the strongest attack runs on all the data and not on 100 prompts. `min_kept` is
-    that of `render`, for the page.
+    sample. With `all_prompts`, the strongest attacks run on all the data and not on 100 prompts, as `over_limits`
+    needs. `min_kept` is that of `render`, for the page.
     """
     if not listed(defense):
         raise InputError("Name the defense to audit, such as osnip or ./mine.py:Mine.")
@@ -68,77 +87,44 @@ def audit(
         raise InputError("An audit has its own suite. Add to it with --attack and --benchmark, or use `run`.")
     limit = Settings(limit=keywords.pop("limit", None)).limit
     suite = _capped(load_suite("audit"), limit, all_prompts)
-    models = [split_revision(each)[0] if isinstance(each, str) else each for each in listed(keywords.get("model"))]
+    models = [split_revision(model)[0] if isinstance(model, str) else model for model in listed(keywords.get("model"))]
     if models in ([], [DEFAULT_MODEL]):
         keywords.setdefault("dtype", "float32")  # that of the reference points
-    records = run(defense, attack, benchmark, suite=suite, **keywords)
-    if not verdicts(records):
+    whole = suite.extended(listed(attack), listed(benchmark))
+    records = run(defense, suite=with_evidence(whole, limits) if limits else whole, **keywords)
+    subjects = [subject for subject in assess(records) if subject.role == "defense"]
+    if not subjects:
         raise InputError("The controls none, drop and random-tokens get no verdict. Measure them with `run`.")
-    others = comparable(shipped_points(), records)
-    if not others and any(record.value("kept") is not None and not record.is_control for record in records):
+    others = comparable_points(records)
+    measures = sorted({subject.usefulness.measure for subject in subjects if subject.usefulness})
+    if measures and not any(point.labels.role == "deleting" for point in others):
         own, keywords["force"] = {record.id for record in records}, False
-        others = [record for record in run(suite=deleting(suite), **keywords) if record.id not in own]
-    out = Settings(**{name: keywords[name] for name in keywords.keys() & {"out"}}).out
-    if out:
-        write_text(out / PAGE, render([*records, *others], "html", min_kept=min_kept))
-    return Audit(records, others, out and out / PAGE)
+        try:
+            others = [record for record in run(suite=deleting(suite, measures), **keywords) if record.id not in own]
+        except Interrupted as interrupt:
+            raise Interrupted(records + interrupt.records) from interrupt
+    settings = Settings(**{name: keywords[name] for name in keywords.keys() & {"out", "by"}})
+    found = Audit(records, others, settings.out and settings.out / PAGE, settings.by)
+    if found.page:
+        write_text(found.page, render([*records, *others], "html", min_kept=min_kept, by=settings.by))
+    return found
 
 
 def _capped(suite: Suite, limit: int | None, all_prompts: bool) -> Suite:
     def capped(part: Part) -> Part:
-        limits = [int(each) for each in (part.settings.get("limit"), limit) if each]
-        attacks = list(map(on_all_prompts, part.attacks)) if all_prompts else part.attacks
+        limits = [int(cap) for cap in (part.settings.get("limit"), limit) if cap]
+        attacks = list(map(thorough, part.attacks)) if all_prompts else part.attacks
         return replace(part, attacks=attacks, settings=part.settings | {"limit": min(limits, default=None)})
 
     return replace(suite, parts=list(map(capped, suite.parts)), settings=suite.settings | {"limit": limit})
 
 
-def deleting(suite: Suite) -> Suite:
-    """The line of `drop` on the audit's samples. What it sends is in the clear, so knn reads it all."""
+def deleting(suite: Suite, measures: Sequence[str]) -> Suite:
+    """The lines of `drop` on the audit's samples. What it sends is in the clear, so knn reads it all."""
     attacks, utility, _ = suite.parts
     limit = min(attacks.settings.get("limit") or DELETING_PROMPTS, DELETING_PROMPTS)
     parts = [
-        Part("deleting words", [DELETING], ["knn"], [], {"limit": limit}),
-        replace(utility, name="", defenses=[DELETING], benchmarks=["kept"]),
+        Part("deleting words", DELETING, ["knn"], [], {"limit": limit}),
+        replace(utility, name="", defenses=DELETING, benchmarks=list(measures)),
     ]
     return Suite(parts)
-
-
-def shipped_points() -> list[Record]:
-    return [Record.model_validate(fields) for fields in json.loads(POINTS.read_bytes())]
-
-
-def comparable(points: Sequence[Record], records: Sequence[Record]) -> list[Record]:
-    """The points of other defenses, if `records` were measured just as those were; otherwise none."""
-
-    def conditions(own: Sequence[Record]) -> list[object]:
-        winners = [record for record in own if "auto" in record.contents]
-        kept = [record for record in own if task_name(record) == "kept" and not record.is_control]
-        shared = ("scoring", "stopwords", "public_data")
-        return [
-            *(
-                (source(r), r.spec.keys, r.labels.kind, r.contents["auto"], [r.contents[name] for name in shared])
-                for r in winners
-            ),
-            *((source(r), r.spec.keys, r.spec.data["content"], r.contents["benchmark"]) for r in kept),
-        ]
-
-    known, names = conditions(points), {record.labels.defense for record in records}
-    kinds = {record.labels.kind for record in points}
-    wanted = conditions([record for record in records if record.labels.kind in kinds or record.spec.benchmark])
-    if not wanted or not all(each in known for each in wanted):
-        return []
-    return [record for record in points if record.labels.defense not in names]
-
-
-def as_points(records: Sequence[Record]) -> list[Record]:
-    """What the package ships of an audit's records: each defense's winner and utility, with no sample."""
-    points = []
-    for own in grouped((record for record in records if not record.is_control), lambda record: record.labels.defense):
-        utility = [record for record in own if task_name(record) in ("kept", "lookup")]
-        for record in filter(None, [strongest([record for record in own if record.spec.attack]), *utility]):
-            method = record.details.get("attack", {}).get("method")
-            environment = {"created": record.environment["created"], "reference": True}
-            bare = {"samples": [], "timing": {}, "details": {"attack": {"method": method}} if method else {}}
-            points.append(record.model_copy(update=bare | {"environment": environment}))
-    return points

@@ -28,3 +28,43 @@ def known_attack(record: Record, rate: str) -> Worst | None:
         and all(defense.options.get(name) == point.spec.defense.options[name] for name in point.spec.defense.chosen)
     ]
     return worst(same, rate)
+
+
+def comparable_points(records: Sequence[Record]) -> list[Record]:
+    """The points of other defenses that were measured as `records` were: same conditions, seed, keys and utility."""
+    attacks = [record for record in records if record.spec.attack and not record.is_control]
+    experiments = {(Conditions.of(record), record.spec.seed, record.spec.keys) for record in attacks}
+    largest = max((record.spec.data["count"] for record in attacks), default=0)
+    if len(experiments) != 1:
+        return []
+    ((conditions, seed, keys),) = experiments
+    utility = {task_name(record): _utility(record) for record in records if record.spec.benchmark}
+
+    def fits(point: Record) -> bool:
+        if (point.spec.seed, point.spec.keys) != (seed, keys):
+            return False
+        if point.spec.benchmark:
+            return Conditions.of(point).same_model(conditions) and utility.get(task_name(point)) == _utility(point)
+        return Conditions.of(point) == conditions and point.spec.data["count"] <= largest
+
+    names = {record.labels.defense for record in records}
+    of_each = grouped(shipped_points(), lambda point: point.labels.defense)
+    return [p for points in of_each if points[0].labels.defense not in names and all(map(fits, points)) for p in points]
+
+
+def as_points(records: Sequence[Record]) -> list[Record]:
+    """What the package ships of some records: each defense's worst attack at each rate and its utility, with no sample."""
+    points = []
+    for of_defense in grouped((r for r in records if not r.is_control), lambda record: record.labels.defense):
+        attacks = [found.record for rate in ("leaked", "secret", "exposed") if (found := worst(of_defense, rate))]
+        chosen = [*attacks, *(r for r in of_defense if "auto" in r.contents or task_name(r) in ("kept", "lookup"))]
+        for record in {record.id: record for record in chosen}.values():
+            method = record.details.get("attack", {}).get("method")
+            environment = {"created": record.environment["created"], "reference": True}
+            bare = {"samples": [], "timing": {}, "details": {"attack": {"method": method}} if method else {}}
+            points.append(record.model_copy(update=bare | {"environment": environment}))
+    return points
+
+
+def _utility(record: Record) -> object:
+    return record.spec.benchmark, record.spec.data["content"], record.spec.server, record.contents["benchmark"]

@@ -1,59 +1,26 @@
 """`osnip-bench run`."""
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import click
 
-from .._internal.errors import InputError
-from .._internal.printable import printable
-from .._internal.settings import DEFAULT_MODEL, Settings
-from ..registry.arguments import on_all_prompts
-from .failures import FAILED, end_gate, reporting_failures
-from .flags import F, flags_of, given
-from .report import min_kept_flag
-
-PLUGIN = "NAME[:option=value,...]"
-
-
-_FLAGS = [
-    click.option("--attack", multiple=True, metavar=PLUGIN, help="An attack on each defense."),
-    click.option("--benchmark", multiple=True, metavar=PLUGIN, help="A measure of what each defense costs."),
-    click.option(
-        "--model", multiple=True, metavar="NAME", help=f"A Hub id[@REV] or folder.  [default: {DEFAULT_MODEL}]"
-    ),
-    flags_of(Settings),
-    click.option("--executor", metavar="NAME", help="local, or ray[:workers=N,cpus=N,gpus=N].  [default: local]"),
-    click.option("--ray-address", metavar="HOST:PORT", help="The cluster to join, in place of a new local Ray."),
-    click.option(
-        "--max",
-        "limits",
-        multiple=True,
-        metavar="RATE=LIMIT",
-        help="Run afresh, and exit 1 if a rate may be over its limit: secret=0.05, secret/email=0.",
-    ),
-]
-
-
-def run_flags(command: F) -> F:
-    """The flags that `run` and `audit` share."""
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
+from .failures import reporting_failures
+from .flags import given
+from .gating import PLUGIN, Gate, gating, run_flags
 
 
 @click.command("run")
 @click.option("--defense", multiple=True, metavar=PLUGIN, help="A defense, or FILE.py:Class. `none` is always added.")
 @click.option("--suite", metavar="NAME", help="quick, audit, reference, paper, or a YAML file. Other flags win.")
 @run_flags
-@min_kept_flag
 @click.option("--dry-run", is_flag=True, help="List the cells and which are done, and run none.")
+@click.option("--verbose", is_flag=True, help="Print every note, and the secrets by type even if none got out.")
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and no table.")
 @reporting_failures
-def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, min_kept: float, **arguments: Any) -> None:
+def command(dry_run: bool, verbose: bool, as_json: bool, min_kept: float, **flags: Any) -> None:
     """Attack defenses and measure what they cost.
 
     Repeat --defense, --attack, --benchmark or --model for a matrix, and join numbers with + to sweep them. Finished
@@ -63,54 +30,46 @@ def command(limits: tuple[str, ...], dry_run: bool, as_json: bool, min_kept: flo
     osnip-bench run --defense osnip --attack knn
     osnip-bench run --defense gaussian:scale=1+4 --attack knn --benchmark wikitext --limit 20
     osnip-bench run --suite quick --defense ./mine.py
-    osnip-bench run --defense osnip --attack inverter --max secret=0.05
+    osnip-bench run --defense presidio --data prompts.csv --max secret=0
     """
-    from ..gate.limits import parse_limits
+    if dry_run and (flags["junit"] or flags["summary"] or flags["assessment"]):
+        raise click.UsageError("--dry-run has no result for --junit, --summary or --assessment. Drop one of them.")
+    with gating("run", flags, as_json) as gate:
+        arguments = _with_evidence(given(flags), gate)
+        if dry_run:
+            _preview(arguments, as_json)
+            return
+        from ..api import run
+        from ..report.splitting import split_by
 
-    parsed = parse_limits(limits)
-    if parsed and not (arguments["attack"] or arguments["suite"]):
-        raise InputError("--max limits what attacks recover. Give an --attack.")
-    if dry_run:
-        _preview(given(arguments), as_json)
-    else:
-        _run(given(arguments), parsed, as_json, min_kept)
+        records = run(**arguments)
+        shown = split_by(records, flags["by"]) if flags["by"] else records
+        tables = _tables(shown, bool(flags["suite"]), verbose, min_kept)
+        if not as_json:
+            _print(tables)
+        gate.end(records, shown, tables)
 
 
-def _run(arguments: Mapping[str, Any], limits: Mapping[str, float], as_json: bool, min_kept: float) -> None:
-    from ..api import run
-    from ..report.tables.summary import summary
+def _with_evidence(arguments: dict[str, Any], gate: Gate) -> dict[str, Any]:
+    if not gate.limits:
+        return arguments
+    from ..gate.limits import with_evidence
+    from ..suites.suite import Suite, load_suite
 
-    records = run(**(_for_limits(arguments) if limits else arguments))
-    if as_json:
-        click.echo(json.dumps([record.to_dict() for record in records]))
-    elif "suite" in arguments:
+    suite = load_suite(arguments["suite"]) if "suite" in arguments else Suite()
+    suite = suite.extended(list(arguments.pop("attack")), list(arguments.pop("benchmark")))
+    return arguments | {"suite": with_evidence(suite, gate.limits)}
+
+
+def _tables(records: Sequence[Any], is_suite: bool, verbose: bool, min_kept: float) -> list[Any]:
+    if is_suite:
         from ..report.document import report_tables
 
-        _print(report_tables(records, min_kept))
-    else:
-        from ..report.tables.leaderboard import leaderboards
+        return report_tables(records, min_kept)
+    from ..report.tables.leaderboard import leaderboards
+    from ..report.tables.summary import summary
 
-        ranks = [table for table in leaderboards(records, min_kept) if "Kept" in table.columns]
-        _print(summary(records) + ranks)
-    if limits:
-        end_gate(print_judgement(records, limits, as_json))
-    if any(record.status == "failed" for record in records):
-        sys.exit(FAILED)
-
-
-def _for_limits(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Afresh, as a defense may have broken since its record, and with `auto`'s winner on all the prompts."""
-    return {**arguments, "attack": list(map(on_all_prompts, arguments["attack"])), "force": True}
-
-
-def print_judgement(records: Sequence[Any], limits: Mapping[str, float], to_stderr: bool) -> bool:
-    """Whether the records are within the limits."""
-    from ..gate.limits import judge
-
-    faults, grounds = judge(records, limits)
-    for line in [f"Failed: {fault}" for fault in faults] or ["Passed: every rate is within its limit.", *grounds]:
-        click.echo(printable(line), err=to_stderr)
-    return not faults
+    return summary(records, verbose) + [table for table in leaderboards(records, min_kept) if "Kept" in table.columns]
 
 
 def _preview(arguments: Mapping[str, Any], as_json: bool) -> None:

@@ -1,0 +1,315 @@
+"""Tests assessments against limits. A pass needs evidence that the secrets are gone, and any doubt blocks it."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .._internal.errors import suggest
+from .._internal.printable import counted
+from ..assessment.assess import Assessment, assess
+from ..assessment.doubts import OF_THE_DEFENSE as DOUBTS_OF_THE_DEFENSE
+from ..assessment.doubts import Doubt, unsound
+from ..assessment.selection import grouped
+from ..plugins.benchmark import Measure
+from ..records.schema import Record
+from ..report.tables.table import Table, number
+from ..scoring.intervals import estimate, prompts_needed
+from ..scoring.recovery import VERSION
+from ..scoring.worst import Worst, readings
+from .limits import OF_THE_DEFENSE, Limits
+from .outputs import Case
+
+_NARROWING = ("roles", "column", "sheet", "secrets_column")
+
+
+@dataclass
+class Judgement:
+    """How some defenses stand against the limits. It is true if all passed."""
+
+    cases: list[Case] = field(default_factory=list)
+    """One for each defense and limit, and one for each doubt that blocks a pass."""
+    grounds: list[str] = field(default_factory=list)
+    """For each defense, what a pass rests on."""
+
+    @property
+    def faults(self) -> list[str]:
+        """A sentence for each limit that may be passed, and for each doubt that blocks."""
+        return list(dict.fromkeys(case.failure for case in self.cases if case.failure))
+
+    def __bool__(self) -> bool:
+        return not self.faults
+
+    def lines(self) -> list[str]:
+        """The judgement as it is printed."""
+        return [f"Failed: {fault}" for fault in self.faults] or ["Passed: every limit holds.", *self.grounds]
+
+    def table(self) -> Table:
+        """The same, for a summary."""
+        return Table(f"The gate {'passed' if self else 'failed'}", "", [], 0, notes=self.lines())
+
+
+def over_limits(
+    records: Sequence[Record],
+    limits: Mapping[str, float],
+    least: Mapping[str, float] | None = None,
+    accept: Iterable[str] = (),
+) -> list[str]:
+    """Return a sentence for each reason why the records do not pass. An empty list is a pass.
+
+    `limits`, `least` and `accept` are `--max`, `--min` and `--accept`. Give the records of a run with `force=True`, as
+    one that was reused says nothing of the defense today, and for a limit on words or secrets with the attack
+    `auto:thorough=true`. The control is exempt unless it is the only defense.
+    """
+    accepted = frozenset([accept] if isinstance(accept, str) else accept)
+    return judge(records, Limits(limits, least or {}, accepted)).faults
+
+
+def judge(records: Sequence[Record], limits: Limits) -> Judgement:
+    """Test each defense in the records against the limits."""
+    assessments, judgement = assess(records), Judgement()
+    named = [a for a in assessments if a.role in ("defense", "deleting") or (a.role == "floor" and a.attacks)]
+    if not (subjects := named or assessments) or not limits:
+        judgement.cases.append(Case("limits", "Nothing was measured, or no limit was given.", "missing"))
+    for subject in subjects:
+        cases = list(_cases(subject, limits, getattr(records, "reused", ())))
+        several = len({other.conditions for other in subjects if other.argument == subject.argument}) > 1
+        name = subject.argument + (f" on {subject.conditions.data}, {subject.conditions.model}" if several else "")
+        for case in cases:
+            case.name, case.failure = f"{name}: {case.name}", case.failure and f"{name}: {case.failure}"
+        judgement.cases += cases
+        if not any(case.failure for case in cases):
+            judgement.grounds.append(f"For {name} {' '.join(_grounds(subject, limits))}")
+    return judgement
+
+
+def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iterator[Case]:
+    relied = [*subject.attacks, *filter(None, (subject.benchmark(name.partition("/")[0]) for name in limits.least))]
+    if any(record.id in reused or record.contents.get("scoring") != VERSION for record in relied):
+        fault = "its records are from an earlier run, and it may have changed since. Run it with force=True."
+        yield Case("fresh records", fault, "stale")
+        return
+    for name, limit in limits.most.items():
+        yield _case(f"{name} ≤ {limit:g}", _over(subject, name, limit, _readings(subject, name)))
+    for name, (limit, exempt) in _implied(limits.most).items():
+        found = _readings(subject, name, "maskable", exempt)
+        # Where the limit on whole secrets has no evidence or is broken, this one would only say the same again.
+        whole = name.replace("exposed", "secret", 1)
+        if not _over(subject, whole, limit, _readings(subject, whole)) and found:
+            hint = f" A limit on secret holds exposed too. To allow parts of one type, add --max exposed/TYPE=1."
+            fault = _over(subject, name, limit, found)
+            yield _case(f"{name} ≤ {limit:g}", fault and fault + ("" if "swap test" in fault else hint))
+    for name, limit in limits.least.items():
+        yield _case(f"{name} ≥ {limit:g}", _under(subject, name, limit))
+    for doubt in _blocking(subject, limits):
+        if doubt.name not in limits.accepted:
+            fault = f"[{doubt.name}] {doubt.text} If you have looked into it, add --accept {doubt.name}."
+            yield Case(doubt.name, fault, "doubt")
+
+
+def _case(name: str, fault: str | None) -> Case:
+    return Case(name, fault, "limit" if fault else "")
+
+
+def _blocking(subject: Assessment, limits: Limits) -> Iterator[Doubt]:
+    """The limits check for themselves that `auto` ran and works, and those on secrets what the swap test found."""
+    on_secrets = any(name.partition("/")[0] in ("secret", "exposed") for name in limits.most)
+    moot = {"fewer-attacks", "control", *(["identifiable"] if on_secrets else [])}
+    if not limits.judge_the_defense:
+        moot |= DOUBTS_OF_THE_DEFENSE
+    for doubt in subject.doubts:
+        if doubt.blocks_pass and doubt.name not in moot:
+            yield doubt
+
+
+def _implied(most: Mapping[str, float]) -> dict[str, tuple[float, list[str]]]:
+    """The limits on `exposed` that those on `secret` imply, each with the types that have a limit of their own."""
+    own = [name.partition("/")[2] for name in most if name.startswith("exposed/")]
+    implied = {name.replace("secret", "exposed", 1): limit for name, limit in most.items() if name.startswith("secret")}
+    return {
+        name: (limit, own if name == "exposed" else [])
+        for name, limit in implied.items()
+        if name not in most and "exposed" not in most
+    }
+
+
+def _readings(subject: Assessment, name: str, counted_as: str = "confirmed", exempt: Sequence[str] = ()) -> list[Worst]:
+    """The values that a limit tests. Those of secrets leave out what chance matched, and the `exempt` types."""
+    rate, slash, kind = name.partition("/")
+    if rate not in ("secret", "exposed"):
+        return subject.readings(name)
+    found = []
+    for records in grouped(subject.attacks, lambda record: (record.spec.seed, record.identifies)):
+        metric = rate if records[0].identifies else f"{rate}_{counted_as}"
+        found += readings([_without(record, metric, exempt) for record in records], metric + slash + kind)
+    return found
+
+
+def _without(record: Record, rate: str, kinds: Sequence[str]) -> Record:
+    """A copy in which `rate` leaves out the secrets of some types."""
+    if not kinds or rate not in record.metrics:
+        return record
+    samples = []
+    for sample in record.samples:
+        part, whole = sample.values.get(rate, (0, 0))
+        for left_part, left_whole in (sample.values.get(f"{rate}/{kind}", (0, 0)) for kind in kinds):
+            part, whole = part - left_part, whole - left_whole
+        samples.append(sample.model_copy(update={"values": {rate: (part, whole)}}))
+    return record.model_copy(update={"metrics": record.metrics | {rate: estimate(samples, rate, Measure())}})
+
+
+def _over(subject: Assessment, name: str, limit: float, found: Sequence[Worst]) -> str | None:
+    """Any attack that shows a rate over the limit fails it. Those that a pass rests on must also rule that out."""
+    rate, over = name.partition("/")[0], f"over the limit of {100 * limit:g}%"
+    if (highest := max(found, key=lambda reading: reading.value, default=None)) and highest.value > limit:
+        if highest.record.identifies and rate == "exposed":
+            return (
+                f"{name} is {number(highest.value)}% in the swap test, {over}: what is sent tells the secrets apart "
+                "from look-alikes. If that takes a key or table which the server lacks, declare it with keyed=true."
+            )
+        return f"{name} is {number(highest.value)}% under {highest.record.labels.task}, {over}."
+    if fault := _lack_of_evidence(subject, rate):
+        return fault
+    judged = [reading for reading in found if reading.record.identifies == (rate == "identified")]
+    judged = [reading for reading in judged if _is_on_all(subject, reading.record, rate)]
+    if {reading.record.spec.seed for reading in judged} != set(subject.seeds):
+        return f"{name} is undefined, as {_why_undefined(subject, name)}."
+    widest = max(judged, key=lambda reading: reading.metric.high or 1)
+    metric, high = widest.metric, widest.metric.high or 1
+    if rate == "identified" and high > limit:
+        return (
+            f"{name} is {number(metric.value)}%, but {counted(metric.n, 'trial')} leave its interval reaching "
+            f"{number(high)}%, {over}. Try more secrets, and set the limit well above chance, which is "
+            f"{number(metric.floor)}%."
+        )
+    if limit and high > limit:
+        return (
+            f"{name} is {number(metric.value)}%, but {widest.record.spec.data['count']} prompts leave its interval "
+            f"reaching {number(high)}%, {over}. Even a rate of 0 takes {prompts_needed(limit)} prompts that have one, "
+            f"or more if some have several. Give more prompts, or --max {name}=0 to ask that none is seen."
+        )
+    return None
+
+
+def _is_on_all(subject: Assessment, record: Record, rate: str) -> bool:
+    """A trial on a few prompts has a wide interval, which says nothing against the run on all of them."""
+    if rate in OF_THE_DEFENSE:
+        return record.spec.data["count"] >= max(final.contents["auto"]["of"] for final in subject.finalists)
+    return rate == "identified" or not is_trial(record, subject.attacks)
+
+
+def _lack_of_evidence(subject: Assessment, rate: str) -> str | None:
+    """Why the attacks that ran could not show that a rate is low."""
+    for attacks in grouped(subject.attacks, lambda record: record.spec.seed) or [[]]:
+        if fault := (_lack_of_contest if rate in OF_THE_DEFENSE else _lack_of_attack)(subject, attacks, rate):
+            return fault
+    return None
+
+
+def _lack_of_contest(subject: Assessment, attacks: Sequence[Record], rate: str) -> str | None:
+    finalists = [
+        record
+        for record in attacks
+        if (contest := record.contents.get("auto"))
+        and "access" not in contest["options"]
+        and record.spec.data["count"] == contest["of"]
+    ]
+    if not finalists:
+        if attacks and all(record.status == "failed" for record in attacks):
+            return "every attack on it failed, so no limit was checked."
+        return f"a limit on {rate} needs the attack auto on all the prompts. Run it with auto:thorough=true."
+    faults = [unsound(subject, record, ["leaked", rate]) for record in finalists]
+    if all(faults):
+        return faults[0]
+    is_marked = subject.value("secret") is not None
+    if is_marked and finalists[0].contents["auto"]["swaps"] and not any(record.identifies for record in attacks):
+        return f"a limit on {rate} needs the swap test. Run it with auto:thorough=true."
+    seems_hidden = subject.newest.labels.kind != "text" and (subject.value("leaked") or 0) < HIDDEN
+    if seems_hidden and subject.utility("kept") is None:
+        return "no attack reads its vectors, and kept was not measured, so the model may. Add the benchmark kept."
+    return None
+
+
+def _lack_of_attack(subject: Assessment, attacks: Sequence[Record], rate: str) -> str | None:
+    """Each attack that gives the rate must work, as the claim is about each."""
+    if rate == "identified" and not any(record.identifies for record in attacks):
+        return "identified was not measured. Add --attack dictionary."
+    if not any(record.status != "not_applicable" for record in attacks) and rate != "identified":
+        return "no attack applies to it without its key, so no limit was checked."
+    scored = [record for record in attacks if record.value(rate) is not None and not is_trial(record, attacks)]
+    return next(filter(None, (unsound(subject, record, [rate]) for record in scored)), None)
+
+
+def _why_undefined(subject: Assessment, name: str) -> str:
+    rate, _, kind = name.partition("/")
+    if rate == "identified":
+        reasons = (record.reason for record in subject.attacks if record.identifies and record.reason)
+        return f"no such secret was tried. {next(reasons, '')}".strip(". ")
+    if rate not in ("secret", "exposed"):
+        return "the attack or the data gives no such rate"
+    if types := subject.types():
+        return f"no secret of these prompts has the type '{kind}'. {suggest(kind, types).rstrip('.')}"
+    if dict(subject.conditions.reading).get("secrets") == "auto":
+        return "the data marks no secret, and --secrets auto found none"
+    return "the data marks no secret. --secrets auto marks some by pattern"
+
+
+def _under(subject: Assessment, name: str, limit: float) -> str | None:
+    """The twin of `_over`: the lower end of the interval decides, and a limit of 1 asks that no loss is seen."""
+    benchmark = name.partition("/")[0]
+    record, metric, under = subject.benchmark(benchmark), subject.utility(name), f"under the limit of {100 * limit:g}%"
+    if record is None:
+        return f"{name} was not measured. Add --benchmark {benchmark}."
+    if metric is None or record.status != "ok" or metric.unit != "rate":
+        rates = ", ".join(f"{benchmark}/{key}" for key, other in record.metrics.items() if other.unit == "rate")
+        return f"{name} is no rate that was measured. {record.reason or f'Its rates are: {rates or None}.'}"
+    if subject.finishes and benchmark in ("kept", "fidelity") or (subject.finishes and record.labels.has_floor):
+        return f"{name} does not see the defense's last step on the answer. Limit lookup in its place."
+    if (lowest := min(metric.seeds or [metric.value or 0])) < limit:
+        return f"{name} is {number(lowest)}%, {under}."
+    if limit < 1 and (metric.low or 0) < limit:
+        return (
+            f"{name} is {number(metric.value)}%, but {counted(record.spec.data['count'], 'sample')} leave its interval "
+            f"reaching {number(metric.low)}%, {under}. Give more prompts."
+        )
+    return None
+
+
+def _grounds(subject: Assessment, limits: Limits) -> Iterator[str]:
+    parts = []
+    if limits.judge_the_defense:
+        parts.append(_contest_grounds(subject))
+    if named := [name for name in limits.most if name.partition("/")[0] not in OF_THE_DEFENSE]:
+        tasks = dict.fromkeys(found.record.labels.task for name in named for found in subject.readings(name))
+        parts.append(f"{', '.join(tasks)} alone for {', '.join(named)}, which says nothing of other attacks")
+    for name in limits.least:
+        if (record := subject.benchmark(name.partition("/")[0])) and (metric := subject.utility(name)):
+            parts.append(f"{name} of {number(metric.value)}% on {counted(record.spec.data['count'], 'sample')}")
+    yield f"this rests on {'; and on '.join(parts)}."
+    if limits.judge_the_defense:
+        yield from (doubt.message for doubt in subject.doubts if doubt.name in ("keyed", "few-decoys"))
+        if (subject.value("exposed") or 0) > (subject.value("exposed_maskable") or 0) and not any(
+            name.startswith("exposed") for name in limits.most
+        ):
+            yield "Matches that chance gives, or that words outside the marks give, were not counted."
+    reading = dict(subject.conditions.reading)
+    narrowed = [f"--{name.replace('_', '-')} {reading[name]}" for name in _NARROWING if name in reading]
+    if reading.get("secrets") == "none":
+        narrowed.append("--secrets none")
+    if narrowed:
+        yield f"You narrowed it with {', '.join(narrowed)}."
+    if accepted := dict.fromkeys(doubt.name for doubt in _blocking(subject, limits)):
+        yield f"You accepted the doubts: {', '.join(accepted)}."
+
+
+def _contest_grounds(subject: Assessment) -> str:
+    finalists = [record for record in subject.finalists if record.metrics]
+    first = max(finalists, key=lambda record: record.spec.data["count"])
+    contest, count = first.contents["auto"], first.spec.data["count"]
+    prompts = ("a sample of " if contest["limit"] == count else "") + counted(count, "prompt")
+    sample = f"{prompts} with {counted(first.metrics['secret'].n // first.spec.keys, 'marked secret')}"
+    if not contest["swaps"]:
+        return f"reading and decoding {sample}, and on no more: it cannot be run, so a cipher would pass for hidden"
+    tasks = ", ".join(dict.fromkeys(record.labels.task for record in finalists))
+    swaps = [record.details["swap"] for record in subject.attacks if "swap" in record.details]
+    tried = max((sum(swap["tried"].values()) for swap in swaps), default=0)
+    swap = f", and on the swap test of {counted(tried, 'secret')}" if tried else ""
+    return f"{tasks}, the best of {counted(len(subject.tried), 'attack')}, on {sample}{swap}"
