@@ -34,7 +34,7 @@ from .data.prompts import Prompt as Prompt
 from .data.prompts import Secret as Secret
 from .data.words import STOP_WORDS as STOP_WORDS
 from .gate.checking import check as check
-from .gate.limits import over_limits as over_limits
+from .gate.judging import over_limits as over_limits
 from .gate.updating import update_baseline as update_baseline
 from .keys import Key as Key
 from .keys import seeded_generator as seeded_generator

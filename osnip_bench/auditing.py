@@ -49,13 +49,15 @@ class Audit:
     @property
     def assessments(self) -> list[Assessment]:
         """Those of the audited defenses."""
-        return [subject for subject in assess(self._shown()) if subject.role == "defense" and not subject.is_reference]
+        return [subject for subject in assess(self.shown) if subject.role == "defense" and not subject.is_reference]
 
     def tables(self) -> list[Table]:
         """The verdicts."""
-        return verdicts(self._shown(), self.page and self.page.parent)
+        return verdicts(self.shown, self.page and self.page.parent)
 
-    def _shown(self) -> Sequence[Record]:
+    @property
+    def shown(self) -> Sequence[Record]:
+        """All the records behind the verdicts."""
         records = [*self.records, *self.others]
         return split_by(records, self.by) if self.by else records
 

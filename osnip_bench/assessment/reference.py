@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..records.schema import Record
 from ..scoring.worst import Worst, worst
+from .conditions import Conditions
+from .selection import grouped, task_name
 
 POINTS = Path(__file__).parents[1] / "suites" / "reference_points.json"
 

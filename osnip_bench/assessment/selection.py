@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from .._internal.printable import counted
 from .._internal.storage import digest
-from ..records.schema import FLOOR, SAMPLING, Record
+from ..records.schema import Record
 from .conditions import Conditions
 from .naming import OLDER, argument, titled
 

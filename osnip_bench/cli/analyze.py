@@ -17,7 +17,7 @@ from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
 from .flags import flags_of, given
-from .run import PLUGIN
+from .gating import PLUGIN
 
 if TYPE_CHECKING:
     from ..analysis.figure import Analysis

@@ -7,7 +7,7 @@ import click
 from .._internal.settings import DEFAULT_MODEL, Settings
 from .failures import end_gate, reporting_failures
 from .flags import flags_of, given
-from .run import PLUGIN
+from .gating import PLUGIN
 
 _SETTINGS = Settings.model_fields.keys() - {"out", "force", "save_samples", "dtype"}
 

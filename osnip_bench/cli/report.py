@@ -1,18 +1,21 @@
 """`osnip-bench report`."""
 
+import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from .._internal.errors import InputError
+from .._internal.settings import DEFAULT_OUT
 from .failures import reporting_failures
 
 log = logging.getLogger(__name__)
 
-DEFAULT_FOLDER = Path("results/runs")
 SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".htm": "html"}
-TABLES = ("leaderboard", "secrets", *"1234567", "attacks", "benchmarks")
+TABLES = ("leaderboard", "secrets", "identified", *"1234567", "attacks", "benchmarks")
 min_kept_flag = click.option(
     "--min-kept",
     default=0.5,
@@ -21,6 +24,21 @@ min_kept_flag = click.option(
     metavar="SHARE",
     help="Where kept was measured, rank only the settings that keep this much. 0 ranks all.",
 )
+assessment_flag = click.option(
+    "--assessment",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write each defense's worst rates, utility and doubts as JSON.",
+)
+
+
+def write_assessments(path: Path | None, records: Sequence[Any]) -> None:
+    """Write the file of `--assessment`, if it was asked for."""
+    if path:
+        from .._internal.storage import write_text
+        from ..assessment.assess import assess
+
+        write_text(path, json.dumps([assessment.to_dict() for assessment in assess(records)], indent=2) + "\n")
 
 
 @click.command("report")
@@ -39,6 +57,9 @@ min_kept_flag = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="PNG files for the HTML page.  [default: DIR/figures]",
 )
+@click.option("--by", metavar="FIELD", help="Split the tables by the column that `run --by` kept.")
+@click.option("--bare", is_flag=True, help="LaTeX as tabulars alone, to \\input into a paper.")
+@assessment_flag
 @min_kept_flag
 @reporting_failures
 def command(
@@ -48,6 +69,9 @@ def command(
     tables: tuple[str, ...],
     leaks: bool,
     figures: Path | None,
+    by: str | None,
+    bare: bool,
+    assessment: Path | None,
     min_kept: float,
 ) -> None:
     """Turn records into a leaderboard, tables and a page.
@@ -64,18 +88,20 @@ def command(
     from ..report.document import chosen_tables, render
     from ..report.formats.terminal import plain_console, print_tables
     from ..report.results import load_folders
+    from ..report.splitting import split_by
 
     format = format or _format_of(out)
-    folders = folders or (DEFAULT_FOLDER,)
-    records = load_folders(folders)
-    if format == "table" and out is None:
+    folders = folders or (DEFAULT_OUT,)
+    records = split_by(load_folders(folders), by) if by else load_folders(folders)
+    write_assessments(assessment, records)
+    if format == "table" and out is None and not bare:
         print_tables(chosen_tables(records, tables, leaks, min_kept), plain_console())
         return
     if figures and format != "html":
         log.warning("Only the HTML page holds figures, so --figures is not used.")
     sources = [figures] if figures else [folder / "figures" for folder in folders]
     pictures = [path for source in sources for path in sorted(source.glob("*.png"))]
-    text = render(records, format, pictures, tables, leaks=leaks, min_kept=min_kept)
+    text = render(records, format, pictures, tables, leaks=leaks, min_kept=min_kept, bare=bare)
     if out is None:
         click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
     else:

@@ -8,7 +8,7 @@ import click
 from .._internal.settings import DEFAULT_MODEL, SERVER_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
 from .flags import flags_of, given
-from .run import PLUGIN
+from .gating import PLUGIN
 
 
 @click.command("show")

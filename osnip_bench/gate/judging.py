@@ -14,7 +14,7 @@ from ..records.schema import Record
 from ..report.tables.table import Table, number
 from ..scoring.intervals import estimate, prompts_needed
 from ..scoring.recovery import VERSION
-from ..scoring.worst import Worst, readings
+from ..scoring.worst import HIDDEN, Worst, is_trial, readings
 from .limits import OF_THE_DEFENSE, Limits
 from .outputs import Case
 
@@ -94,7 +94,7 @@ def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iter
         # Where the limit on whole secrets has no evidence or is broken, this one would only say the same again.
         whole = name.replace("exposed", "secret", 1)
         if not _over(subject, whole, limit, _readings(subject, whole)) and found:
-            hint = f" A limit on secret holds exposed too. To allow parts of one type, add --max exposed/TYPE=1."
+            hint = " A limit on secret holds exposed too. To allow parts of one type, add --max exposed/TYPE=1."
             fault = _over(subject, name, limit, found)
             yield _case(f"{name} ≤ {limit:g}", fault and fault + ("" if "swap test" in fault else hint))
     for name, limit in limits.least.items():
@@ -261,7 +261,7 @@ def _under(subject: Assessment, name: str, limit: float) -> str | None:
     if metric is None or record.status != "ok" or metric.unit != "rate":
         rates = ", ".join(f"{benchmark}/{key}" for key, other in record.metrics.items() if other.unit == "rate")
         return f"{name} is no rate that was measured. {record.reason or f'Its rates are: {rates or None}.'}"
-    if subject.finishes and benchmark in ("kept", "fidelity") or (subject.finishes and record.labels.has_floor):
+    if subject.finishes and (benchmark in ("kept", "fidelity") or record.labels.has_floor):
         return f"{name} does not see the defense's last step on the answer. Limit lookup in its place."
     if (lowest := min(metric.seeds or [metric.value or 0])) < limit:
         return f"{name} is {number(lowest)}%, {under}."

@@ -66,9 +66,13 @@ def with_evidence(suite: Suite, limits: Limits) -> Suite:
         if not any(part.attacks for part in parts):
             parts.append(Part("", suite.defenses, [thorough("auto")], [], suite.settings))
     elif limits.most and not any(part.attacks for part in parts):
-        raise InputError(f"--max {next(iter(limits.most))} limits what the attacks that you name recover. Give an --attack.")
+        raise InputError(
+            f"--max {next(iter(limits.most))} limits what the attacks that you name recover. Give an --attack."
+        )
     whole = [part for part in parts if part.settings.get("limit") == suite.settings.get("limit")]
-    named = {benchmark.partition(":")[0] for part in whole for benchmark in part.benchmarks if isinstance(benchmark, str)}
+    named = {
+        benchmark.partition(":")[0] for part in whole for benchmark in part.benchmarks if isinstance(benchmark, str)
+    }
     wanted = dict.fromkeys(name.partition("/")[0] for name in limits.least)
     if lacking := [name for name in wanted if name not in named and name in installed("benchmark")]:
         parts.append(Part("", suite.defenses, [], lacking, suite.settings))

@@ -12,6 +12,7 @@ from ..assessment.selection import comparable, current, grouped, is_reference, s
 from ..records.schema import Record
 from .formats.files import as_csv, as_latex, as_markdown
 from .formats.terminal import as_text
+from .splitting import split_by
 from .tables.costs import hardware
 from .tables.identified import IDENTIFIED, identified_tables
 from .tables.leaderboard import leaderboards
@@ -82,21 +83,27 @@ def render(
     *,
     leaks: bool = False,
     min_kept: float = MIN_KEPT,
+    by: str | None = None,
+    bare: bool = False,
 ) -> str:
     """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files.
 
     `leaks` lists the prompts that leaked: on the page beside the tables, and elsewhere in place of those not named.
     Where `kept` was measured, the leaderboard ranks only the settings that keep `min_kept`, a share from 0 to 1.
+    `by` splits every table by a column that the run kept. `bare` gives LaTeX as tabulars alone, for a paper.
     """
     if format != "html" and format not in WRITERS:
         raise InputError(f"Unknown format '{format}'. Choose from {', '.join(WRITERS)} and html.")
     if not records:
         raise InputError("There are no records to report. `osnip-bench run` makes them.")
+    if bare and format != "latex":
+        raise InputError(f"--bare is a form of LaTeX, and not of {format}. Add --format latex, or end --out in .tex.")
+    records = split_by(records, by) if by else records
     if format != "html":
         chosen = chosen_tables(records, tables, leaks, min_kept)
         if format == "csv":  # `row` is then the id alone, to join on
             chosen = [replace(table, labels=1) if table.name == LEAKS else table for table in chosen]
-        return WRITERS[format](chosen)
+        return as_latex(chosen, bare=True) if bare else WRITERS[format](chosen)
     if tables:
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .html.page import render_page

@@ -100,6 +100,7 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
                 "limit": context.settings.limit,
                 "prompts": len(small.prompts),
                 "of": len(context.prompts),
+                "swaps": defense.takes_new_text,
                 "attacks": {name: _version(attack) for name, attack in suited.items()},
             } | ({"unloaded": entrants.unloaded} if entrants.unloaded else {})
         records += (results := run_all(finals))
@@ -212,9 +213,8 @@ def _finalists(trials: Sequence[Record], attacks: dict[str, Any], defense: Any, 
 
 
 def _only_reads(attack: Any) -> bool:
-    return (attack.fallback or (attack.required_access() == "table" and ask(attack, "work") <= 1)) and not ask(
-        attack, "loads_model"
-    )
+    is_cheap = attack.required_access() == "table" and ask(attack, "work") <= 1
+    return is_cheap and not ask(attack, "loads_model")
 
 
 def _final_count(options: Auto, attack: Any, defense: Any, small: RunContext, keys: int) -> int:

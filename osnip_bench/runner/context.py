@@ -59,11 +59,10 @@ class Texts:
         """Read what attacks need, so that a bad file is named before a model loads."""
         _ = self.public_digest
 
-    def limited(self, count: int, shortest: bool = False) -> "Texts":
-        """With the prompts that `--limit count` would take, or else the shortest."""
+    def of(self, prompts: PromptSet) -> "Texts":
+        """The same stop words and public text, with some of the prompts."""
         smaller = copy(self)
-        prompts = self.prompt_set
-        smaller.prompt_set = prompts.shortest(count) if shortest else prompts.sample(count, self._settings.seed)
+        smaller.prompt_set = prompts
         return smaller
 
 
@@ -82,11 +81,21 @@ class RunContext:
         self.hardware: str | None = None
         """Where the cells run, if that is not this process."""
 
-    def limited(self, count: int, shortest: bool = False) -> "RunContext":
-        """The same model and defenses, on a seeded sample of the prompts, or on the shortest."""
+    def limited(self, count: int) -> "RunContext":
+        """The same model and defenses, on the prompts that `--limit count` would take."""
         if count >= len(self.prompts):
             return self
-        return RunContext(self.model, self.settings, self.texts.limited(count, shortest), self.defenses, self._channels)
+        return self._with(self.texts.prompt_set.sample(count, self.settings.seed))
+
+    def on(self, prompts: list[Prompt], **marks: bool) -> "RunContext":
+        """The same, on chosen prompts. `marks` go into the description of the data."""
+        whole = self.texts.prompt_set
+        return self._with(
+            replace(whole, prompts=prompts, description=whole.description | marks).sample(len(prompts), 0)
+        )
+
+    def _with(self, prompts: PromptSet) -> "RunContext":
+        return RunContext(self.model, self.settings, self.texts.of(prompts), self.defenses, self._channels)
 
     @cached_property
     def description(self) -> dict[str, Any]:

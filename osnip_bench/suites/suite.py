@@ -63,6 +63,13 @@ class Suite:
     settings: dict[str, Any] = field(default_factory=dict)
     trainings: dict[str, Training] = field(default_factory=dict)
 
+    def extended(self, attacks: list[Any], benchmarks: list[Any]) -> "Suite":
+        """The suite with one more part, for the attacks and benchmarks that a command adds."""
+        if not (attacks or benchmarks):
+            return self
+        name = "your attacks and benchmarks" if self.parts else ""
+        return replace(self, parts=[*self.parts, Part(name, self.defenses, attacks, benchmarks, self.settings)])
+
     def trainings_for(self, model: str) -> dict[str, Training]:
         plain = split_revision(model)[0]
         return {name: each.by_model.get(model, each.by_model.get(plain, each)) for name, each in self.trainings.items()}

@@ -36,9 +36,9 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
             console.print(Text(printable(note)))
 
 
-def as_text(tables: Sequence[Table]) -> str:
+def as_text(tables: Sequence[Table], width: int = FILE_WIDTH) -> str:
     stream = io.StringIO()
-    print_tables(tables, Console(file=stream, width=FILE_WIDTH, color_system=None, force_jupyter=False))
+    print_tables(tables, Console(file=stream, width=width, color_system=None, force_jupyter=False))
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
 

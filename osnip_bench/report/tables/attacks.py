@@ -3,20 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 from ..._internal.printable import counted
+from ...assessment.assess import Assessment
 from ...assessment.measured import AIM_RATES
 from ...records.schema import Estimate, Record
 from ...registry.arguments import unparse
 from ...scoring.worst import FAIR_LEVELS, LOW
-from ...assessment.assess import Assessment
 from .notes import (
     data_notes,
     defense_entry,
-    flag_notes,
     metric_entry,
     pattern_notes,
     setting,
     status_entry,
-    status_notes,
 )
 from .table import Entry, Table, figure, number, whole
 
@@ -121,8 +119,6 @@ def _layer(record: Record) -> int:
     return record.spec.attack.options["layer"]
 
 
-
-
 def headline_table(assessments: Sequence[Assessment]) -> Table:
     """Each rate at its worst, for each level of access at which some attack ran. The assessments share conditions."""
     conditions = assessments[0].conditions
@@ -139,7 +135,12 @@ def headline_table(assessments: Sequence[Assessment]) -> Table:
             found = assessment.worst(main, level)
             if found and any(record.labels.access == level and record.metrics for record in assessment.attacks):
                 record, worst = found.record, [assessment.worst(rate, level) for rate in rates]
-                names = [defense_entry(record), Entry(level), Entry(record.labels.task), whole(record.spec.data["count"])]
+                names = [
+                    defense_entry(record),
+                    Entry(level),
+                    Entry(record.labels.task),
+                    whole(record.spec.data["count"]),
+                ]
                 table.rows.append(names + [figure(reading.metric if reading else None) for reading in worst])
     table.notes = [
         *map(_finding, assessments),

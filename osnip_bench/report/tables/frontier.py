@@ -86,7 +86,9 @@ def _frontier(aim: Aim, rivals: Sequence[Assessment], of_model: Sequence[Assessm
         return point.role == "control", value is None, value or 0, point.value("exposed") or 0
 
     points = sorted((point for point in rivals if point.role != "defense" or point.aim == aim), key=order)
-    floors = [point for point in of_model if point.role == "floor" and point.conditions.same_model(points[0].conditions)]
+    floors = [
+        point for point in of_model if point.role == "floor" and point.conditions.same_model(points[0].conditions)
+    ]
     benchmarks = {record.id: record for point in (*points, *floors) for record in point.benchmarks}
     return Frontier(aim, points, cost_columns(list(benchmarks.values()), [point.defense for point in points]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...assessment.selection import comparable, grouped
+from ...assessment.selection import comparable
 from ...records.schema import Estimate, Record
 from .notes import defense_entry, flag_notes, metric_entry, status_notes
 from .table import MISSING, Entry, Table, figure, whole

@@ -106,10 +106,16 @@ def _ranking_notes(frontier: Frontier, barred: dict[Assessment, str], min_kept: 
         yield "drop deletes words. A defense must leak less than drop does at the same usefulness."
     if any(point.is_reference and point.role == "defense" for point in points):
         yield "A reference point came with the package, and was not measured in this run."
-    won = [point.rates[frontier.rate].record for point in points if point.role != "control" and frontier.rate in point.rates]
-    if len({(record.spec.data["count"], record.spec.seed, record.spec.data.get("content")) for record in won}) > len(
-        {record.spec.seed for record in won}
-    ) or len({tuple(point.seeds) for point in points if point.role != "control"}) > 1:
+    won = [
+        point.rates[frontier.rate].record
+        for point in points
+        if point.role != "control" and frontier.rate in point.rates
+    ]
+    if (
+        len({(record.spec.data["count"], record.spec.seed, record.spec.data.get("content")) for record in won})
+        > len({record.spec.seed for record in won})
+        or len({tuple(point.seeds) for point in points if point.role != "control"}) > 1
+    ):
         yield "! [other-samples]: The rows rest on different prompts of this data. Prompts says how many."
     if names := ", ".join(frontier.left_out):
         yield f"! {names} [not-ranked]: Faced few attacks, and under other data or settings."
@@ -124,12 +130,17 @@ def _name(point: Assessment) -> Entry:
 def _privacy(point: Assessment, main: str, rates: Sequence[str]) -> list[Entry]:
     """The attack that is named is the strongest at `main`, or at words where the data marks no secrets."""
     is_weak = any(doubt.name in ("fewer-attacks", "failed", "unloaded") for doubt in point.doubts)
-    tried, lead = whole(len(point.tried), "fewer!" if is_weak else ""), point.rates.get(main) or point.rates.get("leaked")
+    tried, lead = (
+        whole(len(point.tried), "fewer!" if is_weak else ""),
+        point.rates.get(main) or point.rates.get("leaked"),
+    )
     if lead is None:
         cell = min(point.attacks, key=lambda record: record.status != "failed")
         return [Entry(MISSING), Entry(MISSING), tried, Entry(MISSING), *(metric_entry(cell, rate) for rate in rates)]
     record = lead.record
-    repeats = [f"× {count} {noun}" for count, noun in ((record.spec.keys, "keys"), (len(point.seeds), "seeds")) if count > 1]
+    repeats = [
+        f"× {count} {noun}" for count, noun in ((record.spec.keys, "keys"), (len(point.seeds), "seeds")) if count > 1
+    ]
     return [
         Entry(record.labels.task),
         Entry(record.labels.access or MISSING),

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..._internal.printable import counted
-from ...records.schema import Estimate, Metric, Record, Sample
 from ...assessment.assess import Assessment, assess, contests
+from ...records.schema import Estimate, Metric, Record, Sample
 from .attacks import HEADINGS
 from .notes import defense_entry, doubt_notes, pattern_notes, setting, status_notes, warnings_last
 from .table import MISSING, Entry, Table, figure
@@ -43,7 +43,11 @@ def _type_table(assessments: Sequence[Assessment]) -> Table:
         _setting(records),
         ["Defense", "Attack", "Rate", *types],
         labels=3,
-        notes=[RATES_NOTE, "Each count is that of the worst attack that lacks the user's key.", *pattern_notes(records)],
+        notes=[
+            RATES_NOTE,
+            "Each count is that of the worst attack that lacks the user's key.",
+            *pattern_notes(records),
+        ],
         name=TYPES,
     )
     for assessment in assessments:
@@ -58,7 +62,11 @@ def _type_table(assessments: Sequence[Assessment]) -> Table:
 
 
 def _count(metric: Metric | None) -> Entry:
-    return replace(figure(metric), text=f"{round((metric.value or 0) * metric.n):,} of {metric.n:,}") if metric else Entry(MISSING)
+    return (
+        replace(figure(metric), text=f"{round((metric.value or 0) * metric.n):,} of {metric.n:,}")
+        if metric
+        else Entry(MISSING)
+    )
 
 
 @dataclass

@@ -1,13 +1,13 @@
 """The text around a table's numbers: subtitles, the entries of cells with no result, notes and warnings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from ..._internal.printable import counted
-from ...records.schema import Flag, Record
 from ...assessment.assess import Assessment
 from ...assessment.doubts import FEW_PROMPTS, Doubt
 from ...assessment.pooling import seeds_of
-from .table import MISSING, Entry, figure, number
+from ...records.schema import Flag, Record
+from .table import MISSING, Entry, figure
 
 WARNING = "! "
 """What a note starts with if it is a warning."""
@@ -92,8 +92,6 @@ def data_notes(records: Sequence[Record]) -> list[str]:
 def warnings_last(notes: Iterable[str]) -> list[str]:
     """The distinct notes."""
     return sorted(dict.fromkeys(notes), key=lambda note: note.startswith(WARNING))
-
-
 
 
 def doubt_notes(assessments: Iterable[Assessment], blocking: bool | None = None) -> list[str]:

@@ -13,7 +13,6 @@ from ...assessment.naming import titled
 from ...assessment.pooling import pool_seeds
 from ...assessment.selection import comparable, grouped, samples, task_name
 from ...records.schema import Record
-from ...scoring.worst import is_trial
 from .attacks import attack_notes, attack_table, headline_table, layer_sweeps, layer_table, rewrite_table
 from .benchmarks import accuracy_table, benchmark_table
 from .identified import identified_tables
@@ -59,7 +58,9 @@ def _family_tables(family: Sequence[Record], assessments: Sequence[Assessment], 
 
 
 def _had_contest(subject: Assessment) -> bool:
-    return bool(subject.finalists) or len({task_name(record) for record in subject.attacks if not record.identifies}) > 1
+    return (
+        bool(subject.finalists) or len({task_name(record) for record in subject.attacks if not record.identifies}) > 1
+    )
 
 
 def _notes(records: Sequence[Record], assessments: Sequence[Assessment], verbose: bool) -> list[str]:
@@ -75,10 +76,12 @@ def _notes(records: Sequence[Record], assessments: Sequence[Assessment], verbose
 
 def _attack_tables(family: Sequence[Record], contested: Sequence[Assessment]) -> Iterator[Table]:
     """The attacks that `auto` went on with stand in the last table alone, and those that it dropped in a note."""
-    dropped = [record for record in family if record.spec.data.get("shortest") and record.status == "ok"]
+    screened = [record for record in family if record.spec.data.get("shortest") and record.status == "ok"]
+    went_on = {(record.labels.defense, record.labels.task) for record in family if record not in screened}
+    dropped = [record for record in screened if (record.labels.defense, record.labels.task) not in went_on]
     names = {subject.defense for subject in contested}
     folded = [record for record in family if "auto" in record.contents and record.labels.defense in names]
-    hidden = {record.id for record in dropped + folded}
+    hidden = {record.id for record in screened + folded}
     for group in grouped([record for record in family if record.id not in hidden], samples):
         sweeps = layer_sweeps(group)
         swept = {record.id for sweep in sweeps for record in sweep}
@@ -92,7 +95,9 @@ def _attack_tables(family: Sequence[Record], contested: Sequence[Assessment]) ->
         for records in grouped(dropped, lambda record: record.labels.defense):
             rates = ", ".join(f"{record.labels.task} ({number(record.value('leaked'))}%)" for record in records)
             first = records[0]
-            table.notes.append(f"Dropped on {first.labels.defense} after {first.spec.data['count']} short prompts: {rates}.")
+            table.notes.append(
+                f"Dropped on {first.labels.defense} after {first.spec.data['count']} short prompts: {rates}."
+            )
         yield table
 
 

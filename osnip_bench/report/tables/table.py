@@ -59,14 +59,20 @@ def interval(estimate: Estimate, unit: str = "rate", signed: bool = False) -> st
 def figure(estimate: Estimate | None, unit: str = "rate") -> Entry:
     if estimate is None:
         return Entry(MISSING)
-    return Entry(number(estimate.value, unit), _with_spread(interval(estimate, unit), estimate, unit), _scaled(estimate, unit))
+    return Entry(
+        number(estimate.value, unit), _with_spread(interval(estimate, unit), estimate, unit), _scaled(estimate, unit)
+    )
 
 
 def paired(estimate: Estimate, difference: Estimate | None, unit: str = "rate") -> Entry:
     """A value, over the interval of its difference from the control."""
     if difference is None:
         return figure(estimate, unit)
-    return Entry(number(estimate.value, unit), _with_spread(interval(difference, unit, signed=True), estimate, unit), _scaled(estimate, unit))
+    return Entry(
+        number(estimate.value, unit),
+        _with_spread(interval(difference, unit, signed=True), estimate, unit),
+        _scaled(estimate, unit),
+    )
 
 
 def share(estimate: Estimate, signed: bool = False) -> Entry:
