@@ -17,7 +17,7 @@ from ..records.schema import Record
 from ..registry.loading import label
 from ..report.tables.notes import data_notes, setting, status_notes
 from .defenses import embedding_defenses
-from .figure import GREY, Analysis, Row, canvas, colour, marker, plain
+from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, legend_below, marker, plain
 
 _METRICS = {"top1": "tokens recovered (top-1)", "leaked": "content words leaked"}
 _NOTE = (
@@ -51,20 +51,20 @@ def measure(
     return Sweep(records, {label(each) for each in noise}, [label(each) for each in given])
 
 
-def present(sweep: Sweep) -> Analysis:
+def present(sweep: Sweep, bare: bool = False) -> Analysis:
     records = sweep.records
     attacks = list(dict.fromkeys(record.labels.task for record in records))
     title = f"ASR against cosine, measured on {setting(records, 'prompt')}"
     note = " ".join([_NOTE, *data_notes(records), *status_notes(records)])
-    figure = canvas(title, note, 12, 5.6)
-    panels = figure.subplots(1, len(_METRICS))
+    figure = canvas(title, note, (12, 5.6), (COLUMN, 4.3 + 0.13 * len([*attacks, *sweep.defenses])) if bare else None)
+    panels = figure.subplots(len(_METRICS), 1) if bare else figure.subplots(1, len(_METRICS))
     for axes, (metric, name) in zip(panels, _METRICS.items(), strict=True):
         for number, attack in enumerate(attacks):
             _draw(axes, sweep, attack, metric, colour(number))
         floors = [record.metrics[metric].floor for record in records if metric in record.metrics]
         if floors and floors[0] is not None:
             axes.axhline(floors[0], color=GREY, linestyle=":", linewidth=1)
-        axes.set(xlabel="mean cosine between the embedding and what is sent", ylabel=name, ylim=(-0.03, 1.03))
+        axes.set(xlabel="mean cosine of embedding and sent vector", ylabel=name, ylim=(-0.03, 1.03))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
     key = [Line2D([], [], color=colour(n), label=plain(f"{name}, on noise", 45)) for n, name in enumerate(attacks)]
@@ -73,7 +73,10 @@ def present(sweep: Sweep) -> Analysis:
         Line2D([], [], color="black", marker=marker(1 + n), fillstyle="none", linestyle="", label=plain(name, 45))
         for n, name in enumerate(sweep.defenses)
     ]
-    panels[-1].legend(handles=key, fontsize=8, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    if bare:
+        legend_below(panels[-1], handles=key)
+    else:
+        panels[-1].legend(handles=key, fontsize="small", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     findings = [line for defense in sweep.defenses for attack in attacks for line in _finding(sweep, defense, attack)]
     findings += dict.fromkeys(f"{each.labels.defense}: {flag.message}" for each in records for flag in each.flags)
     rows = [_row(record, record.labels.defense in sweep.noise) for record in records]

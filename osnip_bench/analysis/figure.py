@@ -4,15 +4,19 @@ import csv
 import io
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context, rcParams
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
@@ -25,7 +29,18 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^DvPX"
 GREY = "#666666"
 Row = dict[str, Any]
-DPI = 110
+Size = tuple[float, float]
+"""A width and a height in inches."""
+COLUMN, PAGE = 3.25, 6.75
+"""The widths of one column and of both in a two-column paper, in inches."""
+_BARE_STYLE: dict[Any, Any] = {
+    "font.size": 8.5,  # at which "small" is 7 points
+    **dict.fromkeys(("xtick.labelsize", "ytick.labelsize"), "small"),
+    "legend.handlelength": 1.5,
+    "legend.columnspacing": 1,
+    "legend.labelspacing": 0.3,
+}
+DPI, PRINT_DPI = 110, 300
 LARGE_PNG = 140_000
 
 
@@ -37,11 +52,17 @@ def marker(number: int) -> str:
     return _MARKERS[number % len(_MARKERS)]
 
 
-def canvas(title: str, note: str, width: float, height: float) -> Figure:
-    """An empty figure, in inches, with its title above and a note on its method below."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-    figure.suptitle(plain(title, int(width * 10.5)), fontsize=12)
-    figure.supxlabel(plain(note, int(width * 14.5)), fontsize=9, color=GREY)
+def style(bare: bool) -> AbstractContextManager[None]:
+    """The settings to draw and save under. Publishers refuse the Type 3 fonts that a PDF would otherwise get."""
+    return rc_context({"pdf.fonttype": 42} | (_BARE_STYLE if bare else {}))
+
+
+def canvas(title: str, note: str, size: Size, bare_size: Size | None = None) -> Figure:
+    """An empty figure, with its title above and a note on its method below. With a `bare_size`, it has neither."""
+    figure = Figure(figsize=bare_size or size, layout="constrained")
+    if bare_size is None:
+        figure.suptitle(plain(title, int(size[0] * 10.5)), fontsize=12)
+        figure.supxlabel(plain(note, int(size[0] * 14.5)), fontsize=9, color=GREY)
     return figure
 
 
@@ -50,6 +71,13 @@ def plain(text: str, wrap: int | None = None) -> str:
     shown = "".join(each if ord(each) in _glyphs() else ascii(each)[1:-1] for each in printable(text))
     shown = textwrap.fill(shown, wrap, break_on_hyphens=False) if wrap else shown
     return (" " * shown.startswith("_") + shown).replace("$", r"\$")  # a legend drops a label that begins with _
+
+
+def legend_below(axes: Axes, columns: int = 1, **arguments: Any) -> None:
+    """Puts the legend under the axis's title, at a distance in points, which suits a panel of any height."""
+    below = axes.transAxes + ScaledTranslation(0, -3.1 * rcParams["font.size"] / 72, axes.figure.dpi_scale_trans)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    axes.legend(fontsize="small", ncols=columns, frameon=False, **place, **arguments)
 
 
 def decimal_ticks(axis: Axis, percent: bool = False) -> None:
@@ -76,8 +104,9 @@ class Analysis:
     failed: bool = False
     """A cell failed, and is missing from the figure."""
 
-    def save(self, folder: Path, kind: str = "png") -> list[Path]:
-        files = {folder / f"{next(iter(self.tables))}.{kind}": self._png() if kind == "png" else self._pdf()}
+    def save(self, folder: Path, kinds: Sequence[str] = ("png",), bare: bool = False) -> list[Path]:
+        stem = next(iter(self.tables))
+        files = {folder / f"{stem}.{kind}": self._png(bare) if kind == "png" else self._pdf() for kind in kinds}
         files |= {folder / f"{name}.csv": _csv(rows) for name, rows in self.tables.items()}
         for path, content in files.items():
             with atomic_path(path) as draft:
@@ -88,11 +117,11 @@ class Analysis:
     def description(self) -> str:
         return printable(" ".join([self.note, *self.findings]))
 
-    def _png(self) -> bytes:
+    def _png(self, bare: bool) -> bytes:
         metadata = {"Title": printable(self.title), "Description": self.description}
         drawn = io.BytesIO()
-        self.figure.savefig(drawn, format="png", dpi=DPI, metadata=metadata)
-        if len(drawn.getvalue()) <= LARGE_PNG:
+        self.figure.savefig(drawn, format="png", dpi=PRINT_DPI if bare else DPI, metadata=metadata)
+        if bare or len(drawn.getvalue()) <= LARGE_PNG:
             return drawn.getvalue()
         texts, smaller = PngInfo(), io.BytesIO()
         for name, text in metadata.items():

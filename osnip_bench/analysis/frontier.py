@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._internal.printable import counted
-from .figure import Analysis, canvas, colour, decimal_ticks, marker, plain
+from .figure import COLUMN, Analysis, canvas, colour, decimal_ticks, legend_below, marker, plain
 from .training import TrainingLog, load_logs
 
 UTILITIES = {"kl": "held-out KL, nats", "ppl_ratio": "held-out perplexity ratio"}
@@ -58,18 +58,18 @@ def measure(arguments: Sequence[str], utility: str = "kl") -> list[Series]:
     return list(found.values())
 
 
-def present(all_series: Sequence[Series], utility: str = "kl") -> Analysis:
+def present(all_series: Sequence[Series], utility: str = "kl", bare: bool = False) -> Analysis:
     models = list(dict.fromkeys(series.model for series in all_series))
     count = counted(sum(len(series.states) for series in all_series), "state")
     title = f"Privacy against utility, measured on {', '.join(models)}: {count}"
     note = _NOTE + _SPLIT * (len({series.validation for series in all_series}) > 1)
-    figure = canvas(title, note, 9, 6.2)
+    figure = canvas(title, note, (9, 6.2), (COLUMN, 2.3 + 0.27 * len(all_series)) if bare else None)
     axes = figure.subplots()
     rows, findings = [], []
     for number, series in enumerate(all_series):
         name, frontier = f"{series.model} ({series.validation})", series.frontier
         axes.scatter(*_points(series.states), color=colour(number), marker=marker(number), s=14, alpha=0.35, lw=0)
-        legend = plain(f"{name}, {counted(len(series.states), 'state')}", 100)
+        legend = plain(f"{name}, {counted(len(series.states), 'state')}", 48 if bare else 100)
         axes.step(*_points(frontier), where="post", color=colour(number), marker=marker(number), ms=4, label=legend)
         ends = (
             f"top-10 {state.top10:.1%} at {utility} {state.cost:.3f} ({state.encryptor}, step {state.step:,})"
@@ -86,7 +86,7 @@ def present(all_series: Sequence[Series], utility: str = "kl") -> Analysis:
     decimal_ticks(axes.yaxis, percent=True)
     axes.set(xlabel=f"{UTILITIES[utility]} (lower is better)", ylabel="KNN top-10 (lower is better)", ylim=(0, 1.2))
     axes.grid(alpha=0.25)
-    axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.11), frameon=False)
+    legend_below(axes)
     return Analysis(figure, title, note, findings, {"frontier": rows})
 
 

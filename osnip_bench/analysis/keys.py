@@ -15,7 +15,7 @@ from ..data.prompts import is_unicode
 from ..model.served import Model
 from ..registry.loading import label
 from .defenses import run_context
-from .figure import Analysis, Row, canvas, colour, marker, plain
+from .figure import PAGE, Analysis, Row, canvas, colour, legend_below, marker, plain
 
 _NOTE = (
     "The other tokens are the first one's nearest in the vocabulary. Spread is the mean distance between two keys' "
@@ -74,16 +74,17 @@ def principal_plane(points: Tensor) -> tuple[Tensor, list[float]]:
     return centred @ axes.T, (singular[:2] ** 2 / (singular**2).sum()).nan_to_num().tolist()
 
 
-def present(found: Clouds) -> Analysis:
+def present(found: Clouds, bare: bool = False) -> Analysis:
     tokens, keys, _ = next(iter(found.sent.values())).shape
     title = f"Outputs under many keys, measured on {found.model}: {tokens} tokens × {keys:,} keys"
     panels = 1 + len(found.sent)
     lines = -(-panels // _COLUMNS)
-    figure = canvas(title, _NOTE, 12.5, 1.1 + 4.4 * lines)
+    figure = canvas(title, _NOTE, (12.5, 1.1 + 4.4 * lines), (PAGE, 3 * lines) if bare else None)
+    wrap = 29 if bare else 45
     first, *others = (figure.add_subplot(lines, min(panels, _COLUMNS), 1 + place) for place in range(panels))
 
     plane = _plane(first, torch.cat([found.clean[:1], *(sent[0] for sent in found.sent.values())]))
-    first.set_title(plain(f"“{found.tokens[0]}” under each defense", 45), fontsize=10)
+    first.set_title(plain(f"“{found.tokens[0]}” under each defense", wrap), fontsize="medium")
     first.scatter(float(plane[0, 0]), float(plane[0, 1]), marker="*", s=160, color="black", label="its embedding")
     points = [_point("token", "", found.tokens[0], None, plane[0])]
     for number, (name, cloud) in enumerate(zip(found.sent, plane[1:].split(keys), strict=True)):
@@ -102,15 +103,16 @@ def present(found: Clouds) -> Analysis:
             rows.append(
                 {"defense": name, "token": token, "keys": keys} | {k: float(v[number]) for k, v in measured.items()}
             )
-        axes.set_title(f"{plain(name, 45)}\nspread {spreads.mean():.2f}, told apart {shares.mean():.1%}", fontsize=10)
+        axes.set_title(
+            f"{plain(name, wrap)}\nspread {spreads.mean():.2f}, told apart {shares.mean():.1%}", fontsize="medium"
+        )
         findings.append(
             f"{name}: two keys' outputs lie {spreads.mean():.2f} embedding lengths apart. With no key, "
             f"{shares.mean():.1%} of {tokens * (keys // 2):,} outputs are traced to the right one of {tokens} "
             f"neighbouring tokens (chance: {1 / tokens:.1%})."
         )
     for axes in (first, *others):
-        columns = 1 if axes is first else 3
-        axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=columns, frameon=False)
+        legend_below(axes, 1 if axes is first else 2 if bare else 3)
     return Analysis(figure, title, _NOTE, findings, {"keys": rows, "keys-points": points})
 
 
@@ -132,7 +134,7 @@ def _plane(axes: Axes, points: Tensor) -> Tensor:
 
 def _scatter(axes: Axes, cloud: Tensor, number: int, name: str) -> None:
     x, y = cloud.T.numpy()
-    axes.scatter(x, y, s=14, color=colour(number), marker=marker(number), alpha=0.7, lw=0, label=plain(name, 50))
+    axes.scatter(x, y, s=14, color=colour(number), marker=marker(number), alpha=0.7, lw=0, label=plain(name, 32))
 
 
 def _point(panel: str, defense: str, token: str, key: int | None, point: Tensor) -> Row:

@@ -26,7 +26,7 @@ from ..model.network import Network
 from ..model.served import Model
 from ..registry.loading import label
 from .defenses import run_context
-from .figure import GREY, Analysis, Row, canvas, colour, marker, plain
+from .figure import GREY, PAGE, Analysis, Row, canvas, colour, marker, plain
 
 CONDITIONS = ("defense", "noise", "random_tokens")
 MOST_TOKENS = 256
@@ -169,7 +169,7 @@ def measure(
     )
 
 
-def present(found: Trajectories) -> Analysis:
+def present(found: Trajectories, bare: bool = False) -> Analysis:
     names = dict(zip(CONDITIONS, (found.defense, "noise of the same size", "random tokens"), strict=True))
     inner = [row for row, (_, probe) in enumerate(found.points) if probe != BLOCK]
     probed = len(inner) > 1
@@ -187,12 +187,14 @@ def present(found: Trajectories) -> Analysis:
         " Only the prompt is perturbed, and every condition is followed by the clean greedy answer. Random tokens in "
         "place of the prompt show what cosine unrelated states reach."
     )
-    figure = canvas(title, note, 12, 9.5)
+    figure = canvas(title, note, (12, 9.5), (PAGE, 5.6) if bare else None)
     (left, right), maps = figure.subplots(2, 2, height_ratios=(1, 1.5))
     _draw_lines(left, right, found, names)
     for axes, condition in zip(maps, CONDITIONS, strict=False):
-        image = _draw_map(axes, found, found.cosines[condition][inner if probed else found.rows(EMBEDDING, BLOCK)])
-        axes.set_title(plain(names[condition], 60), fontsize=10)
+        image = _draw_map(
+            axes, found, found.cosines[condition][inner if probed else found.rows(EMBEDDING, BLOCK)], bare
+        )
+        axes.set_title(plain(names[condition], 45), fontsize="medium")
     figure.colorbar(image, ax=maps, label="cosine with the clean activation", extend="min", aspect=30, pad=0.01)
     findings = []
     for condition, name in names.items():
@@ -211,10 +213,10 @@ def _draw_lines(by_layer: Axes, by_token: Axes, found: Trajectories, names: dict
         by_layer.plot(found.by_layer(condition, "prompt"), label=plain(name, 50), **style)
         by_layer.plot(found.by_layer(condition, "generated"), color=colour(number), linestyle="--", linewidth=1)
         by_token.plot(found.cosines[condition][found.rows(BLOCK)].mean(0), **style)
-    by_layer.set_title("Block outputs by layer: prompt (solid) and generated tokens (dashed)", fontsize=10)
+    by_layer.set_title("Block outputs: prompt (solid), generated (dashed)", fontsize="medium")
     by_layer.set_xlabel("layer (0 is the input)")
-    by_layer.legend(fontsize=8, loc="lower right")
-    by_token.set_title("Block outputs by token: mean over the layers", fontsize=10)
+    by_layer.legend(fontsize="small", loc="lower right")
+    by_token.set_title("Block outputs: mean over the layers", fontsize="medium")
     by_token.set_xlabel("position: " + " | ".join(dict.fromkeys(found.phases)))
     _mark_phases(by_token, found, GREY)
     for axes in (by_layer, by_token):
@@ -223,7 +225,7 @@ def _draw_lines(by_layer: Axes, by_token: Axes, found: Trajectories, names: dict
         axes.grid(alpha=0.25)
 
 
-def _draw_map(axes: Axes, found: Trajectories, cosines: np.ndarray) -> AxesImage:
+def _draw_map(axes: Axes, found: Trajectories, cosines: np.ndarray, bare: bool) -> AxesImage:
     """`cosines` is `[rows, tokens]`: the input, then equally many rows for each layer."""
     layers, count = found.points[-1][0], len(found.tokens)
     tall = np.concatenate([cosines[:1].repeat((len(cosines) - 1) // layers, axis=0), cosines[1:]])
@@ -231,8 +233,10 @@ def _draw_map(axes: Axes, found: Trajectories, cosines: np.ndarray) -> AxesImage
     image = axes.imshow(
         tall, "viridis", aspect="auto", interpolation="none", vmin=0, vmax=1, origin="lower", extent=extent
     )
-    if count <= _LABELLED_TOKENS:
+    if count <= (_LABELLED_TOKENS // 3 if bare else _LABELLED_TOKENS):
         axes.set_xticks(range(count), [plain(token)[:16] for token in found.tokens], rotation=90, fontsize=7)
+    else:
+        axes.set_xlabel("position")
     axes.set_ylabel("layer (0 is the input)")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     _mark_phases(axes, found, "white")

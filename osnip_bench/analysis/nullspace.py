@@ -22,7 +22,7 @@ from ..registry.loading import label
 from ..scoring.intervals import wilson
 from ..scoring.recovery import Truth
 from .defenses import run_context
-from .figure import GREY, Analysis, Row, canvas, colour, decimal_ticks, plain
+from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, decimal_ticks, legend_below, plain
 
 BAND_DIRECTIONS = 20_000
 LONGEST_CONTEXT = 64
@@ -152,21 +152,21 @@ def _site(model: Model, number: int, clean: Tensor, sent: Tensor, random: Tensor
     )
 
 
-def present(found: Coverage) -> Analysis:
+def present(found: Coverage, bare: bool = False) -> Analysis:
     tokens, count = found.random.shape
     title = (
         f"Theorem 2.5, measured on {found.model} (d = {found.width}): {counted(tokens, 'token')} of {found.data} × "
         f"{counted(count, 'direction')}"
     )
     band, coverage = _band_rows(found), _coverage_rows(found)
-    figure = canvas(title, _NOTE, 12, 6.2)
-    left, right = figure.subplots(1, 2)
+    figure = canvas(title, _NOTE, (12, 6.2), (COLUMN, 6.2) if bare else None)
+    left, right = figure.subplots(2, 1) if bare else figure.subplots(1, 2)
     _draw_band(left, found, band)
     _draw_coverage(right, found, coverage)
     for axes in (left, right):
         decimal_ticks(axes.yaxis)
         axes.grid(alpha=0.25)
-        axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False)
+        legend_below(axes)
     sites = [
         {name: getattr(site, name) for name in ("prompt", "position", "abs_cos", *_DELTAS)}
         | {"least_random_kl": float(site.random.min()), "median_random_kl": float(np.median(site.random))}
@@ -206,8 +206,8 @@ def _draw_band(axes: Axes, found: Coverage, rows: list[Row]) -> None:
     axes.plot(epsilon[seen], sampled[seen], "o", color="black", markersize=3, label=f"of {found.band.size:,} sampled")
     axes.vlines(epsilon[seen], low[seen], high[seen], color="black", linewidth=1)
     axes.plot(epsilon[~seen], high[~seen], "v", color=GREY, markersize=4)
-    axes.axvline(reached, color=colour(2), label=plain(f"{found.defense}: mean abs cosine {reached:.3f}", 80))
-    axes.set(yscale="log", xlabel="ε", ylabel="share of directions with abs cosine above ε")
+    axes.axvline(reached, color=colour(2), label=plain(f"{found.defense}: mean abs cosine {reached:.3f}", 44))
+    axes.set(yscale="log", xlabel="ε", ylabel="directions with abs cosine > ε")
 
 
 def _draw_coverage(axes: Axes, found: Coverage, rows: list[Row]) -> None:
@@ -218,10 +218,10 @@ def _draw_coverage(axes: Axes, found: Coverage, rows: list[Row]) -> None:
     axes.plot(delta[~seen], high[~seen], "v", color=GREY, markersize=4, label="no hit: α lies below this")
     axes.set(xscale="log", yscale="log", ylim=(least, 2.5), xlabel="δ: KL in nats", ylabel="coverage rate α")
     needed = f"α must pass {limit:.2g}, the bound at the defense's ε" + ", which is below the axis" * (limit < least)
-    axes.axhline(limit, color=colour(1), linestyle="--", label=needed)
+    axes.axhline(limit, color=colour(1), linestyle="--", label=plain(needed, 44))
     for (field, name), line in zip(_DELTAS.items(), ("-", ":"), strict=True):
         kl = found.mean(field)
-        axes.axvline(kl, color=colour(2), linestyle=line, label=f"the defense's mean KL, {name}: {kl:.2f}")
+        axes.axvline(kl, color=colour(2), linestyle=line, label=plain(f"the defense's mean KL, {name}: {kl:.2f}", 44))
     decimal_ticks(axes.xaxis)
 
 

@@ -13,7 +13,7 @@ from .figure import Analysis, Row, canvas, plain
 _ENDS = ("", "_low", "_high")
 
 
-def present(records: Sequence[Record]) -> Analysis:
+def present(records: Sequence[Record], bare: bool = False) -> Analysis:
     found = charts(every := frontiers(records))
     if not found:
         raise InputError(
@@ -26,14 +26,14 @@ def present(records: Sequence[Record]) -> Analysis:
     absent += [f"Not drawn, as few attacks ran: {', '.join(each.left_out)}." for each in every if each.left_out]
     note = " ".join([*(chart.caption for chart in found), *absent])
     heights = [4.4 + 0.2 * ((len(chart.marks) + 1) // 2) for chart in found]
-    figure = canvas(title, note, 10, sum(heights) + 0.6 + 0.16 * len(note) / 140)
+    figure = canvas(title, note, (10, sum(heights) + 0.6 + 0.16 * len(note) / 140))
     rows = figure.add_gridspec(2 * len(found), 1, height_ratios=[h for total in heights for h in (4.2, total - 4.2)])
     for place, chart in enumerate(found):
         panels = rows[2 * place].subgridspec(1, len(chart.rates))
         for column, rate in enumerate(chart.rates):
             draw(axes := figure.add_subplot(panels[column]), chart, rate)
             if len(found) > 1:
-                axes.set_title(plain(chart.frontier.setting, 70), fontsize=8)
+                axes.set_title(plain(chart.frontier.setting, 70), fontsize="small")
         looks, legend = styles(chart), figure.add_subplot(rows[2 * place + 1])
         handles = [Line2D([], [], linestyle="", **looks[mark.point.defense]) for mark in chart.marks]
         names = [plain(f"{number}  {mark.point.defense}", 65) for number, mark in enumerate(chart.marks, 1)]

@@ -13,7 +13,7 @@ from .._internal.errors import InputError
 from .._internal.tensor_files import load_tensors
 from ..registry import loading
 from .defenses import embedding_defenses
-from .figure import GREY, Analysis, canvas, colour, marker, plain
+from .figure import GREY, PAGE, Analysis, canvas, colour, legend_below, marker, plain
 
 _LOSSES = "training losses"
 _HELD_OUT = {
@@ -141,15 +141,18 @@ def switch_step(log: TrainingLog) -> float | None:
     return float(np.interp((1 - log.polish) * spent[-1], spent, steps))
 
 
-def present(logs: Sequence[TrainingLog]) -> Analysis:
+def present(logs: Sequence[TrainingLog], bare: bool = False) -> Analysis:
     models = ", ".join(dict.fromkeys(log.model for log in logs))
     title = f"Training, measured on {models}: {sum(len(log.rows) for log in logs)} validations"
     note = _NOTE + _SWITCH * any(switch_step(log) is not None for log in logs)
-    figure = canvas(title, note, 12, 1 + 3 * len(logs))
+    figure = canvas(title, note, (12, 1 + 3 * len(logs)), (PAGE, 2.3 * len(logs)) if bare else None)
     for log, part in zip(logs, figure.subfigures(len(logs), 1, squeeze=False)[:, 0], strict=True):
         recipe = f"{log.recipe} recipe, " if log.recipe else ""
         heading = f"{log.name}: {recipe}{log.model}, {log.train_texts:,} training texts"
-        part.suptitle(plain(heading, 140), fontsize=10, fontweight="bold")
+        if not bare or len(logs) > 1:
+            part.suptitle(
+                plain(log.name if bare else heading, 90 if bare else 140), fontsize="medium", fontweight="bold"
+            )
         panels = {_LOSSES: _losses(log), **_HELD_OUT}
         for axes, (panel, fields) in zip(part.subplots(1, len(panels)), panels.items(), strict=True):
             _draw(axes, log, panel, fields)
@@ -182,7 +185,7 @@ def _draw(axes: Axes, log: TrainingLog, panel: str, fields: dict[str, str]) -> N
     axes.axvline(log.kept_step, color=GREY, linestyle=":")
     axes.set(xlabel="step", ylabel=panel, xlim=(0, None))
     axes.grid(alpha=0.25)
-    axes.legend(fontsize=8)
+    legend_below(axes, 2 if len(fields) > 2 else 1)
 
 
 def _finding(log: TrainingLog) -> str:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ..analysis.figure import Analysis
 
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
+_KINDS = ("png", "pdf")
 _SERVING = ("seed", "device", "dtype", "wire_dtype")
 _DATA = ("data", *READING_OPTIONS, "data_dir", "stopwords")
 _model = click.option(
@@ -43,23 +44,28 @@ def _count(flag: str, default: int, help: str, least: int = 1) -> Any:
 
 
 def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
-    """Adds `--out` and `--format`, and writes the figure that `make` returns."""
+    """Adds `--out`, `--format` and `--bare`, and writes the figure that `make` returns."""
 
     @click.option("--out", default="results/runs/figures", show_default=True, metavar="DIR", help="Where to write.")
     @click.option(
-        "--format", "kind", type=click.Choice(["png", "pdf"]), default="png", show_default=True, help="The image's."
+        "--format", "kind", type=click.Choice(_KINDS), help="The image's.  [default: png, and with --bare both]"
     )
+    @click.option("--bare", is_flag=True, help="For a paper: at its printed size, with no title or caption in it.")
     @reporting_failures
     @functools.wraps(make)
-    def write(out: str, kind: str, **arguments: Any) -> None:
+    def write(out: str, kind: str | None, bare: bool, **arguments: Any) -> None:
         from .._internal.progress import showing_progress
         from .._internal.storage import require_writable
+        from ..analysis.figure import style
 
         folder = Path(out).expanduser()
         require_writable(folder)
-        with showing_progress(), running_plugins():
-            analysis = make(folder, **arguments)
-        for line in [*(f"Wrote {path}" for path in analysis.save(folder, kind)), *analysis.findings]:
+        with style(bare):
+            with showing_progress(), running_plugins():
+                analysis = make(folder, bare, **arguments)
+            paths = analysis.save(folder, [kind] if kind else _KINDS if bare else ["png"], bare)
+        caption = [f"Caption: {analysis.title}. {analysis.note}"] if bare else []
+        for line in [*(f"Wrote {path}" for path in paths), *caption, *analysis.findings]:
             click.echo(printable(line))
         if analysis.failed:
             sys.exit(FAILED)
@@ -75,11 +81,11 @@ def command() -> None:
 @command.command()
 @_defenses("osnip:checkpoint=paper", help="An encryptor. Repeat it for a row of panels each.")
 @_writing
-def training(_: Path, defense: tuple[str, ...]) -> Analysis:
+def training(_: Path, bare: bool, defense: tuple[str, ...]) -> Analysis:
     """Losses and held-out figures by step (Figures 2 and 8)."""
     from ..analysis.training import load_logs, present
 
-    return present(load_logs(defense))
+    return present(load_logs(defense), bare)
 
 
 @command.command()
@@ -92,12 +98,20 @@ def training(_: Path, defense: tuple[str, ...]) -> Analysis:
 @flags_of(Settings, only=_SERVING)
 @_writing
 def layers(
-    _: Path, defense: tuple[str, ...], model: str, text: str, new_tokens: int, keys: int, no_template: bool, **rest: Any
+    _: Path,
+    bare: bool,
+    defense: tuple[str, ...],
+    model: str,
+    text: str,
+    new_tokens: int,
+    keys: int,
+    no_template: bool,
+    **rest: Any,
 ) -> Analysis:
     """Clean against perturbed states (Figures 3 and 7)."""
     from ..analysis.layers import measure, present
 
-    return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, not no_template))
+    return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, not no_template), bare)
 
 
 @command.command()
@@ -105,7 +119,7 @@ def layers(
 @_defenses(help="An encryptor, as osnip:checkpoint=NAME. Repeat it for more.  [default: all that are shipped]")
 @click.option("--utility", type=click.Choice(["kl", "ppl_ratio"]), default="kl", show_default=True, help="The x axis.")
 @_writing
-def frontier(_: Path, folders: tuple[Path, ...], defense: tuple[str, ...], utility: str) -> Analysis:
+def frontier(_: Path, bare: bool, folders: tuple[Path, ...], defense: tuple[str, ...], utility: str) -> Analysis:
     """Privacy against utility, from records or along training (Figure 4).
 
     With folders that `run` wrote, it draws what leaks against what is kept, with a line for each sweep. Without, it
@@ -117,11 +131,11 @@ def frontier(_: Path, folders: tuple[Path, ...], defense: tuple[str, ...], utili
 
         if defense or click.get_current_context().get_parameter_source("utility") is ParameterSource.COMMANDLINE:
             raise InputError("--defense and --utility are for training logs. Give them or folders, and not both.")
-        return tradeoff.present(load_folders(folders))
+        return tradeoff.present(load_folders(folders), bare)
     from ..analysis.frontier import measure, present
     from ..analysis.training import shipped_encryptors
 
-    return present(measure(defense or shipped_encryptors(), utility), utility)
+    return present(measure(defense or shipped_encryptors(), utility), utility, bare)
 
 
 @command.command()
@@ -135,12 +149,12 @@ def frontier(_: Path, folders: tuple[Path, ...], defense: tuple[str, ...], utili
 @flags_of(Settings, only=("seed", "device", "wire_dtype"))
 @_writing
 def keys(
-    _: Path, defense: tuple[str, ...], model: str, token: str, neighbours: int, keys: int, **rest: Any
+    _: Path, bare: bool, defense: tuple[str, ...], model: str, token: str, neighbours: int, keys: int, **rest: Any
 ) -> Analysis:
     """A token and its neighbours under many keys (Figure 5)."""
     from ..analysis.keys import measure, present
 
-    return present(measure(defense, model, Settings(**given(rest)), token, neighbours, keys))
+    return present(measure(defense, model, Settings(**given(rest)), token, neighbours, keys), bare)
 
 
 @command.command()
@@ -165,7 +179,7 @@ def keys(
 @flags_of(Settings, only=(*_SERVING, *_DATA, "public_data", "keys", "key_scope", "batch_size", "force"))
 @_writing
 def cosine(
-    folder: Path, defense: tuple[str, ...], attack: tuple[str, ...], model: str, cosines: str, **rest: Any
+    folder: Path, bare: bool, defense: tuple[str, ...], attack: tuple[str, ...], model: str, cosines: str, **rest: Any
 ) -> Analysis:
     """Attack success against cosine (Figure 6).
 
@@ -173,7 +187,7 @@ def cosine(
     """
     from ..analysis.cosine import measure, present
 
-    return present(measure(defense, attack, cosines, model, out=folder / "records", **given(rest)))
+    return present(measure(defense, attack, cosines, model, out=folder / "records", **given(rest)), bare)
 
 
 @command.command()
@@ -183,8 +197,8 @@ def cosine(
 @_count("--directions", 128, "Random directions for each token.")
 @flags_of(Settings, only=(*_SERVING, *_DATA))
 @_writing
-def nullspace(_: Path, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
+def nullspace(_: Path, bare: bool, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
     """The bound of Theorem 2.5, and the measured coverage rate."""
     from ..analysis.nullspace import measure, present
 
-    return present(measure(defense, model, Settings(**given(rest)), directions))
+    return present(measure(defense, model, Settings(**given(rest)), directions), bare)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from ..._internal.errors import InputError
 from ..._internal.printable import printable
 from ...records.schema import Estimate
 from ..tables.table import Entry, Table
@@ -81,11 +82,35 @@ _TEX_SYMBOLS = {
 _LATIN = re.compile("[ -~À-ÖØ-öø-ÿ]")
 
 
-def as_latex(tables: Sequence[Table]) -> str:
-    """A whole document with booktabs, for pdflatex. Each table has a caption, and a label of its own."""
+def as_latex(tables: Sequence[Table], bare: bool = False) -> str:
+    """A whole document with booktabs, for pdflatex. Each table has a caption, and a label of its own.
+
+    With `bare`, it is each table's `tabular` alone, for a paper's own float and caption. Comments tell several apart.
+    """
+    if bare:
+        return _bare_latex([table for table in tables if table.columns])
     labels: set[str] = set()
     body = "".join("\n" + "\n".join(_latex_lines(table, labels)) + "\n" for table in tables)
     return LATEX_PREAMBLE + body + "\n\\end{document}\n"
+
+
+def _bare_latex(tables: Sequence[Table]) -> str:
+    if not tables:
+        raise InputError("These results give only notes, and no table. Leave out --bare to read them.")
+    blocks = []
+    for table in tables:
+        name = ". ".join(filter(None, [table.title, table.subtitle]))
+        comment = [f"% {_tex(name)}"] if len(tables) > 1 else []
+        blocks.append("\n".join([*comment, *_tabular(table, table.rows)]) + "\n")
+    return "\n".join(blocks)
+
+
+def _tabular(table: Table, rows: Sequence[Sequence[Entry]]) -> Iterator[str]:
+    yield rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.columns) - table.labels)}}}"
+    yield from (r"\toprule", " & ".join(map(_tex, table.columns)) + r" \\", r"\midrule")
+    for row in rows:
+        yield from _latex_row(row)
+    yield from (r"\bottomrule", r"\end{tabular}")
 
 
 def _tex(text: str) -> str:
@@ -108,11 +133,8 @@ def _latex_lines(table: Table, labels: set[str]) -> Iterator[str]:
         caption = ". ".join(filter(None, [title + ", continued" * bool(start), table.subtitle]))
         yield r"\begin{table}[H]\centering"
         yield rf"\caption[]{{{_tex(caption)}}}\label{{{_new_label(table, labels)}}}\smallskip"
-        yield rf"\fitted{{\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.columns) - table.labels)}}}"
-        yield from (r"\toprule", " & ".join(map(_tex, table.columns)) + r" \\", r"\midrule")
-        for row in table.rows[start : start + ROWS_A_PAGE]:
-            yield from _latex_row(row)
-        yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table}")
+        yield r"\fitted{" + "\n".join(_tabular(table, table.rows[start : start + ROWS_A_PAGE])) + "}"
+        yield r"\end{table}"
     yield from (rf"{{\footnotesize {_tex(note)}\par}}" for note in table.notes)
     yield r"\bigskip"
 
