@@ -55,7 +55,7 @@ def comparable_points(records: Sequence[Record]) -> list[Record]:
 
 
 def as_points(records: Sequence[Record]) -> list[Record]:
-    """What the package ships of some records: each defense's worst attack at each rate and its utility, with no sample."""
+    """What the package ships of each defense: its worst attack at each rate and its utility, with no sample."""
     points = []
     for of_defense in grouped((r for r in records if not r.is_control), lambda record: record.labels.defense):
         attacks = [found.record for rate in ("leaked", "secret", "exposed") if (found := worst(of_defense, rate))]

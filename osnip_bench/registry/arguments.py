@@ -85,7 +85,7 @@ def is_auto(attack: Any) -> bool:
 
 
 def thorough(attack: Any) -> Any:
-    """The argument of `auto` as a limit needs it, with nothing left that weakens it. Any other attack stays as it is."""
+    """The argument of `auto` as a limit needs it, with no option that weakens it. Any other attack stays as it is."""
     if not is_auto(attack):
         return attack
     prompts = max(options.prompts for options in [Auto(), *auto_options(attack)])

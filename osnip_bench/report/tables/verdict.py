@@ -31,7 +31,7 @@ _USEFULNESS = {"kept": "of the prompt's effect on the answer", "lookup": "of the
 
 
 def verdicts(records: Sequence[Record], out: Path | None = DEFAULT_OUT) -> list[Table]:
-    """One for each defense that was attacked, but for the controls and the reference points. `out` holds the records."""
+    """One for each attacked defense but the controls and the reference points. `out` is the records' folder."""
     assessments = assess(records)
     return [
         verdict(subject, [rival for rival in assessments if rival.conditions == subject.conditions], out)
