@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import osnip_bench as ob
-from osnip_bench.auditing import POINTS, as_points
+from osnip_bench.assessment.reference import POINTS, as_points
 
 REFERENCE = Path(__file__).resolve().parents[1] / "results" / "reference"
 DEFENSES = [

@@ -95,8 +95,8 @@ def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iter
         whole = name.replace("exposed", "secret", 1)
         if not _over(subject, whole, limit, _readings(subject, whole)) and found:
             hint = " A limit on secret holds exposed too. To allow parts of one type, add --max exposed/TYPE=1."
-            fault = _over(subject, name, limit, found)
-            yield _case(f"{name} ≤ {limit:g}", fault and fault + ("" if "swap test" in fault else hint))
+            excess = _over(subject, name, limit, found)
+            yield _case(f"{name} ≤ {limit:g}", excess and excess + hint)
     for name, limit in limits.least.items():
         yield _case(f"{name} ≥ {limit:g}", _under(subject, name, limit))
     for doubt in _blocking(subject, limits):

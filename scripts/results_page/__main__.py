@@ -20,8 +20,8 @@ from sizes import size_claims, sizes_table
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records, write_text
+from osnip_bench.assessment.reference import shipped_points
 from osnip_bench.assessment.selection import grouped
-from osnip_bench.auditing import shipped_points
 from osnip_bench.report.document import report_tables
 from osnip_bench.report.formats.files import as_markdown
 from osnip_bench.report.formats.files import escape_markdown as escaped
@@ -60,7 +60,7 @@ def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
         f"records in [reference](reference) and the {len(larger)} in [larger](larger). `make reference` makes them, "
         "the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, with "
         "samples.",
-        as_markdown(tables[:1]).replace("### ", "## ", 1).strip(),
+        as_markdown([table for table in tables if table.name == "leaderboard"]).replace("### ", "## ").strip(),
         "## Three sizes of model",
         sizes_table(models),
         TRAININGS,

@@ -2,50 +2,50 @@
 
 from collections.abc import Iterable, Sequence
 
-from osnip_bench import Record
-from osnip_bench.records.schema import CONTROL, FLOOR
-from osnip_bench.report.tables.leaderboard import MIN_KEPT
-from osnip_bench.report.tables.verdict import DROP, Subject, against_deleting, contests
+from osnip_bench import Assessment, Record, assess
+from osnip_bench.assessment.measured import MIN_KEPT
 
 NEARLY_ALL = 0.95
 
 
 def findings(records: Sequence[Record]) -> str:
-    (subjects,) = (each for each in contests(records) if each[0].spec.data["name"] == "builtin")
-    judged = [each for each in subjects if each.spec.defense.name not in (CONTROL, FLOOR, DROP)]
-    sides = _sides(judged, subjects, "leaked")
-    guarded = _sides(judged, subjects, "secret")[-1]
-    useful = [each for each in judged if each.kept.value >= MIN_KEPT]
-    words = min(useful, key=lambda each: each.leaked.value)
-    vectors = [each for each in judged if each.winner.labels.kind != "text"]
-    read = [each for each in vectors if each.leaked.value >= NEARLY_ALL]
-    left = [each for each in vectors if each not in read]
+    judged = [a for a in assess(records) if a.conditions.data == "builtin" and a.role == "defense"]
+    if lacking := [subject.defense for subject in judged if not (subject.headline and subject.usefulness)]:
+        raise LookupError(f"There is no attack or no usefulness for {', '.join(lacking)}. Run `make reference`.")
+    compared = [subject for subject in judged if subject.against_deleting]
+    better, unclear, worse = (
+        [subject for subject in compared if subject.against_deleting.result == result]
+        for result in ("better", "unclear", "worse")
+    )
+    guarded = [subject for subject in compared if subject.against_deleting.results["secret"] == "better"]
+    useful = [subject for subject in judged if subject.usefulness.share.value >= MIN_KEPT]
+    vectors = [subject for subject in judged if subject.newest.labels.kind != "text"]
+    unread = [subject for subject in vectors if subject.value("leaked") < NEARLY_ALL]
     lines = [
-        f"**Of {len(judged)} settings of {len({each.spec.defense.name for each in judged})} defenses, "
-        f"{len(sides[-1]) or 'none'} clearly leaked fewer words than deleting words at random does, at the same Kept**"
-        + f": {_listed(sides[-1])}" * bool(sides[-1])
-        + f". {len(sides[1])} clearly leaked more, and {len(sides[0])} lie on that line within their intervals.",
-        f"Of those that keep at least {MIN_KEPT:.0%} of the prompt's effect on the answer, the fewest words get out of "
-        f"{_listed([words])}.",
-        f"{len(guarded) or 'None'} clearly let fewer secrets out than deleting words does"
-        + f": {_listed(guarded, 'secret')}" * bool(guarded)
-        + ".",
-        f"{len(read)} of the {len(vectors)} settings that send vectors leak at least {NEARLY_ALL:.0%} of the words."
-        + f" The rest: {_listed(left)}." * bool(left),
+        f"**Of {len(compared)} settings of {len({subject.newest.spec.defense.name for subject in compared})} defenses, "
+        f"{len(better) or 'none'} clearly beat deleting words at random, at the same usefulness**{_after(better)}. "
+        f"{len(worse)} clearly leaked more, and {len(unclear)} lie on that line within their intervals.",
+        f"Of those that keep at least {MIN_KEPT:.0%} of the answers' usefulness, the fewest words get out of "
+        f"{_listed([min(useful, key=lambda subject: subject.value('leaked'))])}.",
+        f"{len(guarded) or 'None'} clearly let fewer secrets out than deleting words does{_after(guarded, 'secret')}.",
+        f"{len(vectors) - len(unread)} of the {len(vectors)} settings that send vectors leak at least {NEARLY_ALL:.0%} "
+        f"of the words. The rest{_after(unread) or ': none'}.",
     ]
+    if apart := [subject for subject in judged if subject not in compared]:
+        lines.append(
+            "Those with a last step of their own are judged by Lookup, which was not measured for deleting words"
+            f"{_after(apart, 'secret')}."
+        )
     return "\n".join(f"- {line}" for line in lines)
 
 
-def _sides(judged: Sequence[Subject], subjects: Sequence[Subject], rate: str) -> dict[int, list[Subject]]:
-    sides: dict[int, list[Subject]] = {-1: [], 0: [], 1: []}
-    for each in judged:
-        if not (found := against_deleting(each, subjects, rate)):
-            raise LookupError(f"There is no record of kept on {each.name} or on {DROP}. Run `make reference`.")
-        sides[found[1]].append(each)
-    return sides
+def _after(subjects: Sequence[Assessment], rate: str = "leaked") -> str:
+    return f": {_listed(subjects, rate)}" if subjects else ""
 
 
-def _listed(subjects: Iterable[Subject], rate: str = "leaked") -> str:
+def _listed(subjects: Iterable[Assessment], rate: str = "leaked") -> str:
+    what = "words" if rate == "leaked" else "secrets"
     return ", ".join(
-        f"`{each.name}` (leaks {each.winner.value(rate):.0%}, keeps {each.kept.value:.0%})" for each in subjects
+        f"`{subject.defense}` (leaks {subject.value(rate):.0%} of the {what}, keeps {subject.usefulness.share.value:.0%})"
+        for subject in subjects
     )

@@ -7,8 +7,8 @@ from found import Found, change, grid, percent, sample
 from record_claims import accuracy_claim, knn_claim, perplexity_claim
 from verdicts import FAILED, HELD, UNTESTED, Claim, within
 
-from osnip_bench import Record
-from osnip_bench.assessment.selection import CLOSED_TASKS, auto_headline, task_name
+from osnip_bench import Record, assess
+from osnip_bench.assessment.selection import CLOSED_TASKS, task_name
 from osnip_bench.records.schema import Estimate
 from osnip_bench.report.tables.table import figure, share
 
@@ -23,7 +23,8 @@ def sizes_table(models: Sequence[Found]) -> str:
 
 def _column(found: Found) -> dict[str, str]:
     knn, kept, lookup, text = _knn(found), *(found.one(OSNIP, task) for task in ("kept", "lookup", "wikitext"))
-    winner, _ = auto_headline([record for record in found.records if record.labels.defense == OSNIP])
+    subjects = assess([record for record in found.records if record.labels.defense == OSNIP])
+    winner = next((subject.rates["leaked"].record for subject in subjects if subject.finalists), None)
     if winner is None:
         raise LookupError(f"There is no record of auto on {OSNIP} for {found.model}. Run `make reference`.")
     ppl, answers = text.metrics["ppl"], lookup.metrics["lookup"]

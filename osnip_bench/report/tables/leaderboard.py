@@ -106,16 +106,8 @@ def _ranking_notes(frontier: Frontier, barred: dict[Assessment, str], min_kept: 
         yield "drop deletes words. A defense must leak less than drop does at the same usefulness."
     if any(point.is_reference and point.role == "defense" for point in points):
         yield "A reference point came with the package, and was not measured in this run."
-    won = [
-        point.rates[frontier.rate].record
-        for point in points
-        if point.role != "control" and frontier.rate in point.rates
-    ]
-    if (
-        len({(record.spec.data["count"], record.spec.seed, record.spec.data.get("content")) for record in won})
-        > len({record.spec.seed for record in won})
-        or len({tuple(point.seeds) for point in points if point.role != "control"}) > 1
-    ):
+    rows = [point for point in points if point.role != "control" and frontier.rate in point.rates]
+    if len({(point.rates[frontier.rate].record.spec.data["count"], *point.seeds) for point in rows}) > 1:
         yield "! [other-samples]: The rows rest on different prompts of this data. Prompts says how many."
     if names := ", ".join(frontier.left_out):
         yield f"! {names} [not-ranked]: Faced few attacks, and under other data or settings."
