@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .._internal.printable import counted
 from .figure import COLUMN, Analysis, canvas, colour, decimal_ticks, legend_below, marker, plain
@@ -70,7 +71,8 @@ def present(all_series: Sequence[Series], utility: str = "kl", bare: bool = Fals
         name, frontier = f"{series.model} ({series.validation})", series.frontier
         axes.scatter(*_points(series.states), color=colour(number), marker=marker(number), s=14, alpha=0.35, lw=0)
         legend = plain(f"{name}, {counted(len(series.states), 'state')}", 48 if bare else 100)
-        axes.step(*_points(frontier), where="post", color=colour(number), marker=marker(number), ms=4, label=legend)
+        look: dict[str, Any] = {"color": colour(number), "marker": marker(number), "zorder": 2 + 1 / len(frontier)}
+        axes.step(*_points(frontier), where="post", ms=4, label=legend, **look)  # a long line hides no short one
         ends = (
             f"top-10 {state.top10:.1%} at {utility} {state.cost:.3f} ({state.encryptor}, step {state.step:,})"
             for state in dict.fromkeys([frontier[0], frontier[-1]])

@@ -80,11 +80,11 @@ def present(found: Clouds, bare: bool = False) -> Analysis:
     panels = 1 + len(found.sent)
     lines = -(-panels // _COLUMNS)
     figure = canvas(title, _NOTE, (12.5, 1.1 + 4.4 * lines), (PAGE, 3 * lines) if bare else None)
-    wrap = 29 if bare else 45
+    wrap, heading = (34, "small") if bare else (45, "medium")
     first, *others = (figure.add_subplot(lines, min(panels, _COLUMNS), 1 + place) for place in range(panels))
 
     plane = _plane(first, torch.cat([found.clean[:1], *(sent[0] for sent in found.sent.values())]))
-    first.set_title(plain(f"“{found.tokens[0]}” under each defense", wrap), fontsize="medium")
+    first.set_title(plain(f"“{found.tokens[0]}” under each defense", wrap), fontsize=heading)
     first.scatter(float(plane[0, 0]), float(plane[0, 1]), marker="*", s=160, color="black", label="its embedding")
     points = [_point("token", "", found.tokens[0], None, plane[0])]
     for number, (name, cloud) in enumerate(zip(found.sent, plane[1:].split(keys), strict=True)):
@@ -104,7 +104,7 @@ def present(found: Clouds, bare: bool = False) -> Analysis:
                 {"defense": name, "token": token, "keys": keys} | {k: float(v[number]) for k, v in measured.items()}
             )
         axes.set_title(
-            f"{plain(name, wrap)}\nspread {spreads.mean():.2f}, told apart {shares.mean():.1%}", fontsize="medium"
+            f"{plain(name, wrap)}\nspread {spreads.mean():.2f}, told apart {shares.mean():.1%}", fontsize=heading
         )
         findings.append(
             f"{name}: two keys' outputs lie {spreads.mean():.2f} embedding lengths apart. With no key, "
@@ -134,7 +134,7 @@ def _plane(axes: Axes, points: Tensor) -> Tensor:
 
 def _scatter(axes: Axes, cloud: Tensor, number: int, name: str) -> None:
     x, y = cloud.T.numpy()
-    axes.scatter(x, y, s=14, color=colour(number), marker=marker(number), alpha=0.7, lw=0, label=plain(name, 32))
+    axes.scatter(x, y, s=14, color=colour(number), marker=marker(number), alpha=0.7, lw=0, label=plain(name, 36))
 
 
 def _point(panel: str, defense: str, token: str, key: int | None, point: Tensor) -> Row:

@@ -26,7 +26,7 @@ from ..model.network import Network
 from ..model.served import Model
 from ..registry.loading import label
 from .defenses import run_context
-from .figure import GREY, PAGE, Analysis, Row, canvas, colour, marker, plain
+from .figure import GREY, PAGE, Analysis, Row, canvas, colour, legend_below, marker, plain
 
 CONDITIONS = ("defense", "noise", "random_tokens")
 MOST_TOKENS = 256
@@ -187,7 +187,7 @@ def present(found: Trajectories, bare: bool = False) -> Analysis:
         " Only the prompt is perturbed, and every condition is followed by the clean greedy answer. Random tokens in "
         "place of the prompt show what cosine unrelated states reach."
     )
-    figure = canvas(title, note, (12, 9.5), (PAGE, 5.6) if bare else None)
+    figure = canvas(title, note, (12, 9.5), (PAGE, 6) if bare else None)
     (left, right), maps = figure.subplots(2, 2, height_ratios=(1, 1.5))
     _draw_lines(left, right, found, names)
     for axes, condition in zip(maps, CONDITIONS, strict=False):
@@ -213,14 +213,14 @@ def _draw_lines(by_layer: Axes, by_token: Axes, found: Trajectories, names: dict
         by_layer.plot(found.by_layer(condition, "prompt"), label=plain(name, 50), **style)
         by_layer.plot(found.by_layer(condition, "generated"), color=colour(number), linestyle="--", linewidth=1)
         by_token.plot(found.cosines[condition][found.rows(BLOCK)].mean(0), **style)
-    by_layer.set_title("Block outputs: prompt (solid), generated (dashed)", fontsize="medium")
+    by_layer.set_title("Prompt (solid) and generated (dashed)", fontsize="medium")
     by_layer.set_xlabel("layer (0 is the input)")
-    by_layer.legend(fontsize="small", loc="lower right")
-    by_token.set_title("Block outputs: mean over the layers", fontsize="medium")
+    legend_below(by_layer)
+    by_token.set_title("Mean over the layers", fontsize="medium")
     by_token.set_xlabel("position: " + " | ".join(dict.fromkeys(found.phases)))
     _mark_phases(by_token, found, GREY)
     for axes in (by_layer, by_token):
-        axes.set(ylabel="cosine", ylim=(min(0, axes.get_ylim()[0]), 1.03))
+        axes.set(ylabel="cosine of block outputs", ylim=(min(0, axes.get_ylim()[0]), 1.03))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.25)
 

@@ -217,7 +217,7 @@ def _draw_coverage(axes: Axes, found: Coverage, rows: list[Row]) -> None:
     axes.fill_between(delta[seen], low[seen], high[seen], color=colour(0), alpha=0.2, linewidth=0)
     axes.plot(delta[~seen], high[~seen], "v", color=GREY, markersize=4, label="no hit: α lies below this")
     axes.set(xscale="log", yscale="log", ylim=(least, 2.5), xlabel="δ: KL in nats", ylabel="coverage rate α")
-    needed = f"α must pass {limit:.2g}, the bound at the defense's ε" + ", which is below the axis" * (limit < least)
+    needed = f"α must pass {limit:.2g}, the bound at its ε" + ", which is below the axis" * (limit < least)
     axes.axhline(limit, color=colour(1), linestyle="--", label=plain(needed, 44))
     for (field, name), line in zip(_DELTAS.items(), ("-", ":"), strict=True):
         kl = found.mean(field)

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from osnip_bench import InputError, Key, Model, load_prompts, load_records, protect
 from osnip_bench._internal.settings import Settings
 from osnip_bench.analysis import keys, layers, nullspace
+from osnip_bench.analysis.figure import Analysis
 from osnip_bench.cli import main
 
 TEXT = tiny.SENTENCES[1]
@@ -181,3 +182,27 @@ def test_nullspace_command_samples_the_band(analyze, tmp_path):
     for row in csv.DictReader(io.StringIO((tmp_path / "nullspace-band.csv").read_text())):
         assert float(row["sampled"]) == pytest.approx(float(row["exact"]), abs=0.012)
         assert float(row["exact"]) <= float(row["bound"])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "layers --new-tokens 2 --keys 1",
+        "keys --token the --keys 4",
+        "cosine --attack knn --cosines 0.5 --limit 2",
+        "nullspace --limit 2 --directions 4",
+    ],
+    ids=lambda arguments: arguments.split()[0],
+)
+def test_a_bare_figure_fits_a_page_and_has_no_caption(tiny_folder, tmp_path, monkeypatch, arguments):
+    saved = []
+    monkeypatch.setattr(Analysis, "save", lambda analysis, *rest: saved.append(analysis.figure) or [])
+    common = ["--defense", "gaussian", "--bare", "--model", tiny_folder, "--out", tmp_path]
+    result = CliRunner().invoke(main, ["analyze", *arguments.split(), *common])
+    assert result.exit_code == 0, result.output
+    (figure,) = saved
+    assert (figure.get_suptitle(), figure.get_supxlabel()) == ("", "")
+    assert figure.get_figwidth() in (3.25, 6.75)
+    figure.draw_without_rendering()
+    drawn = figure.get_tightbbox()
+    assert (drawn.x0 >= 0, drawn.x1 <= figure.get_figwidth(), drawn.y0 >= 0) == (True, True, True)

@@ -7,6 +7,7 @@ import json
 import pytest
 import torch
 from click.testing import CliRunner
+from matplotlib.text import Text
 from PIL import Image
 
 from osnip_bench import InputError, save_tensors
@@ -90,7 +91,9 @@ def test_a_name_stays_text(tmp_path):
 
 def test_a_large_image_keeps_its_caption_and_a_negative_number_stays_one(tmp_path, monkeypatch):
     monkeypatch.setattr("osnip_bench.analysis.figure.LARGE_PNG", 0)
-    png, table = Analysis(canvas("a", "b", 2, 1), "ε", "Note.", ["δ."], {"x": [{"a": -0.5, "b": None}]}).save(tmp_path)
+    png, table = Analysis(canvas("a", "b", (2, 1)), "ε", "Note.", ["δ."], {"x": [{"a": -0.5, "b": None}]}).save(
+        tmp_path
+    )
     with Image.open(png) as image:
         assert (image.mode, image.info["Title"], image.info["Description"]) == ("P", "ε", "Note. δ.")
     assert table.read_text() == "a,b\n-0.5,\n"
@@ -121,3 +124,21 @@ def test_bad_input_is_refused_before_a_model_loads(tmp_path, arguments, message)
     result = CliRunner().invoke(main, ["analyze", *arguments, "--out", tmp_path])
     assert result.exit_code == 2 and message in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("name", "inches"), [("frontier", 3.25), ("training", 6.75)])
+def test_a_bare_figure_is_print_sized_and_its_caption_is_printed_instead(tmp_path, monkeypatch, name, inches):
+    saved, save = [], Analysis.save
+    monkeypatch.setattr(Analysis, "save", lambda analysis, *rest: saved.append(analysis) or save(analysis, *rest))
+    defense = encryptor(tmp_path / "e", states((0.1, 0.5), (0.2, 0.1)))
+    result = CliRunner().invoke(main, ["analyze", name, "--defense", defense, "--bare", "--out", str(tmp_path)])
+    assert result.exit_code == 0, result.output
+    texts = [text for text in saved[0].figure.findobj(Text) if text.get_text()]
+    assert min(text.get_fontsize() for text in texts) >= 7
+    assert not any("measured on" in text.get_text() or saved[0].note[:20] in text.get_text() for text in texts)
+    assert f"Caption: {saved[0].title}. {saved[0].note}" in result.output
+    with Image.open(tmp_path / f"{name}.png") as image:
+        assert image.width == 300 * inches
+    pdf = (tmp_path / f"{name}.pdf").read_bytes()
+    assert f"/MediaBox [ 0 0 {72 * inches:g} ".encode() in pdf
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/Subtype /Image" not in pdf
