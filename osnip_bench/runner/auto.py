@@ -208,7 +208,9 @@ def _finalists(trials: Sequence[Record], attacks: dict[str, Any], defense: Any, 
                 leaders.append(best.record)
     finalists = [ask(attacks[record.labels.task], "strong") for record in leaders]
     if finalists and options.thorough and defense.kind == "text":  # one odd row among thousands is in no trial
-        finalists += [attack for attack in attacks.values() if _only_reads(attack)]
+        for attack in filter(_only_reads, attacks.values()):
+            if type(attack) not in map(type, finalists):
+                finalists.append(attack)
     return list({loading.label(attack): attack for attack in finalists}.values())
 
 

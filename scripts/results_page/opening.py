@@ -46,6 +46,7 @@ def _after(subjects: Sequence[Assessment], rate: str = "leaked") -> str:
 def _listed(subjects: Iterable[Assessment], rate: str = "leaked") -> str:
     what = "words" if rate == "leaked" else "secrets"
     return ", ".join(
-        f"`{subject.defense}` (leaks {subject.value(rate):.0%} of the {what}, keeps {subject.usefulness.share.value:.0%})"
+        f"`{subject.defense}` (leaks {subject.value(rate):.0%} of the {what}, "
+        f"keeps {subject.usefulness.share.value:.0%})"
         for subject in subjects
     )

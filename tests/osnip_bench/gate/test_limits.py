@@ -178,7 +178,7 @@ def test_the_best_attack_at_secrets_is_found_on_prompts_that_have_some_and_runs_
 
 def test_a_suite_with_a_limit_runs_auto_on_all_prompts_too(gate, marked, tmp_path):
     suite = tmp_path / "suite.yaml"
-    suite.write_text('attacks: ["auto:prompts=2,least=2,budget=1"]\n')
+    suite.write_text('runs:\n  - attacks: ["auto:prompts=2,least=2,budget=1"]\n')
     flags = f"--suite={suite}", f"--data={marked()}", "--max=secret=0"
     assert gate(*flags, f"--defense={argument('spare=115')}").exit_code == 1
     assert "on 16 prompts" in " ".join(gate(*flags, f"--defense={argument()}").stdout.split())

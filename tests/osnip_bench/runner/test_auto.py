@@ -3,10 +3,9 @@ import tiny
 import torch
 from toys import MARK, Words
 
-from osnip_bench import Attack, EmbeddingDefense, InputError, render
+from osnip_bench import Attack, EmbeddingDefense, InputError, assess, render
 from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed
-from osnip_bench.report.tables.attacks import headline
 from osnip_bench.runner import auto
 
 PROMPTS = [f"{first} {second}" for first in tiny.SENTENCES[:6] for second in tiny.SENTENCES[6:10]]
@@ -26,6 +25,19 @@ class Costly(Attack):
 
     def recover(self, view):
         raise AssertionError("auto must never use the victim's key")
+
+
+def headline(records):
+    """By defense and level of access, the record of the attack that is worst for words."""
+    levels = ("table", "weights", "defense")
+    return {
+        found.defense: {
+            level: found.worst("leaked", level).record
+            for level in levels
+            if any(record.labels.access == level for record in found.attacks)
+        }
+        for found in assess(records)
+    }
 
 
 @pytest.fixture
@@ -50,7 +62,7 @@ def test_it_stops_at_the_cheapest_attack_that_breaks_an_unknown_defense_and_says
     assert {label.partition(":")[0] for label in listed} == vectors - {"dictionary"} and listed["beam:width=2"] == 2
     text = str(records)
     assert "[beats-knn]" in text and "Reversed is broken by inverter, which recovers 100.0%" in text
-    assert "lower bound" not in text and text.count("What the server recovers") == 1
+    assert "may leak more" not in text and text.count("What the server recovers") == 1
 
 
 @pytest.mark.parametrize(
@@ -111,7 +123,7 @@ def test_a_bad_option_is_refused(run):
 
 
 def test_knn_alone_is_called_a_lower_bound(run):
-    assert "lower bound. --attack auto" in str(run("gaussian", ["knn", "knn:metric=cosine"]))
+    assert "Only knn ran, so it may leak more. Run it with --attack auto." in str(run("gaussian:scale=50", ["knn", "knn:metric=cosine"]))
 
 
 def test_the_victims_key_is_never_the_headline(run):

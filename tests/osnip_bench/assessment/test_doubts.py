@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import osnip_bench as ob
-from osnip_bench.report.tables.doubts import doubts
 from osnip_bench.testing import PureNoise
 from osnip_bench.testing.probes import write_sentences
 
@@ -53,7 +52,13 @@ def test_each_flag_names_its_own_structure(run, defense, names):
 def test_a_stronger_attack_silences_them_unless_it_holds_the_key(run):
     weak = run(Rotation())[-1]
     strong = weak.model_copy(deep=True, update={"id": "strong"})
+    strong.spec.attack.name = 'strong'
     strong.labels.task, strong.metrics["leaked"].value = "strong", 0.5
-    assert list(doubts([weak, strong])) == []
+    assert structural([weak, strong]) == []
     strong.labels.access = "key"
-    assert [flag.name for flag in doubts([weak, strong])] == ["repeats", "isometry"]
+    assert structural([weak, strong]) == ["repeats", "isometry"]
+
+
+def structural(records):
+    (assessment,) = ob.assess(records)
+    return [doubt.name for doubt in assessment.doubts if doubt.name in ("repeats", "isometry") and doubt.blocks_pass]
