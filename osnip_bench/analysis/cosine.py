@@ -15,9 +15,10 @@ from ..api import run
 from ..model.served import Model
 from ..records.schema import Record
 from ..registry.loading import label
+from ..report.lettering import plain
 from ..report.tables.notes import data_notes, setting, status_notes
 from .defenses import embedding_defenses
-from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, legend_below, marker, plain
+from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, legend_below, marker
 
 _METRICS = {"top1": "tokens recovered (top-1)", "leaked": "content words leaked"}
 _NOTE = (

@@ -2,11 +2,9 @@
 
 import csv
 import io
-import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,6 @@ from matplotlib import rc_context, rcParams
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 from PIL import Image
@@ -23,6 +20,7 @@ from PIL.PngImagePlugin import PngInfo
 from .._internal.printable import printable
 from .._internal.storage import atomic_path
 from ..report.formats.files import spreadsheet_field
+from ..report.lettering import plain
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Markers repeat the distinction in grey print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -66,13 +64,6 @@ def canvas(title: str, note: str, size: Size, bare_size: Size | None = None) -> 
     return figure
 
 
-def plain(text: str, wrap: int | None = None) -> str:
-    """Text that matplotlib draws as it is: `$` starts no formula, and what the font lacks shows as its escape."""
-    shown = "".join(each if ord(each) in _glyphs() else ascii(each)[1:-1] for each in printable(text))
-    shown = textwrap.fill(shown, wrap, break_on_hyphens=False) if wrap else shown
-    return (" " * shown.startswith("_") + shown).replace("$", r"\$")  # a legend drops a label that begins with _
-
-
 def legend_below(axes: Axes, columns: int = 1, **arguments: Any) -> None:
     """Puts the legend under the axis's title, at a distance in points, which suits a panel of any height."""
     below = axes.transAxes + ScaledTranslation(0, -3.1 * rcParams["font.size"] / 72, axes.figure.dpi_scale_trans)
@@ -84,11 +75,6 @@ def decimal_ticks(axis: Axis, percent: bool = False) -> None:
     """0.01 or 1% on a logarithmic axis, in place of powers of ten."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%" if percent else f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
-
-
-@cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(get_font(findfont(FontProperties())).get_charmap())
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._internal.printable import counted
-from .figure import COLUMN, Analysis, canvas, colour, decimal_ticks, legend_below, marker, plain
+from ..report.lettering import plain
+from .figure import COLUMN, Analysis, canvas, colour, decimal_ticks, legend_below, marker
 from .training import TrainingLog, load_logs
 
 UTILITIES = {"kl": "held-out KL, nats", "ppl_ratio": "held-out perplexity ratio"}

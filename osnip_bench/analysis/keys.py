@@ -14,8 +14,9 @@ from .._internal.settings import Settings
 from ..data.prompts import is_unicode
 from ..model.served import Model
 from ..registry.loading import label
+from ..report.lettering import plain
 from .defenses import run_context
-from .figure import PAGE, Analysis, Row, canvas, colour, legend_below, marker, plain
+from .figure import PAGE, Analysis, Row, canvas, colour, legend_below, marker
 
 _NOTE = (
     "The other tokens are the first one's nearest in the vocabulary. Spread is the mean distance between two keys' "

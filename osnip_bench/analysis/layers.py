@@ -25,8 +25,9 @@ from ..model.generation import Frame
 from ..model.network import Network
 from ..model.served import Model
 from ..registry.loading import label
+from ..report.lettering import plain
 from .defenses import run_context
-from .figure import GREY, PAGE, Analysis, Row, canvas, colour, legend_below, marker, plain
+from .figure import GREY, PAGE, Analysis, Row, canvas, colour, legend_below, marker
 
 CONDITIONS = ("defense", "noise", "random_tokens")
 MOST_TOKENS = 256

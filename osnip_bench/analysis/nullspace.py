@@ -19,10 +19,11 @@ from .._internal.settings import Settings
 from ..keys import seeded_generator
 from ..model.served import Model
 from ..registry.loading import label
+from ..report.lettering import plain
 from ..scoring.intervals import wilson
 from ..scoring.recovery import Truth
 from .defenses import run_context
-from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, decimal_ticks, legend_below, plain
+from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, decimal_ticks, legend_below
 
 BAND_DIRECTIONS = 20_000
 LONGEST_CONTEXT = 64

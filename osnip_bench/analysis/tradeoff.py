@@ -1,69 +1,68 @@
-"""What leaks against what is kept, for any defense: `analyze frontier` on records."""
+"""What gets out against what is kept, for any defense: `analyze frontier` on records."""
 
 from collections.abc import Sequence
 
-from matplotlib.lines import Line2D
-
 from .._internal.errors import InputError
+from ..assessment.selection import current
 from ..records.schema import Record
-from ..report.plot import RATES, Chart, charts, draw, styles
+from ..report.lettering import plain
+from ..report.plot import RATES, Chart, charts, draw, height
 from ..report.tables.frontier import frontiers
-from .figure import Analysis, Row, canvas, plain
+from ..report.tables.notes import WARNING, doubt_notes
+from .figure import COLUMN, Analysis, Row, canvas
 
 _ENDS = ("", "_low", "_high")
+_WIDTH = 9
 
 
 def present(records: Sequence[Record], bare: bool = False) -> Analysis:
-    found = charts(every := frontiers(records))
-    if not found:
+    every = frontiers(current(records)[0])
+    if not (found := charts(every)):
         raise InputError(
             "No defense in these records has both an attack and a utility on the same model. Make them with: "
             "osnip-bench run --defense gaussian:scale=1+2+4 --attack auto --benchmark kept"
         )
-    title = "What leaks against what is kept (measured)"
+    title = found[0].title if len(found) == 1 else "What gets out, against what is kept (measured)"
     drawn = [chart.frontier for chart in found]
-    absent = [f"Not drawn, for lack of a utility on that data: {each.setting}." for each in every if each not in drawn]
-    absent += [f"Not drawn, as few attacks ran: {', '.join(each.left_out)}." for each in every if each.left_out]
-    note = " ".join([*(chart.caption for chart in found), *absent])
-    heights = [4.4 + 0.2 * ((len(chart.marks) + 1) // 2) for chart in found]
-    figure = canvas(title, note, (10, sum(heights) + 0.6 + 0.16 * len(note) / 140))
-    rows = figure.add_gridspec(2 * len(found), 1, height_ratios=[h for total in heights for h in (4.2, total - 4.2)])
-    for place, chart in enumerate(found):
-        panels = rows[2 * place].subgridspec(1, len(chart.rates))
-        for column, rate in enumerate(chart.rates):
-            draw(axes := figure.add_subplot(panels[column]), chart, rate)
-            if len(found) > 1:
-                axes.set_title(plain(chart.frontier.setting, 70), fontsize="small")
-        looks, legend = styles(chart), figure.add_subplot(rows[2 * place + 1])
-        handles = [Line2D([], [], linestyle="", **looks[mark.point.defense]) for mark in chart.marks]
-        names = [plain(f"{number}  {mark.point.defense}", 65) for number, mark in enumerate(chart.marks, 1)]
-        legend.legend(handles, names, loc="center", ncols=2, fontsize=9, frameon=False)
-        legend.set_axis_off()
+    absent = [
+        f"Not drawn, for lack of a rate or a utility on that data: {frontier.setting}."
+        for frontier in every
+        if frontier not in drawn
+    ]
+    absent += [f"Not drawn, as few attacks ran: {', '.join(names)}." for names in (f.left_out for f in every) if names]
+    warnings = [warning for chart in found for warning in chart.warnings]
+    sentences = [*(chart.caption for chart in found), *(warning.removeprefix(WARNING) for warning in warnings), *absent]
+    note = " ".join(dict.fromkeys(sentences))
+    heights = [height(chart, COLUMN) if bare else 1 + height(chart, _WIDTH) for chart in found]
+    size = (_WIDTH, sum(heights) + 0.6 + 0.16 * len(note) / 130)
+    figure = canvas(title, note, size, (COLUMN, sum(heights)) if bare else None)
+    panels = list(zip(figure.subplots(len(found), squeeze=False, height_ratios=heights)[:, 0], found, strict=True))
+    if len({chart.frontier.setting for chart in found}) > 1:
+        for axes, chart in panels:
+            axes.set_title(plain(chart.frontier.setting, 50 if bare else 130), fontsize="small")
+    draw(figure, panels)
     findings = [f"{mark.point.defense}: {mark.text}." for chart in found for mark in chart.marks]
-    findings += [part for chart in found for part in _warnings(chart)] + absent
+    doubts = [doubt for chart in found for doubt in doubt_notes(chart.frontier.points, blocking=False)]
+    findings += dict.fromkeys([*warnings, *doubts, *absent])
     return Analysis(figure, title, note, findings, {"frontier": [row for chart in found for row in _rows(chart)]})
-
-
-def _warnings(chart: Chart) -> list[str]:
-    shown, column = [mark.point for mark in chart.marks], chart.frontier.costs[chart.utility]
-    notes = [note for note in column.notes if note.startswith("! ")]
-    if absent := [point.defense for point in chart.frontier.points if point not in shown and not point.is_control]:
-        notes.append(f"! {', '.join(absent)}: Not drawn, for lack of an attack's result or of {column.heading}.")
-    return notes
 
 
 def _rows(chart: Chart) -> list[Row]:
     """Rates are from 0 to 1, as in the other figures' files."""
-    options = {point.defense: sweep.option for sweep in chart.frontier.sweeps for point in sweep.points}
+    options = {point: sweep.option for sweep in chart.frontier.sweeps for point in sweep.points}
     rows = []
     for number, mark in enumerate(chart.marks, 1):
-        point, option = mark.point, options.get(mark.point.defense, "")
-        assert point.winner is not None
-        spec = point.winner.spec
-        row: Row = {"model": spec.model["name"], "data": spec.data["name"], "point": number, "defense": point.defense}
-        row |= {"role": point.role, "option": option, "value": spec.defense.options.get(option, "")}
-        row |= {"attack": point.winner.labels.task, "prompts": spec.data["count"]}
-        for name, ends in {**{rate: mark.rates.get(rate) for rate in RATES}, "utility": mark.utility}.items():
-            row |= {name + end: ends[place] / 100 if ends else "" for place, end in enumerate(_ENDS)}
-        rows.append(row | {"measure": chart.utility, "other_data": point.other_data.get(chart.utility, "")})
+        point, option = mark.point, options.get(mark.point, "")
+        record = point.rates[chart.frontier.rate].record
+        row: Row = {"model": point.conditions.model, "data": point.conditions.data, "point": number}
+        row |= {"defense": point.defense, "role": mark.role}
+        row |= {"option": option, "value": record.spec.defense.options.get(option, "")}
+        row |= {"attack": record.labels.task, "prompts": record.spec.data["count"]}
+        for rate in RATES:
+            metric = point.rates[rate].metric if rate in point.rates else None
+            ends = (metric.value, metric.low, metric.high) if metric else (None, None, None)
+            row |= {rate + suffix: end for suffix, end in zip(_ENDS, ends, strict=True)}
+        row |= {f"utility{suffix}": end / 100 for suffix, end in zip(_ENDS, mark.utility, strict=True)}
+        row |= {"measure": chart.utility, "other_data": mark.other_data, "aim": chart.frontier.aim}
+        rows.append(row | {"doubts": " ".join(doubt.name for doubt in point.doubts)})
     return rows

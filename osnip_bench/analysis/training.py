@@ -12,8 +12,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from .._internal.errors import InputError
 from .._internal.tensor_files import load_tensors
 from ..registry import loading
+from ..report.lettering import plain
 from .defenses import embedding_defenses
-from .figure import GREY, PAGE, Analysis, canvas, colour, legend_below, marker, plain
+from .figure import GREY, PAGE, Analysis, canvas, colour, legend_below, marker
 
 _LOSSES = "training losses"
 _HELD_OUT = {

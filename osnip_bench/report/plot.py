@@ -1,32 +1,37 @@
-"""A frontier as a picture, for the page and for `analyze frontier`.
+"""A frontier as a picture, for the page and for `analyze frontier`. Every figure in it is an assessment's."""
 
-Points are numbered, and their names are listed beside the picture, so nothing here draws a user's text.
-"""
-
-import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from .tables.frontier import Frontier, Point
-from .tables.notes import metric_entry
-from .tables.table import Entry
+from ..assessment.assess import Assessment
+from ..assessment.deleting import ways_of_deleting
+from ..records.schema import Estimate
+from .lettering import Name, write_names
+from .tables.frontier import Frontier
+from .tables.notes import WARNING, doubt_notes
+from .tables.table import number
+from .tables.verdict import short_name
 
 UTILITIES = {
-    "kept": "Kept: the prompt's effect on the answer (%)",
+    "kept": "Prompt's effect on the answer kept (%)",
+    "lookup": "Right answers on a secret kept (%)",
     "agreement": "Agreement (%)",
     "retained": "Accuracy retained (%)",
     "ppl_change": "Non-private / private PPL (%)",
 }
-"""The measures that can give the horizontal axis, with its title. Without `kept`, the fullest does."""
-RATES = {"leaked": "Content words leaked (%)", "secret": "Secrets leaked (%)"}
+"""The measures that can give the horizontal axis, with its title."""
+USEFULNESS = ("kept", "lookup")
+"""Those that an assessment ranks by. Without them, the one that most defenses have gives the axis."""
+RATES = {"leaked": "words", "secret": "secrets"}
+"""The rate of each aim, and what it counts."""
 COLOURS = {"dim": "#565f6e", "rule": "#d9dde4", "accent": "#1f57b8", "text": "#1b1f27", "page": "#fffffe"}
 """On the page, each becomes the CSS variable of that name, so that the plot follows a dark theme."""
-_OWN = (COLOURS["accent"], "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_TAG_ROOM = 0.05
-"""The distance that a point's number keeps from all else, as a share of the axes."""
+_MEASURED = (COLOURS["accent"], "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 Ends = list[float]
 """A value and the ends of its interval, in %."""
 
@@ -35,12 +40,23 @@ Ends = list[float]
 class Mark:
     """A plotted setting."""
 
-    point: Point
+    point: Assessment
     utility: Ends
-    rates: dict[str, Ends]
-    """Those of `RATES` that are defined."""
+    rate: Ends
+    """The frontier's rate."""
+    other_data: str
+    """The data that its utility rests on, if that is not what was attacked."""
     text: str
     """Its numbers, in words."""
+
+    @property
+    def role(self) -> str:
+        """`control`, `reference` or `own`."""
+        return "control" if self.point.role != "defense" else "reference" if self.point.is_reference else "own"
+
+    @property
+    def is_doubted(self) -> bool:
+        return self.point.role == "defense" and not self.point.is_trusted
 
 
 @dataclass(frozen=True)
@@ -48,128 +64,184 @@ class Chart:
     frontier: Frontier
     utility: str
     marks: list[Mark]
-    caption: str
 
     @property
-    def rates(self) -> list[str]:
-        return [rate for rate in RATES if any(rate in mark.rates for mark in self.marks)]
+    def title(self) -> str:
+        return f"The {RATES[self.frontier.rate]} that get out, against what is kept (measured)"
+
+    @property
+    def caption(self) -> str:
+        points = [mark.point for mark in self.marks]
+        tried = {task for point in points if point.role != "control" for task in point.tried}
+        if len(tried) == 1:
+            attacks = f"Only {min(tried)} ran, and another attack may read more."
+        else:
+            attacks = "Each point is at the worst of the attacks that ran on it."
+        parts = ["The bottom right is best.", attacks, "Pale bars are 95% intervals."]
+        if any(point.role == "deleting" for point in points):
+            parts.append("A defense must lie below the dashed line, which simply deletes words.")
+        if any(mark.role == "reference" for mark in self.marks):
+            parts.append("Hollow points came with the package, and were not measured in this run.")
+        if any(mark.is_doubted for mark in self.marks):
+            parts.append("A name that ends in (?) has a rate in doubt, which may be too low.")
+        if elsewhere := [f"{mark.point.defense} ({mark.other_data})" for mark in self.marks if mark.other_data]:
+            parts.append(f"Utility rests on other data than the attacks for {', '.join(elsewhere)}.")
+        return " ".join([*parts, f"{self.frontier.setting}."])
+
+    @property
+    def warnings(self) -> list[str]:
+        """The doubts that block a pass, as the leaderboard words them, and the defenses that are not drawn."""
+        points, shown = self.frontier.points, [mark.point for mark in self.marks]
+        notes = doubt_notes(points, blocking=True)
+        if self.utility not in USEFULNESS:
+            notes += [note for note in self.frontier.costs[self.utility].notes if "[other-samples]" in note]
+        if absent := [point.defense for point in points if point not in shown and point.role != "control"]:
+            notes.append(f"{WARNING}{', '.join(absent)}: Not drawn, for lack of a rate or of this utility.")
+        return notes
 
 
 def charts(frontiers: Sequence[Frontier]) -> list[Chart]:
-    """One for each frontier in which a defense has both privacy and utility.
+    """One for each frontier in which a defense has both its aim's rate and a utility.
 
     One whose utility all rests on other data gives way to any that has its own.
     """
-    found = []
-    for frontier in frontiers:
-        attacked = [point for point in frontier.points if point.leaked is not None]
-        counts = {name: sum(name in point.costs for point in attacked) for name in UTILITIES}
-        utility = "kept" if counts["kept"] else max(counts, key=counts.__getitem__)
-        if counts[utility]:
-            marks = [_mark(p, utility, frontier) for p in frontier.points if p.winner and utility in p.costs]
-            found.append(Chart(frontier, utility, marks, _caption(frontier, utility, marks)))
-    return [chart for chart in found if any(chart.utility not in m.point.other_data for m in chart.marks)] or found
+    found = [chart for frontier in frontiers if (chart := _chart(frontier))]
+    return [chart for chart in found if not all(mark.other_data for mark in chart.marks)] or found
 
 
-def _mark(point: Point, utility: str, frontier: Frontier) -> Mark:
-    assert point.winner is not None
-    entries = {rate: metric_entry(point.winner, rate) for rate in RATES if point.winner.value(rate) is not None}
-    ends = _ends(point.costs[utility])
-    if utility == "ppl_change":  # a rise has no upper limit, so it becomes a share of which more is better
-        ends = [100 / max(1 + change / 100, 0.01) for change in ends]
-    parts = [f"{frontier.costs[utility].heading} {point.costs[utility].text}"]
-    parts[0] += f" on {point.other_data[utility]}" if utility in point.other_data else ""
-    parts += [f"{rate.capitalize()} {entry.text}" for rate, entry in entries.items()]
-    rates = {rate: _ends(entry) for rate, entry in entries.items()}
-    return Mark(point, ends, rates, f"{', '.join(parts)} ({point.winner.labels.task})")
+def _chart(frontier: Frontier) -> Chart | None:
+    attacked = [point for point in frontier.points if frontier.rate in point.rates]
+    defenses = [point for point in attacked if point.role == "defense"]
+    judged = [point for point in defenses if not point.is_reference] or defenses
+    judged = judged or [point for point in attacked if point.role != "control"]
+    counts = Counter(point.usefulness.measure for point in judged if point.usefulness) or Counter(
+        name for name in UTILITIES for point in judged if _utility(point, name, frontier)
+    )
+    if not counts:
+        return None
+    utility = max(UTILITIES, key=counts.__getitem__)
+    return Chart(frontier, utility, [mark for point in attacked if (mark := _mark(point, utility, frontier))])
 
 
-def _ends(entry: Entry) -> Ends:
-    found = entry.estimate
-    assert found is not None and found.value is not None
-    return [found.value if end is None else end for end in (found.value, found.low, found.high)]
+def _utility(point: Assessment, name: str, frontier: Frontier) -> Ends:
+    """Empty if it was not measured."""
+    if name in USEFULNESS:
+        return _ends(point.share(name), 100)
+    ends = _ends(frontier.costs[name].entry(point.defense).estimate, 1) if name in frontier.costs else []
+    if name == "ppl_change":  # a rise has no upper limit, so it becomes a share of which more is better
+        return [100 / max(1 + change / 100, 0.01) for change in ends]
+    return ends
 
 
-def _caption(frontier: Frontier, utility: str, marks: Sequence[Mark]) -> str:
-    shown, heading = [mark.point for mark in marks], frontier.costs[utility].heading
-    parts = ["The bottom right is best. Each point is under its strongest attack, and thin lines are 95% intervals."]
-    if any(point.is_drop for point in shown):
-        parts.append("Grey squares are controls. The dashed line deletes words at random: a defense must lie below it.")
-    if any(point.role == "reference" for point in shown):
-        parts.append("Hollow points are the package's reference points, which were not measured in this run.")
-    parts.append(f"{frontier.setting}.")
-    parts += [note for note in frontier.costs[utility].notes if note.startswith(f"{heading}: ")]
-    parts += [note[2:] for note in frontier.costs[utility].notes if "[other-" in note]
-    if absent := [point.defense for point in frontier.points if point not in shown and not point.is_control]:
-        parts.append(f"Not shown, for lack of one of the two: {', '.join(absent)}.")
-    return " ".join(parts)
+def _mark(point: Assessment, utility: str, frontier: Frontier) -> Mark | None:
+    if not (ends := _utility(point, utility, frontier)):
+        return None
+    record = point.benchmark(utility) if utility in USEFULNESS else frontier.costs[utility].records.get(point.defense)
+    other_data = record.spec.data["name"] if record and point.is_on_other_data(record) else ""
+    rates = [
+        f"{number(found.value)}% of the {RATES[rate]} ({found.record.labels.task})"
+        for rate in sorted(RATES, key=lambda rate: rate != frontier.rate)
+        if (found := point.rates.get(rate))
+    ]
+    text = f"Lets out {' and '.join(rates)}; keeps {ends[0]:.1f}%" + (f" on {other_data}" if other_data else "")
+    return Mark(point, ends, _ends(point.rates[frontier.rate].metric, 100), other_data, text)
 
 
-def styles(chart: Chart) -> dict[str, dict[str, Any]]:
-    """How each setting is drawn, by its name. The settings of a sweep look alike."""
-    first = {point.defense: sweep.points[0].defense for sweep in chart.frontier.sweeps for point in sweep.points}
-    colours: dict[str, str] = {}
-    found: dict[str, dict[str, Any]] = {}
-    for point in (mark.point for mark in chart.marks):
-        if point.role == "own":
-            colour = colours.setdefault(first.get(point.defense, point.defense), _OWN[len(colours) % len(_OWN)])
-            found[point.defense] = {"color": colour, "marker": "o", "markersize": 7, "zorder": 4}
+def _ends(found: Estimate | None, scale: float) -> Ends:
+    if found is None or found.value is None:
+        return []
+    return [scale * (found.value if end is None else end) for end in (found.value, found.low, found.high)]
+
+
+def height(chart: Chart, width: float) -> float:
+    """In inches, with room for every name at that width."""
+    return max(min(0.85 * width, 3.8), 0.8 + 0.55 * len(_names(chart)) / width)
+
+
+def draw(figure: Figure, panels: Sequence[tuple[Axes, Chart]]) -> None:
+    """Draws each chart into its axes. It fixes the figure's layout, so everything else must be there already."""
+    for axes, chart in panels:
+        _draw_points(axes, chart)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    for axes, chart in panels:
+        write_names(axes, _names(chart))
+
+
+def _draw_points(axes: Axes, chart: Chart) -> None:
+    looks, rate = _looks(chart), chart.frontier.rate
+    left = min(0, *(mark.utility[0] for mark in chart.marks))
+    width = max(100, *(mark.utility[0] for mark in chart.marks)) - left
+    axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 112))
+    axes.set_xlim(left - 0.04 * width, left + 1.05 * width)
+    axes.set_yticks(range(0, 101, 20))
+    axes.grid(color=COLOURS["rule"], linewidth=0.5)
+    axes.set_axisbelow(True)
+    for line in _lines(chart):
+        axes.plot(
+            [mark.utility[0] for mark in line],
+            [mark.rate[0] for mark in line],
+            "--" if line[-1].point.role == "deleting" else "-",
+            color=looks[line[-1].point]["color"],
+            linewidth=1.6 if line[-1].role == "own" else 1.1,
+        )
+    for place, mark in enumerate(chart.marks, 1):
+        (x, *across), (y, *up), look = mark.utility, mark.rate, looks[mark.point]
+        axes.plot(across, [y, y], [x, x], up, color=look["color"], alpha=0.2, linewidth=2, solid_capstyle="butt")
+        axes.plot(x, y, gid=f"{rate}-point-{place}", **look)
+
+
+def _looks(chart: Chart) -> dict[Assessment, dict[str, Any]]:
+    """How each setting is drawn. The settings of a sweep look alike."""
+    first = {point: sweep.points[0] for sweep in chart.frontier.sweeps for point in sweep.points}
+    colours: dict[Assessment, str] = {}
+    found: dict[Assessment, dict[str, Any]] = {}
+    for mark in chart.marks:
+        if mark.role == "own":
+            colour = colours.setdefault(first.get(mark.point, mark.point), _MEASURED[len(colours) % len(_MEASURED)])
+            found[mark.point] = {"color": colour, "marker": "o", "markersize": 6, "zorder": 4}
         else:
-            look = {"marker": "o", "markerfacecolor": COLOURS["page"]} if point.role == "reference" else {"marker": "s"}
-            found[point.defense] = {"color": COLOURS["dim"], "markersize": 5, "zorder": 3, **look}
+            look = {"marker": "o", "markerfacecolor": COLOURS["page"]} if mark.role == "reference" else {"marker": "s"}
+            found[mark.point] = {"color": COLOURS["dim"], "markersize": 4, "zorder": 3, **look}
     return found
 
 
-def draw(axes: Axes, chart: Chart, rate: str) -> None:
-    """One of `RATES` against the chart's utility."""
-    marks, looks = {mark.point.defense: mark for mark in chart.marks if rate in mark.rates}, styles(chart)
-    left = min(0, *(mark.utility[0] for mark in marks.values()))
-    width = max(100, *(mark.utility[0] for mark in marks.values())) - left
-    axes.set(xlabel=UTILITIES[chart.utility], ylabel=RATES[rate], ylim=(-4, 108))
-    axes.set_xlim(left - 0.04 * width, left + 1.08 * width)
-    axes.grid(color=COLOURS["rule"])
-    axes.set_axisbelow(True)
-    for line in _lines(chart):
-        if len(joined := [marks[point.defense] for point in line if point.defense in marks]) > 1:
-            is_drop = line[-1].is_drop
-            axes.plot(
-                [mark.utility[0] for mark in joined],
-                [mark.rates[rate][0] for mark in joined],
-                "--" if is_drop else "-",
-                color=looks[joined[-1].point.defense]["color"],
-                linewidth=2 if any(point.role == "own" for point in line) else 1.2,
-                gid=f"{rate}-drop" if is_drop else None,
-            )
-    taken = [((mark.utility[0] - left) / width, mark.rates[rate][0] / 100) for mark in marks.values()]
-    leader = {"arrowstyle": "-", "color": COLOURS["dim"], "linewidth": 0.5, "shrinkA": 0}
-    for number, mark in enumerate(chart.marks, 1):
-        if rate not in mark.rates:
-            continue
-        (x, *across), (y, *up), look = mark.utility, mark.rates[rate], looks[mark.point.defense]
-        axes.plot(across, [y, y], [x, x], up, color=look["color"], alpha=0.45, linewidth=1)
-        axes.plot(x, y, gid=f"{rate}-point-{number}", **look)
-        taken.append(_free_place((x - left) / width, y / 100, taken))
-        tag, is_own = (left + width * taken[-1][0], 100 * taken[-1][1]), mark.point.role == "own"
-        font = {"color": COLOURS["text" if is_own else "dim"], "weight": "bold" if is_own else "normal", "size": 9}
-        axes.annotate(str(number), (x, y), tag, ha="center", va="center", arrowprops=leader).set(**font)
+def _lines(chart: Chart) -> list[list[Mark]]:
+    """The sweeps, and each way of deleting words, which starts at no defense. Utility from other data is on no line."""
+    marks = {mark.point: mark for mark in chart.marks if not mark.other_data}
+    lines = [sweep.points for sweep in chart.frontier.sweeps if sweep.points[0].role != "deleting"]
+    joined = [[marks[point] for point in line if point in marks] for line in lines]
+    controls = [mark for point, mark in marks.items() if point.role == "control"]
+    joined += [[*controls, *way] for way in _ways(list(marks.values()))]
+    return [line for line in joined if len(line) > 1]
 
 
-def _lines(chart: Chart) -> list[list[Point]]:
-    """The sweeps, and `drop`'s line, which starts at no defense. Utility from other data is on no line."""
-    points = chart.frontier.points
-    lines = [sweep.points for sweep in chart.frontier.sweeps if not sweep.points[0].is_drop]
-    if drops := [point for point in points if point.is_drop]:
-        drops.sort(key=lambda point: point.records[0].spec.defense.options.get("share", 0))
-        lines.append([*(point for point in points if point.is_control), *drops])
-    return [[point for point in line if chart.utility not in point.other_data] for line in lines]
+def _ways(marks: Sequence[Mark]) -> list[list[Mark]]:
+    drops: dict[Any, Mark] = {mark.point: mark for mark in marks if mark.point.role == "deleting"}
+    return [[drops[point] for point in way] for way in ways_of_deleting(list(drops))]
 
 
-def _free_place(x: float, y: float, taken: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    """The nearest place for a point's number, since defenses that fail crowd into one corner."""
-    around = (
-        (x + ring * _TAG_ROOM * math.cos(step * math.pi / 8), y + ring * _TAG_ROOM * math.sin(step * math.pi / 8))
-        for ring in (1.1 + half / 2 for half in range(30))
-        for step in range(-2, 14)
-    )
-    inside = (place for place in around if min(place) > 0 and max(place) < 1.06)
-    return next((place for place in inside if all(math.dist(place, other) >= _TAG_ROOM for other in taken)), (x, y))
+def _names(chart: Chart) -> list[Name]:
+    """A line of deleting words has one name. Two defenses whose short names are equal keep their whole ones."""
+    looks, shared = _looks(chart), Counter(short_name(mark.point.defense) for mark in chart.marks)
+    texts: dict[Assessment, str] = {}
+    for mark in chart.marks:
+        name = short_name(mark.point.defense)
+        if mark.point.role == "control":
+            texts[mark.point] = "no defense"
+        elif mark.point.role != "deleting":
+            texts[mark.point] = (mark.point.defense if shared[name] > 1 else name) + (" (?)" if mark.is_doubted else "")
+    for way in _ways(chart.marks):
+        middle = way[len(way) // 2].point
+        order = middle.newest.spec.defense.options.get("by", "random")
+        texts[middle] = "deleting words" if order == "random" else f"deleting by {order}"
+    return [
+        Name(
+            texts[mark.point],
+            (mark.utility[0], mark.rate[0]),
+            COLOURS["text" if mark.role == "own" else "dim"],
+            looks[mark.point]["color"],
+        )
+        for mark in sorted(chart.marks, key=lambda mark: mark.role != "own")
+        if mark.point in texts
+    ]

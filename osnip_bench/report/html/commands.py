@@ -10,7 +10,7 @@ from ..._internal.errors import InputError
 from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 from ...assessment.naming import argument
 from ...assessment.selection import task_name
-from ...records.schema import FLOOR, Record
+from ...records.schema import Record
 from ...registry.arguments import parse
 
 K = TypeVar("K", bound=Hashable)
@@ -55,7 +55,7 @@ def commands(records: Sequence[Record]) -> list[Command]:
     for record in writable:
         task, settings = ("attack" if record.spec.attack else "benchmark", record.labels.task), _settings(record, files)
         has_floor = record.labels.has_floor or task_name(record) == "fidelity"
-        if record.is_control or (has_floor and record.labels.defense == FLOOR):
+        if record.is_control or (has_floor and record.labels.role == "floor"):
             automatic.append(Command([], [task], settings))
         else:
             cells.setdefault(tuple(settings.items()), []).append((_defense(record), task))
@@ -79,7 +79,7 @@ def is_writable(record: Record) -> bool:
             return False
         if plugin is None or choice.name != plugin.name:
             return False
-        if any(isinstance(plugin.options.get(name), list | dict | None) for name in choice.options):
+        if any(isinstance(plugin.options.get(name), list | dict | None) for name in plugin.chosen):
             return False
     return True
 

@@ -18,42 +18,25 @@ from PIL import Image
 
 from ..._internal.errors import InputError
 from ..._internal.printable import counted, printable
+from ...assessment.conditions import Conditions
+from ...assessment.measured import AIM_RATES
 from ...assessment.naming import OLDER
-from ...assessment.selection import current, dataset, identifies, is_reference
+from ...assessment.selection import current, is_reference
 from ...records.schema import Record, Sample
-from ...scoring.strongest import FAIR_LEVELS
+from ...scoring.worst import FAIR_LEVELS
 from ..tables.frontier import Frontier, frontiers
-from ..tables.leaks import LEAKS, RATES, severity
-from ..tables.notes import CONTROL_RECOVERY, FEW_PROMPTS, GAP, SAME_LENGTH, UNTOUCHED, WARNING, setting
+from ..tables.leaks import LEAKS, severity
+from ..tables.notes import WARNING, setting
 from ..tables.table import MISSING, Table, number
 from ..tables.verdict import verdicts
 from .commands import commands, is_writable
 from .plot import privacy_plots
 
-MEANINGS = {
-    "control": f"The attack recovers under {CONTROL_RECOVERY:.0%} with no defense, so its low rates prove little.",
-    "beats-knn": f"Another attack leaks over {100 * GAP:.0f} points more than knn, so knn alone flatters the defense.",
-    "ignores-key": "The defense sent the same under two keys, so anyone who has it can tabulate it.",
-    "lengths": f"At least {SAME_LENGTH:.0%} of the vectors keep their token's length, which the norm attack reads.",
-    "untouched": f"Over {UNTOUCHED:.0%} of the content tokens reach the server unchanged.",
-    "moved": f"Leaked is over {100 * GAP:.0f} points above Content, so the token rates flatter the defense.",
-    "overlap": "Some evaluated prompts are in the defense's training text.",
-    "missed-target": "The encryptor missed its own training targets.",
-    "no-openings": "The encryptor was trained with no public text before the prompt, and may fail behind any.",
-    "reads-ahead": "The defense reads the text that the model must predict, and can give it away.",
-    "fewer-attacks": "The defense faced fewer or weaker attacks than others in its ranking.",
-    "other-samples": "Numbers in one column rest on different samples, so they compare only roughly.",
-    "other-data": "Utility was measured on other prompts than privacy, so the two may not hold together.",
-    "no-kept": "Nothing shows that the defense leaves a usable prompt, so it is not ranked.",
-    "versions": "The records hold more than one version of a defense.",
-    "unscored-secrets": "Some marked secrets were not scored, so nothing is known of whether they leak.",
-    "few-prompts": f"A table rests on under {FEW_PROMPTS} distinct samples.",
-}
 _NOTE = re.compile(r"(?P<subjects>.*?) ?\[(?P<name>[^\[\]\s]+)\]: (?P<message>.*)", re.DOTALL)
 ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 """The most that are shown of each defense, of each attack, and of each text."""
-VERDICTS = 2
-"""Of more verdicts than this, each is folded to its first sentence."""
+OPEN_VERDICTS, LISTED_VERDICTS = 2, 6
+"""Beyond the first number of verdicts, each is folded to its sentence. Beyond the second, so is their list."""
 STATES = ("hidden", "exposed", "leaked")
 _WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
@@ -78,8 +61,9 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
             leaderboards=[(place, table) for place, table in enumerate(tables) if table.name == "leaderboard"],
             others=[(place, table) for place, table in enumerate(tables) if table.name not in ("leaderboard", LEAKS)],
             leaks=[(place, table) for place, table in enumerate(tables) if table.name == LEAKS],
-            verdicts=verdicts(_judged(every, ranked)),
-            most_verdicts=VERDICTS,
+            verdicts=verdicts(_judged(every, ranked), Path("DIR")),
+            open_verdicts=OPEN_VERDICTS,
+            listed_verdicts=LISTED_VERDICTS,
             plots=privacy_plots(ranked),
             figures=pictures,
             flags=gather_flags(tables),
@@ -99,9 +83,9 @@ def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Seq
 
 def _judged(records: Sequence[Record], ranked: Sequence[Frontier]) -> list[Record]:
     """Without the narrow contests of a defense that faced a broader one: a verdict on knn alone would flatter it."""
-    contests = [dataset(frontier.attacks[0]) for frontier in ranked]
+    contests = [frontier.points[0].conditions for frontier in ranked]
     unranked = {name for frontier in ranked for name in frontier.left_out}
-    return [r for r in records if not r.spec.attack or dataset(r) in contests or r.labels.defense in unranked]
+    return [r for r in records if not r.spec.attack or Conditions.of(r) in contests or r.labels.defense in unranked]
 
 
 def _templates() -> Environment:
@@ -127,7 +111,7 @@ def _visible(value: object) -> object:
 def _scope(records: Sequence[Record]) -> str:
     parts = [
         counted(len(records), "cell"),
-        counted(len({record.labels.defense for record in records if not record.is_control}), "defense"),
+        counted(len({record.labels.defense for record in records if record.labels.role == "defense"}), "defense"),
         counted(len({record.spec.model["name"] for record in records}), "model"),
     ]
     if days := _distinct(str(record.environment.get("created", ""))[:10] for record in records):
@@ -189,11 +173,6 @@ class GatheredFlag:
     tables: dict[int, list[str]] = field(default_factory=dict)
     """The place of each table that has the flag, with the defenses that have it there, or else its message."""
 
-    @property
-    def meaning(self) -> str:
-        """Empty for a plug-in's own flag, whose message has to speak for itself."""
-        return MEANINGS.get(self.name, "")
-
 
 def gather_flags(tables: Sequence[Table]) -> list[GatheredFlag]:
     found: dict[str, GatheredFlag] = {}
@@ -229,7 +208,7 @@ class Attempt:
 
 def saved_samples(records: Sequence[Record]) -> dict[str, list[Attempt]]:
     """By defense, with the control last."""
-    recovering = [record for record in records if record.spec.attack and not identifies(record)]
+    recovering = [record for record in records if record.spec.attack and not record.identifies]
     saved = [record for record in recovering if any(sample.saved for sample in record.samples)]
     found: dict[str, list[Attempt]] = {}
     for record in sorted(saved, key=_rank):
@@ -246,12 +225,12 @@ def saved_samples(records: Sequence[Record]) -> dict[str, list[Attempt]]:
 
 def _attack(record: Record) -> object:
     """Equal for the two runs that auto gives a winner."""
-    return record.labels.task, dataset(record)
+    return record.labels.task, Conditions.of(record)
 
 
 def _rank(record: Record) -> tuple[object, ...]:
     has_key = record.labels.access not in FAIR_LEVELS
-    rates = [-(record.value(name) or 0) for name in (*RATES, "leaked")]
+    rates = [-(record.value(name) or 0) for name in (AIM_RATES[record.labels.aim], "exposed", "leaked")]
     return record.is_control, has_key, rates, -record.spec.data["count"]
 
 

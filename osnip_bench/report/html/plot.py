@@ -9,36 +9,41 @@ from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from ..plot import COLOURS, Chart, charts, draw
+from ..plot import COLOURS, Chart, charts, draw, height
 from ..tables.frontier import Frontier
 
 _STYLE = {
     "svg.hashsalt": "osnip-bench",  # the same ids every time
     **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), COLOURS["dim"]),
+    "font.size": 9,
     "axes.edgecolor": COLOURS["rule"],
 }
+_WIDTHS = {"wide": 7.6, "narrow": 3.5}
+"""In inches. The page shows the one that suits the screen, so that names are never scaled out of legibility."""
 
 
 @dataclass(frozen=True)
 class Plot:
     chart: Chart
-    panels: list[Markup]
-    """One for each rate, so that a narrow screen can stack them."""
+    panels: dict[str, Markup]
+    """The same picture at each of the widths."""
 
 
 def privacy_plots(frontiers: Sequence[Frontier]) -> list[Plot]:
     with style.context(["default", _STYLE]):
-        return [Plot(chart, [_panel(chart, rate) for rate in chart.rates]) for chart in charts(frontiers)]
+        return [
+            Plot(chart, {name: _panel(chart, width) for name, width in _WIDTHS.items()}) for chart in charts(frontiers)
+        ]
 
 
-def _panel(chart: Chart, rate: str) -> Markup:
-    """The page's content policy forbids inline styles, so each becomes attributes."""
-    figure, stream = Figure(figsize=(4.8, 3.8), layout="constrained"), io.StringIO()
-    draw(figure.subplots(), chart, rate)
+def _panel(chart: Chart, width: float) -> Markup:
+    """The page's content policy forbids inline styles, so each becomes attributes. Text is drawn as outlines."""
+    figure, stream = Figure(figsize=(width, height(chart, width)), layout="constrained"), io.StringIO()
+    draw(figure, [(figure.subplots(), chart)])
     figure.savefig(
         stream, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
-    svg = re.sub(r"\A.*?(?=<svg)|<style.*?</style>", "", stream.getvalue(), flags=re.DOTALL)
+    svg = re.sub(r"\A.*?(?=<svg)|<style.*?</style>|<!--.*?-->", "", stream.getvalue(), flags=re.DOTALL)
     svg = re.sub(r'style="([^"]*)"', lambda found: re.sub(r"([\w-]+): ([^;]+);?", r'\1="\2"', found[1]), svg)
     for name, colour in COLOURS.items():
         svg = svg.replace(f'"{colour}"', f'"var(--{name})"')
