@@ -11,7 +11,7 @@ from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
 from .prompts import Prompt
-from .readers import BUILTIN, read_prompts
+from .readers import BUILTIN, read_prompts, warn_of
 from .secret_patterns import with_patterns
 
 NAMES = ("builtin", "alpaca", "composite")
@@ -63,10 +63,13 @@ def load_prompts(
     id_column: str | None = None,
     secrets_column: str | None = None,
     roles: str | None = None,
+    by: str | None = None,
+    warn: bool = True,
 ) -> PromptSet:
     """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
 
-    `secrets="auto"` marks secrets by pattern, beside any that the data marks.
+    `secrets="auto"` marks secrets by pattern, beside any that the data marks. `by` names the column that fills each
+    prompt's `fields`. What was not read is in the result's `flags`, and is also logged unless `warn` is false.
     """
     description: dict[str, Any] = {"name": str(data)}
     given = {"column": column, "encoding": encoding, "sheet": sheet, "delimiter": delimiter, "roles": roles}
@@ -82,11 +85,16 @@ def load_prompts(
     if secrets not in (None, "auto"):
         raise InputError(f"--secrets {secrets} is unknown. Write --secrets auto, or leave it out.")
     mirror = None if data_dir is None else Path(data_dir)
+    flags: list[Flag] = []
     if isinstance(data, str) and data in _SIZES:
+        if by and by != "source":
+            raise InputError(f"'{data}' has no column '{by}'. Write --by source, which is its only one, or drop --by.")
         corpora = Corpora(mirror)
         passages = corpora.alpaca("evaluation") if data == "alpaca" else _composite(corpora, seed)
         pool = [
-            Prompt(passage.prompt, source=passage.source) for passage in passages if 20 <= len(passage.prompt) <= 512
+            Prompt(passage.prompt, source=passage.source, fields={by: passage.source} if by else None)
+            for passage in passages
+            if 20 <= len(passage.prompt) <= 512
         ]
         description["partial"] = corpora.partial
     else:
@@ -104,11 +112,15 @@ def load_prompts(
             data_dir=mirror,
             id_column=id_column or None,
             secrets_column=secrets_column or None,
+            by=by or None,
+            flags=flags,
         )
+        if warn:
+            warn_of(source, flags)
         description |= reading | columns
     if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
-    everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1)
+    everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1, flags)
     chosen = everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
     if secrets is None:
         return chosen

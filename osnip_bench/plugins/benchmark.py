@@ -65,7 +65,10 @@ class Benchmark(Plugin):
 
     @abstractmethod
     def samples(self) -> Sequence[Any]:
-        """All the samples, as values that JSON can hold. `--limit` takes a seeded sample of them."""
+        """All the samples, as values that JSON can hold. `--limit` takes a seeded sample of them.
+
+        `--by` can split the samples if each is one of the run's prompts, or a dict that has one as its "text".
+        """
 
     @abstractmethod
     def evaluate(self, client: Client, batch: Sequence[Any]) -> Sequence[Mapping[str, Value]]:

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.corpora import seeded_sample
+from ..data.prompt_sets import PromptSet
 from ..plugins.base import attach
 from ..plugins.benchmark import BenchmarkContext
 from ..plugins.client import Client
@@ -35,9 +37,14 @@ class BenchmarkData:
         self.fault: PluginError | NotApplicable | None = None
         self.control: Record | None = None
         """The non-private run, once it is done."""
-        allowed = BenchmarkContext(
-            context.benchmark_model, settings, lambda: context.texts.prompt_set, context.hardware
-        )
+        self.prompt_set: PromptSet | None = None
+        """The run's prompts, if the benchmark read them."""
+
+        def read_prompts() -> PromptSet:
+            self.prompt_set = context.texts.prompt_set
+            return self.prompt_set
+
+        allowed = BenchmarkContext(context.benchmark_model, settings, read_prompts, context.hardware)
         content, who = None, f"The benchmark '{name}'"
         self.draws = GlobalDraws(benchmark)
         try:
@@ -63,6 +70,21 @@ class BenchmarkData:
         }
         if not benchmark.datasets():
             self.description |= settings.file_options()
+
+    @cached_property
+    def fields(self) -> list[dict[str, str] | None]:
+        """The fields of each sample's prompt. Samples with equal texts take those of the equal prompts in turn."""
+        by_text: dict[str, deque[dict[str, str] | None]] = {}
+        for prompt in self.prompt_set.prompts if self.prompt_set else ():
+            by_text.setdefault(prompt.text, deque()).append(prompt.fields)
+        fields = []
+        for sample in self.samples:
+            text = sample.get("text") if isinstance(sample, Mapping) else sample
+            waiting = by_text.get(text) if isinstance(text, str) else None
+            fields.append(waiting[0] if waiting else None)
+            if waiting:
+                waiting.rotate(-1)
+        return fields
 
 
 class BenchmarkCell(Cell):
@@ -101,12 +123,31 @@ class BenchmarkCell(Cell):
         ]
 
     def conclude(self, record: Record) -> None:
+        self.locate(record.samples)
         control = None if self.is_control else self.benchmark_data.control
         record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
         record.flags = [*self.defense.flags([]), *self.task.flags(self.context.client(self.defense))]
+        record.flags += self._data_flags()
         if server := self.spec.server:
             message = f"A server gave these answers: {server['model']} at {server['url']}. No hash covers its weights."
             record.flags.append(Flag("server", message))
+
+    def locate(self, samples: Sequence[Sample]) -> bool:
+        """Give each sample its prompt's fields. True if any changed, as they are no part of the record's id."""
+        fields, changed = self.benchmark_data.fields, False
+        for sample in samples:
+            changed |= sample.fields != fields[sample.index]
+            sample.fields = fields[sample.index]
+        return changed
+
+    def inputs(self) -> dict[str, Any]:
+        names = [flag.name for flag in self._data_flags()]
+        return {"data_flags": names} if names else {}
+
+    def _data_flags(self) -> list[Flag]:
+        """A run without attacks must say what was not read, too."""
+        prompt_set = self.benchmark_data.prompt_set
+        return prompt_set.flags if prompt_set else []
 
     def _measure(self, client: Client, indices: Sequence[int]) -> Any:
         try:

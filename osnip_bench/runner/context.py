@@ -40,9 +40,10 @@ class Texts:
 
     @cached_property
     def prompt_set(self) -> PromptSet:
-        names = ("limit", "seed", "data_dir", *FILE_OPTIONS)
+        # The records hold what was not read, and the reports say it.
+        names = ("limit", "seed", "data_dir", "by", *FILE_OPTIONS)
         return self._given or load_prompts(
-            self._settings.data, **{name: getattr(self._settings, name) for name in names}
+            self._settings.data, warn=False, **{name: getattr(self._settings, name) for name in names}
         )
 
     @cached_property

@@ -70,7 +70,7 @@ class Runner:
             self.made.add(cell.id)
         elif cell.id not in self.made:
             self.reused.add(cell.id)
-            if isinstance(cell, AttackCell) and cell.locate(record.samples):
+            if isinstance(cell, AttackCell | BenchmarkCell) and cell.locate(record.samples):
                 self.store.write(record)
         return record
 

@@ -5,22 +5,24 @@ import io
 import logging
 import math
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ..._internal.errors import InputError, suggest
+from ..._internal.flag import Flag
 from ..._internal.storage import refuse_lfs_pointer
 from .. import limits
 from ..hub import is_hub_name, split_named
 from ..prompts import Prompt, is_unicode
+from .by_field import values_of
 from .chats import ROLES, Message, chat_in, chosen_roles, messages_of, quotes_chat, spells_chat
 from .mark_fields import with_marks
 from .objects import read_json, read_json_lines, read_objects, read_parquet, read_text
-from .secrets import marked_secrets, shared_marks, warn_of_cut_words
+from .secrets import doubt_cut_words, holds, listed, marked_secrets, parts_of, shared_marks, without_absent
 from .source import PromptFile, RawPrompt, at
 from .tables import read_csv, read_excel, read_tsv
+from .unread import doubt_messages, doubt_row
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ _QUOTING = (
     'log, write every row as {"messages": [{"role", "content"}]} in a .jsonl file, or lead to them with --column.'
 )
 BUILTIN = Path(__file__).parent.with_name("builtin.jsonl")
+_ABSENT_SHARE = 0.1
+"""Real datasets list about 3% of their values in other words than the prompt's."""
 _WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
@@ -65,11 +69,14 @@ def read_prompts(
     id_column: str | None = None,
     secrets_column: str | None = None,
     roles: str | None = None,
+    by: str | None = None,
+    flags: list[Flag] | None = None,
 ) -> list[Prompt]:
     """The prompts of a file or of `hf:NAME`, in order, with their marked secrets. The suffix gives the format.
 
     `column` names the column or field that holds the text. `encoding` applies to a file with no byte-order mark.
     `roles` names those whose messages count in a conversation, with commas between.
+    What was not read is appended to `flags`. Without that list, it is logged.
     """
     reader, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
     if sheet is not None and reader is not read_excel:
@@ -79,14 +86,25 @@ def read_prompts(
     if encoding is not None and reader in (None, read_excel, read_parquet):
         raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
     file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row", id_column)
-    raws = list(with_marks(path, reader(file) if reader else _read_hub(file, data_dir), secrets_column))
-    if prompts := _prompts(raws, has_ids=id_column is not None, roles=roles):
-        if path != BUILTIN:  # whose marks are checked, and one of which rightly begins inside a word
-            warn_of_cut_words(path, prompts)
+    rows = reader(file) if reader else _read_hub(file, data_dir)
+    raws = list(with_marks(path, rows, secrets_column, file.doubts))
+    if by is not None:
+        values = values_of(path, raws, by, secrets_column)
+        raws = [replace(raw, by={by: value}) for raw, value in zip(raws, values, strict=True)]
+    if prompts := _prompts(file, raws, roles):
+        if flags is None:
+            warn_of(path, file.doubts.flags())
+        else:
+            flags += file.doubts.flags()
         return prompts
     wanted = roles or "user or human. --roles names others"
     why = f"no message with text has the role {wanted}" if raws else "it needs at least one"
     raise InputError(f"{path} holds no prompts: {why}.")
+
+
+def warn_of(path: object, flags: Iterable[Flag]) -> None:
+    for flag in flags:
+        logger.warning("%s [%s]: %s", path, flag.name, flag.message)
 
 
 def _load(path: Path) -> tuple[Reader, bytes]:
@@ -122,45 +140,57 @@ def _read(path: Path, stream: io.BufferedReader, layout: limits.Layout) -> bytes
     return content.getvalue()
 
 
-def _prompts(raws: list[RawPrompt], has_ids: bool, roles: str | None) -> list[Prompt]:
+def _prompts(file: PromptFile, raws: list[RawPrompt], roles: str | None) -> list[Prompt]:
     # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
     spelled = 2 * sum(spells_chat(raw.text) and not raw.literal for raw in raws) > len(raws)
     chosen, seen = chosen_roles(roles), set[str]()
     prompts: list[Prompt] = []
-    silent, strange, quoting = [], [], []
-    left_out: list[tuple[str, str]] = []
+    silent, strange, quoting, absent = [], [], [], []
+    values = 0
     for raw in raws:
         with at(raw.place):
-            value, place = raw.text, raw.place.rpartition(", ")[2]
-            before = len(prompts)
+            value, place, messages = raw.text, raw.place.rpartition(", ")[2], []
             if chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip()):
                 messages = messages_of(value, raw.system)
-                turns = _turns([message for message in messages if message.role in chosen], raw.secrets)
-                prompts += [
-                    replace(turn, id=_id(raw) if has_ids else None, place=place + f", turn {number}" * (len(turns) > 1))
-                    for number, turn in enumerate(turns, start=1)
-                ]
-                silent += [raw.place] * (not turns)
-                strange += [raw.place] * any(each.role not in ROLES and each.role not in chosen for each in messages)
+                turns = _turns([message for message in messages if message.role in chosen], raw)
+                doubt_messages(file.doubts, raw.place, messages, chosen, is_default=roles is None)
+                if not turns:
+                    silent.append(raw.place)
+                if any(message.role not in ROLES and message.role not in chosen for message in messages):
+                    strange.append(raw.place)
                 seen.update(message.role for message in messages)
-                left_out += [(raw.place, m.role) for m in messages if m.role in ("system", "tool") and not m.is_blank]
             else:
                 text = _checked(value)
-                secrets = marked_secrets(text, raw.secrets, written=raw.written)
-                prompts.append(Prompt(text, secrets, id=_id(raw) if has_ids else None, place=place))
-            quoting += [raw.place for prompt in prompts[before:] if quotes_chat(prompt.text)]
+                marks, unplaced = without_absent([text], raw.secrets) if raw.lenient else (raw.secrets, ())
+                turns = [Prompt(text, marked_secrets(text, marks, written=raw.written), unplaced=unplaced)]
+                doubt_row(file, raw)
+            for number, turn in enumerate(turns, start=1):
+                turn_place = f"{place}, turn {number}" if len(turns) > 1 else place
+                own_id = None if file.id_column is None else _id(raw)
+                prompts.append(replace(turn, id=own_id, place=turn_place, fields=raw.by))
+            quoting += [raw.place for turn in turns if quotes_chat(turn.text)]
+            sources = [raw.secrets, *(message.secrets for message in messages if message.role in chosen)]
+            given = [mark for source in sources for mark in listed(source)]
+            values += sum("start" not in parts_of(mark) for mark in given)
+            left_out = str([message.content for message in messages if message.role not in chosen])
+            absent += [raw.place for turn in turns[:1] for text, _ in turn.unplaced if not holds(left_out, text)]
+            if file.path != BUILTIN:  # whose marks are checked, and one of which rightly begins inside a word
+                doubt_cut_words(file.doubts, raw.place, turns, given)
     if roles is not None and raws:
         _require_roles(raws[0].place.rpartition(", ")[0], chosen, seen)
-    whose = "user turn" if roles is None else "chosen message"
-    for places, problem in (
-        (silent, f"no {whose} with text. Conversations"),
-        (strange, "a message of unknown role, left out unless --roles names it. Conversations"),
-        (quoting, f"{_QUOTING} Prompts"),
-    ):
+    problems = [(quoting, f"{_QUOTING} Prompts")]
+    if roles is not None:  # without it, these are among the doubts
+        problems.append((silent, "no chosen message with text. Conversations"))
+        problems.append((strange, "a message of unknown role, left out unless --roles names it. Conversations"))
+    if len(absent) > _ABSENT_SHARE * values:
+        cause = f"Of {values:,} listed values, those that are not in their prompts"
+        remedy = "Copy each as its prompt spells it, or pick another field with --secrets-column."
+        file.doubts.add("absent-marks", absent[0], cause, remedy, len(absent))
+    else:
+        problems.append((absent, "a listed value is not in its prompt, and counts only if it is sent. Values"))
+    for places, problem in problems:
         if places and prompts:
             logger.warning("%s: %s with that: %d.", places[0], problem, len(places))
-    if left_out and prompts and roles is None:
-        _warn_of_left_out(left_out)
     return prompts
 
 
@@ -171,23 +201,14 @@ def _require_roles(source: str, chosen: set[str], seen: set[str]) -> None:
         raise InputError(f"{source} has no message of the role '{unknown[0]}' in --roles. {suggest(unknown[0], ROLES)}")
 
 
-def _warn_of_left_out(messages: list[tuple[str, str]]) -> None:
-    """`messages` has the place and the role of each."""
-    counts = Counter(role for _, role in messages)
-    logger.warning(
-        "%s: system and tool messages are left out, though the server sees them too. Messages left out: %d "
-        "(%d system, %d tool). --roles user,system,tool takes them in, and --roles user ends this warning.",
-        messages[0][0],
-        len(messages),
-        counts["system"],
-        counts["tool"],
-    )
-
-
-def _turns(messages: list[Message], marks: object) -> list[Prompt]:
+def _turns(messages: list[Message], raw: RawPrompt) -> list[Prompt]:
     turns = [(_checked(text), message.secrets) for message in messages if (text := message.text()).strip()]
-    shared = shared_marks([text for text, _ in turns], marks)
-    return [Prompt(text, marked_secrets(text, own, more)) for (text, own), more in zip(turns, shared, strict=True)]
+    texts = [text for text, _ in turns]
+    marks, unplaced = without_absent(texts, raw.secrets) if raw.lenient else (raw.secrets, ())
+    return [
+        Prompt(text, marked_secrets(text, own, shared), unplaced=unplaced)
+        for (text, own), shared in zip(turns, shared_marks(texts, marks), strict=True)
+    ]
 
 
 def _id(raw: RawPrompt) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..._internal.errors import InputError
@@ -25,6 +25,11 @@ _CONTENT_FIELDS = ("content", "value", "text", "parts", "output", "result", "res
 _TEXT_PARTS = (None, "text", "input_text", "output_text", "multimodal_text", "code", "execution_output")
 _RESULT_TYPES = ("tool_result", "tool-result", "tool_call_response")
 _RESULT_FIELDS = ("functionresponse", "function_response", "toolresult")
+_UNREAD_FIELDS = (
+    *("tool_calls", "toolcalls", "function_call", "arguments", "action", "additional_kwargs"),
+    *("attachments", "files", "images", "audio", "reasoning_content", "summary"),
+)
+"""What a message may send beside its content."""
 _ANSWER_ITEMS = ("_call", "reasoning", "item_reference", "mcp_list_tools", "_approval_request", "_approval_response")
 
 # Quotes may follow backslashes, as JSON is often encoded again.
@@ -46,6 +51,18 @@ class Message:
     role: str
     content: object
     secrets: object = None
+    fields: dict[str, Any] = field(default_factory=dict)
+    """All of the message's fields, by folded name."""
+
+    @property
+    def has_unread_part(self) -> bool:
+        """Whether it sends something that `text` leaves out, such as an image or a tool call's arguments."""
+        inner = self.content if isinstance(self.content, dict) else {}  # LangChain nests a message's fields
+        if any(self.fields.get(name) or inner.get(name) for name in _UNREAD_FIELDS):
+            return True
+        if self.role == "tool" and self.text() == _as_json(self.content):
+            return False
+        return _has_unread_part(self.content, self.role == "tool")
 
     @property
     def is_blank(self) -> bool:
@@ -63,7 +80,7 @@ class Message:
                 ) from None
             text = ""
         if self.role == "tool" and not text and not self.is_blank:
-            return json.dumps(self.content, ensure_ascii=False, default=str)
+            return _as_json(self.content)
         return text
 
 
@@ -118,6 +135,22 @@ def system_beside(value: object) -> object:
     return next(filter(None, map(system_beside, fields.values())), None)
 
 
+def is_part_of_request(name: str, value: object) -> bool:
+    """Whether a field beside a plain prompt is sent with it: a system prompt, a conversation or an attachment."""
+    name = folded(name.rpartition(".")[2])
+    is_sent = _SYSTEM_FIELD.fullmatch(name) or name in (*CHAT_NAMES, "history", "image", "images", "attachments")
+    return bool(is_sent and isinstance(value, str | list | dict) and value)
+
+
+def speaker_in(fields: dict[str, object]) -> str | None:
+    """The role, as a key of `ROLES`, that a row of a log with a row for each message has."""
+    for name, value in fields.items():
+        is_role = folded(name.rpartition(".")[2]) in (*_ROLE_FIELDS, "sender", "author", "speaker")
+        if is_role and isinstance(value, str) and folded(value) in _ROLE_OF:
+            return _ROLE_OF[folded(value)]
+    return None
+
+
 def messages_of(value: object, system: object = None) -> list[Message]:
     """The messages of a conversation, or of its JSON, however often that was encoded."""
     while isinstance(value, str):
@@ -144,7 +177,7 @@ def _split(message: Any, number: int) -> Iterator[Message]:
     if isinstance(content, list):
         yield from (Message(number, "tool", _content(_fields(part)) or part) for part in content if _is_result(part))
         content = [part for part in content if not _is_result(part)]
-    yield Message(number, role, content, fields.get("secrets"))
+    yield Message(number, role, content, fields.get("secrets"), fields)
 
 
 def _is_result(part: object) -> bool:
@@ -162,16 +195,36 @@ def _text(content: object) -> str:
         return "\n".join(filter(None, map(_text, content)))
     if isinstance(content, dict):
         fields = _fields(content)
-        kind = fields.get("type", fields.get("content_type"))
-        if kind not in _TEXT_PARTS and kind not in ("human", "system", "audio_transcription"):
-            return ""
-        # Some logs give no type, and name the part's only field for its kind, as in {"inline_data": ...}.
-        if kind is None and not fields.keys() & {"text", "parts", "content"}:
-            return ""
-        return _text(next((fields[name] for name in ("text", "content", "parts") if name in fields), None))
+        return _text(_inside(fields)) if _is_text_part(fields) else ""
     if not isinstance(content, str):
         raise InputError("not text")
     return content
+
+
+def _is_text_part(fields: dict[str, Any]) -> bool:
+    kind = fields.get("type", fields.get("content_type"))
+    # Some logs give no type, and name the part's only field for its kind, as in {"inline_data": ...}.
+    if kind is None:
+        return bool(fields.keys() & {"text", "parts", "content"})
+    return kind in _TEXT_PARTS or kind in ("human", "system", "audio_transcription")
+
+
+def _inside(fields: dict[str, Any]) -> object:
+    return next((fields[name] for name in ("text", "content", "parts") if name in fields), None)
+
+
+def _has_unread_part(content: object, is_result: bool) -> bool:
+    if isinstance(content, list):
+        return any(_has_unread_part(part, is_result) for part in content)
+    if not isinstance(content, dict) or not (fields := _fields(content)):
+        return False
+    # A tool's own object, such as {"text": "Found", "customer": ...}, is read as a part that holds only its text.
+    has_more = is_result and len(fields) > 1 and not fields.keys() & {"type", "content_type", "role"}
+    return has_more or not _is_text_part(fields) or _has_unread_part(_inside(fields), is_result)
+
+
+def _as_json(content: object) -> str:
+    return json.dumps(content, ensure_ascii=False, default=str)
 
 
 def _role(message: object, surely: bool = False) -> str | None:

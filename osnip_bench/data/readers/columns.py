@@ -1,13 +1,10 @@
 """Choose the columns of a table, or the fields of JSON objects, that hold the prompt and its secrets."""
 
-import logging
 import re
 from collections.abc import Sequence
 
 from ..._internal.errors import InputError
 from .names import is_field_name
-
-logger = logging.getLogger(__name__)
 
 PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
 CHAT_NAMES = ("messages", "conversation", "conversations")
@@ -58,12 +55,6 @@ def fields_beside(names: Sequence[str], values: Sequence[object], prompt: int, a
     if (count := len(_named(names, "secrets"))) > 1:
         raise InputError(f"{count} columns are named 'secrets'. Rename all but one.")
     return {above + name: value for i, (name, value) in enumerate(zip(names, values, strict=True)) if i != prompt}
-
-
-def warn_of_roles(source: object, names: Sequence[str], column: str) -> None:
-    """Warn of a log with a row for each message, as it holds the model's answers too."""
-    if _named(names, "role") and not folded(column).startswith(CHAT_NAMES):
-        logger.warning("%s: each row is a prompt, whatever its role. Remove those that are not the user's.", source)
 
 
 def are_plain_names(cells: Sequence[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +9,8 @@ from typing import Any
 
 from ..._internal.errors import InputError
 from .columns import folded, listing, path_below, prompt_columns
+from .doubts import Doubts
+from .names import is_field_name
 from .secrets import holds, listed, parts_of
 from .source import RawPrompt, at, parse_cell
 
@@ -25,40 +26,37 @@ _TOKEN_TAG = re.compile(r"[BI]-\w+")
 _SEPARATOR = "||"
 
 
-def with_marks(path: object, raws: Iterable[RawPrompt], column: str | None) -> Iterator[RawPrompt]:
-    """Each raw prompt with the marks of `column`, or else of a customary field. Warns of marks that are not read."""
-    unread: dict[str, None] = {}
+def with_marks(path: object, raws: Iterable[RawPrompt], column: str | None, doubts: Doubts) -> Iterator[RawPrompt]:
+    """Each raw prompt with the marks of `column`, or else of a customary field.
+
+    Other fields that look like marks are a doubt, or only a warning once the user has picked `column`.
+    """
+    passed_over: dict[str, None] = {}
     names: dict[str, None] = {}
-    absent: Counter[str] = Counter()
     seen = False
     for raw in raws:
         with at(raw.place):
-            name, marks = _customary(raw.fields) if column is None else _named(raw.fields, column)
-            if name is not None and _last(name if column is None else column) != "secrets":
-                given = _translated(marks)
-                marks = [mark for mark in given if not _is_absent(mark, raw.text)]
-                absent.update([raw.place] * (len(given) - len(marks)))
+            name, marks = _customary(raw.fields) if column is None else named_field(raw.fields, column)
+            if lenient := name is not None and _last(name if column is None else column) != "secrets":
+                marks = _translated(marks)
         seen |= name is not None
         names |= dict.fromkeys(raw.fields)
         for other, value in raw.fields.items():
-            if other != name and other not in unread and _looks_like_marks(other, value, raw.text):
-                unread[other] = None
-        yield replace(raw, secrets=marks, fields={})
+            if other == name or not looks_like_marks(other, value, raw.text):
+                continue
+            field = f"the field {other!r}" if is_field_name(other) else "a field"
+            if column is None:
+                cause = f"Rows in which {field} looks like marked secrets, and is not read"
+                remedy = "Put all the marks in one field, and name it with --secrets-column."
+                doubts.add("unread-marks", raw.place, cause, remedy)
+            else:
+                passed_over[field] = None
+        yield replace(raw, secrets=marks, lenient=lenient)
     if column is not None and not seen:
         others = f"{listing(list(names))} " if names else ""
         raise InputError(f"{path}: no prompt has the field '{column}'. {others}Pick one with --secrets-column.")
-    for other in unread:
-        logger.warning(
-            "%s: the field %r looks like marked secrets, and is not read. --secrets-column picks the one to read.",
-            path,
-            other[:60],
-        )
-    if absent:
-        logger.warning(
-            "%s: a listed secret does not occur in its prompt, and is left out. Secrets with that: %d.",
-            next(iter(absent)),
-            absent.total(),
-        )
+    for field in passed_over:
+        logger.warning("%s: %s looks like marked secrets, and --secrets-column leaves it out.", path, field)
 
 
 def holds_marks(name: str, value: object) -> bool:
@@ -78,7 +76,8 @@ def _customary(fields: Mapping[str, object]) -> tuple[str | None, object]:
     return name, None if name is None else fields[name]
 
 
-def _named(fields: Mapping[str, object], column: str) -> tuple[str | None, object]:
+def named_field(fields: Mapping[str, object], column: str) -> tuple[str | None, object]:
+    """Return the field that `column` names or leads into, and the value there, or else two Nones."""
     names = list(fields)
     found = prompt_columns(names, column) or [i for i, name in enumerate(names) if _last(name) == folded(column)]
     if not found:
@@ -89,7 +88,7 @@ def _named(fields: Mapping[str, object], column: str) -> tuple[str | None, objec
         value = _parsed(value)
         if isinstance(value, list):
             value = {str(number): item for number, item in enumerate(value)}
-        inner, value = _named(value, path) if isinstance(value, dict) else (None, None)
+        inner, value = named_field(value, path) if isinstance(value, dict) else (None, None)
         if inner is None:
             return None, None
     return name, value
@@ -102,31 +101,40 @@ def _translated(marks: object) -> list[object]:
     return [parts_of(mark, strict=False) if isinstance(mark, dict) else mark for mark in listed(marks)]
 
 
-def _is_absent(mark: object, prompt: object) -> bool:
-    """Lists that a model wrote often hold a value in other words than the prompt's."""
-    value = mark.get("text") if isinstance(mark, dict) and "start" not in mark else mark
-    return isinstance(value, str) and isinstance(prompt, str) and not holds(prompt, value)
-
-
-def _looks_like_marks(name: str, value: object, prompt: object) -> bool:
+def looks_like_marks(name: str, value: object, prompt: object) -> bool:
+    """Whether a field that is not read may mark secrets in `prompt`, which is a text or a conversation."""
     value = _parsed(value)
-    telling = bool(_TELLING_NAME.search(folded(name)))
+    telling, of_spans = bool(_TELLING_NAME.search(folded(name))), _last(name) in SPAN_FIELDS
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        value = str(value).removesuffix(".0")
+        telling &= len(value) > 2 or _last(name) in SECRET_FIELDS  # a count or a level may well occur in a prompt
     if isinstance(value, str):
-        first = value.partition(_SEPARATOR)[0].strip()
-        return telling and bool(first) and not _is_flag(first) and isinstance(prompt, str) and holds(prompt, first)
+        return telling and any(_occurs(piece, prompt) for piece in re.split("[|,;]", value)[:1000])
     if not isinstance(value, list | dict) or not value:
         return False
-    if telling or (_has_offsets(value) and isinstance(value, dict)):
+    if telling:
         return True
     if isinstance(value, dict):
-        return any(_looks_like_marks(str(key), inner, prompt) for key, inner in value.items())
+        parts = parts_of(value, strict=False)
+        if _has_offsets(value) or all(str(parts.get(part)).isdecimal() for part in ("start", "end")):
+            return True
+        if of_spans and isinstance(parts.get("text"), str) and _occurs(parts["text"], prompt):
+            return True
+        return any(
+            looks_like_marks(f"{key}.{_last(name)}" if of_spans else str(key), inner, prompt)
+            for key, inner in value.items()
+        )
     return any(
         bool(_TOKEN_TAG.fullmatch(item))
         if isinstance(item, str)
-        else (_has_offsets(item) and (len(item) > 2 or _last(name) in SPAN_FIELDS))
-        or _looks_like_marks("", item, prompt)
+        else (_has_offsets(item) and (len(item) > 2 or of_spans))
+        or looks_like_marks(_last(name) if of_spans else "", item, prompt)
         for item in value[:1000]
     )
+
+
+def _occurs(value: str, prompt: object) -> bool:
+    return bool(value.strip()) and not _is_flag(value) and holds(str(prompt), value.strip())
 
 
 def _has_offsets(mark: object) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from ..._internal.errors import InputError
 from .. import limits
 from .chats import chat_in, is_tree, spells_chat, system_beside
-from .columns import fields_beside, folded, listing, path_below, prompt_column, prompt_columns, warn_of_roles
+from .columns import fields_beside, folded, listing, path_below, prompt_column, prompt_columns
 from .mark_fields import SECRET_FIELDS, holds_marks
 from .names import is_field_name
 from .source import NotJsonError, PromptFile, RawPrompt, at, parse_cell, parse_json
@@ -19,7 +19,7 @@ _ANSWER = re.compile("output|response|completion", re.IGNORECASE)
 def read_objects(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iterator[RawPrompt]:
     """`values` come with their numbers. The first object settles the field, so that prompts never mix fields."""
     column = file.column
-    for count, (number, value) in enumerate(values):
+    for number, value in values:
         with at(place := file.place(number)):
             if isinstance(value, dict):
                 if column is None:
@@ -27,8 +27,6 @@ def read_objects(file: PromptFile, values: Iterable[tuple[int, object]]) -> Iter
                 elif file.column is None and not prompt_columns(list(value), column):
                     name = repr(folded(column)) if is_field_name(column) else "for the prompt"
                     raise InputError(f"no field {name}, as in the {file.unit}s above. Add it.")
-                if count == 0:
-                    warn_of_roles(file.path, list(value), column)
                 own_id = file.id_column and field_of(value, file.id_column, flag="--id-column")[0]
                 raw = RawPrompt(place, *field_of(value, column), id=own_id)
             elif not isinstance(value, str) and not chat_in(value):

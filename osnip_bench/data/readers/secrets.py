@@ -1,9 +1,7 @@
 """Turn the `secrets` field of a prompt file into checked spans."""
 
-import logging
 import re
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
@@ -13,9 +11,8 @@ import regex
 from ..._internal.errors import InputError
 from ..prompts import Prompt, Secret, is_unicode
 from ..words import UNSPACED
+from .doubts import Doubts
 from .source import parse_cell, with_lf
-
-logger = logging.getLogger(__name__)
 
 _FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
 _PARTS = {
@@ -93,19 +90,31 @@ def holds(prompt: str, value: str) -> bool:
     return _pattern(value).search(prompt) is not None
 
 
-def warn_of_cut_words(path: object, prompts: Sequence[Prompt]) -> None:
-    """A shifted mark hides a leak: it scores the wrong characters."""
-    cut = [(prompt, secret) for prompt in prompts for secret in prompt.secrets if _is_suspect(prompt.text, secret)]
+def without_absent(texts: Sequence[str], marks: object) -> tuple[list[object], tuple[tuple[str, str], ...]]:
+    """Return the marks that have a place in `texts`, and the value and the type of each of the others.
+
+    Lists that a model wrote often hold a value in other words than the prompt's.
+    """
+    placed, absent = [], []
+    for mark in listed(marks):
+        parts = parts_of(mark)
+        value, kind = parts.get("text"), parts.get("type")
+        if "start" in parts or not isinstance(value, str) or any(holds(text, value) for text in texts):
+            placed.append(mark)
+        elif value.strip():
+            absent.append((value, kind if isinstance(kind, str) and kind.strip() and is_unicode(kind) else Secret.type))
+    return placed, tuple(dict.fromkeys(absent))
+
+
+def doubt_cut_words(doubts: Doubts, place: str, prompts: Sequence[Prompt], marks: Sequence[object]) -> None:
+    """A shifted mark hides a leak, as it scores the wrong characters. Marks that give their text cannot be shifted."""
+    if all("text" in parts_of(mark) for mark in marks):
+        return
+    cut = [(prompt.text, secret) for prompt in prompts for secret in prompt.secrets if _is_suspect(prompt.text, secret)]
     if cut:
-        causes = Counter(_cause(prompt.text, secret) for prompt, secret in cut[:100])
-        logger.warning(
-            "%s, %s: a mark cuts a word, or is shifted. Marks with that: %d. The likely cause: %s. Count characters "
-            'from 0, end excluded, or add each mark\'s "text".',
-            path,
-            cut[0][0].place,
-            len(cut),
-            causes.most_common(1)[0][0],
-        )
+        cause = f"Marks that cut a word or are shifted, likely as {_cause(*cut[0])}"
+        remedy = 'Count characters from 0, end excluded, or add each mark\'s "text".'
+        doubts.add("unread-marks", place, cause, remedy, len(cut))
 
 
 def _is_suspect(text: str, secret: Secret) -> bool:

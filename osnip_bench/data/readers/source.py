@@ -14,6 +14,7 @@ from typing import Any
 
 from ..._internal.errors import InputError
 from .. import limits
+from .doubts import Doubts
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,10 @@ class RawPrompt:
     """A cell's text with its CRLF, which the offsets of marks count."""
     system: object = None
     """A system prompt that lies beside the conversation."""
+    lenient: bool = False
+    """The marks are another tool's, whose lists may hold a value that is not in the prompt."""
+    by: dict[str, str] | None = None
+    """The column that `--by` names, with this row's value."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class PromptFile:
     delimiter: str | None = None
     unit: str = "line"
     id_column: str | None = None
+    doubts: Doubts = field(default_factory=Doubts, repr=False, compare=False)
 
     def place(self, number: int) -> str:
         return f"{self.path}, {self.unit} {number}"

@@ -25,7 +25,6 @@ from .columns import (
     path_below,
     prompt_column,
     prompt_columns,
-    warn_of_roles,
 )
 from .mark_fields import holds_marks
 from .names import header_listing
@@ -103,11 +102,14 @@ def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -
     with at(file.place(header.line)), _showing_no_data(header):
         text = prompt_column(header.cells, file.column)
         ids = None if file.id_column is None else prompt_column(header.cells, file.id_column, "--id-column")
-    if header != first:
+    if header != first and first.filled >= header.filled:  # too wide to be surely a title
+        cause = f"{file.unit.capitalize()}s above the header, which may be prompts and are not read"
+        remedy = "Move the header to the top, or remove what is above it."
+        file.doubts.add("unread-text", file.place(first.line), cause, remedy, header.line - first.line)
+    elif header != first:
         logger.warning(
             "%s: the header is on %s %d, so what is above it is not read.", file.path, file.unit, header.line
         )
-    warn_of_roles(file.path, header.cells, header.cells[text])
     path = path_below(header.cells[text], file.column)
     if file.column is None and any(
         len(name.split()) > 6 or _SENTENCE_END.search(name.strip()) for name in header.cells
@@ -164,24 +166,21 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
 
 
 def _minding_quotes(file: PromptFile, rows: Iterable[Row], delimiter: str, spaced: bool) -> Iterator[Row]:
-    """The rows, with a warning where a quote that was meant as text may have joined several into one."""
+    """The rows, with a doubt where a quote that was meant as text may have joined several into one."""
     # In prose, a space or the line's end follows a comma.
     cut = re.compile(re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! |$)"))
-    joined = []
     for row in rows:
         if "\n" in (written := delimiter.join(row.cells)) and (len(row.cells) > 1 or delimiter == "\t"):
             lines = [line for line in written.split("\n") if line.strip()]
             if len(lines) > 1 and all(len(cut.findall(line)) >= len(row.cells) - 1 for line in lines):
-                joined.append(row.line)
+                file.doubts.add(
+                    "joined-rows",
+                    file.place(row.line),
+                    "Rows in which a quoted cell runs over lines that look like rows of their own",
+                    'If its quotes are text, put double quotes around the cell, and write those inside as "". '
+                    "If it is one cell, pass --accept joined-rows.",
+                )
         yield row
-    if joined:
-        logger.warning(
-            "%s: a quoted cell runs over lines that look like rows of their own, and is read as one cell. If its "
-            'quotes are text, put double quotes around each such cell, and write those inside as "". '
-            "Rows with that: %d.",
-            file.place(joined[0]),
-            len(joined),
-        )
 
 
 def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
@@ -316,8 +315,11 @@ def _chosen_sheet(file: PromptFile) -> tuple[str, list[Row]]:
         raise InputError(
             f"{file.path}: the sheets {', '.join(map(repr, found))} could each hold the prompts. Pick one with --sheet."
         )
-    if len(filled) > 1:
-        logger.warning("%s: only the sheet '%s' is read. --sheet picks another.", file.path, found[0])
+    if unread := [name for name in filled if name not in found]:
+        place = f"sheet {names.index(unread[0]) + 1}"
+        file.doubts.add(
+            "unread-text", place, "Sheets that are not read", "Name the one to read with --sheet.", len(unread)
+        )
     return (found[0], list(rows(found[0]))) if found else ("", [])
 
 

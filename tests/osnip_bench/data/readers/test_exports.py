@@ -95,11 +95,11 @@ def test_exports_give_the_users_text_and_count_what_is_left_out(read, caplog, sh
     for name, content in (("p.jsonl", EXPORTS[shape]), ("p.json", EXPORTS[shape]), ("p.json", [EXPORTS[shape]])):
         caplog.clear()
         assert read(name, content) == [ASKED]
-        assert len(caplog.records) == 1 and "left out: 2 (1 system, 1 tool)" in caplog.text
+        assert len(caplog.records) == 1 and "[unread-text]: System, tool and assistant" in caplog.text
         caplog.clear()
         assert read(name, content, roles="User, system,tool") == [SYSTEM, ASKED, RESULT]
         assert read(name, content, roles="user") == [ASKED]
-        assert not caplog.text
+        assert len(caplog.records) == (2 if shape == "tree" else 0)  # its user sends an image
 
 
 def test_a_result_that_is_not_text_is_read_as_json(read):
@@ -147,7 +147,7 @@ def test_a_conversations_json_as_a_prompt_gives_a_warning(read, caplog, text):
 def test_quotes_that_join_rows_give_a_warning(read, caplog, name, cut):
     assert len(read(name, 'id|text\n1|"Dear all,\nThanks, Ann"\n'.replace("|", cut))) == 1 and not caplog.text
     read(name, 'id|text\n0|a\n1|"Moreau\n2|a screen of 15"\n'.replace("|", cut))
-    assert "line 3: a quoted cell runs over" in caplog.text and "Moreau" not in caplog.text
+    assert "of their own: 1 (first: line 3)" in caplog.text and "Moreau" not in caplog.text
 
 
 @pytest.mark.parametrize("options", [{}, {"column": "body"}, {"column": "Ann", "id_column": "id"}])

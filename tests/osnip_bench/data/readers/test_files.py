@@ -86,7 +86,7 @@ def test_table_layouts(read, content, column, expected):
 def test_lines_skipped_as_a_title_are_reported(read, caplog):
     read("p.csv", "\ntext\na\n")
     assert not caplog.text
-    read("p.csv", "My export\ntext\na\n")
+    read("p.csv", "My export\nid,text\n1,a\n")
     assert "header is on line 2" in caplog.text
 
 

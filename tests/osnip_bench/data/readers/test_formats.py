@@ -186,14 +186,14 @@ def test_shapes(read, name, content, column, expected):
 
 
 def test_what_is_skipped_or_may_be_the_models_is_reported(read, caplog):
-    assert len(read("p.json", [{"messages": CHAT}, {"messages": CHAT[:1]}])) == 2
-    assert "item 2: no user turn" in caplog.text and "unknown role" not in caplog.text
+    assert len(read("p.json", [{"messages": CHAT}, {"messages": CHAT[:1]}], roles="user")) == 2
+    assert "item 2: no chosen message" in caplog.text and "unknown role" not in caplog.text
     assert len(read("p.json", [*CHAT, {"role": "client", "content": "a"}])) == 2
-    assert "item 1: a message of unknown role" in caplog.text
+    assert "unknown role, which are not scored: 1 (first: item 1)" in caplog.text
     for name, content in every_format([CHAT[1], CHAT[0]]).items():
         caplog.clear()
         found = texts(read(name, content))
-        assert found == ["I am Ann"] or (len(found) == 2 and "whatever its role" in caplog.text), name
+        assert found == ["I am Ann"] or (len(found) == 2 and "[mixed-roles]" in caplog.text), name
 
 
 def test_a_delimiter_can_be_named(read):

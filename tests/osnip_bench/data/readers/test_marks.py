@@ -93,7 +93,7 @@ def test_the_flag_picks_the_field(write, caplog, column):
 
 def test_a_listed_value_that_is_not_in_the_prompt_is_counted(write, caplog):
     assert marks(write({"text": TEXT, "pii_units": "12b||ms holt"})) == UNTYPED[1:]
-    assert "is left out. Secrets with that: 1." in caplog.text
+    assert "Of 2 listed values, those that are not in their prompts: 1 " in caplog.text
 
 
 def test_offsets_count_crlf(write, caplog):
