@@ -20,7 +20,6 @@ from sizes import size_claims, sizes_table
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records, write_text
-from osnip_bench.assessment.reference import shipped_points
 from osnip_bench.assessment.selection import grouped
 from osnip_bench.report.document import report_tables
 from osnip_bench.report.formats.files import as_markdown
@@ -81,20 +80,28 @@ def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def with_points(path: Path, intervals: bool) -> str:
-    """The page, with the shipped reference points between its leaderboard comments."""
-    (table,) = leaderboards(shipped_points())
-    shown = [place for place, heading in enumerate(table.columns) if heading not in ("Access", "Tried", "Prompts")]
-    rows = [
-        [row[place] if intervals and place > 2 else replace(row[place], detail="") for place in shown]
-        for row in table.rows
-    ]
-    short = replace(table, columns=[table.columns[place] for place in shown], rows=rows)
-    (grid,) = (block for block in as_markdown([short]).split("\n\n") if block.startswith("|"))
-    text, count = LEADERBOARD.subn(lambda _: grid + "\n", path.read_text(encoding="utf-8"))
+def with_leaderboard(path: Path, records: Sequence[Record]) -> str:
+    """The page, with each defense's default setting between its leaderboard comments."""
+    headings = ["Rank", "Defense", "Strongest attack", "Leaked", "Secret", "Kept", "Lookup"]
+    grids = []
+    for table in leaderboards([record for record in records if is_default(record)]):
+        shown = [table.columns.index(heading) for heading in headings]
+        is_first = not grids
+        rows = [row for row in table.rows if row[1].text != "none" and (is_first or row[1].detail != "control")]
+        rows = [[replace(row[place], detail="") for place in shown] for row in rows]
+        columns = [headings[0], table.title.partition(" (")[0].replace("Leaderboard for", "For"), *headings[2:]]
+        blocks = as_markdown([replace(table, columns=columns, rows=rows)]).split("\n\n")
+        grids += [block for block in blocks if block.startswith("|")]
+    text, count = LEADERBOARD.subn(lambda _: "\n\n".join(grids) + "\n", path.read_text(encoding="utf-8"))
     if not count:
         raise LookupError(f"{path.name} lacks its leaderboard comments.")
     return text
+
+
+def is_default(record: Record) -> bool:
+    """Whether it is of a control, or of a defense as users get it. Cape reads less context, to be affordable."""
+    is_shown = record.labels.role != "defense" or record.labels.defense in (record.spec.defense.name, "cape:context=32")
+    return is_shown and record.labels.role != "floor" and record.spec.data["name"] == "builtin"
 
 
 def _claims_table(claims: Sequence[Claim]) -> str:
@@ -118,8 +125,7 @@ def main() -> None:
     check, records = parser.parse_args().check, load_records(REFERENCE)
     for path, text in {
         ROOT / "results" / "README.md": results_page(records, load_records(LARGER)),
-        ROOT / "README.md": with_points(ROOT / "README.md", intervals=False),
-        ROOT / "docs" / "audit.md": with_points(ROOT / "docs" / "audit.md", intervals=True),
+        ROOT / "README.md": with_leaderboard(ROOT / "README.md", records),
     }.items():
         if not check:
             write_text(path, text)
