@@ -26,12 +26,12 @@ class Drop(TextDefense):
 
     def setup(self, context: Context) -> None:
         if self.by == "rarity":
-            self.reads = "full"  # type: ignore[misc]  # a later word may be rarer
+            self.reads = "full"  # type: ignore[misc, assignment]  # a later word may be rarer
 
     def rewrite(self, text: str, key: Key) -> list[Edit]:
         generator, words = key.generator(), list(_WORD.finditer(text))
         if self.by == "random":
-            return [Edit(*word.span(), "") for word in words if generator.random() < self.share]
+            return [Edit(word.start(), word.end(), "") for word in words if generator.random() < self.share]
         tokenizer = self.context.tokenizer.continuing
         count = math.floor(self.share * len(words) + generator.random())  # rounded at random, so that the mean is right
         words.sort(key=lambda word: (-rarity(word[0].strip(), tokenizer), generator.random()))

@@ -1,13 +1,15 @@
-"""The records of the two defenses that a comparison names."""
+"""The assessments of the two defenses, or sweeps, that a comparison names."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._internal.errors import InputError, suggest
-from ..assessment.naming import argument
+from ..assessment.assess import Assessment, assess
+from ..assessment.naming import argument, sweeps
 from ..assessment.selection import current
-from ..records.schema import CONTROL, FLOOR, Record
+from ..records.schema import Record
 from ..records.store import read_record
 from .results import load_folders
 
@@ -15,20 +17,64 @@ Source = str | Path | Record | Sequence[Record]
 DEFAULT_FOLDER = Path("results/runs")
 
 
-def sides(a: Source, b: Source, records: Source | None) -> tuple[list[Record], list[Record]]:
+@dataclass(frozen=True)
+class Side:
+    """A or B: one setting of a defense, a sweep, or a sweep together with the setting that bears its name."""
+
+    name: str
+    setting: str | None
+    """The label of the one setting that was named, if one was."""
+    sweep: list[str]
+    """The labels of the settings on its curve. A lone setting is a curve of one point."""
+    left_out: list[str]
+    """The settings that also fit the name, but differ in a second option."""
+    records: list[Record]
+    """Those of all defenses at its source, as the doubts about one rest on the controls too."""
+    assessments: list[Assessment]
+
+    @property
+    def setting_name(self) -> str:
+        """What to call the one setting. The name of a sweep would not say which it is."""
+        return self.setting if self.setting and len(self.sweep) > 1 else self.name
+
+    def assessed(self, labels: Sequence[str | None]) -> list[Assessment]:
+        """Return the assessments of those settings, under all conditions."""
+        return [assessment for assessment in self.assessments if assessment.defense in labels]
+
+
+def sides(a: Source, b: Source, records: Source | None) -> tuple[Side, Side]:
     """A name is looked up in `records`. Anything else holds the records of one defense itself."""
-    names = [each for each in (a, b) if isinstance(each, str) and not _is_path(each)]
-    if records is None and (names or (DEFAULT_FOLDER.is_dir() and any(_is_bare(each) for each in (a, b)))):
+    names = [source for source in (a, b) if isinstance(source, str) and not _is_path(source)]
+    if records is None and (names or (DEFAULT_FOLDER.is_dir() and any(map(_is_bare, (a, b))))):
         records = DEFAULT_FOLDER
     pool = [] if records is None else _loaded(records)
-    labels = {record.labels.defense for record in pool}
+    known, assessments = names + _labels(pool), assess(pool)
     first, second = (
-        _named(each, pool) if isinstance(each, str) and (each in names or each in labels) else _only(each)
-        for each in (a, b)
+        _named(source, pool, assessments) if isinstance(source, str) and source in known else _only(source)
+        for source in (a, b)
     )
-    if first == second:
-        raise InputError(f"A and B are the same records, of {first[0].labels.defense}. Name two defenses.")
+    if _overlap(first, second):  # `gaussian` beside `gaussian:scale=2` means its default setting
+        first, second = (
+            replace(side, name=side.setting, sweep=[side.setting]) if side.setting else side for side in (first, second)
+        )
+    if shared := _overlap(first, second):
+        raise InputError(f"A and B are the same records, of {shared[0].labels.defense}. Name two defenses.")
+    if first.name != second.name:
+        return first, second
+    first, second = (
+        replace(side, name=f"{side.name} ({source if isinstance(source, str | Path) else letter})")
+        for side, source, letter in ((first, a, "A"), (second, b, "B"))
+    )
     return first, second
+
+
+def _overlap(first: Side, second: Side) -> list[Record]:
+    """Return the records of the side that the other one holds in full."""
+    fewer, more = sorted(
+        ([record for record in side.records if record.labels.defense in side.sweep] for side in (first, second)),
+        key=len,
+    )
+    return fewer if all(record in more for record in fewer) else []
 
 
 def _is_path(text: str) -> bool:
@@ -52,29 +98,44 @@ def _loaded(source: Source) -> list[Record]:
     return current([source] if isinstance(source, Record) else source)[0]
 
 
-def _only(source: Source) -> list[Record]:
+def _only(source: Source) -> Side:
     """The controls that every run adds do not count, unless they are all there is."""
     records = _loaded(source)
-    own = [record for record in records if record.spec.defense.name not in (CONTROL, FLOOR)]
-    own = own or [record for record in records if not record.is_control] or records
-    if len(labels := _labels(own)) != 1:
-        where = f"in {source}" if isinstance(source, str | Path) else "given as one side"
-        raise InputError(
-            f"The records {where} are of {len(labels)} defenses, not of one ({', '.join(labels) or 'empty'}). "
-            "Name two defenses, and then the folders: osnip-bench compare A B DIR"
-        )
-    return own
+    defended = [record for record in records if record.labels.role not in ("control", "floor")]
+    defended = defended or [record for record in records if not record.is_control] or records
+    if len(labels := _labels(defended)) == 1:
+        return Side(labels[0], labels[0], labels, [], records, assess(records))
+    if labels and len(sweep := _sweep(defended)) == len(labels):
+        return Side(defended[0].spec.defense.name, None, sweep, [], records, assess(records))
+    where = f"in {source}" if isinstance(source, str | Path) else "given as one side"
+    raise InputError(
+        f"The records {where} are of {len(labels)} defenses, not of one ({', '.join(labels) or 'empty'}). "
+        "Name two defenses, and then the folders: osnip-bench compare A B DIR"
+    )
 
 
-def _named(name: str, pool: Sequence[Record]) -> list[Record]:
+def _named(name: str, pool: list[Record], assessments: list[Assessment]) -> Side:
     labels = _labels(pool)
-    found = [name] if name in labels else _labels([record for record in pool if argument(record) == name])
-    found = found or _labels([record for record in pool if _answers_to(record, name)])
-    if not found:
+    exact = [name] if name in labels else _labels([record for record in pool if argument(record) == name])
+    fitting = [] if name in labels else [record for record in pool if _answers_to(record, name)]
+    if not (found := exact or _labels(fitting)):
         raise InputError(f"No record is of the defense '{name}'. {suggest(name, labels)}")
-    if len(found) > 1:
-        raise InputError(f"'{name}' fits {len(found)} settings. Name one of: {'  '.join(found)}")
-    return [record for record in pool if record.labels.defense == found[0]]
+    setting, sweep = found[0] if len(found) == 1 else None, _sweep(fitting)
+    if sweep and (setting is None or setting in sweep):
+        left_out = [label for label in _labels(fitting) if label not in sweep]
+        return Side(name, setting, sweep, left_out, pool, assessments)
+    if setting is None:
+        raise InputError(
+            f"'{name}' fits {len(found)} settings, which are no sweep of one number. Name one of: {'  '.join(found)}"
+        )
+    return Side(setting, setting, found, [], pool, assessments)
+
+
+def _sweep(records: Sequence[Record]) -> list[str]:
+    """Of the sweeps among them, the one that leaves most other options at their defaults, and then the longest."""
+    settings = {record.labels.defense: record.spec.defense for record in records}
+    lines = sorted(sweeps(settings), key=lambda line: len({*settings[line[1][0]].chosen} - {line[0]}))
+    return lines[0][1] if lines else []
 
 
 def _labels(records: Sequence[Record]) -> list[str]:

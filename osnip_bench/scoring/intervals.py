@@ -115,7 +115,7 @@ def resample(
         reached = weights[:, place[order]].cumsum(axis=1)
         lows = highs = values[order][(reached < quantile * reached[:, -1:]).sum(axis=1)]
     else:
-        totals = np.stack([np.bincount(place, part), np.bincount(place, whole)], axis=1)
+        totals = np.stack([np.bincount(place, column, len(groups)) for column in (part, whole)], axis=1)
         parts, wholes = np.einsum("gc,gr->cr", totals, weights.T[:-1])
         # As large as the prompt that a token or a secret lies in, on average: those with many count for more.
         size = added * (totals[:, 1] ** 2).sum() / whole.sum() if is_share or extremes else 0.0

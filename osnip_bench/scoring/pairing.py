@@ -29,13 +29,18 @@ def pair(a: Record, b: Record, name: str) -> Paired | None:
     groups, sides = sorted(shared), [[sample for sample in side if sample.group in shared] for side in sides]
     one, other = (resample(side, name, measure, groups) for side in sides)
     difference = (one - other).estimate() if len(groups) > 1 else Estimate(value=one.value - other.value)
-    if difference.low is not None and difference.low == difference.high:  # no bounds but those that were seen
+    if _is_point(difference):  # no bounds but those that were seen
         wide = [resample(side, name, measure, groups, extremes=True) for side in sides]
         difference = (wide[0] - wide[1]).estimate()
-    if difference.low == difference.high:  # one measurement that every sample repeats, such as a set-up time
+    if _is_point(difference):  # one measurement that every sample repeats, such as a set-up time
         difference = Estimate(value=difference.value)
     of_a, of_b = (interval(side, name, measure) for side in sides)
     return Paired(of_a, of_b, difference, len(groups), len(first ^ second))
+
+
+def _is_point(estimate: Estimate) -> bool:
+    """Whether its interval has no width but what rounding gave it."""
+    return estimate.low is not None and estimate.high is not None and math.isclose(estimate.low, estimate.high)
 
 
 def _measure(records: Sequence[Record], sides: Sequence[list[Sample]], name: str) -> Measure | None:

@@ -34,7 +34,7 @@ def made(defense, task, parts, metric="leaked", measure=None, keys=1, model="m",
         model={"name": model, "dtype": "float32", "wire_dtype": "bfloat16"},
         defense=PluginSpec(name=defense.partition(":")[0], options=options or {}),
         data={"name": "builtin", "count": len(parts), "content": more.pop("content", f"c{len(parts)}")},
-        seed=42,
+        seed=more.pop("seed", 42),
         keys=keys,
         **{role: PluginSpec(name=task.partition(":")[0], options={"as": task})},
     )
@@ -55,8 +55,138 @@ def test_pairing_is_by_prompt_whatever_the_order_and_the_keys():
     b.samples = [sample.model_copy(update={"index": 39 - sample.index}) for sample in b.samples]
     found = ob.compare("a", "b", [a, b])["leaked"]
     assert found.difference.value == pytest.approx(-0.12) and found.a.high > found.b.low
-    assert found.clear and found.finding == "A clearly leaks less" and found.prompts == 40
+    assert found.clear and found.prompts == 40
     assert ob.compare(b, a)["leaked"].difference.low == pytest.approx(-found.difference.high)
+
+
+def searched(defense, parts, **more):
+    """The winner of `auto`, and its control."""
+    contest = {"prompts": len(parts), "attacks": {"knn": 1}}
+    return [made(defense, "knn", parts, auto=contest, **more), made("none", "knn", [100] * len(parts), **more)]
+
+
+def test_only_a_defense_that_met_every_attack_clearly_leaks_less():
+    weak, strong, other = made("weak", "knn", [5] * 40), searched("strong", [5] * 40), made("b", "knn", [60] * 40)
+    records = [weak, *strong, other, made("weak", "kept", [90] * 40, "kept")]
+    found = ob.compare("weak", "b", records)
+    assert found["leaked"].clear and found["leaked"].doubts == ("fewer-attacks", "readable")
+    assert "clearly leaks" not in str(found) and any("weak [readable]" in note for note in found.notes)
+    assert ob.compare("b", "weak", records)["leaked"].finding == "B reads lower, but is in doubt"
+    assert ob.compare("strong", "b", records)["leaked"].finding == "A clearly leaks less"
+
+
+def test_the_aims_rate_leads_and_has_its_own_worst_attack():
+    def attacked(defense, task, words, secrets):
+        record = made(defense, task, [words] * 30)
+        for sample in record.samples:
+            sample.values["secret"] = (secrets, 100)
+        record.metrics = summarize(record.samples, dict.fromkeys(RATES, ob.Measure()))
+        return record
+
+    records = [attacked("a", "knn", 90, 10), attacked("a", "digits", 20, 80), attacked("b", "knn", 90, 30)]
+    assert [row.metric for row in ob.compare("a", "b", records).differences] == ["leaked", "secret"]
+    records[2].labels.aim = "secrets"
+    first = ob.compare("a", "b", records).differences[0]
+    assert (first.metric, first.tasks, first.difference.value) == ("secret", ("digits", "knn"), pytest.approx(0.5))
+
+
+def test_several_seeds_give_one_row_for_each_measure():
+    records = [
+        made(name, task, [rate] * 30, metric, seed=seed, content=f"sample {seed}")
+        for seed in (1, 2, 3)
+        for name, rate in (("a", 10 * seed), ("b", 70))
+        for task, metric in (("knn", "leaked"), ("kept", "kept"))
+    ]
+    found = ob.compare("a", "b", records)
+    assert [row.metric for row in found.differences] == ["leaked", "kept"]
+    for row in found.differences:
+        assert row.difference.value == pytest.approx(-0.5) and row.seeds == pytest.approx((-0.6, -0.5, -0.4))
+
+
+def swept(name, points, chosen="", kept=True):
+    """Each point is a setting's kept and leaked, in %."""
+    records = []
+    for scale, (useful, leaked) in enumerate(points, 2):
+        label, options = f"{name}:scale={scale}{chosen}", {"scale": scale, "by": chosen}
+        records += searched(label, [leaked + n % 5 - 2 for n in range(60)], options=options)[:1]
+        if kept:
+            records.append(made(label, "kept", [useful + n % 3 - 1 for n in range(60)], "kept", options=options))
+    return [*records, made("none", "knn", [100] * 60)]
+
+
+LOWER, LINE = [(30, 5), (60, 35), (90, 65)], [(10, 10), (40, 40), (70, 70)]
+
+
+def test_sweeps_are_compared_over_the_usefulness_that_both_cover():
+    found = ob.compare("g", "d", swept("g", LOWER) + swept("d", LINE))
+    assert [end for row in found.gaps for end in row.usefulness] == pytest.approx(
+        [0.3, 0.7, 0.4, 0.4, 0.5, 0.5, 0.6, 0.6]
+    )
+    assert [row.difference.value for row in found.gaps] == pytest.approx([-0.25] * 4)
+    assert {row.finding for row in found.gaps} == {"A clearly leaks less"} and not found.differences
+
+
+def test_one_setting_meets_a_sweep_at_its_own_usefulness():
+    (row,) = ob.compare("d", "g:scale=3", swept("g", LOWER) + swept("d", LINE)).gaps
+    assert (*row.usefulness, row.a.value, row.b.value) == pytest.approx((0.6, 0.6, 0.6, 0.35))
+
+
+def test_a_sweep_under_one_named_attack_is_in_doubt():
+    records = swept("g", LOWER) + swept("d", LINE)
+    for record in records:
+        record.contents.pop("auto", None)
+    assert {row.finding for row in ob.compare("g", "d", records).gaps} == {"A reads lower, but is in doubt"}
+
+
+def test_a_name_that_is_a_default_setting_and_a_sweep_gives_both():
+    records = swept("g", LOWER) + swept("d", LINE)
+    for record in records:
+        if record.labels.defense.endswith(":scale=3"):
+            record.labels.defense, record.spec.defense.chosen = record.spec.defense.name, []
+    found = ob.compare("g", "d", records)
+    assert found.sweeps == ("g", "d") and len(found.gaps) == 4
+    assert found.a == "g:scale=3" and found["leaked"].difference.value == pytest.approx(-0.05)
+    assert not ob.compare("g", "g:scale=4", records).gaps
+
+
+def test_settings_with_a_second_option_are_another_curve():
+    records = swept("g", LOWER) + swept("d", LINE) + swept("d", [*LOWER, (95, 70)], ",by=rarity")
+    found = ob.compare("g", "d", records)
+    assert found.gaps[0].difference.value == pytest.approx(-0.25) and "Left out" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("other", "said"),
+    [
+        (swept("d", [(10, 10), (20, 20)]), "do not overlap: 30.0 to 90.0% for g, and 10.0 to 20.0% for d"),
+        (swept("d", LINE, kept=False), "usefulness of d was not measured on builtin. Run it with --benchmark kept"),
+    ],
+)
+def test_no_curve_is_extended_or_guessed(other, said):
+    with pytest.raises(ob.InputError, match=said):
+        ob.compare("g", "d", swept("g", LOWER) + other)
+
+
+def test_sweeps_on_other_prompts_are_refused():
+    other = swept("d", LINE)
+    for record in other:
+        record.spec.data["content"] = "edited"
+    with pytest.raises(ob.InputError, match="prompts or their marks differ"):
+        ob.compare(swept("g", LOWER), other)
+
+
+def test_the_command_gives_the_gaps_in_every_format(tmp_path):
+    for record in swept("g", LOWER) + swept("d", LINE):
+        Store(tmp_path).write(record)
+
+    def run(*flags):
+        return CliRunner().invoke(main, ["compare", "g", "d", str(tmp_path), *flags])
+
+    assert json.loads(run("--json").stdout)["gaps"][0]["difference"]["value"] == pytest.approx(-0.25)
+    for format in ("table", "markdown", "csv", "latex", "html"):
+        assert re.search(r"-\}?25\.0|\$-\$25\.0", run("--format", format).stdout)
+    assert "tabular" in run("--bare").stdout and "documentclass" not in run("--bare").stdout
+    assert run("--bare", "--json").exit_code == 2
 
 
 def test_equal_defenses_show_no_clear_difference_and_an_interval_that_is_not_empty():
@@ -70,8 +200,9 @@ def test_one_prompt_gives_no_verdict():
     assert found.clear is None and found.difference.value == pytest.approx(0.7)
 
 
-def test_one_measurement_that_every_sample_repeats_is_never_clear():
-    a, b = (made(name, "s", [part] * 30, "s", ob.Measure("median", "number")) for name, part in (("a", 20), ("b", 90)))
+@pytest.mark.parametrize("aggregate", ["median", "mean"])
+def test_one_measurement_that_every_sample_repeats_is_never_clear(aggregate):
+    a, b = (made(name, "s", [part] * 30, "s", ob.Measure(aggregate, "number")) for name, part in (("a", 20), ("b", 90)))
     assert ob.compare(a, b)["s"].finding == "too little to tell"
 
 
@@ -100,7 +231,7 @@ def test_a_weak_attack_on_shared_prompts_never_stands_in_for_the_winner():
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"model": "n"}, "models differ: a ran on m, and b on n"),
+        ({"model": "n"}, "models differ: a has m, and b has n"),
         ({"content": "other"}, r"prompts or their marks differ: a ran on 40 prompts of builtin \(hash c40\)"),
         ({"scoring": 1}, "scoring versions differ: a has 2, and b has 1"),
         ({}, "of b holds no samples"),
@@ -154,7 +285,7 @@ def test_the_command_takes_arguments_folders_and_formats(sweep, tmp_path):
     ]
     for format in ("table", "markdown", "csv", "latex", "html"):
         assert "+45.0" in run(tmp_path / "1", tmp_path / "2", "--format", format).stdout
-    for a, said in (("g", "fits 2 settings"), ("h", "No record is of"), ("g:scale=2", "same records")):
+    for a, said in (("g", "same records"), ("h", "No record is of"), ("g:scale=2", "same records")):
         result = run(a, "g:scale=2", tmp_path / "all")
         assert result.exit_code == 2 and said in result.stderr
 
