@@ -91,10 +91,12 @@ def contests(assessments: Sequence[Assessment]) -> list[list[Assessment]]:
 def _measured(records: Sequence[Record]) -> Iterator[Assessment]:
     for of_defense in grouped(records, lambda record: (record.spec.model, record.labels.defense)):
         benchmarks = pool_seeds([record for record in of_defense if record.spec.benchmark])
-        fair = [record for record in of_defense if record.spec.attack and record.labels.access != "key"]
-        for attacks in comparable(fair):
-            yield Assessment(Conditions.of(attacks[0]), attacks, _fitting(benchmarks, attacks))
-        if benchmarks and not fair:
+        attacked = comparable(record for record in of_defense if record.spec.attack)
+        for attacks in attacked:
+            fair = [record for record in attacks if record.labels.access != "key"]
+            with_key = [record for record in attacks if record.labels.access == "key"]
+            yield Assessment(Conditions.of(attacks[0]), fair, _fitting(benchmarks, attacks), with_key)
+        if not attacked:
             lead = max(benchmarks, key=lambda record: (task_name(record) in ON_PROMPTS, age(record)))
             yield Assessment(Conditions.of(lead), [], _fitting(benchmarks, [lead]))
 

@@ -67,11 +67,15 @@ class Doubt:
 
 def find_doubts(subject: Measured, rivals: Sequence[Measured]) -> list[Doubt]:
     """All the doubts about one defense, with those that block a pass first."""
-    flags = [*_unfinished(subject), *_stored(subject)]
+    flags = list(_unfinished(subject))
     if subject.role == "control":
         flags += _weak_controls(subject.attacks)
     elif subject.attacks:
         flags += [*_unread(subject), *_weak_attacks(subject, rivals), *_flattering(subject), *_utility(subject)]
+    flags += _stored(subject)
+    lead = subject.rates.get("leaked") if subject.role == "defense" else None
+    if lead and (count := lead.record.spec.data["count"]) < FEW_PROMPTS:
+        flags.append(Flag("few-prompts", f"With {counted(count, 'prompt')}, the intervals mean little."))
     doubts = [
         Doubt(flag.name, flag.message, REMEDIES.get(flag.name, ""), flag.name not in ADVISORY)
         for flag in dict.fromkeys(flags)
@@ -182,8 +186,6 @@ def _flattering(subject: Measured) -> Iterator[Flag]:
     if not (leaked := subject.rates.get("leaked")) or subject.role != "defense":
         return
     record = leaked.record
-    if record.spec.data["count"] < FEW_PROMPTS:
-        yield Flag("few-prompts", f"With {counted(record.spec.data['count'], 'prompt')}, the intervals mean little.")
     if subject.aim == "secrets":
         return
     by_knn = [run.value("leaked") or 0 for run in subject.attacks if task_name(run) == "knn" and run.metrics]

@@ -37,13 +37,15 @@ class Measured:
     """Every attack on it, under every seed. None holds the victim's key."""
     benchmarks: list[Record]
     """The one run of each benchmark that stands for it, pooled over the seeds."""
+    with_key: list[Record] = field(default_factory=list)
+    """The attacks that were handed the victim's key. They are controls, and count towards nothing."""
     controls: list[Record] = field(default_factory=list)
     """The attacks under the same conditions with no defense."""
 
     @cached_property
     def newest(self) -> Record:
         """The latest of its records, which gives its name and its aim."""
-        return max(self.attacks or self.benchmarks, key=age)
+        return max(self.attacks or self.with_key or self.benchmarks, key=age)
 
     @property
     def defense(self) -> str:

@@ -106,14 +106,14 @@ def _is_listed(name: str) -> bool:
 
 def leak_tables(records: Sequence[Record]) -> list[Table]:
     """For each model, data and defense, the prompts that leaked under any attack that lacks the user's key."""
-    attacked = [assessment for assessment in assess(records) if assessment.attacks]
+    attacked = [assessment for assessment in assess(records) if assessment.attacks or assessment.with_key]
     judged = ([a for a in rivals if a.role != "control"] or rivals for rivals in contests(attacked))
     return [_leak_table(assessment) for rivals in judged for assessment in rivals]
 
 
 def _leak_table(assessment: Assessment) -> Table:
-    own = assessment.attacks
-    fair = [record for record in own if record.metrics and not record.identifies]
+    own = assessment.attacks or assessment.with_key
+    fair = [record for record in assessment.attacks if record.metrics and not record.identifies]
     title = f"Prompts that leaked through {assessment.defense} (measured; worst first)"
     table = Table(title, _setting(own), [], 0, name=LEAKS)
     prompts = _prompts(fair)

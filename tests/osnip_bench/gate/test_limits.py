@@ -239,7 +239,7 @@ def test_what_was_not_measured_never_passes(tiny_model, tmp_path):
     assert "every attack on it failed" in faults(toys.Broken(), THOROUGH, leaked=0.9)
     assert "no attack applies" in faults(toys.Words(), VectorsOnly(), top1=0.9)
     assert "no attack applies" in faults("gaussian", ["codebook:key=oracle", "bayes"], top1=0.9)
-    assert faults("gaussian", "codebook:key=oracle", top1=0.9)
+    assert "gaussian: no attack applies" in faults("gaussian", "codebook:key=oracle", top1=0.9)
     assert "needs the attack auto" in faults("gaussian", (), toys.Length(), leaked=0.9)
     assert "none: leaked is 100.0%" in faults((), THOROUGH, leaked=0.9)
     assert over_limits([], {"secret": 0})

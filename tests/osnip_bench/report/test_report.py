@@ -58,7 +58,7 @@ def record(
 def attack(defense, task, rate, **more):
     values = {} if rate is None else dict.fromkeys(("top1", "top5", "content", "leaked", "secret"), rate)
     values |= {"top10": min(1, rate + 0.01)} if values else {}
-    metrics = {name: Metric(value=value, low=value / 2, high=value, n=9) for name, value in values.items()}
+    metrics = {name: Metric(value=value, low=value / 2, high=value, n=more.get("count", 100)) for name, value in values.items()}
     return record(defense, task, metrics, "attack", **more)
 
 
@@ -131,11 +131,11 @@ def test_the_strongest_fair_attack_ranks_and_a_failure_does_not():
     assert cells(board, "Rank") == ["1", "1", "3", "–", "–"]
     assert cells(board, "Leaked") == ["50.0", "50.0", "90.0", "failed", "100.0"]
     assert cells(board, "Access")[:3] == ["table", "table", "defense"]
-    assert not any("fewer-attacks" in note for note in board.notes)
+    assert "! b, c, a [fewer-attacks]: Only codebook, knn ran" in " ".join(board.notes)
 
 
 def test_a_trial_gives_way_to_its_long_run_and_to_a_stronger_attack_elsewhere():
-    records = [attack("a", "knn", 0.85, count=16), attack("a", "norm", 0.9, count=16), attack("a", "norm", 0.8)]
+    records = [attack("a", "knn", 0.75, count=16), attack("a", "norm", 0.9, count=16), attack("a", "norm", 0.8)]
     (board,) = leaderboards(records)
     assert [cells(board, name) for name in ("Leaked", "Prompts", "Tried")] == [["80.0"], ["100"], ["2"]]
     (board,) = leaderboards([*records, attack("a", "codebook", 0.95, count=50)])
@@ -146,8 +146,9 @@ def test_a_trial_gives_way_to_its_long_run_and_to_a_stronger_attack_elsewhere():
 def test_a_defense_that_escaped_an_attack_is_marked(failed):
     records = [attack("a", "knn", 0.1), attack("a", "codebook", 0.9), attack("b", "knn", 0.2, count=50)]
     (board,) = leaderboards(records + [attack("b", "codebook", None, count=50)] * failed)
-    assert [row[board.columns.index("Tried")].detail for row in board.rows] == ["fewer!", ""]
-    assert any(note.startswith("! b [fewer-attacks]: No result for codebook") for note in board.notes)
+    assert [row[board.columns.index("Tried")].detail for row in board.rows] == ["fewer!", "fewer!"]
+    assert any(note.startswith("! b [fewer-attacks]: Only knn ran") for note in board.notes)
+    assert any(note.startswith("! b [failed]: codebook failed") for note in board.notes) == failed
     assert any(note.startswith("! [other-samples]") for note in board.notes)
 
 
@@ -179,11 +180,13 @@ def test_the_papers_tables_hold_their_worked_values(everything):
     assert all("measured" in table.title for table in tables.values())
 
 
-def test_models_share_a_table_by_name_and_seeds_never_do():
+def test_models_share_a_table_by_name_and_seeds_are_pooled():
     settings = ({}, {"model": "org/n"}, {"seed": 1})
     tables = named([attack("a", "knn", 0.1, data="alpaca", **more) for more in settings], "5")
     found = {table.subtitle.rpartition(" · ")[2]: cells(table, "Model") for table in tables}
-    assert found == {"seed 42": ["m", "n"], "seed 1": ["m"]}
+    assert found == {"seed 42": ["n"], "seed 1+42": ["m"]}
+    (table,) = named([attack("a", "knn", 0.1, data="alpaca", **more) for more in settings[:2]], "5")
+    assert cells(table, "Model") == ["m", "n"]
 
 
 def test_no_record_is_lost(everything):

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import osnip_bench
+from osnip_bench import assess
 from osnip_bench.cli import main
 from osnip_bench.plugins.benchmark import Measure
 from osnip_bench.records.schema import Labels, PluginSpec, Record, Sample, Spec
@@ -70,7 +71,7 @@ def test_no_fair_attack_is_not_the_same_as_no_leak():
 
 
 def test_a_weaker_attack_counts_for_the_type_that_it_gets():
-    (table,) = type_tables(RECORDS)
+    (table,) = type_tables(assess(RECORDS))
     assert rows(table) == [["a", "norm", "Secret", "1 of 1"], ["", "knn", "Exposed", "1 of 3"]]
     frame = Results(RECORDS).to_frame()
     assert list(frame[f"secret/{HOSTILE}"]) == [0, 1, 1, 1]
