@@ -96,6 +96,9 @@ class Bayes(Attack):
         guesses = torch.tensor([self.rank(received, near, self.discount) for received, near in tokens])
         return guesses[places].split([len(view) for view in views])
 
+    def loads_model(self) -> bool:
+        return False
+
     def setup_work(self) -> float:
         return 6_000.0  # sampling the defense
 

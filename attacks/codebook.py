@@ -73,6 +73,9 @@ class Codebook(Attack):
     def trials(cls) -> list[Self]:
         return [cls(), cls(key="oracle")]
 
+    def loads_model(self) -> bool:
+        return False
+
     def setup_work(self) -> float:
         return 20_000.0  # several passes of the vocabulary through the defense
 

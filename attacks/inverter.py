@@ -93,6 +93,9 @@ class Inverter(Attack):
     def strong(self) -> Self:
         return self.model_copy(update={"steps": 600}) if self.hidden else self
 
+    def loads_model(self) -> bool:
+        return False
+
     def setup_work(self) -> float:
         return 5_000.0 + 120.0 * self.steps * bool(self.hidden)
 

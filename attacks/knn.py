@@ -41,6 +41,11 @@ class Knn(Attack):
         self.index = Index(table, self.metric, self.engine, context.device, table.mean(0) if self.center else None)
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        if not self.center and all(view.ids for view in views):  # a long text repeats few tokens
+            ids, places = torch.tensor([token for view in views for token in view.ids or ()]).unique(
+                return_inverse=True
+            )
+            return self.index.search(self.context.table[ids], self.k)[places].split([len(view) for view in views])
         received = torch.cat([levelled(self.context, view.embeddings) for view in views]).sub_(self.offset)
         return self.index.search(received, self.k).split([len(view) for view in views])
 

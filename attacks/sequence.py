@@ -114,6 +114,9 @@ class SequenceInverter(Attack):
     def strong(self) -> Self:
         return type(self)()
 
+    def loads_model(self) -> bool:
+        return False
+
     def setup_work(self) -> float:
         return 5_000.0 + 200.0 * self.steps
 

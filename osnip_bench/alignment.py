@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
-from rapidfuzz.distance import LCSseq
+from rapidfuzz.distance import LCSseq, MatchingBlock
 
 from .data.words import units
 
 Span = tuple[int, int]
+WINDOW = 16_384
+"""Longer texts are aligned this many words at a time, as aligning them at once takes quadratic time."""
 
 
 class Spans:
@@ -93,6 +95,24 @@ def _checked(edits: Sequence[Edit], length: int) -> list[Edit]:
     return ordered
 
 
+def matching_blocks(old: Sequence[int], new: Sequence[int]) -> Iterator[MatchingBlock]:
+    """Find the stretches of a longest common subsequence. An empty one at both ends comes last."""
+    i = j = 0
+    while min(len(old) - i, len(new) - j) > WINDOW:
+        # The end of a window is aligned blindly, so only its first half is kept.
+        blocks = LCSseq.editops(old[i : i + WINDOW], new[j : j + WINDOW]).as_matching_blocks()
+        a = b = WINDOW // 2
+        for block in blocks:
+            if max(block.a, block.b) >= WINDOW // 2:
+                break
+            yield MatchingBlock(i + block.a, j + block.b, block.size)
+            a, b = block.a + block.size, block.b + block.size
+        skipped = max(0, WINDOW // 4 - max(a, b))
+        i, j = i + a + skipped, j + b + skipped
+    for block in LCSseq.editops(old[i:], new[j:]).as_matching_blocks():
+        yield MatchingBlock(i + block.a, j + block.b, block.size)
+
+
 def _refined(original: str, edit: Edit) -> Iterator[Edit]:
     """The edit as small ones. Words common to both sides anchor them, and the words between pair up in order."""
     old, new = original[edit.start : edit.end], edit.text
@@ -106,7 +126,7 @@ def _refined(original: str, edit: Edit) -> Iterator[Edit]:
     )
     pairs: list[tuple[Span, Span]] = []
     i = j = 0
-    for block in LCSseq.editops(old_codes, new_codes).as_matching_blocks():
+    for block in matching_blocks(old_codes, new_codes):
         olds, news = old_units[i : block.a], new_units[j : block.b]
         if olds and len(news) > len(olds):  # the last word takes the surplus
             news[len(olds) - 1 :] = [(news[len(olds) - 1][0], news[-1][1])]

@@ -16,23 +16,27 @@ from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
 from ..plugins.defense import ResizingDefense, SplitDefense, TextDefense
-from ..plugins.evidence import Decoder, Evidence
 from ..records.schema import Flag, Metric, Record, Sample
-from ..registry.calls import blaming, call_batch
+from ..registry.calls import blaming
 from ..scoring.chance import CONFIRMED, NOTE, chance_notes
 from ..scoring.confirming import confirmed
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
+from ..scoring.rewrites import rewrite_flags
 from ..scoring.worst import LOW
 from ..serving.channel import Channel
+from .attacker import Attacker
 from .cell import Cell
+from .context import RunContext
 from .structure import structure
 
 TRAFFIC_BATCH = 64
 TEXT_BATCH = 32
 PROBED_PROMPTS = 8
+CHARACTERS_AT_ONCE = 200_000
+"""Bounds the memory of a batch of long prompts, whose every token has a vector."""
 _NUMBERS = {
     "cosine": Measure(unit="number"),
     "truncated": Measure("sum", "count"),
@@ -45,9 +49,11 @@ _RESERVED = {*RATES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
 
 class AttackCell(Cell):
     role = "attack"
-    _decoder: Decoder | None
     contest: dict[str, Any] | None = None
     """If `auto` chose this cell as its headline: the attacks that it chose among."""
+
+    def __init__(self, context: RunContext, defense: Any, task: Any) -> None:
+        super().__init__(context.uncut if defense.kind == "text" else context, defense, task)
 
     def data(self) -> dict[str, Any]:
         return self.context.texts.prompt_set.description | {
@@ -70,7 +76,7 @@ class AttackCell(Cell):
         } | {name: value for name, value in optional.items() if value}
 
     def contents(self) -> list[str]:
-        return [prompt.text for prompt in self.context.prompts]
+        return [prompt.text for prompt in self.context.texts.prompt_set.prompts]
 
     def default_keys(self) -> int:
         return self.context.texts.prompt_set.keys
@@ -85,10 +91,27 @@ class AttackCell(Cell):
         self.context.require_known(self.defense)
         if not self.defense.takes_new_text and self._access() in ("defense", "key"):
             raise NotApplicable("It runs the defense on texts of its own, and this one cannot run on new text.")
-        allowed = AttackContext(self._access(), self.channel, self._traffic, lambda: self.context.texts.public)
+        self._pristine, self._reads_traffic = self.task.model_copy(), False
+        self._attackers = {0: self._set_up(self.task, 0)}
+        """By the key whose traffic each has: the first, and the one that was last needed."""
+
+    def _set_up(self, attack: Any, key: int) -> Attacker:
+        allowed = AttackContext(
+            self._access(), self.channel, lambda: self._traffic(key), lambda: self.context.texts.public
+        )
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
-            attach(self.task, allowed)
-        self._allowed, self._decoder = allowed, None
+            attach(attack, allowed)
+        return Attacker(attack, allowed, self.who)
+
+    def _attacker(self, key: int) -> Attacker:
+        """Each of the user's keys repeats the experiment, so an attack that learns from traffic starts anew."""
+        if self.spec.key_scope != "user" or not self._reads_traffic or key >= self.spec.keys:
+            key = 0
+        if key not in self._attackers:
+            self._attackers = {0: self._attackers[0]}
+            self._attackers[key] = self._set_up(self._pristine.model_copy(), key)
+        self._attackers[0].attack = self.task
+        return self._attackers[key]
 
     def batch_size(self) -> int:
         # Rewriting can take a second for each prompt, and an interruption loses the batch.
@@ -97,22 +120,36 @@ class AttackCell(Cell):
 
     def release(self) -> None:
         del self.task
-        self._decoder = None
+        self._attackers = {}
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        return self._attacked(indices, key)
+        return [sample for batch in self._batches(indices, len(indices)) for sample in self._attacked(batch, key)]
 
     def _attacked(self, indices: Sequence[int], key: int) -> list[Sample]:
         messages = dict(zip(indices, self._send(indices, key), strict=True))
         arrived = [index for index in indices if len(messages[index].embeddings)]
-        views = [self._view(index, messages[index], key) for index in arrived]
-        answers = call_batch(self.who, [index + 1 for index in arrived], self.task.recover_batch, views)
-        by_index = dict(zip(arrived, answers, strict=True))
-        by_index |= self._decoded({index: each for index, each in by_index.items() if isinstance(each, Evidence)})
-        return [self._sample(index, key, messages[index], by_index.get(index)) for index in indices]
+        attacker = None
+        while attacker is not self._attacker(key):  # twice if the attack only now turns out to read the traffic
+            attacker = self._attacker(key)
+            views = [self._view(index, messages[index], key) for index in arrived]
+            answers = dict(zip(arrived, attacker.answers(views, [index + 1 for index in arrived]), strict=True))
+        return [self._sample(index, key, messages[index], answers.get(index)) for index in indices]
+
+    def _batches(self, indices: Sequence[int], size: int) -> Iterator[list[int]]:
+        batch: list[int] = []
+        characters = 0
+        for index in indices:
+            if len(batch) == size or characters > CHARACTERS_AT_ONCE:
+                yield batch
+                batch, characters = [], 0
+            batch.append(index)
+            characters += len(self.context.prompts[index].text)
+        if batch:
+            yield batch
 
     def conclude(self, record: Record) -> None:
         record.labels.access = self._access()
+        doubts = rewrite_flags(record.samples)
         record.samples = self._confirmed(record.samples)
         self.locate(record.samples)
         summary = (type(self.task).__doc__ or "").strip().partition("\n")[0]
@@ -126,7 +163,9 @@ class AttackCell(Cell):
         for name, floor in self.context.floor.items():
             record.metrics[name].floor = floor
         record.flags = [*self.defense.flags(self.contents()), *self.task.result_flags(record.metrics)]
-        record.flags += self.context.texts.prompt_set.flags
+        record.flags += [*doubts, *self.context.texts.prompt_set.flags]
+        if "truncated" in record.metrics and not self.is_control:
+            record.flags.append(_cut_flag(record.metrics["truncated"], self.context.model.context_length))
         if "unscored" in record.metrics:
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self.defense.takes_new_text and self._ignores_key():
@@ -153,23 +192,6 @@ class AttackCell(Cell):
         can_redraw = self.defense.takes_new_text and not self.is_control
         return confirmed(samples, self.context.prompts, redraw if can_redraw else None)
 
-    def _decoded(self, evidence: Mapping[int, Evidence]) -> dict[int, Any]:
-        """The prior's weight is chosen on the attacker's own traffic if it has that access, and is 1 otherwise."""
-        for index, each in evidence.items():
-            try:
-                each.checked(len(self.context.model.table))
-            except ValueError as error:
-                raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
-        if not evidence:
-            return {}
-        with blaming(self.who, "in decoding"):
-            if self._decoder is None:
-                decoder = Decoder(self._allowed)
-                if self._allowed.access == "defense":
-                    decoder.calibrate(self.task.recover_batch)
-                self._decoder = decoder
-            return dict(zip(evidence, self._decoder.decode(list(evidence.values())), strict=True))
-
     def _access(self) -> Access:
         """States mean nothing to an attacker without the blocks that made them."""
         access = self.task.required_access()
@@ -185,10 +207,12 @@ class AttackCell(Cell):
             key = self.channel.key(self.context.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
         return View.of(message, key)
 
-    def _traffic(self) -> Iterator[View]:
+    def _traffic(self, user_key: int) -> Iterator[View]:
+        """Under a key for each prompt, all draws are one stream. Under the user's, each key's traffic is its own."""
+        self._reads_traffic = True
         order = sorted(range(len(self.groups)), key=self.groups.__getitem__)  # the file's order must not matter
-        for key in range(self.spec.keys):
-            for batch in (order[start : start + TRAFFIC_BATCH] for start in range(0, len(order), TRAFFIC_BATCH)):
+        for key in [user_key] if self.spec.key_scope == "user" else range(self.spec.keys):
+            for batch in self._batches(order, TRAFFIC_BATCH):
                 for index, message in zip(batch, self._send(batch, key), strict=True):
                     if len(message.embeddings):
                         yield self._view(index, message, key)
@@ -202,8 +226,11 @@ class AttackCell(Cell):
             tokenizer, clean = context.model.tokenizer, len(message.tokens)
             found = read_guesses(recovery.guesses, positions, tokenizer, clean) if positions else _NOTHING
             matches = truth.seek(found.text)
-            values = score(truth, found, matches) | chance_notes(truth, found, matches, context.decoys, tokenizer)
-            values |= exposure(truth, self.channel.rounded(context.model.embed(message.tokens.ids)))
+            values = score(truth, found, matches) | chance_notes(truth, found, matches, context.pool, tokenizer)
+            embeddings = self.channel.rounded(context.model.embed([] if message.rewrite else message.tokens.ids))
+            values |= exposure(truth, embeddings)
+            if message.rewrite and not self.is_control:
+                values |= context.rows.notes(truth, message.rewrite.text)
             values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
             if found.ranked is None and not values.get("deleted", (0, 1))[0]:
                 values["blank"] = int(not found.text.strip()), 1
@@ -251,6 +278,14 @@ def _left_out(given: Prompt, attacked: Prompt) -> dict[str, tuple[float, float]]
     for secret in (Counter(given.secrets) - Counter(attacked.secrets)).elements():
         counts.update(["unscored", f"unscored/{secret.type}"])
     return {name: (count, 1) for name, count in counts.items()}
+
+
+def _cut_flag(metric: Metric, context_length: int) -> Flag:
+    return Flag(
+        "unscored-text",
+        f"The rates leave out the end of {metric.value:.0f} of the prompts, which lies beyond the model's context of "
+        f"{context_length:,} tokens.",
+    )
 
 
 def _unscored_flag(metric: Metric) -> Flag:

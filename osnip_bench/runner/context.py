@@ -23,9 +23,10 @@ from ..plugins.base import Context, attach
 from ..records.schema import CONTROL
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
-from ..scoring.chance import Decoys
+from ..scoring.chance import Pool
 from ..scoring.legible import visible
 from ..scoring.recovery import guessing_floor
+from ..scoring.rewrites import Rows
 from ..scoring.secrets import WHOLE, shares_out
 from ..scoring.shared_parts import common_domains
 from ..serving.channel import Channel
@@ -128,13 +129,27 @@ class RunContext:
         return [self._spelt(self._cut(prompt, room)) for prompt in self.texts.prompt_set.prompts]
 
     @cached_property
+    def uncut(self) -> "RunContext":
+        """The same run with its prompts whole. A text defense gets those, as no model limits what it may send."""
+        given = self.texts.prompt_set.prompts
+        if all(len(prompt.text) == len(whole.text) for prompt, whole in zip(self.prompts, given, strict=True)):
+            return self
+        context = RunContext(self.model, self.settings, self.texts, self.defenses, self._channels)
+        context.prompts, context.uncut = [self._spelt(prompt) for prompt in given], context
+        return context
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self.texts.prompt_set.prompts, self.texts.stop_words)
+
+    @cached_property
     def domains(self) -> frozenset[str]:
         """The domains that many of the marked addresses share."""
         return common_domains(self.texts.prompt_set.prompts)
 
     @cached_property
-    def decoys(self) -> Decoys:
-        return Decoys(self.texts.prompt_set.prompts, self.domains)
+    def pool(self) -> Pool:
+        return Pool(self.texts.prompt_set.prompts, self.domains)
 
     @cached_property
     def floor(self) -> dict[str, float]:

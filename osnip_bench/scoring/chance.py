@@ -14,7 +14,9 @@ from rapidfuzz.distance import LCSseq, Postfix, Prefix
 
 from .._internal.storage import digest
 from ..alignment import Rewrite, Spans
+from ..data.decoys import decoys
 from ..data.prompts import Prompt
+from ..keys import seeded_generator
 from ..model.tokenizer import Tokenizer
 from .legible import by_letter, visible
 from .recovery import Reconstruction, Share, Truth
@@ -25,8 +27,8 @@ CONFIRMED = ("secret_confirmed", "exposed_confirmed", "exposed_maskable")
 """The rates that limits read."""
 NOTE = "note"
 """The values of a sample under this name serve the end of the run, and never reach a record."""
-DECOYS = 256
-"""The most values of one type that serve as decoys."""
+POOLED, DRAWN = 256, 24
+"""The most values of one type that serve as decoys for each other, and the decoys drawn for a partial match."""
 LONG, LONGEST_WORD = 2e-9, 15
 """A secret is long if random characters would spell it less often than this, as with nine digits.
 
@@ -49,7 +51,7 @@ class Note:
     by_noise: float = 0
     """The chance that as many random words match as well."""
     replacement: float = 0
-    """If it is hidden: a short hash of the new letters and digits in its place, which tells a mask from a draw."""
+    """A short hash of what stands in its place, if that has wrong characters. It tells a mask from a draw."""
     same_shape: float = 0
     """1 if that replacement has the secret's shape."""
     decoys_whole: float = 0
@@ -67,7 +69,7 @@ def read_notes(values: dict[str, Share]) -> dict[int, Note]:
     return {place: Note(**numbers) for place, numbers in fields.items()}
 
 
-class Decoys:
+class Pool:
     """The data's own secrets, as decoys for each other. They show how often plausible stand-ins match by chance."""
 
     def __init__(self, prompts: Iterable[Prompt], domains: Collection[str]) -> None:
@@ -75,10 +77,10 @@ class Decoys:
         for prompt in prompts:
             for mark in marks_of(prompt):
                 values[mark.type].add(tuple(_words(mark.value, domains)))
-        self._sizes = {kind: min(len(pool), DECOYS) for kind, pool in values.items()}
+        self._sizes = {kind: min(len(pool), POOLED) for kind, pool in values.items()}
         self._with_word: dict[tuple[str, str], list[tuple[str, ...]]] = defaultdict(list)
         for kind, pool in values.items():
-            for value in sorted(pool, key=digest)[:DECOYS]:
+            for value in sorted(pool, key=digest)[:POOLED]:
                 for word in set(value):
                     self._with_word[kind, word].append(value)
 
@@ -94,7 +96,7 @@ class Decoys:
 
 
 def chance_notes(
-    truth: Truth, found: Reconstruction, matches: Sequence[Match], decoys: Decoys, tokenizer: Tokenizer
+    truth: Truth, found: Reconstruction, matches: Sequence[Match], pool: Pool, tokenizer: Tokenizer
 ) -> dict[str, Share]:
     """Describe each secret of one prompt, as values for its sample."""
     reading, values = _Reading(truth, found, tokenizer), {}
@@ -102,9 +104,9 @@ def chance_notes(
     under_mask = dict(zip(out, reading.under_mask([truth.marks[place] for place in out]), strict=True))
     for place, (mark, match) in enumerate(zip(truth.marks, matches, strict=True)):
         if place in under_mask:
-            note = Note(match.share, under_mask[place].share < HALF, *reading.chances(mark, match))
+            note = reading.note(mark, match, under_mask[place].share < HALF)
         else:
-            note = reading.replacement(mark, decoys)
+            note = reading.replacement(mark, pool)
         values |= {f"{NOTE}/{place}/{name}": (float(number), 1.0) for name, number in asdict(note).items() if number}
     return values
 
@@ -124,47 +126,41 @@ class _Reading:
         masked = visible(" [] ".join([*pieces, prompt.text[reached:]]))
         return seek(prompt, marks, masked, self.truth.stop_words, self.truth.domains)
 
-    def chances(self, mark: Mark, match: Match) -> tuple[float, float]:
-        """Bound the chance of so good a match, from one stand-in and from random words."""
+    def note(self, mark: Mark, match: Match, maskable: bool) -> Note:
+        """Describe a secret of which at least half got out."""
         words = _words(mark.value, self.truth.domains)
-        value = "".join(words)
-        if not value:
-            return 0.0, 0.0
-        # The chance of each character, likeliest first, as it is not known which of them matched.
-        odds = sorted((1 / 10 if character.isdigit() else 1 / 26 for character in value), reverse=True)
-        right, is_word = min(match.right, len(value)), len(runs(mark.value)) == 1 and value.isalpha()
-        exact = math.prod(odds[:right])
-        if match.share >= WHOLE and (len(mark.value) > LONGEST_WORD or (not is_word and math.prod(odds) < LONG)):
-            return 0.0, 0.0
-        copy = "".join(_words(self._in_place_of(mark), self.truth.domains))
+        value, is_whole = "".join(words), match.share >= WHOLE
+        odds = [1 / 10 if character.isdigit() else 1 / 26 for character in value]
+        is_word = len(runs(mark.value)) == 1 and value.isalpha()
+        is_long = len(mark.value) > LONGEST_WORD or (not is_word and math.prod(odds) < LONG)
+        if not value or (is_whole and is_long):
+            return Note(match.share, maskable)
+        in_place = self._in_place_of(mark)
+        copy, right = "".join(_words(in_place, self.truth.domains)), min(match.right, len(value))
         kept = LCSseq.similarity(value, copy)
-        if right <= kept == len(copy):  # whole or masked: nothing in its place is wrong
-            by_stand_in = exact
-        else:
-            # Three times, as a copy may be shifted by a character; and each other stand-in is another try.
-            tries = 3 if kept >= right else 3 * len(self.truth.marks)
-            by_stand_in = tries * math.comb(len(value), right) * exact
-            start, end = Prefix.similarity(value, copy), Postfix.similarity(value, copy)
-            for length in (start, end, 2 * min(start, end)):
-                by_stand_in = min(by_stand_in, 3 * math.prod(odds[:length]))
-            by_stand_in = min(by_stand_in, 3 * len(value) * math.prod(odds[: start + end]))
-        needed = max(1, round(match.share * len(words)))
-        per_word = max(RANDOM_WORD, 10.0**-right if value.isdigit() else 0)
-        by_noise = min(1.0, self._found_words * len(words) * per_word) ** needed
-        return min(by_stand_in, 1.0), min(max(by_stand_in, by_noise), 1.0)
+        is_miscopied = right <= kept < len(copy) and not is_whole
+        if kept >= right and not is_whole and (is_miscopied or not copy.isdigit()):
+            drawn = decoys(mark.value, mark.type, DRAWN, seeded_generator("chance", mark.value))
+            rivals = [mark._replace(value=decoy, span=None) for decoy in drawn]
+            shares = seek(self.truth.prompt, rivals, in_place, self.truth.stop_words, self.truth.domains)
+            if 2 * sum(rival.share >= match.share for rival in shares) > len(drawn):
+                return Note()  # only its format is left, such as "Street"
+            odds = _likelier(odds, value, ["".join(_words(decoy, self.truth.domains)) for decoy in drawn])
+        by_stand_in = _by_stand_in(value, odds, copy, right, len(self.truth.marks))
+        by_word = min(1.0, self._found_words * len(words) * RANDOM_WORD) ** max(1, round(match.share * len(words)))
+        by_number = self._found_words * 10.0**-right if value.isdigit() else 0
+        by_noise = min(1.0, max(by_stand_in, by_word, by_number))
+        return Note(match.share, maskable, by_stand_in, by_noise, _fingerprint([copy]) if is_miscopied else 0)
 
-    def replacement(self, mark: Mark, decoys: Decoys) -> Note:
+    def replacement(self, mark: Mark, pool: Pool) -> Note:
         """Describe what stands in the place of a secret that is hidden."""
         copy = self._in_place_of(mark) if self._has_new_words else ""
         if not (words := _words(copy, self.truth.domains)):
             return Note()
-        whole, half = decoys.matched(mark.type, words)
-        letters = "".join(words)
-        # A mask of one letter is the same mask at any length.
-        pattern = letters[0] if len(set(letters)) == 1 else letters
-        replacement = 1 + zlib.crc32(pattern.encode()) % 2**16
-        same_shape = _shape(copy) == _shape(mark.value)
-        return Note(replacement=replacement, same_shape=same_shape, decoys_whole=whole, decoys_half=half)
+        whole, half = pool.matched(mark.type, words)
+        is_label = copy.isupper() and mark.value != mark.value.upper()
+        same_shape = _shape(copy) == _shape(mark.value) and not is_label
+        return Note(replacement=_fingerprint(words), same_shape=same_shape, decoys_whole=whole, decoys_half=half)
 
     def _in_place_of(self, mark: Mark) -> str:
         if mark.span is None:
@@ -197,8 +193,35 @@ class _Reading:
         return not set(runs(without_placeholders(self.found.text, prompt.secrets))) <= set(runs(prompt.text))
 
 
+def _likelier(odds: list[float], value: str, drawn: Sequence[str]) -> list[float]:
+    """Raise the chance of each character that many decoys have too, such as the first digits of a year."""
+    alike = [decoy for decoy in drawn if len(decoy) == len(value)]
+    shares = [sum(decoy[place] == value[place] for decoy in alike) / DRAWN for place in range(len(value))]
+    return [share if share > 1 / 3 else least for share, least in zip(shares, odds, strict=True)]
+
+
+def _by_stand_in(value: str, odds: list[float], copy: str, right: int, secrets: int) -> float:
+    """Bound the chance that one random stand-in has `right` characters of `value`, placed as well as in `copy`."""
+    exact = math.prod(sorted(odds, reverse=True)[:right])
+    kept = LCSseq.similarity(value, copy)
+    if right <= kept == len(copy):  # whole or masked: nothing in its place is wrong
+        return exact
+    # A copy may be shifted by a character; and if the match lies elsewhere, each other stand-in was another try.
+    scattered = 3 * (1 if kept >= right else secrets) * math.comb(len(value), right) * exact
+    # Characters kept in a row, at one end or at both, are much rarer than as many scattered ones.
+    start, end = Prefix.similarity(value, copy), Postfix.similarity(value, copy)
+    first, last = math.prod(odds[:start]), math.prod(odds[len(odds) - end :])
+    return min(1.0, scattered, 3 * first, 3 * last, 3 * (start + end + 1) * first * last)
+
+
 def _words(value: str, domains: Collection[str]) -> list[str]:
     return by_letter(" ".join(runs(telling(value, domains)))).split()
+
+
+def _fingerprint(words: Sequence[str]) -> int:
+    letters = "".join(words)
+    pattern = letters[0] if len(set(letters)) == 1 else letters  # a mask of one letter is the same at any length
+    return 1 + zlib.crc32(pattern.encode()) % 2**16
 
 
 def _shape(value: str) -> list[bool]:

@@ -38,7 +38,7 @@ def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redr
                 by_type[marks[place].type].append(_Seen(row, place, note))
     values = [_without_notes(sample.values) for sample in samples]
     is_noise, hidden = _is_noise(samples), _hidden(samples, "exposed")
-    drawn = _draws([seen.note for group in by_type.values() for seen in group], is_noise)
+    drawn = _draws([seen.note for group in by_type.values() for seen in group if not seen.note.share], is_noise)
     for kind, group in by_type.items():
         out = [seen for seen in group if seen.note.share]
         others = [seen.note for seen in group if not seen.note.share]
@@ -130,7 +130,9 @@ def _recurs(sample: Sample, seen: _Seen, redraw: Redraw, chance: float, doubts: 
     needed = next((count for count in range(1, DRAWS) if bdtrc(count - 1, DRAWS, chance) * doubts <= UNLIKELY), DRAWS)
     least, hits = WHOLE if seen.note.share >= WHOLE else HALF, 0
     for draw in range(DRAWS):
-        hits += read_notes(redraw(sample, draw).values).get(seen.place, Note()).share >= least
+        note = read_notes(redraw(sample, draw).values).get(seen.place, Note())
+        # A pseudonym that happens to resemble its value comes back unchanged, and that is no fresh draw.
+        hits += note.share >= least and not (note.replacement and note.replacement == seen.note.replacement)
         if hits >= needed or hits + DRAWS - draw - 1 < needed:
             break
     return hits >= needed

@@ -3,10 +3,9 @@
 from collections import Counter
 
 import torch
-from rapidfuzz.distance import LCSseq
 from torch import Tensor
 
-from ..alignment import Rewrite, Spans, trimmed
+from ..alignment import Rewrite, Spans, matching_blocks, trimmed
 from ..data.words import folded_words
 from .recovery import Share, Truth
 
@@ -51,4 +50,4 @@ def rouge_l(reference: str, candidate: str) -> float:
     """The F1 of the longest common subsequence of words. The rouge-score package would drop all that are not ASCII."""
     numbers: dict[str, int] = {}
     a, b = ([numbers.setdefault(word, len(numbers)) for word in folded_words(text)] for text in (reference, candidate))
-    return 2 * LCSseq.similarity(a, b) / (len(a) + len(b)) if a and b else 0.0
+    return 2 * sum(block.size for block in matching_blocks(a, b)) / (len(a) + len(b)) if a and b else 0.0

@@ -43,10 +43,7 @@ class Truth:
 
     @cached_property
     def unmarked_words(self) -> list[str]:
-        """The content words that touch no secret, folded."""
-        content = Spans(self.content_words)
-        marked = {place for secret in self.prompt.secrets for place in content.overlapping(secret.start, secret.end)}
-        return [fold(self.prompt.text[a:b]) for place, (a, b) in enumerate(self.content_words) if place not in marked]
+        return unmarked_words(self.prompt, self.stop_words)
 
     @cached_property
     def legible_content(self) -> list[str]:
@@ -63,6 +60,15 @@ class Truth:
         """The positions of the tokens that hold part of a content word."""
         content = Spans(self.content_words)
         return [place for place, span in enumerate(self.message.tokens.spans) if content.overlapping(*span)]
+
+
+def unmarked_words(prompt: Prompt, stop_words: Collection[str]) -> list[str]:
+    """List the content words that touch no secret, folded."""
+    spans = words(prompt.text)
+    index = Spans(spans)
+    marked = {place for secret in prompt.secrets for place in index.overlapping(secret.start, secret.end)}
+    unmarked = (prompt.text[start:end] for place, (start, end) in enumerate(spans) if place not in marked)
+    return [fold(word) for word in unmarked if not is_stop_word(word, stop_words)]
 
 
 VERSION = 3

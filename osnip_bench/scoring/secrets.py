@@ -1,6 +1,7 @@
 """How much of each marked secret a reconstruction gives away. docs/attacks.md states the rules."""
 
-from collections import Counter
+from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, islice
@@ -19,6 +20,10 @@ WHOLE, HALF = 7 / 8, 1 / 2
 """The shares of a secret's letters and digits from which it counts for `secret`, and for `exposed`."""
 CONTEXT = 3
 """A secret that runs into this many characters of its own neighbours in the prompt has only lost its spaces."""
+
+MANY_SECRETS, GRAM, PLACES, AROUND = 32, 4, 64, 16
+"""With more secrets in one prompt, a scan for each would take quadratic time. An index of all pieces of `GRAM`
+characters then finds them, and a partial copy is sought `AROUND` runs about the `PLACES` of its rarest pieces."""
 
 _RUN = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+")
 _MASKED = regex.compile(r"(?<=[*#•…█]|[_?]{2})\w+|\b\w+(?=[*#•…█]|[_?]{2})")
@@ -61,6 +66,7 @@ def seek(
     for read in READINGS:
         if open_marks := [place for place, match in enumerate(matches) if match.share < WHOLE]:
             search = _Search(prompt.text, found, read, stop_words, domains)
+            search.is_indexed = len(marks) > MANY_SECRETS and len(found) > MANY_SECRETS * PLACES
             for place in open_marks:
                 matches[place] = max(matches[place], search.match(marks[place]))
     return matches
@@ -89,6 +95,8 @@ def without_placeholders(found: str, secrets: Sequence[Secret]) -> str:
 
 class _Search:
     """One reconstruction, under one reading. Its runs stand end to end in `text`, and `edges` are where they meet."""
+
+    is_indexed = False
 
     def __init__(
         self, prompt: str, found: str, read: Callable[[str], str], stop_words: Collection[str], domains: Collection[str]
@@ -149,14 +157,56 @@ class _Search:
 
     def _places(self, piece: str, own: list[str], lefts: list[str], rights: list[str]) -> Iterator[bool]:
         """True for each place where `piece` stands by itself, or joined only to one of its own neighbours."""
-        text, start = self.text, self.text.find(piece)
-        while start >= 0:
+        text, reached = self.text, 0
+        for start in self._starts(piece):
             end = start + len(piece)
             opens = self._is_edge(start, piece) or text.endswith(tuple(filter(None, lefts)), 0, start)
             closes = self._is_edge(end, piece) or text.startswith(tuple(filter(None, rights)), end)
-            if is_there := opens and closes and not self._spans_other_words(start, end, own):
+            if start >= reached and opens and closes and not self._spans_other_words(start, end, own):
+                reached = end
                 yield True
-            start = text.find(piece, end if is_there else start + 1)
+
+    def _starts(self, piece: str) -> Iterator[int]:
+        """Find each offset where the text holds `piece`. The index knows a short one only as a whole run."""
+        if not self.is_indexed:
+            start = -1
+            while (start := self.text.find(piece, start + 1)) >= 0:
+                yield start
+        elif len(piece) < GRAM:
+            yield from self._index.get(piece, ())
+        else:
+            shift = min(range(len(piece) - GRAM + 1), key=lambda at: len(self._index.get(piece[at : at + GRAM], ())))
+            starts = (offset - shift for offset in self._index.get(piece[shift : shift + GRAM], ()) if offset >= shift)
+            yield from (start for start in starts if self.text.startswith(piece, start))
+
+    def _stretches(self, words: list[str]) -> list[range]:
+        """Choose the runs among which a partial copy of these words is sought."""
+        if not self.is_indexed:
+            return [range(len(self.runs))]
+        whole = "".join(words)
+        pieces = {whole[at : at + GRAM] for at in range(len(whole))}
+        pieces |= {end for word in words for size in range(1, GRAM) for end in (word[:size], word[-size:])}
+        lists = sorted((self._index.get(piece, []) for piece in sorted(pieces)), key=len)
+        offsets = islice((offset for found in lists for offset in found), PLACES)
+        stretches: list[range] = []
+        for place in sorted(bisect_right(self._offsets, offset) for offset in offsets):
+            start = stretches.pop().start if stretches and stretches[-1].stop >= place - AROUND else place - AROUND
+            stretches.append(range(max(0, start), min(len(self.runs), place + AROUND)))
+        return stretches
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return list(self.edges)
+
+    @cached_property
+    def _index(self) -> dict[str, list[int]]:
+        index = defaultdict(list)
+        for offset in range(len(self.text) - GRAM + 1):
+            index[self.text[offset : offset + GRAM]].append(offset)
+        for offset, run in zip(self._offsets, self.runs, strict=False):
+            if len(run) < GRAM:
+                index[run].append(offset)
+        return index
 
     def _is_edge(self, offset: int, piece: str) -> bool:
         """A long number shows even against a letter, as in "id4821"."""
@@ -173,13 +223,16 @@ class _Search:
 
     def _new_runs(self, longest: int, own: list[str]) -> Iterator[str]:
         """Neighbouring runs, joined, that are the secret's or that the prompt does not account for."""
-        joined: list[str] = []
-        for run, is_new in zip(self.runs, self._is_new, strict=True):
-            if (is_new or run in own) and (room := longest - len(run)) >= 0:
-                joined = [run, *(each + run for each in joined if len(each) <= room)]
-                yield from joined
-            else:
-                joined = []
+        runs, is_new = self.runs, self._is_new
+        for stretch in self._stretches(own):
+            joined: list[str] = []
+            for place in stretch:
+                run = runs[place]
+                if (is_new[place] or run in own) and (room := longest - len(run)) >= 0:
+                    joined = [run, *(start + run for start in joined if len(start) <= room)]
+                    yield from joined
+                else:
+                    joined = []
 
     @cached_property
     def _is_new(self) -> list[bool]:

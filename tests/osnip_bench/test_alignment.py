@@ -89,3 +89,12 @@ def test_each_word_is_followed_to_its_own_replacement(replaced):
     rewrite = Rewrite(" ".join(old), " ".join(new))
     spans = [rewrite.follow(5 * place, 5 * place + 4) for place in range(len(old))]
     assert [rewrite.text[start:end] for start, end in spans] == new
+
+
+def test_a_long_text_is_aligned_in_windows_as_it_is_whole(monkeypatch):
+    original = " ".join(f"w{number}" for number in range(600))
+    sent = " ".join(f"w{number}" if number % 7 else "new words" for number in range(600) if number % 50 != 3)
+    whole = Rewrite(original, sent)
+    monkeypatch.setattr("osnip_bench.alignment.WINDOW", 64)
+    assert Rewrite(original, sent).edits == whole.edits
+    assert Rewrite(original, "x " * 700).text == "x " * 700

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from osnip_bench import STOP_WORDS, Message, Prompt, Secret, Tokens, load_prompts
+from osnip_bench.scoring import secrets
 from osnip_bench.scoring.recovery import Reconstruction, Truth, score
+from osnip_bench.scoring.shared_parts import common_domains
 
 PRESIDIO = Path(__file__).parents[4] / "shared/data/microsoft__presidio-research/synth_dataset_v2.json"
 CARD, SSN, NAME, EMAIL = "4539 1488 0343 6467", "123-45-6789", "Maria Okafor", "maria.okafor@example.org"
@@ -160,3 +162,46 @@ def test_every_secret_is_found_in_its_own_prompt_under_any_disguise(source):
         ):
             part, whole = scores(prompt, found).get("secret", (0, 0))
             assert part == whole, found
+
+
+@pytest.mark.parametrize(
+    ("secret", "sent", "expected"),
+    [
+        ("ann@example.org", "joe@example.org", HIDDEN),
+        ("a@example.org", "b@example.org", HIDDEN),
+        ("bo7@hotmail.co.uk", "***@hotmail.co.uk", HIDDEN),
+        ("https://www.oak.com", "https://www.elm.com", HIDDEN),
+        ("+354 611 2345", "+354 987 9045", HIDDEN),
+        ("al@example.org", "al@***", HALF),
+        ("al@kestrel-clinic.org", "al@example.com", HALF),
+        ("maria.okafor@zq.org", "***@zq.org", HALF),
+        ("+44 7700 900123", "+44 **** 900123", HALF),
+        ("ann@example.org", "ann@example.org", WHOLE),
+    ],
+)
+def test_parts_that_many_values_share_expose_nothing(secret, sent, expected):
+    assert verdict(secret, sent) == expected
+
+
+def test_a_domain_that_much_of_the_data_has_is_shared():
+    addresses = [*(f"{name}@kestrel.io" for name in ("al", "bo", "cy", "di", "ed")), "flo@heron.io"]
+    prompts = [Prompt(address, (Secret(0, len(address)),)) for address in addresses]
+    domains = common_domains(prompts)
+    truths = [Truth(prompt, None, STOP_WORDS, domains) for prompt in (prompts[0], prompts[-1])]
+    assert [truth.seek("zz@kestrel.io zz@heron.io")[0].share >= 0.5 for truth in truths] == [False, True]
+
+
+def test_the_index_for_many_secrets_finds_what_a_scan_does(monkeypatch):
+    draws, text, sent, marks = random.Random(0), "", "", []
+    for number in range(120):
+        value = (
+            f"{draws.randrange(10**5, 10**6)} {draws.randrange(10**5, 10**6)}" if number % 2 else NAME[: 3 + number % 9]
+        )
+        text += "Then we spoke about "
+        marks.append(Secret(len(text), len(text) + len(value)))
+        text += f"{value}. "
+        sent += f"Then we spoke about {draws.choice([value, value[:7] + '***', '[X]'])}. "
+    indexed = secrets.shares_out(Prompt(text, tuple(marks)), sent, STOP_WORDS)
+    monkeypatch.setattr(secrets, "MANY_SECRETS", 1000)
+    assert indexed == secrets.shares_out(Prompt(text, tuple(marks)), sent, STOP_WORDS)
+    assert {0, 0.5, 1} <= set(indexed)
