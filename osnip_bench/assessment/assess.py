@@ -22,7 +22,7 @@ class Assessment(Measured):
     """Those that block a pass come first."""
     against_deleting: AgainstDeleting | None = None
     outdone_by: list[str] = field(default_factory=list)
-    """The defenses that clearly let out less of what this one aims to hide, and leave more useful answers."""
+    """The defenses that clearly let out less of what this one aims to hide, and leave answers that are as useful."""
 
     @property
     def is_contradicted(self) -> bool:
@@ -125,7 +125,7 @@ def _outdoes(rival: Assessment, subject: Assessment) -> bool:
     shares = [rival.share(measure), subject.share(measure)]
     if not (shares[0] and shares[1]) or theirs.metric.high is None:
         return False
-    return theirs.metric.high < (own.metric.low or 0) and (shares[0].value or 0) > (shares[1].value or 0)
+    return theirs.metric.high < (own.metric.low or 0) and (shares[0].value or 0) >= (shares[1].value or 0)
 
 
 _ENDS = {"value", "low", "high"}

@@ -66,7 +66,9 @@ def over_limits(
 def judge(records: Sequence[Record], limits: Limits) -> Judgement:
     """Test each defense in the records against the limits."""
     assessments, judgement = assess(records), Judgement()
-    named = [a for a in assessments if a.role in ("defense", "deleting") or (a.role == "floor" and (a.attacks or a.with_key))]
+    named = [
+        a for a in assessments if a.role in ("defense", "deleting") or (a.role == "floor" and (a.attacks or a.with_key))
+    ]
     if not (subjects := named or assessments) or not limits:
         judgement.cases.append(Case("limits", "Nothing was measured, or no limit was given.", "missing"))
     for subject in subjects:

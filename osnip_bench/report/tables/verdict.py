@@ -177,7 +177,7 @@ def _steps(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) 
         yield f"Make it catch the types that it misses most: {missed}."
     if better := [rival for rival in rivals if rival.defense in subject.outdone_by]:
         best = min(better, key=lambda rival: rival.value(AIM_RATES[subject.aim]) or 0)
-        yield f"Consider {short_name(best.defense)}, which lets out clearly less and leaves more useful answers."
+        yield f"Consider {short_name(best.defense)}, which lets out clearly less and costs no more usefulness."
     if subject.aim == "secrets" and subject.value("exposed") and out:
         folder = "" if out == DEFAULT_OUT else " DIR" if out.is_absolute() else f" {shlex.quote(str(out))}"
         yield f"List the prompts that leaked: osnip-bench report{folder} --leaks"

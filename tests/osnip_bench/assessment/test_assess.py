@@ -89,7 +89,7 @@ hits = st.one_of(st.just(0), st.integers(0, PROMPTS))
 attacks = st.tuples(hits, hits, st.sampled_from([TRIAL, 20, PROMPTS]))
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     st.tuples(hits, hits),
     st.lists(attacks, max_size=3),

@@ -52,7 +52,7 @@ def test_each_flag_names_its_own_structure(run, defense, names):
 def test_a_stronger_attack_silences_them_unless_it_holds_the_key(run):
     weak = run(Rotation())[-1]
     strong = weak.model_copy(deep=True, update={"id": "strong"})
-    strong.spec.attack.name = 'strong'
+    strong.spec.attack.name = "strong"
     strong.labels.task, strong.metrics["leaked"].value = "strong", 0.5
     assert structural([weak, strong]) == []
     strong.labels.access = "key"

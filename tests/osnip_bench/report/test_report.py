@@ -58,7 +58,9 @@ def record(
 def attack(defense, task, rate, **more):
     values = {} if rate is None else dict.fromkeys(("top1", "top5", "content", "leaked", "secret"), rate)
     values |= {"top10": min(1, rate + 0.01)} if values else {}
-    metrics = {name: Metric(value=value, low=value / 2, high=value, n=more.get("count", 100)) for name, value in values.items()}
+    metrics = {
+        name: Metric(value=value, low=value / 2, high=value, n=more.get("count", 100)) for name, value in values.items()
+    }
     return record(defense, task, metrics, "attack", **more)
 
 

@@ -123,7 +123,9 @@ def test_a_bad_option_is_refused(run):
 
 
 def test_knn_alone_is_called_a_lower_bound(run):
-    assert "Only knn ran, so it may leak more. Run it with --attack auto." in str(run("gaussian:scale=50", ["knn", "knn:metric=cosine"]))
+    assert "Only knn ran, so it may leak more. Run it with --attack auto." in str(
+        run("gaussian:scale=50", ["knn", "knn:metric=cosine"])
+    )
 
 
 def test_the_victims_key_is_never_the_headline(run):

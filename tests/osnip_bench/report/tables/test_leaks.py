@@ -72,7 +72,7 @@ def test_no_fair_attack_is_not_the_same_as_no_leak():
 
 def test_a_weaker_attack_counts_for_the_type_that_it_gets():
     (table,) = type_tables(assess(RECORDS))
-    assert rows(table) == [["a", "norm", "Secret", "1 of 1"], ["", "knn", "Exposed", "1 of 3"]]
+    assert rows(table) == [["a", "norm", "Secret", "1 of 1"], ["", "norm", "Exposed", "1 of 1"]]
     frame = Results(RECORDS).to_frame()
     assert list(frame[f"secret/{HOSTILE}"]) == [0, 1, 1, 1]
     assert frame[f"secret/{HOSTILE}_high"][0] > 0
