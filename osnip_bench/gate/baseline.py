@@ -11,10 +11,11 @@ from .._internal.errors import InputError
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest, refuse_lfs_pointer, write_text
 from ..records.schema import SCHEMA, Metric, Record, measures_time
-from ..scoring.recovery import RATES
+from ..registry.arguments import Auto
 from .paths import local_path, plugins_of
+from .searches import ATTACK_RATES, fold_searches, is_search
+from .secrets import is_listing
 
-ATTACK_RATES = (*RATES, "identified")
 MOST_BY_FLIPS = 0.05
 """Without this cap, a rate over two secrets could never fail."""
 
@@ -61,7 +62,8 @@ def default_tolerance(dtype: str, name: str, metric: Metric) -> Tolerance:
     return Tolerance(absolute=round(10 * tight.absolute, 6), relative=10 * tight.relative, flips=2 * tight.flips)
 
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 held the trials and the winner of `auto` as ordinary cells, and listed no secrets."""
 _TIMING = re.compile(r"(_s|(^|_)(ms|seconds))(_p95)?$")
 _DIGITS = 6
 
@@ -104,9 +106,10 @@ def trimmed(record: Record) -> Record:
         schema=SCHEMA,
         id=digest(record.spec.model_dump(mode="json"), record.contents)[:20],
         status=record.status,
-        spec=record.spec,
+        spec=record.spec.model_copy(update={"data": dict(sorted(record.spec.data.items()))}),
         labels=record.labels,
         metrics=metrics,
+        details={name: record.details[name] for name in ("finalists", "out") if name in record.details},
         contents=record.contents,
     )
 
@@ -141,36 +144,22 @@ def read_baseline(path: Path) -> Baseline:
     for place, record in enumerate(baseline.records):
         if reason := _fault(record, path.parent):
             raise _damaged(path, f"is damaged (records.{place}: {reason})")
-    return baseline
+    try:
+        return Baseline(tolerances=baseline.tolerances, records=fold_searches(baseline.records))
+    except (KeyError, TypeError, AttributeError):
+        raise _damaged(path, "is damaged (a record of auto lacks its trials)") from None
 
 
 def write_baseline(path: Path, baseline: Baseline) -> None:
-    """Each tolerance, each metric and each part of a spec takes one line, so that a diff shows what moved."""
     tolerances = {
         dtype: {name: rule.model_dump(exclude_defaults=True) for name, rule in sorted(rules.items())}
         for dtype, rules in sorted(baseline.tolerances.items())
     }
-    records = []
-    for record in baseline.records:
-        fields = {name: value for name, value in record.to_dict().items() if value not in (None, {}, [])}
-        records.append(_Line(_spread(fields | {"labels": _Line(json.dumps(fields["labels"]))}, 2, "    ")))
-    listing = _Line("[\n    " + ",\n    ".join(records) + "\n  ]")
-    write_text(path, _spread({"format": FORMAT, "tolerances": tolerances, "records": listing}, 3, "") + "\n")
-
-
-class _Line(str):
-    """JSON that is laid out already."""
-
-
-def _spread(value: Any, depth: int, indent: str) -> str:
-    """JSON with a line for each key, down to `depth` levels."""
-    if isinstance(value, _Line):
-        return value
-    if not (depth and value and isinstance(value, dict)):
-        return json.dumps(value, sort_keys=True)
-    inner = indent + "  "
-    lines = (f"{inner}{json.dumps(key)}: {_spread(item, depth - 1, inner)}" for key, item in value.items())
-    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    records = [
+        {name: value for name, value in record.to_dict().items() if value not in (None, {}, [])}
+        for record in baseline.records
+    ]
+    write_text(path, json.dumps({"format": FORMAT, "tolerances": tolerances, "records": records}, indent=2) + "\n")
 
 
 def rounded(value: float | None) -> float | None:
@@ -204,8 +193,12 @@ def _fault(record: Record, folder: Path) -> str | None:
                 return f"spec.{part} has no {name}"
     if not all(isinstance(record.contents.get(role), dict) for role in plugins_of(record)):
         return "its contents lack the hashes of its plug-ins"
+    if "out" in record.details and not is_listing(record.details["out"]):
+        return "its list of the secrets that got out cannot be read"
     try:
         Settings(**settings_of(record, folder))
+        if is_search(record):
+            Auto(**plugins_of(record)["attack"].options)
     except InputError as error:
         return str(error).rstrip(".")
     return None

@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from .._internal.errors import InputError
 from .._internal.printable import counted
-from .._internal.storage import require_writable, write_text
 from .baseline import is_timed, read_baseline
-from .comparison import compare
+from .comparison import Comparison, compare, is_reference
+from .outputs import ci_reports
 from .rerun import rerun
-from .verdict import Verdict, as_junit
+from .verdict import Verdict
 
 
 def check(
@@ -17,29 +16,27 @@ def check(
     *,
     junit: str | Path | None = None,
     summary: str | Path | None = None,
+    only_worse: bool = False,
     progress: bool = True,
     **machine: Any,
 ) -> Verdict:
     """Run the cells that the baseline at `path` names. The verdict is true if all of them hold.
 
-    `junit` is a file to write, and `summary` a Markdown file to append to. `machine` takes `device`, `batch_size`,
-    `data_dir` and the settings that say how a `server` is reached. A damaged baseline raises InputError.
+    `only_worse` also passes a fall in a leak or a rise in utility, while the controls hold. `junit` is a file to
+    write, and `summary` a Markdown file to append to. `machine` takes `device`, `batch_size`, `data_dir` and the
+    settings that say how a `server` is reached. A damaged baseline raises InputError.
     """
     path = Path(path)
-    baseline = read_baseline(path)
-    for output in (Path(output) for output in (junit, summary) if output):
-        if output.is_dir() or output.resolve() == path.resolve():
-            raise InputError(f"Cannot write a report to {output}, which is a folder or the baseline. Give a new file.")
-        if not output.exists():
-            require_writable(output.parent)
-    gated = [record for record in baseline.records if not is_timed(record)]
-    measured = rerun(gated, path.parent, progress, machine)
-    cells = [compare(old, new, baseline) for old, new in zip(gated, measured, strict=True)]
-    verdict = Verdict(path, cells, timed_note(len(baseline.records) - len(gated)))
-    if junit:
-        write_text(Path(junit), as_junit(verdict))
-    if summary:
-        _append_summary(Path(summary), verdict)
+    with ci_reports(f"osnip-bench check {path}", junit, summary, path) as reports:
+        baseline = read_baseline(path)
+        gated = [record for record in baseline.records if not is_timed(record)]
+        measured = rerun(gated, path.parent, progress, machine)
+        cells = [compare(old, new, baseline) for old, new in zip(gated, measured, strict=True)]
+        notes = timed_note(len(baseline.records) - len(gated))
+        if only_worse:
+            notes += _allow_improvement(cells)
+        verdict = Verdict(path, cells, notes, only_worse)
+        reports.write(verdict.cases(), verdict.tables())
     return verdict
 
 
@@ -47,12 +44,24 @@ def timed_note(count: int) -> list[str]:
     return [f"Left out {counted(count, 'cell')} of timings, which depend on the machine."] if count else []
 
 
-def _append_summary(path: Path, verdict: Verdict) -> None:
-    from ..report.formats.files import as_markdown
+def _allow_improvement(cells: list[Comparison]) -> list[str]:
+    """A broken attack also lowers a leak. So a cell may improve only if it has controls, and all controls hold."""
+    references = [cell for cell in cells if is_reference(cell.expected)]
+    holding = all(cell.passed for cell in references)
+    controlled = {cell.expected.labels.task for cell in references if cell.readings}
+    for cell in cells:
+        cell.may_improve = holding and _tasks(cell) <= controlled and not _doubts(cell)
+    refused = [cell for cell in cells if cell.result == "better" and not cell.passed]
+    reason = "a control moved, or the baseline has none for it."
+    return list(dict.fromkeys(f"A cell that got better fails: {_doubts(cell) or reason}" for cell in refused))
 
-    try:
-        gap = "\n" if path.exists() and path.stat().st_size else ""
-        with path.open("a", encoding="utf-8") as file:
-            file.write(f"{gap}{as_markdown(verdict.tables()).rstrip()}\n")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+def _doubts(cell: Comparison) -> str:
+    """A sanitizer that answers every prompt with an error message leaks less too."""
+    flags = cell.measured.flags if cell.measured else []
+    return " ".join(flag.message for flag in flags if flag.name in ("same-text", "other-rows"))
+
+
+def _tasks(cell: Comparison) -> set[str]:
+    record = cell.expected
+    return set(record.details.get("finalists") or [record.labels.task])

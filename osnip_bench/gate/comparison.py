@@ -1,11 +1,21 @@
 """Compares one cell of a baseline with its rerun."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..records.schema import Record
+from ..records.schema import Metric, Record
 from ..scoring.recovery import TEXT_RATES
-from .baseline import Baseline, gated_metrics
+from .baseline import Baseline, default_tolerance, gated_metrics
 from .paths import plugins_of
+from .searches import is_search
+from .secrets import SECRET_RATES, newly_out
+
+_GOOD_DIRECTION = {
+    **dict.fromkeys(("acc", "acc_norm", "agreement", "kept", "lookup"), 1),
+    **dict.fromkeys(("rouge_l", "bertscore", "bertscore_rescaled"), 1),
+    **dict.fromkeys(("kl", "ppl", "empty", "truncated"), -1),
+}
+_CLEAR_RISE, _CLEAR_RISE_OF_SECRET = 1 / 3, 0.1
+"""A larger rise is not put down to a new scoring, however wide the baseline's interval is."""
 
 
 @dataclass(frozen=True)
@@ -17,9 +27,19 @@ class Reading:
     expected: float
     measured: float | None
     tolerance: float
+    direction: int = 0
+    """1 if more is better, -1 if less is, and 0 if that is unknown."""
+    rescored: bool = False
+    """A new scoring may be all that moved it."""
+    newly_out: bool = False
+    """It counts secrets, and more of them are newly out than the cell may have."""
 
     @property
     def passed(self) -> bool:
+        return self.is_within and not self.newly_out
+
+    @property
+    def is_within(self) -> bool:
         # The expected value is stored to six digits, which must not decide a move of exactly the tolerance.
         slack = 0 if self.unit == "count" else 5e-6 * abs(self.expected)
         return self.measured is not None and abs(self.measured - self.expected) <= self.tolerance + slack
@@ -28,7 +48,14 @@ class Reading:
     def result(self) -> str:
         if self.measured is None:
             return "null"
-        return "ok" if self.passed else "rose" if self.measured > self.expected else "fell"
+        if self.passed:
+            return "ok"
+        if self.rescored:
+            return "rescored"
+        rose = self.measured > self.expected
+        if self.newly_out or self.direction:
+            return "worse" if self.newly_out or rose != (self.direction > 0) else "better"
+        return "rose" if rose else "fell"
 
 
 @dataclass
@@ -44,22 +71,26 @@ class Comparison:
     """Differences that do not fail the cell."""
     rescored: bool = False
     """The baseline has another version of the scoring, which alone may move the rates of words and secrets."""
+    secrets: list[str] = field(default_factory=list)
+    """The sentences that name the secrets that are newly out."""
+    may_improve: bool = False
+    """It passes if all that moved got better."""
 
     @property
     def result(self) -> str:
-        """ok, drift, rescored, changed, missing, failed, null, partial or not_applicable."""
+        """ok, better, worse, drift, rescored, changed, missing, failed, null, partial or not_applicable."""
         if self.fault:
             return self.fault[0]
         if self.changes:
             return "changed"
-        if any(reading.measured is None for reading in self.readings):
-            return "null"
-        moved = {reading.name for reading in self.readings if not reading.passed}
-        return "ok" if not moved else "rescored" if self.rescored and moved <= set(TEXT_RATES) else "drift"
+        results = {reading.result for reading in self.readings}
+        if results & {"rose", "fell"}:
+            results.add("drift")
+        return next((word for word in ("worse", "null", "drift", "rescored", "better") if word in results), "ok")
 
     @property
     def passed(self) -> bool:
-        return self.result == "ok"
+        return self.result == "ok" or (self.may_improve and self.result == "better")
 
 
 def compare(expected: Record, measured: Record | str, baseline: Baseline) -> Comparison:
@@ -72,6 +103,7 @@ def compare(expected: Record, measured: Record | str, baseline: Baseline) -> Com
             metric.value or 0.0,
             record.value(name) if record else None,
             baseline.tolerance(expected, name).around(metric),
+            _good_direction(expected, name),
         )
         for name, metric in gated_metrics(expected).items()
     ]
@@ -79,7 +111,62 @@ def compare(expected: Record, measured: Record | str, baseline: Baseline) -> Com
         return Comparison(expected, None, readings, ("missing", str(measured)))
     comparison = Comparison(expected, record, readings, _fault(expected, record))
     _compare_inputs(comparison, expected, record)
+    for place, reading in enumerate(readings):
+        is_out = False
+        if reading.name in SECRET_RATES and expected.spec.attack and _has_same_data(expected, record):
+            count, sentence = newly_out(expected, record, reading.name)
+            is_out = count > _allowed_out(expected, record, reading)
+            # What is out is also exposed, and need not be named twice.
+            if is_out and not any(sentence.endswith(earlier.partition(": ")[2]) for earlier in comparison.secrets):
+                comparison.secrets.append(sentence)
+        rescored = comparison.rescored and _scoring_explains(expected, reading)
+        readings[place] = replace(reading, rescored=rescored, newly_out=is_out)
     return comparison
+
+
+def is_noisy(record: Record) -> bool:
+    """Tell whether rounding can decide which secrets get out, as it can wherever vectors are sent."""
+    return record.labels.kind != "text"
+
+
+def is_reference(record: Record) -> bool:
+    """Tell whether the cell only shows that an attack or a benchmark works, so that no move of it is for the better."""
+    return record.labels.role in ("control", "floor") or record.labels.access == "key"
+
+
+def _good_direction(record: Record, name: str) -> int:
+    if is_reference(record):
+        return 0
+    return -1 if record.spec.attack else _GOOD_DIRECTION.get(name, 0)
+
+
+def _has_same_data(old: Record, new: Record) -> bool:
+    return old.spec.data.get("content") == new.spec.data.get("content")
+
+
+def _allowed_out(old: Record, new: Record, reading: Reading) -> float:
+    """A text defense may let no new secret out, unless it draws at random and the user has widened the tolerance."""
+    metric = old.metrics[reading.name]
+    is_widened = reading.tolerance > default_tolerance(old.spec.model["dtype"], reading.name, metric).around(metric)
+    is_fixed = any(flag.name in ("ignores-key", "no-new-text") for flag in new.flags)
+    if is_noisy(old) or (is_widened and not is_fixed):
+        return reading.tolerance * metric.n + 1e-6
+    return 0
+
+
+def _scoring_explains(old: Record, reading: Reading) -> bool:
+    """A new scoring moves no rate of tokens, except in a search, where it may lead to other attacks."""
+    if not old.spec.attack or not (reading.name in (*TEXT_RATES, "identified") or is_search(old)):
+        return False
+    # Where the baseline has `identified`, that shows whether the swap test, which adds to `exposed`, now finds more.
+    if reading.name == "exposed" and is_search(old) and "identified" in old.metrics:
+        return True
+    return not _rose_clearly(old.metrics[reading.name], reading)
+
+
+def _rose_clearly(expected: Metric, reading: Reading) -> bool:
+    most = reading.expected + (_CLEAR_RISE_OF_SECRET if reading.name == "secret" else _CLEAR_RISE)
+    return (reading.measured or 0) > min(most, 1 if expected.high is None else expected.high)
 
 
 def _fault(expected: Record, measured: Record) -> tuple[str, str] | None:

@@ -32,10 +32,9 @@ def plugins_of(record: Record) -> dict[Any, PluginSpec]:
 
 
 def chosen_options(record: Record, role: str) -> dict[str, Any]:
-    """The options that were not at their defaults when the record was made. Those are the ones in its label."""
-    label = record.labels.defense if role == "defense" else record.labels.task
-    options = plugins_of(record)[role].options
-    return {name: value for name, value in options.items() if re.search(f"[:,]{re.escape(name)}=", label)}
+    """The options that were not at their defaults when the record was made."""
+    plugin = plugins_of(record)[role]
+    return {name: value for name, value in plugin.options.items() if name in plugin.chosen}
 
 
 def portable(record: Record, folder: Path) -> Record:

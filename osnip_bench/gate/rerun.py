@@ -16,21 +16,35 @@ from ..model.served import Model
 from ..records.journal import Journal
 from ..records.schema import CONTROL, Record
 from ..registry import loading
+from ..registry.arguments import Auto
 from ..registry.calls import ask
+from ..runner.auto import contestants, run_contest
 from ..runner.benchmark_cell import BenchmarkCell
-from ..runner.context import Texts
+from ..runner.context import RunContext, Texts
+from ..runner.executor import Runner
 from ..runner.rebuild import CellBuilder, Recipe, task_key
 from ..serving.remote import check_server
 from .baseline import settings_of
-from .paths import local_options, local_path, plugins_of, portable
+from .paths import chosen_options, local_options, local_path, plugins_of, portable
+from .searches import as_search, control_of, is_search, needs_control
+from .secrets import with_secrets
 
 MACHINE_SETTINGS = ("device", "batch_size", "data_dir", *(name for name in SERVER_OPTIONS if name != "server_model"))
 """The settings that a baseline leaves to the machine."""
 log = logging.getLogger(__name__)
 
 
-def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict[str, Any]) -> list[Record | str]:
-    """For each record of the baseline in `folder`, today's record with portable paths, or why there is none."""
+def rerun(
+    records: Sequence[Record],
+    folder: Path,
+    progress: bool,
+    machine: dict[str, Any],
+    controls: list[Record] | None = None,
+) -> list[Record | str]:
+    """For each record of the baseline in `folder`, today's record with portable paths, or why there is none.
+
+    `controls` is given a description of the control cell of each attack that a search went on with.
+    """
     if fixed := sorted(machine.keys() - set(MACHINE_SETTINGS)):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in fixed)
         raise InputError(f"The baseline decides {flags}. To write other cells, give --update with a suite or attacks.")
@@ -53,13 +67,17 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
                 continue
             for place in places:
                 try:
-                    found[place] = portable(runner.run(records[place]), folder)
+                    measured = portable(with_secrets(runner.run(records[place])), folder)
+                    measured.labels.aim = records[place].labels.aim
+                    found[place] = measured
                 except OsnipBenchError as error:
                     found[place] = str(error)
                     if not is_own(error):  # its text may quote a prompt, and a verdict is shared
                         found[place] = f"A plug-in raised {type(error).__name__}. Its message is on stderr."
                         log.warning("%s", error)
                 advance(1)
+            if controls is not None:
+                controls += [portable(control, folder) for control in runner.controls]
     return [found[place] for place in range(len(records))]
 
 
@@ -99,6 +117,7 @@ class _Rerunner:
         self.builder, self.folder, self.machine = CellBuilder(model), folder, machine
         _ = model.revision  # an unreachable model costs one timeout, and not one for each cell
         self.texts: dict[str, Texts] = {}
+        self.controls: list[Record] = []
 
     def run(self, expected: Record) -> Record:
         chosen = settings_of(expected, self.folder)
@@ -106,6 +125,8 @@ class _Rerunner:
         if (key := digest(chosen | {"keys": None})) not in self.texts:
             self.texts[key] = Texts(settings)
         context = self.builder.context(settings, self.texts[key])
+        if is_search(expected):
+            return self._search(expected, context)
         defense, task = (_recipe(build_plugin(expected, role, self.folder)) for role in plugins_of(expected))
         if expected.spec.attack:
             context.texts.load()
@@ -113,11 +134,28 @@ class _Rerunner:
         if isinstance(cell, BenchmarkCell):
             data = cell.benchmark_data
             if data.control is None:
-                control = self.builder.defense(context, _recipe(loading.build("defense", CONTROL, {})))
-                data.control = BenchmarkCell(context, control, data).run(Journal(None))
+                data.control = BenchmarkCell(context, self._control(context), data).run(Journal(None))
             if expected.is_control:
                 return data.control
         return cell.run(Journal(None))
+
+    def _search(self, expected: Record, context: RunContext) -> Record:
+        context.defenses = [self._control(context)]
+        if not expected.is_control:
+            recipe = _recipe(build_plugin(expected, "defense", self.folder))
+            context.defenses.append(self.builder.defense(context, recipe))
+        context.texts.load()
+        asked = chosen_options(expected, "attack")
+        options = Auto(**asked)
+        records = run_contest(options, contestants(options), context, Runner(context.settings).run_all)
+        records = [record for record in records if record.spec.attack and record.is_control == expected.is_control]
+        if not records:
+            raise InputError("No attack of auto applies to this defense.")
+        self.controls += [control_of(record) for record in records if needs_control(record)]
+        return as_search(records, asked, context.texts.prompt_set)
+
+    def _control(self, context: RunContext) -> Any:
+        return self.builder.defense(context, _recipe(loading.build("defense", CONTROL, {})))
 
 
 def _settings(record: Record, folder: Path, machine: dict[str, Any]) -> Settings:
@@ -126,7 +164,12 @@ def _settings(record: Record, folder: Path, machine: dict[str, Any]) -> Settings
     if server and not machine.get("server"):
         raise InputError("A server answered some of the baseline's cells. Give its URL with --server.")
     served = {"server_model": server.get("model")} if server else {"server": None}
-    return Settings(**settings_of(record, folder), **machine | served, out=None)
+    # Only saved samples say which of a prompt's secrets got out. They never leave this process.
+    return Settings(**settings_of(record, folder), **machine | served, out=None, save_samples=_lists_secrets(record))
+
+
+def _lists_secrets(record: Record) -> bool:
+    return record.value("secret") is not None and not record.is_control
 
 
 def _recipe(plugin: Any) -> Recipe:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from .._internal.errors import InputError, PluginError
 from .._internal.printable import counted, printable
 from .._internal.settings import FILE_OPTIONS, READING_OPTIONS
 from .._internal.storage import require_writable
-from ..api import run
 from ..records.schema import Record
 from ..registry import loading
 from ..registry.arguments import parse
@@ -18,10 +17,13 @@ from ..report.results import load_records
 from ..runner.plan import listed
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
 from .checking import timed_note
-from .comparison import compare
+from .comparison import Comparison, compare, is_noisy
+from .measuring import measure, prompts_of
 from .paths import chosen_options, file_fields, plugins_of, portable
 from .rerun import build_plugin, rerun
-from .verdict import contexts, title
+from .searches import conditions, fold_searches, is_finalist, is_search
+from .secrets import with_secrets
+from .verdict import contexts, figures, title
 
 Names = str | Sequence[str]
 
@@ -36,10 +38,14 @@ class Update:
     changed: list[str]
     removed: list[str]
     notes: list[str]
+    moves: dict[str, list[str]] = field(default_factory=dict)
+    """By a cell's heading in the printed form: a line for each of its metrics, old and new."""
 
     def __str__(self) -> str:
-        groups = {"Changed": self.changed, "Removed": self.removed}
-        lines = [f"{word}: {name}" for word, names in groups.items() for name in names]
+        lines = []
+        for word, names in {"Added": self.added, "Changed": self.changed, "Removed": self.removed}.items():
+            for name in names:
+                lines += [f"{word}: {name}", *(f"  {line}" for line in self.moves.get(f"{word}: {name}", []))]
         tally = f"{len(self.added)} added, {len(self.changed)} changed, {len(self.removed)} removed"
         return "\n".join(
             map(printable, [*lines, *self.notes, f"{self.path} holds {counted(self.cells, 'cell')}: {tally}."])
@@ -76,8 +82,12 @@ def update_baseline(
         fresh = _newest(_from_folder(Path(records), defense, path.parent))
     elif is_run:
         # float32 unless told otherwise: `auto` would pick another precision on the next machine.
-        arguments: dict[str, Any] = {"dtype": "float32"} | settings | {"out": None, "progress": progress}
-        fresh = _prepared(run(defense, attack, benchmark, suite=suite, model=model or (), **arguments), path.parent)
+        arguments = {"dtype": "float32"} | settings | {"model": model or (), "progress": progress}
+        measured, controls = measure(defense, attack, benchmark, suite, arguments)
+        machine = {name: settings[name] for name in ("device", "batch_size", "data_dir") if name in settings}
+        fresh = _with_controls(
+            *(_prepared(part, path.parent) for part in (measured, controls)), path, progress, machine
+        )
     else:
         fresh = _refreshed(old, path, progress, settings)
     timed = sum(map(is_timed, fresh if records or is_run else old.records))
@@ -85,7 +95,7 @@ def update_baseline(
     _require_sound(fresh, path)
 
     new = Baseline(tolerances=old.tolerances, records=sorted(map(trimmed, fresh), key=_order))
-    outcome = _keep_old_numbers(old, new, path)
+    outcome = _keep_old_numbers(old, new, fresh, path)
     for record in new.records:
         for name in record.metrics:
             new.tolerances.setdefault(record.spec.model["dtype"], {})[name] = new.tolerance(record, name)
@@ -97,9 +107,27 @@ def update_baseline(
 
 
 def _refreshed(old: Baseline, path: Path, progress: bool, machine: dict[str, Any]) -> list[Record]:
-    gated = [record for record in old.records if not is_timed(record)]
+    controls: list[Record] = []
+    fresh = _run_again([record for record in old.records if not is_timed(record)], path, progress, machine, controls)
+    return _with_controls(fresh, controls, path, progress, machine)
+
+
+def _with_controls(
+    records: list[Record], controls: list[Record], path: Path, progress: bool, machine: dict[str, Any]
+) -> list[Record]:
+    """Runs those `controls` of a search's finalists that `records` lack. They show when such an attack breaks."""
+    lacking = {(conditions(control), control.labels.task): control for control in controls}
+    for record in records:
+        if record.is_control:
+            lacking.pop((conditions(record), record.labels.task), None)
+    return records + (_run_again(list(lacking.values()), path, progress, machine) if lacking else [])
+
+
+def _run_again(
+    records: list[Record], path: Path, progress: bool, machine: dict[str, Any], controls: list[Record] | None = None
+) -> list[Record]:
     fresh = []
-    for before, after in zip(gated, rerun(gated, path.parent, progress, machine), strict=True):
+    for before, after in zip(records, rerun(records, path.parent, progress, machine, controls), strict=True):
         if isinstance(after, str):
             raise InputError(f"{path} is unchanged, as {title(before)} cannot run. {after}")
         fresh.append(after)
@@ -115,19 +143,44 @@ def _require_sound(records: Sequence[Record], path: Path) -> None:
         raise InputError(f"{path} was not written, as no cell has a metric to gate. Add --attack knn, for example.")
 
 
-def _keep_old_numbers(old: Baseline, new: Baseline, path: Path) -> Update:
+def _keep_old_numbers(old: Baseline, new: Baseline, fresh: Sequence[Record], path: Path) -> Update:
     """A cell that would pass the check keeps its numbers, so that small moves can neither show nor add up."""
+    untrimmed = {_identity(record): record for record in fresh}
     earlier = {_identity(record): (record, name) for record, name in zip(old.records, _titles(old), strict=True)}
-    added, changed = [], []
+    update = Update(path, len(new.records), [], [], [], [])
     for record, name in zip(new.records, _titles(new), strict=True):
         before, _ = earlier.pop(_identity(record), (None, ""))
         if before is None:
-            added.append(name)
-        elif (comparison := compare(before, record, old)).passed and not comparison.rescored:
+            update.added.append(name)
+            update.moves[f"Added: {name}"] = _values(record, new)
+            continue
+        comparison = compare(before, untrimmed[_identity(record)], old)
+        # A secret that a text defense no longer lets out leaves the list, so that its return fails the check.
+        has_list = is_noisy(record) or before.details.get("out") == record.details.get("out")
+        if comparison.passed and has_list and not comparison.rescored:
             record.metrics |= gated_metrics(before)
+            record.details |= {key: before.details[key] for key in before.details.keys() & {"out"}}
         else:
-            changed.append(name)
-    return Update(path, len(new.records), added, changed, [name for _, name in earlier.values()], [])
+            update.changed.append(name)
+            update.moves[f"Changed: {name}"] = _moves(comparison, record, new)
+    for record, name in earlier.values():
+        update.removed.append(name)
+        update.moves[f"Removed: {name}"] = _values(record, old)
+    return update
+
+
+def _values(record: Record, baseline: Baseline, but: Sequence[str] = ()) -> list[str]:
+    readings = [reading for reading in compare(record, record, baseline).readings if reading.name not in but]
+    return [", ".join(f"{reading.name} {figures(reading)[0]}" for reading in readings)] if readings else []
+
+
+def _moves(comparison: Comparison, record: Record, baseline: Baseline) -> list[str]:
+    lines = []
+    for reading in comparison.readings:
+        before, after, _ = figures(reading)
+        lines.append(f"{reading.name} {before} -> {after}" + ("" if reading.passed else f" ({reading.result})"))
+    added = _values(record, baseline, but=[reading.name for reading in comparison.readings])
+    return [*lines, *(f"new: {line}" for line in added), *comparison.changes, *comparison.secrets]
 
 
 def _titles(baseline: Baseline) -> list[str]:
@@ -148,7 +201,9 @@ def _identity(record: Record) -> str:
     data["public_data"] = spec.data.get("public_data", "public")
     model = [spec.model[name] for name in ("name", "dtype", "wire_dtype")]
     model += [spec.server.get("model")] if spec.server else []
-    return json.dumps([model, data, plugins, spec.seed, spec.keys, spec.key_scope], sort_keys=True)
+    search = [record.contents["auto"].get(name) for name in ("options", "limit")] if is_finalist(record) else None
+    sample = spec.data.get("shortest")
+    return json.dumps([model, data, plugins, spec.seed, spec.keys, spec.key_scope, search, sample], sort_keys=True)
 
 
 def _order(record: Record) -> tuple[Any, ...]:
@@ -161,11 +216,22 @@ def _from_folder(source: Path, defenses: Any, folder: Path) -> list[Record]:
     records: list[Record] = load_records(source)
     if not records:
         raise InputError(f"{source} holds no records. Make some with `osnip-bench run --out {source}`.")
-    if defenses:
-        kept = [record for argument in listed(defenses) for record in _of_defense(records, argument, source)]
-        tasks = [_task(record) for record in kept]
-        records = kept + [record for record in records if record.is_control and _task(record) in tasks]
-    return _prepared(records, folder)
+    records = _newest(records)
+    if not defenses:
+        return _prepared(fold_searches(records, prompts_of), folder)
+    chosen = [record for argument in listed(defenses) for record in _of_defense(records, argument, source)]
+    ids = {record.id for record in chosen}
+    controls = [record for record in records if record.is_control and record.id not in ids and not is_finalist(record)]
+    folded = fold_searches(chosen + controls, prompts_of)
+    kept = [record for record in folded if record.id in ids]
+    tasks = [_task(record) for record in kept]
+    searched = {(conditions(record), task) for record in kept for task in record.details.get("finalists", ())}
+    kept += [
+        record
+        for record in folded
+        if record.id not in ids and (_task(record) in tasks or (conditions(record), record.labels.task) in searched)
+    ]
+    return _prepared(kept, folder)
 
 
 def _of_defense(records: Sequence[Record], argument: str, source: Path) -> list[Record]:
@@ -194,13 +260,14 @@ def _prepared(records: Sequence[Record], folder: Path) -> list[Record]:
     """Refuses a cell that a check could not run, such as one of a class that no name leads to."""
     prepared = []
     for record in records:
-        moved = portable(record, folder)
+        moved = portable(with_secrets(record), folder)
         try:
-            for field in file_fields(record):
-                if not Path(record.spec.data[field]).expanduser().exists():
-                    raise InputError(f"There is no file {record.spec.data[field]}. Work from the run's directory.")
+            for file in (record.spec.data[name] for name in file_fields(record)):
+                if not Path(file).expanduser().exists():
+                    raise InputError(f"There is no file {file}. Work from the run's directory.")
             for role in [] if is_timed(record) else plugins_of(record):
-                build_plugin(moved, role, folder)
+                if role == "defense" or not is_search(record):
+                    build_plugin(moved, role, folder)
         except InputError as error:
             raise InputError(f"A check could not run {title(record)} again. {error}") from None
         if record.spec.benchmark and file_fields(record):

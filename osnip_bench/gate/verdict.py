@@ -1,20 +1,22 @@
-"""The outcome of a check, as a table and as JUnit XML."""
+"""The outcome of a check, as a table and as test cases."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .._internal.printable import counted, printable
+from .._internal.printable import counted
 from .._internal.settings import READING_OPTIONS
 from ..records.schema import Record
 from ..report.tables.notes import BY_PATTERN
 from ..report.tables.table import MISSING, Entry, Table
 from .baseline import rounded
 from .comparison import Comparison, Reading
+from .outputs import Case
 
 _RESCORED = "The scoring changed. Refresh the baseline with --update."
+_RESCORED_UP = "The scoring changed, and more leaks now. Rule out a change in the defense before you use --update."
+_BEYOND_SCORING = "It got worse by more than a change of the scoring is likely to explain."
 _COLUMNS = ["Metric", "Result", "Expected", "Measured", "Tolerance"]
 
 
@@ -25,6 +27,7 @@ class Verdict:
     path: Path
     cells: list[Comparison]
     notes: list[str] = field(default_factory=list)
+    only_worse: bool = False
 
     @property
     def compared(self) -> int:
@@ -37,7 +40,9 @@ class Verdict:
     @property
     def headline(self) -> str:
         if self.passed:
-            return f"Passed: {counted(self.compared, 'metric')} in {counted(len(self.cells), 'cell')}."
+            better = sum(cell.result == "better" for cell in self.cells)
+            held = f"{counted(self.compared, 'metric')} in {counted(len(self.cells), 'cell')}"
+            return f"Passed: {held} ({better} better)." if better else f"Passed: {held}."
         failures = Counter(cell.result for cell in self.cells if not cell.passed)
         if not failures:
             return "Failed: the baseline has nothing to compare."
@@ -65,7 +70,7 @@ class Verdict:
                 table.rows.append([Entry(text) for text in [*([""] * len(names) if place else labels), *row]])
             for reason in sentences(cell):
                 reasons.setdefault(reason, []).append(title(cell.expected, context))
-        if any(cell.passed and len(cell.readings) > 1 for cell in self.cells):
+        if any(cell.result == "ok" and len(cell.readings) > 1 for cell in self.cells):
             table.notes.append("A cell that passed shows the metric that moved most for its tolerance, or its first.")
         table.notes += [*self.notes, *dict.fromkeys(mention for cell in self.cells for mention in cell.mentions)]
         for reason, titles in reasons.items():
@@ -75,12 +80,20 @@ class Verdict:
                 "The scoring has changed since this baseline was written, so its rates of words and secrets may "
                 f"differ with no change in a defense. Refresh it: osnip-bench check {self.path} --update"
             )
-        if any(cell.result == "drift" for cell in self.cells):
-            table.notes.append("A fall in an attack's success fails too, as the attack may be broken.")
-        if any(cell.result in ("drift", "changed") for cell in self.cells):
+        if not self.only_worse and any(cell.result == "better" for cell in self.cells):
+            table.notes.append("A better result fails too, as an attack may be broken. --only-worse lets it pass.")
+        if any(cell.result in ("worse", "better", "drift", "changed") for cell in self.cells):
             table.notes.append(f"If the change is meant, accept it: osnip-bench check {self.path} --update")
         table.notes.append(self.headline)
         return [table]
+
+    def cases(self) -> list[Case]:
+        """Give a test case for each cell."""
+        _, settings = contexts([cell.expected for cell in self.cells])
+        cases = list(map(_case, self.cells, settings))
+        if not self.compared:
+            cases.append(Case("baseline", "The baseline has nothing to compare.", "null"))
+        return cases
 
 
 def title(record: Record, context: str = "") -> str:
@@ -89,7 +102,17 @@ def title(record: Record, context: str = "") -> str:
 
 def sentences(cell: Comparison) -> list[str]:
     """Why a cell failed, apart from its numbers."""
-    return [*([cell.fault[1]] if cell.fault else []), *cell.changes, *[_RESCORED] * (cell.result == "rescored")]
+    reasons = [*([cell.fault[1]] if cell.fault else []), *cell.changes, *cell.secrets]
+    if cell.result == "rescored":
+        moved = [reading for reading in cell.readings if not reading.passed]
+        rose = any(reading.newly_out or (reading.measured or 0) > reading.expected for reading in moved)
+        reasons.append(_RESCORED_UP if rose else _RESCORED)
+    elif cell.result == "worse" and cell.rescored:
+        reasons.append(_BEYOND_SCORING)
+    if cell.result == "worse" and cell.measured and (strongest := cell.measured.details.get("strongest")):
+        attacks = dict.fromkeys(strongest[reading.name] for reading in cell.readings if reading.result == "worse")
+        reasons.append(f"The search got these rates with {', '.join(attacks)}.")
+    return reasons
 
 
 def figures(reading: Reading) -> list[str]:
@@ -132,13 +155,16 @@ def _facts(record: Record) -> dict[str, str]:
 
 
 def _rows(cell: Comparison) -> list[list[str]]:
-    result = "ok" if cell.passed else cell.result.upper()
+    result = cell.result if cell.passed else cell.result.upper()
     if not cell.readings:
         return [[MISSING, "n/a" if cell.passed else result, MISSING, MISSING, MISSING]]
-    if cell.passed or all(reading.measured is None for reading in cell.readings):
+    if cell.result == "ok" or all(reading.measured is None for reading in cell.readings):
         shown = max(cell.readings, key=_strain)
         return [[shown.name, result, *figures(shown)]]
-    rows = [[each.name, "ok" if each.passed else each.result.upper(), *figures(each)] for each in cell.readings]
+    rows = [
+        [reading.name, reading.result if reading.passed or cell.passed else reading.result.upper(), *figures(reading)]
+        for reading in cell.readings
+    ]
     return [["", result, "", "", ""], *rows] if sentences(cell) else rows
 
 
@@ -148,35 +174,17 @@ def _strain(reading: Reading) -> float:
     return round(abs(reading.measured - reading.expected) / reading.tolerance, 2)
 
 
-def as_junit(verdict: Verdict) -> str:
-    root = Element("testsuites")
-    suite = SubElement(root, "testsuite", name=_legal(f"osnip-bench check {verdict.path}"))
-    _, own = contexts([cell.expected for cell in verdict.cells])
-    for cell, context in zip(verdict.cells, own, strict=True):
-        case = SubElement(suite, "testcase", classname="osnip-bench", name=_legal(title(cell.expected, context)))
-        lines = {
-            reading: "{} {}: expected {}, measured {}, tolerance {}.".format(
-                reading.name, reading.result, *figures(reading)
-            )
-            for reading in cell.readings
-        }
-        if not cell.passed:
-            reasons = sentences(cell) or [line for reading, line in lines.items() if not reading.passed]
-            failure = SubElement(case, "failure", type=cell.result, message=_legal(" ".join(reasons)))
-            failure.text = "\n".join(map(_legal, [*sentences(cell), *lines.values()]))
-        elif not cell.readings:
-            SubElement(case, "skipped", message="Not applicable, as in the baseline.")
-        else:
-            SubElement(case, "system-out").text = "\n".join(map(_legal, [*lines.values(), *cell.mentions]))
-    if not verdict.compared:
-        case = SubElement(suite, "testcase", classname="osnip-bench", name="baseline")
-        SubElement(case, "failure", type="null", message="The baseline has nothing to compare.")
-    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(attribute, str(len(list(suite.iter(tag)))))
-    indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
-
-
-def _legal(text: str) -> str:
-    """XML cannot hold some characters, even as references, so they are written as escapes."""
-    return printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+def _case(cell: Comparison, context: str) -> Case:
+    name = title(cell.expected, context)
+    lines = {
+        reading: "{} {}: expected {}, measured {}, tolerance {}.".format(
+            reading.name, reading.result, *figures(reading)
+        )
+        for reading in cell.readings
+    }
+    if not cell.passed:
+        reasons = sentences(cell) or [line for reading, line in lines.items() if not reading.passed]
+        return Case(name, " ".join(reasons), cell.result, "\n".join([*sentences(cell), *lines.values()]))
+    if not cell.readings:
+        return Case(name, skipped="Not applicable, as in the baseline.")
+    return Case(name, output="\n".join([*lines.values(), *cell.mentions]))

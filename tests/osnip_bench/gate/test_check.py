@@ -56,6 +56,7 @@ class Timer(Benchmark):
 MINE = "code/mine.py:Mine:weights=weights.bin"
 RUN = {"model": "model", "data": "prompts.txt", "device": "cpu"}
 BASELINE = Path("ci/baseline.json")
+TOP1 = '"top1": {\n        "absolute": '
 
 
 @pytest.fixture(scope="module")
@@ -126,15 +127,15 @@ def test_the_file_holds_plain_records_and_nothing_of_the_machine(original):
 @pytest.mark.parametrize(
     ("file", "old", "new", "expected", "way"),
     [
-        ("mine", "int(self.share", "int(0.5 * self.share", ["ok", "ok", "drift", "drift"], "ROSE"),
-        ("near", "return guesses", "return guesses.flip(0)", ["drift", "ok", "drift", "ok"], "FELL"),
+        ("mine", "int(self.share", "int(0.5 * self.share", ["ok", "ok", "worse", "worse"], "WORSE"),
+        ("near", "return guesses", "return guesses.flip(0)", ["drift", "ok", "better", "ok"], "FELL"),
     ],
     ids=["weakened defense", "broken attack"],
 )
 def test_a_move_either_way_fails(file, old, new, expected, way):
     edit(f"code/{file}.py", old, new)
     result = invoke("--junit=gate.xml")
-    assert result.exit_code == 1 and way in result.stdout and "Failed: 2 of 4 cells (2 drift)" in result.stdout
+    assert result.exit_code == 1 and way in result.stdout and "Failed: 2 of 4 cells" in result.stdout
     suite = ElementTree.parse("gate.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == ("4", "2")
     assert ["ok" if case.find("failure") is None else case.find("failure").get("type") for case in suite] == expected
@@ -143,7 +144,7 @@ def test_a_move_either_way_fails(file, old, new, expected, way):
 def test_a_weakened_default_is_measured_and_named():
     edit("code/mine.py", "share: float = 0.5", "share: float = 0.1")
     cell = check(BASELINE).cells[2]
-    assert (cell.result, cell.readings[0].result) == ("changed", "rose")
+    assert (cell.result, cell.readings[0].result) == ("changed", "worse")
     assert "default of share" in cell.changes[0]
     assert len(update_baseline(BASELINE).changed) == 2 and check(BASELINE)
 
@@ -233,7 +234,7 @@ def test_a_baseline_with_nothing_to_compare_cannot_pass():
         (lambda text: "version https://git-lfs.github.com/spec/v1\n", "LFS"),
         (lambda text: "[]", "no known format"),
         (lambda text: '{"format": 1, "records": []}', "no cells"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade"),
         (lambda text: text.replace('"schema": 1', '"schema": 2'), "Upgrade"),
         (lambda text: text.replace('"revision"', '"other"'), "spec.model has no revision"),
         (lambda text: text.replace('"seed": 42', '"seed": -1'), "seed"),
@@ -273,12 +274,12 @@ def test_an_update_keeps_edited_tolerances_and_numbers_within_them():
         baseline.records[2].metrics["top1"].value += 0.125
 
     rewrite(move)
-    assert results(check(BASELINE))[2] == "drift"
-    edit(BASELINE, '"top1": {"absolute": 0.002', '"top1": {"absolute": 0.2')
+    assert results(check(BASELINE))[2] == "better"
+    edit(BASELINE, TOP1 + "0.002", TOP1 + "0.2")
     edited = BASELINE.read_bytes()
     assert check(BASELINE)
     assert update_baseline(BASELINE).changed == [] and BASELINE.read_bytes() == edited
-    edit(BASELINE, '"top1": {"absolute": 0.2', '"top1": {"absolute": 0.002')
+    edit(BASELINE, TOP1 + "0.2", TOP1 + "0.002")
     assert len(update_baseline(BASELINE).changed) == 1 and BASELINE.read_bytes() == written
 
 
@@ -315,11 +316,73 @@ def test_an_update_from_a_suite_can_be_checked():
     assert update_baseline("new.json").added == [] and Path("new.json").read_bytes() == written
 
 
-def test_the_cells_of_auto_are_ordinary_cells(monkeypatch):
-    monkeypatch.setattr("osnip_bench.runner.auto.installed", lambda role: ["knn"])
-    update_baseline("auto.json", MINE, "auto:prompts=2", **RUN)
-    verdict = check("auto.json")
-    assert verdict.passed and {cell.measured.spec.data["count"] for cell in verdict.cells} == {2, len(PROMPTS)}
+def test_only_worse_passes_what_got_better_and_nothing_else():
+    edit("code/mine.py", "int(self.share", "int(1.6 * self.share")
+    assert results(check(BASELINE, only_worse=True)) == ["ok", "ok", "better", "worse"]  # it costs utility
+    rewrite(lambda baseline: baseline.records.pop())
+    assert "--only-worse" in (strict := invoke()).stdout and strict.exit_code == 1
+    result = invoke("--only-worse", "--junit=gate.xml")
+    assert result.exit_code == 0 and "(1 better)" in result.stdout and 'failures="0"' in Path("gate.xml").read_text()
+    rewrite(lambda baseline: baseline.records.pop(0))
+    assert "has none for it" in str(verdict := check(BASELINE, only_worse=True)) and not verdict
+
+
+def test_only_worse_does_not_pass_a_broken_attack():
+    edit("code/near.py", "return guesses", "return guesses.flip(0)")
+    verdict = check(BASELINE, only_worse=True)
+    assert [cell.passed for cell in verdict.cells] == [False, True, False, True]
+
+
+def test_a_metric_of_unknown_direction_only_rises_or_falls():
+    Path("code/speed.py").write_text(TIMER.replace('"hardware": self.context.hardware', ""))
+    update_baseline("speed.json", MINE, benchmark="code/speed.py", **RUN)
+    edit("code/speed.py", "1.0", "0.5")
+    cell = check("speed.json", only_worse=True).cells[1]
+    assert (cell.result, cell.readings[0].result, cell.passed) == ("drift", "fell", False)
+
+
+@pytest.mark.parametrize("only_worse", [False, True])
+def test_an_older_scoring_does_not_excuse_a_worse_defense(only_worse):
+    def age(baseline):
+        for record in baseline.records:
+            record.contents["scoring"] = 1
+        # As for a text defense, which has no rate of tokens to give it away.
+        baseline.records[2].metrics = {"leaked": baseline.records[2].metrics["leaked"]}
+
+    rewrite(age)
+    edit("code/mine.py", "int(self.share", "int(0 * self.share")
+    verdict = check(BASELINE, only_worse=only_worse)
+    assert not verdict and results(verdict)[2] == "worse" and "more than a change of the scoring" in str(verdict)
+
+
+def test_an_update_prints_each_rate_and_each_cell_that_comes_or_goes():
+    before = read_baseline(BASELINE).records[2].value("top1")
+    edit("code/mine.py", "int(self.share", "int(0 * self.share")
+    flags = ["--model=model", "--data=prompts.txt", "--public-data=public.txt"]
+    printed = invoke("--update", "--defense", MINE, "--attack=code/near.py", "--attack=knn", *flags).stdout
+    assert f"  top1 {before:.2%} -> 100.00% (worse)" in printed
+    assert "Added: knn on none\n  top1 100.00%, " in printed
+    assert "Removed: fidelity:tokens=2 on none\n  agreement 100.00%" in printed
+
+
+def test_several_seeds_are_cells_of_their_own():
+    flags = ["--model=model", "--data=prompts.txt", "--seed=1+2"]
+    result = invoke("--update", "--defense=gaussian", "--attack=knn", *flags, baseline="seeds.json")
+    assert "4 added" in result.stdout, result.output
+    assert (verdict := check("seeds.json")) and "seed 2" in str(verdict)
+
+
+@pytest.mark.parametrize("mistake", ["--limit=3", "--no-such-flag", "--device=abacus", "--update", None])
+def test_an_exit_with_2_replaces_the_last_pass(mistake):
+    reports = "--junit=gate.xml", "--summary=gate.md"
+    assert invoke(*reports).exit_code == 0
+    if mistake is None:
+        BASELINE.write_text("{")
+    result = invoke(*reports, *filter(None, [mistake]))
+    assert result.exit_code == 2
+    (case,) = ElementTree.parse("gate.xml").iter("testcase")
+    assert case.find("error").get("message") in result.stderr
+    assert "did not finish" in Path("gate.md").read_text().rpartition("Passed")[2]
 
 
 def test_names_stay_text_and_the_summary_appends():
