@@ -161,7 +161,7 @@ def _scoring_explains(old: Record, reading: Reading) -> bool:
     # Where the baseline has `identified`, that shows whether the swap test, which adds to `exposed`, now finds more.
     if reading.name == "exposed" and is_search(old) and "identified" in old.metrics:
         return True
-    return not _rose_clearly(old.metrics[reading.name], reading)
+    return is_reference(old) or not _rose_clearly(old.metrics[reading.name], reading)
 
 
 def _rose_clearly(expected: Metric, reading: Reading) -> bool:

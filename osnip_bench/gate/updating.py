@@ -85,9 +85,8 @@ def update_baseline(
         arguments = {"dtype": "float32"} | settings | {"model": model or (), "progress": progress}
         measured, controls = measure(defense, attack, benchmark, suite, arguments)
         machine = {name: settings[name] for name in ("device", "batch_size", "data_dir") if name in settings}
-        fresh = _with_controls(
-            *(_prepared(part, path.parent) for part in (measured, controls)), path, progress, machine
-        )
+        fresh = _prepared(measured, path.parent)
+        fresh = _with_controls(fresh, _prepared(controls, path.parent), path, progress, machine)
     else:
         fresh = _refreshed(old, path, progress, settings)
     timed = sum(map(is_timed, fresh if records or is_run else old.records))
