@@ -14,9 +14,9 @@ from .._internal.printable import printable
 
 _CELL = 2
 """Places are sought on a grid of this many typographic points."""
-_MARKER = 2
+_MARKER = 3
 """A marker takes this many cells around its centre."""
-_OVER_TEXT, _OVER_LINE, _LEADER_OVER_TEXT = 50, 0.7, 2.5
+_OVER_TEXT, _OVER_LINE, _LEADER_OVER_TEXT = 50, 1, 2.5
 """What a place costs for each cell that it covers. A cell of distance from the point costs 1."""
 
 
@@ -39,7 +39,6 @@ class Name:
     text: str
     point: tuple[float, float]
     colour: str
-    leader_colour: str
 
 
 def write_names(axes: Axes, names: Sequence[Name]) -> None:
@@ -63,7 +62,7 @@ def write_names(axes: Axes, names: Sequence[Name]) -> None:
                 taken[max(x - _MARKER, 0) : x + _MARKER + 1, max(y - _MARKER, 0) : y + _MARKER + 1] = 1
     for name in names:
         text = axes.text(0, 0, plain(name.text), size="small", color=name.colour, ha="center", va="center", zorder=5)
-        size = np.minimum(np.ceil(text.get_window_extent().size / pixels).astype(int) + np.array([2, 1]), shape)
+        size = np.minimum(np.ceil(text.get_window_extent().size / pixels).astype(int) + np.array([3, 1]), shape)
         point = cells(name.point)
         corner = _best_corner(point, size, taken, lines)
         taken[corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]] = 1
@@ -71,7 +70,7 @@ def write_names(axes: Axes, names: Sequence[Name]) -> None:
         lines[_along(point, nearest, shape)] = 1
         centre, end = axes.transData.inverted().transform(np.array([corner + size / 2, nearest]) * pixels + frame.p0)
         text.set_position(centre)
-        axes.plot(*zip(name.point, end, strict=True), color=name.leader_colour, linewidth=0.5, zorder=2)
+        axes.plot(*zip(name.point, end, strict=True), color=name.colour, linewidth=0.6, zorder=2)
 
 
 def _best_corner(point: np.ndarray, size: np.ndarray, taken: np.ndarray, lines: np.ndarray) -> np.ndarray:

@@ -29,9 +29,10 @@ USEFULNESS = ("kept", "lookup")
 """Those that an assessment ranks by. Without them, the one that most defenses have gives the axis."""
 RATES = {"leaked": "words", "secret": "secrets"}
 """The rate of each aim, and what it counts."""
-COLOURS = {"dim": "#565f6e", "rule": "#d9dde4", "accent": "#1f57b8", "text": "#1b1f27", "page": "#fffffe"}
+COLOURS = {"dim": "#565f6e", "rule": "#d9dde4", "accent": "#1f57b8", "page": "#fffffe"}
 """On the page, each becomes the CSS variable of that name, so that the plot follows a dark theme."""
-_MEASURED = (COLOURS["accent"], "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_MEASURED = (COLOURS["accent"], "#c85500", "#008a64", "#bb5592", "#997400", "#8466d4", "#1f89a8", "#d6404e")
+"""Names are written in them too, so each can be read on a light page and on a dark one."""
 Ends = list[float]
 """A value and the ends of its interval, in %."""
 
@@ -95,7 +96,7 @@ class Chart:
         notes = doubt_notes(points, blocking=True)
         if self.utility not in USEFULNESS:
             notes += [note for note in self.frontier.costs[self.utility].notes if "[other-samples]" in note]
-        if absent := [point.defense for point in points if point not in shown and point.role != "control"]:
+        if absent := [point.defense for point in points if point not in shown and point.role == "defense"]:
             notes.append(f"{WARNING}{', '.join(absent)}: Not drawn, for lack of a rate or of this utility.")
         return notes
 
@@ -155,7 +156,7 @@ def _ends(found: Estimate | None, scale: float) -> Ends:
 
 def height(chart: Chart, width: float) -> float:
     """In inches, with room for every name at that width."""
-    return max(min(0.85 * width, 3.8), 0.8 + 0.55 * len(_names(chart)) / width)
+    return min(0.8 * width, 3.2) + 0.42 * len(_names(chart)) / width
 
 
 def draw(figure: Figure, panels: Sequence[tuple[Axes, Chart]]) -> None:
@@ -172,7 +173,7 @@ def _draw_points(axes: Axes, chart: Chart) -> None:
     looks, rate = _looks(chart), chart.frontier.rate
     left = min(0, *(mark.utility[0] for mark in chart.marks))
     width = max(100, *(mark.utility[0] for mark in chart.marks)) - left
-    axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 112))
+    axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 115))
     axes.set_xlim(left - 0.04 * width, left + 1.05 * width)
     axes.set_yticks(range(0, 101, 20))
     axes.grid(color=COLOURS["rule"], linewidth=0.5)
@@ -236,12 +237,7 @@ def _names(chart: Chart) -> list[Name]:
         order = middle.newest.spec.defense.options.get("by", "random")
         texts[middle] = "deleting words" if order == "random" else f"deleting by {order}"
     return [
-        Name(
-            texts[mark.point],
-            (mark.utility[0], mark.rate[0]),
-            COLOURS["text" if mark.role == "own" else "dim"],
-            looks[mark.point]["color"],
-        )
+        Name(texts[mark.point], (mark.utility[0], mark.rate[0]), looks[mark.point]["color"])
         for mark in sorted(chart.marks, key=lambda mark: mark.role != "own")
         if mark.point in texts
     ]
