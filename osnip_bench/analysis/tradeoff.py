@@ -9,10 +9,12 @@ from ..report.lettering import plain
 from ..report.plot import RATES, Chart, charts, draw, height
 from ..report.tables.frontier import frontiers
 from ..report.tables.notes import WARNING, doubt_notes
-from .figure import COLUMN, Analysis, Row, canvas
+from .figure import COLUMN, PAGE, Analysis, Row, canvas
 
 _ENDS = ("", "_low", "_high")
 _WIDTH = 9
+_IN_A_COLUMN = 16
+"""A bare figure with more points than this takes both columns."""
 
 
 def present(records: Sequence[Record], bare: bool = False) -> Analysis:
@@ -31,11 +33,13 @@ def present(records: Sequence[Record], bare: bool = False) -> Analysis:
     ]
     absent += [f"Not drawn, as few attacks ran: {', '.join(names)}." for names in (f.left_out for f in every) if names]
     warnings = [warning for chart in found for warning in chart.warnings]
-    sentences = [*(chart.caption for chart in found), *(warning.removeprefix(WARNING) for warning in warnings), *absent]
+    sentences = [sentence for chart in found for sentence in chart.caption]
+    sentences += [warning.removeprefix(WARNING) for warning in warnings] + absent
     note = " ".join(dict.fromkeys(sentences))
-    heights = [height(chart, COLUMN) if bare else 1 + height(chart, _WIDTH) for chart in found]
+    width = COLUMN if sum(len(chart.marks) for chart in found) <= _IN_A_COLUMN else PAGE
+    heights = [height(chart, width) if bare else 1 + height(chart, _WIDTH) for chart in found]
     size = (_WIDTH, sum(heights) + 0.6 + 0.16 * len(note) / 130)
-    figure = canvas(title, note, size, (COLUMN, sum(heights)) if bare else None)
+    figure = canvas(title, note, size, (width, sum(heights)) if bare else None)
     panels = list(zip(figure.subplots(len(found), squeeze=False, height_ratios=heights)[:, 0], found, strict=True))
     if len({chart.frontier.setting for chart in found}) > 1:
         for axes, chart in panels:

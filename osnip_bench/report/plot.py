@@ -51,6 +51,11 @@ class Mark:
     """Its numbers, in words."""
 
     @property
+    def across(self) -> Ends:
+        """Where its utility is drawn. As in the comparison with deleting words, less than nothing is nothing."""
+        return [max(end, 0) for end in self.utility]
+
+    @property
     def role(self) -> str:
         """`control`, `reference` or `own`."""
         return "control" if self.point.role != "defense" else "reference" if self.point.is_reference else "own"
@@ -71,23 +76,25 @@ class Chart:
         return f"The {RATES[self.frontier.rate]} that get out, against what is kept (measured)"
 
     @property
-    def caption(self) -> str:
-        points = [mark.point for mark in self.marks]
-        tried = {task for point in points if point.role != "control" for task in point.tried}
-        if len(tried) == 1:
-            attacks = f"Only {min(tried)} ran, and another attack may read more."
-        else:
-            attacks = "Each point is at the worst of the attacks that ran on it."
-        parts = ["The bottom right is best.", attacks, "Pale bars are 95% intervals."]
-        if any(point.role == "deleting" for point in points):
-            parts.append("A defense must lie below the dashed line, which simply deletes words.")
+    def caption(self) -> list[str]:
+        """Its sentences. The last says what was measured, and the others how to read the picture."""
+        parts = ["The bottom right is best, and pale bars are 95% intervals."]
+        if any(mark.point.role == "deleting" for mark in self.marks):
+            parts.append("A dashed line simply deletes words, and a defense must lie below it.")
         if any(mark.role == "reference" for mark in self.marks):
             parts.append("Hollow points came with the package, and were not measured in this run.")
         if any(mark.is_doubted for mark in self.marks):
             parts.append("A name that ends in (?) has a rate in doubt, which may be too low.")
+        if any(mark.utility[0] < 0 for mark in self.marks):
+            parts.append("A point that keeps less than nothing is drawn at 0.")
         if elsewhere := [f"{mark.point.defense} ({mark.other_data})" for mark in self.marks if mark.other_data]:
             parts.append(f"Utility rests on other data than the attacks for {', '.join(elsewhere)}.")
-        return " ".join([*parts, f"{self.frontier.setting}."])
+        judged = [mark for mark in self.marks if mark.role == "own"] or self.marks
+        if len(tried := {task for mark in judged for task in mark.point.tried}) == 1:
+            attacks = f"Only {min(tried)} ran on the defenses measured here, and another attack may read more"
+        else:
+            attacks = "Each point is at the worst of the attacks that ran on it"
+        return [*parts, f"{attacks} ({self.frontier.setting})."]
 
     @property
     def warnings(self) -> list[str]:
@@ -171,23 +178,24 @@ def draw(figure: Figure, panels: Sequence[tuple[Axes, Chart]]) -> None:
 
 def _draw_points(axes: Axes, chart: Chart) -> None:
     looks, rate = _looks(chart), chart.frontier.rate
-    left = min(0, *(mark.utility[0] for mark in chart.marks))
-    width = max(100, *(mark.utility[0] for mark in chart.marks)) - left
+    right = max(100, *(mark.utility[0] for mark in chart.marks))
     axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 115))
-    axes.set_xlim(left - 0.04 * width, left + 1.05 * width)
+    axes.set_xlim(-0.04 * right, 1.05 * right)
     axes.set_yticks(range(0, 101, 20))
     axes.grid(color=COLOURS["rule"], linewidth=0.5)
     axes.set_axisbelow(True)
     for line in _lines(chart):
+        corners, deletes = [(mark.across[0], mark.rate[0]) for mark in line], line[-1].point.role == "deleting"
+        if deletes and chart.utility in USEFULNESS:  # the assessment's line, down to deleting everything
+            corners = sorted([(0, 0), *corners])
         axes.plot(
-            [mark.utility[0] for mark in line],
-            [mark.rate[0] for mark in line],
-            "--" if line[-1].point.role == "deleting" else "-",
+            *zip(*corners, strict=True),
+            "--" if deletes else "-",
             color=looks[line[-1].point]["color"],
             linewidth=1.6 if line[-1].role == "own" else 1.1,
         )
     for place, mark in enumerate(chart.marks, 1):
-        (x, *across), (y, *up), look = mark.utility, mark.rate, looks[mark.point]
+        (x, *across), (y, *up), look = mark.across, mark.rate, looks[mark.point]
         axes.plot(across, [y, y], [x, x], up, color=look["color"], alpha=0.2, linewidth=2, solid_capstyle="butt")
         axes.plot(x, y, gid=f"{rate}-point-{place}", **look)
 
@@ -237,7 +245,7 @@ def _names(chart: Chart) -> list[Name]:
         order = middle.newest.spec.defense.options.get("by", "random")
         texts[middle] = "deleting words" if order == "random" else f"deleting by {order}"
     return [
-        Name(texts[mark.point], (mark.utility[0], mark.rate[0]), looks[mark.point]["color"])
+        Name(texts[mark.point], (mark.across[0], mark.rate[0]), looks[mark.point]["color"])
         for mark in sorted(chart.marks, key=lambda mark: mark.role != "own")
         if mark.point in texts
     ]

@@ -106,6 +106,8 @@ def _settings(record: Record, files: dict[str, dict[str, Any]]) -> dict[str, Any
         settings |= {option: spec.data.get(option, _DEFAULTS[option]) for option in ("stopwords", "public_data")}
         if any(sample.saved for sample in record.samples):
             settings["save_samples"] = True
+    if columns := next((sample.fields for sample in record.samples if sample.fields), None):
+        settings["by"] = min(columns)
     if spec.server:
         settings |= {"server": spec.server["url"], "server_model": spec.server["model"]}
     if not record.is_control:  # which always has one key

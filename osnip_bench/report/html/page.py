@@ -42,14 +42,20 @@ _WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
 
 
-def render_page(records: Sequence[Record], tables: Sequence[Table], figures: Sequence[Path] = ()) -> str:
-    """`figures` are PNG files. Where the records have saved samples, the page holds prompt text."""
+def render_page(
+    records: Sequence[Record], tables: Sequence[Table], figures: Sequence[Path] = (), unsplit: Sequence[Record] = ()
+) -> str:
+    """`figures` are PNG files. Where the records have saved samples, the page holds prompt text.
+
+    If `records` were split by a column, `unsplit` are those that were measured, which the page's commands give again.
+    """
     pictures = [read_figure(Path(path)) for path in figures]
     every = current(records)[0]
     records = [record for record in every if not is_reference(record)]
     ranked = frontiers(every)
-    older = [record for record in records if OLDER in record.labels.defense]
-    newest = [record for record in records if OLDER not in record.labels.defense]
+    measured = [record for record in current(unsplit)[0] if not is_reference(record)] or records
+    older = [record for record in measured if OLDER in record.labels.defense]
+    newest = [record for record in measured if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
     return (
         _templates()

@@ -15,7 +15,7 @@ from ..tables.frontier import Frontier
 _STYLE = {
     "svg.hashsalt": "osnip-bench",  # the same ids every time
     **dict.fromkeys(("axes.labelcolor", "xtick.color", "ytick.color"), COLOURS["dim"]),
-    "font.size": 9,
+    "font.size": 9.5,
     "axes.edgecolor": COLOURS["rule"],
 }
 _WIDTHS = {"wide": 7.6, "narrow": 3.5}

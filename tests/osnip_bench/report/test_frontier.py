@@ -86,17 +86,17 @@ def test_only_what_keeps_enough_is_ranked(records):
 
 
 def test_a_sweep_and_drop_are_lines_in_the_order_of_their_option(records):
-    draw(axes := Figure().subplots(), charts(frontiers(records))[0], "secret")
+    draw(figure := Figure(), [(axes := figure.subplots(), charts(frontiers(records))[0])])
     lines = [(line.get_linestyle(), line.get_xydata().round().tolist()) for line in axes.lines[:2]]
-    assert lines == [("-", [[90, 80], [50, 40], [-2, 10]]), ("--", [[95, 95], [70, 70], [50, 50]])]
+    assert lines == [("-", [[90, 80], [50, 40], [0, 10]]), ("--", [[0, 0], [50, 50], [70, 70], [95, 95]])]
 
 
 def test_utility_from_other_data_is_named_and_gives_way_to_the_same_data():
     records = [cell("a", "knn", 0.1), cell("a", "kept", 0.9, data="other.txt")]
     assert any(note.startswith("! a [other-data]") for note in leaderboards(records)[0].notes)
-    assert "Kept 90.0 on other.txt" in charts(frontiers(records))[0].marks[0].text
+    assert "keeps 90.0% on other.txt" in charts(frontiers(records))[0].marks[0].text
     (point,) = frontiers([*records, cell("a", "kept", 0.2)])[0].points
-    assert (point.kept, point.other_data) == (20, {})
+    assert (point.share("kept").value, point.is_on_other_data(point.benchmark("kept"))) == (0.2, False)
 
 
 def test_a_label_names_every_table_and_the_commands_keep_the_argument():

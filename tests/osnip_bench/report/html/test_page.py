@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import combinations
 
 import matplotlib
 import pytest
@@ -13,10 +14,11 @@ from PIL import Image, PngImagePlugin
 from osnip_bench._internal.errors import InputError
 from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
 from osnip_bench.report.document import render
+from osnip_bench.report.html import page as page_module
 from osnip_bench.report.html.page import CHARACTERS, gather_flags, read_figure, saved_samples
 from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS
 from osnip_bench.report.html.plot import privacy_plots
-from osnip_bench.report.plot import draw
+from osnip_bench.report.plot import draw, height
 from osnip_bench.report.tables.frontier import frontiers
 from osnip_bench.report.tables.table import Table
 
@@ -69,30 +71,50 @@ def plot_of(records):
 
 
 def drawn(plot):
-    draw(axes := Figure().subplots(), plot.chart, "leaked")
+    figure = Figure(figsize=(3.5, height(plot.chart, 3.5)), layout="constrained")
+    draw(figure, [(axes := figure.subplots(), plot.chart)])
     return axes
 
 
-def test_the_plot_takes_the_strongest_fair_attack():
+def test_the_plot_takes_each_rates_worst_fair_attack():
     records = [
         cell("a", "knn", 0.1),
         cell("a", "norm", 0.5),
         cell("a", "oracle", 1, "key"),
         cell("a", "fidelity", 0.75),
     ]
+    records[0].metrics["secret"] = rate(0.8)
     plot = plot_of(records)
     (mark,) = plot.chart.marks
-    assert mark.text == "Agreement 75.0, Leaked 50.0, Secret 50.0 (norm)"
-    lines = [line.get_xydata().ravel().tolist() for line in drawn(plot).lines]
+    assert mark.text == "Lets out 50.0% of the words (norm) and 80.0% of the secrets (knn); keeps 75.0%"
+    lines = [line.get_xydata().ravel().tolist() for line in drawn(plot).lines[:3]]
     assert lines == [pytest.approx(ends) for ends in ([70, 50, 80, 50], [75, 45, 75, 55], [75, 50])]
 
 
-def test_the_plot_is_the_same_every_time_and_holds_no_users_text():
-    records = [cell(r"$\nonsense{$", task, 0.5) for task in ("knn", "fidelity")]
+def test_a_sanitizer_is_plotted_by_its_secrets():
+    records = [cell("a", "knn", 0.9), cell("a", "fidelity", 0.75)]
+    records[0].metrics["secret"], records[0].labels.aim = rate(0.2), "secrets"
+    axes = drawn(plot_of(records))
+    assert (axes.get_ylabel(), axes.lines[2].get_xydata().tolist()) == ("Secrets that get out (%)", [[75, 20]])
+
+
+def test_a_plot_of_knn_alone_says_so_and_carries_the_verdicts_doubt():
+    records = [cell("a", "knn", 0.1), cell("a", "fidelity", 0.75)]
+    plot, page = plot_of(records), render_page(records)
+    assert plot.chart.caption[-1].startswith("Only knn ran")
+    assert [text.get_text() for text in drawn(plot).texts] == ["a (?)"]
+    verdict, frontier = page.partition('id="leaderboard"')[0].split('id="frontier"')
+    assert all("Only knn ran, so it may leak more." in part for part in (verdict, frontier))
+    assert "strongest" not in frontier
+
+
+def test_the_plot_is_the_same_every_time_and_draws_a_name_as_it_is():
+    records = [cell("$nonsense^{$", task, 0.5) for task in ("knn", "fidelity")]
     svg = plot_of(records).panels
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         assert plot_of(records).panels == svg
-    assert "nonsense" not in "".join(svg)
+    assert "nonsense" not in "".join(svg.values())
+    assert drawn(plot_of(records)).texts[0].get_text().startswith(r"\$nonsense^{\$")
 
 
 def test_a_doubled_perplexity_is_plotted_at_half():
@@ -100,16 +122,20 @@ def test_a_doubled_perplexity_is_plotted_at_half():
     wikitext.metrics["ppl"] = Metric(value=40, baseline=20, n=4, unit="number")
     plot = plot_of([cell("a", "knn", 0.1), wikitext, cell("b", "knn", 0.2)])
     assert plot.chart.marks[0].utility[0] == 50
-    assert plot.chart.caption.endswith("one of the two: b.")
+    assert plot.chart.warnings[-1].startswith("! b: Not drawn")
 
 
 def test_the_plot_never_pairs_two_models():
     assert plot_of([cell("a", "knn", 0.1), cell("a", "fidelity", 0.9, model="other")]) is None
 
 
-def test_equal_points_get_their_numbers_in_different_places():
-    records = [cell(name, task, 1) for name in "abcdefgh" for task in ("knn", "fidelity")]
-    assert len({tag.get_position() for tag in drawn(plot_of(records)).texts}) == 8
+def test_the_names_of_equal_points_stay_apart_and_inside_a_narrow_plot():
+    names = [f"defense-with-a-name-{number}" for number in range(12)]
+    axes = drawn(plot_of([cell(name, task, 1) for name in names for task in ("knn", "fidelity")]))
+    assert sorted(text.get_text() for text in axes.texts) == sorted(names)
+    boxes, frame = [text.get_window_extent() for text in axes.texts], axes.get_window_extent()
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+    assert all(frame.contains(*box.p0) and frame.contains(*box.p1) for box in boxes)
 
 
 def test_samples_are_bounded_and_the_strongest_attack_is_first():
@@ -143,7 +169,6 @@ def test_a_flag_of_several_tables_is_gathered_once():
     notes = [["! a, b [lengths]: Kept.", "Plain."], ["! b [lengths]: Kept.", "! [few-prompts]: Few.", "! No name."]]
     lengths, few, unnamed = gather_flags([Table("", "", [], notes=own) for own in notes])
     assert (lengths.messages, lengths.tables) == ({"Kept.": ["a", "b"]}, {0: ["a", "b"], 1: ["b"]})
-    assert "norm" in lengths.meaning
     assert (few.messages, unnamed.messages) == ({"Few.": []}, {"No name.": []})
 
 
@@ -179,6 +204,16 @@ def test_an_older_version_of_a_defense_gets_no_command():
     assert "--attack knn" in page
     assert "--attack norm" not in page
     assert "have changed since: <bdi>a [older" in page
+
+
+def test_the_commands_of_a_split_page_name_the_whole_file():
+    whole = cell("a", "knn", 0.5, prompts=["x"])
+    whole.samples[0].fields = {"language": "de"}
+    part = whole.model_copy(deep=True)
+    part.spec.data["name"] = "builtin, language=de"
+    reproduce = page_module.render_page([part], [], unsplit=[whole]).partition('id="reproduce"')[2]
+    command = reproduce.partition("</pre>")[0]
+    assert "--by language" in command and "language=de" not in command
 
 
 def test_the_page_needs_no_torch():
@@ -234,6 +269,21 @@ def texts(browser, selector):
     return browser.execute_script("return [...document.querySelectorAll(arguments[0])].map(e => e.innerText)", selector)
 
 
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_page_opens_with_the_whole_verdict_and_one_frontier_and_folds_the_rest(browser, tmp_path, width):
+    records = [cell(name, task, 0.95) for name in ("none", "a") for task in ("knn", "fidelity")]
+    (tmp_path / "page.html").write_text(render_page(records), encoding="utf-8")
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get((tmp_path / "page.html").as_uri())
+    assert texts(browser, "h2")[0].startswith("a does not hide the prompt")
+    boxes = "return [...document.querySelectorAll(arguments[0])].map(e => e.getBoundingClientRect())"
+    cells = browser.execute_script(boxes, ".rates td, .steps li")
+    assert cells and all(box["right"] <= width and box["bottom"] <= 800 for box in cells)
+    assert len([box for box in browser.execute_script(boxes, "svg") if box["width"]]) == 1
+    assert texts(browser, "details[open]") == []
+
+
 def test_only_tables_scroll_sideways(opened):
     hidden = "return [...document.querySelectorAll(arguments[0])].some(e => e.scrollWidth > e.clientWidth)"
     assert not opened.execute_script(hidden, "html, .text, pre")
@@ -244,7 +294,7 @@ def test_only_tables_scroll_sideways(opened):
 def test_the_style_applies_and_the_images_decode(opened):
     assert opened.execute_script("return getComputedStyle(document.querySelector('.scroll')).overflowX") == "auto"
     assert opened.execute_script("return [...document.images].map(image => image.naturalWidth)") == [1600, 1600]
-    assert len(texts(opened, "svg [id^=leaked-point-]")) == 4
+    assert len(texts(opened, ".wide [id^=leaked-point-]")) == 4
 
 
 def test_nothing_is_requested_or_blocked(opened, page_file):
@@ -257,9 +307,17 @@ def test_nothing_is_requested_or_blocked(opened, page_file):
 def test_markup_in_any_text_shows_literally_and_runs_nothing(opened):
     assert opened.title == "osnip-bench report"
     assert texts(opened, "script, [onerror]") == []
-    for selector in ("#leaderboard tbody", ".plot li", "figcaption", "#flags li", "#samples summary", ".text", "mark"):
+    for selector in (
+        "#leaderboard tbody",
+        ".points li",
+        "figcaption",
+        "#flags li",
+        "#samples summary",
+        ".text",
+        "mark",
+    ):
         assert any(HOSTILE in text for text in texts(opened, selector)), selector
-    assert any(f"Because {HOSTILE}" in text for text in texts(opened, ".notes li"))
+    assert any(f"Because {HOSTILE}" in text for text in texts(opened, "#verdict .warning"))
     assert opened.execute_script("return [...document.images].map(e => e.alt)") == [HOSTILE, "it's {{ 7 }} & more.png"]
 
 
@@ -275,9 +333,10 @@ def test_right_to_left_text_keeps_to_its_place(opened):
     (body,) = texts(opened, "body")
     assert "\u202e" not in body
     assert f"{ARABIC} \\u202e reversed \\ud800" in body
-    # The rate after the name starts with a digit, which would jump to the left of a name that is not isolated.
+    # The count after the name starts with a digit, which would jump to the left of a name that is not isolated.
     name, rate = opened.execute_script(
-        "const line = [...document.querySelectorAll('summary')].find(e => e.innerText.startsWith(arguments[0]));"
+        "const line = [...document.querySelectorAll('#samples summary')]"
+        ".find(e => e.innerText.startsWith(arguments[0]));"
         "return [...line.children].map(e => e.getClientRects()[0].left)",
         ARABIC,
     )
