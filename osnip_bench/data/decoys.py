@@ -27,8 +27,7 @@ from .words import STOP_WORDS
 
 PATIENCE = 120
 """After this many draws in a row that give nothing new, a source of decoys counts as used up."""
-RUN = regex.compile(r"\d+|\p{L}[\p{L}\p{M}]*")
-"""A run of digits, or of letters."""
+_RUN = regex.compile(r"\d+|\p{L}[\p{L}\p{M}]*")
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTHS = sorted({*_MONTHS, *(month[:3] for month in _MONTHS), "sept"})
@@ -41,6 +40,7 @@ _FORMAT = regex.compile(
 _DATE = regex.compile(r"\b(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){1,2}|\d\d?:\d\d)(?!\d|[-/.]\d)")
 _COMPACT_DATE = regex.compile(r"((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)")
 _IP_ADDRESS = regex.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
+_LATIN = regex.compile(r"\p{Latin}+")
 _HEX = regex.compile(r"(?i)(?=.*\d)(?:0x)?[0-9a-f:-]{8,}")
 _ENCODINGS = ("koi8-r", "iso8859-7", "iso8859-8", "iso8859-6", "tis-620")
 """Each holds the everyday letters of one script."""
@@ -74,19 +74,20 @@ class _Shape:
         self.is_date = bool(
             _DATE.search(value)
             or regex.search(r"date|birth|dob|expir", kind)
-            or (digits and any(run.casefold() in _MONTHS for run in RUN.findall(value)))
+            or (digits and any(run.casefold() in _MONTHS for run in _RUN.findall(value)))
         )
         self.is_luhn = not (self.is_iban or self.is_date) and len(digits) >= 9 and luhn.is_valid(digits)
         self.is_name = "@" in value or bool(regex.search(r"name|person|user", kind))
+        self.has_digits, self.is_ip_address = bool(digits), bool(_IP_ADDRESS.fullmatch(value))
         self.letters = "abcdef" if _HEX.fullmatch(value) else string.ascii_lowercase
         self.checks = [check for check in _CHECKS if len(digits) >= 7 and not self.is_date and check(value)]
         self.kept = self._format_places()
 
     def draw(self, invents: bool) -> str:
         """Draw one value. With `invents`, its words are made up, for when real ones of their length have run out."""
-        if not RUN.search(self.value):
+        if not _RUN.search(self.value):
             return "".join(self._character(sign) if sign.strip() else sign for sign in self.value)
-        drawn = RUN.sub(lambda run: self._run(run[0], invents), self.value)
+        drawn = _RUN.sub(lambda run: self._run(run[0], invents), self.value)
         decoy = "".join(self.value[place] if place in self.kept else new for place, new in enumerate(drawn))
         if self.is_iban:
             return decoy[:2] + iban.calc_check_digits(decoy) + decoy[4:]
@@ -100,7 +101,7 @@ class _Shape:
 
     def _format_places(self) -> set[int]:
         """Find the places that stay as they are. If those are all the letters and digits, none stays."""
-        value, runs = self.value, list(RUN.finditer(self.value))
+        value, runs = self.value, list(_RUN.finditer(self.value))
         spans = [match.span() for match in _FORMAT.finditer(value)]
         spans += [match.span() for match in regex.finditer(r"(?<= )[a-z]+(?= )", value) if match[0] in STOP_WORDS]
         if self.is_iban:
@@ -116,8 +117,8 @@ class _Shape:
         if run.isdecimal():
             zero = ord(run[0]) - int(run[0])
             return "".join(chr(zero + int(digit)) for digit in self._number(run))
-        is_word = len(run) > 1 and len(self.letters) > 6 and regex.fullmatch(r"\p{Latin}+", run)
-        is_code = not (run.islower() or run.istitle()) and bool(regex.search(r"\d", self.value))
+        is_word = len(run) > 1 and len(self.letters) > 6 and (run.isascii() or _LATIN.fullmatch(run))
+        is_code = not (run.islower() or run.istitle()) and self.has_digits
         if self.is_date and run.casefold() in _MONTHS and not invents:
             word = self.random.choice([month for month in _MONTHS if len(month) == len(run)])
         elif is_word and not is_code:
@@ -140,7 +141,7 @@ class _Shape:
             most = 12 if int(run) <= 12 else last_day if int(run) <= 31 else 59
             is_padded = size == 1 or int(run[0]) == 0 or _DATE.search(self.value) or self.value.isdecimal()
             return str(between(1 if is_padded else 10, 9 if size == 1 else most)).zfill(size)
-        if _IP_ADDRESS.fullmatch(self.value):
+        if self.is_ip_address:
             return str(between(10 ** (size - 1), min(10**size - 1, 254)))
         return "".join([str(between(1 if int(run[0]) else 0, 9)), *self.random.choices(string.digits, k=size - 1)])
 

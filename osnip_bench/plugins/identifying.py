@@ -10,7 +10,7 @@ from .attack import Access, Attack, Guesses, View
 
 
 class IdentifyingAttack(Attack):
-    """It assumes more than other attacks do, so it has a rate of its own, `identified`, and no other."""
+    """An attack that picks a secret out of candidates. It assumes more than others do, so its rate is `identified`."""
 
     access: ClassVar[Access] = "defense"
 
@@ -22,8 +22,16 @@ class IdentifyingAttack(Attack):
         The view is empty if the defense deleted the prompt.
         """
 
+    def identify_batch(self, views: Sequence[View], lineups: Sequence[Sequence[str]]) -> Sequence[int]:
+        """Pick a candidate for each view, from the lineup in the same place. It must equal `identify` on each.
+
+        An attack that overrides this also takes the swap test, and scores `exposed`. That hands it up to 64 views with
+        one lineup, so it should do the work on a lineup once.
+        """
+        return list(map(self.identify, views, lineups))
+
     def sample_size(self) -> int | None:
-        """The most secrets to try, or None for all. The harness draws them. Called after `setup`."""
+        """Return how many secrets to try, or None for all. Each type gets at least one. Called after `setup`."""
         return None
 
     def recover(self, view: View) -> Guesses:

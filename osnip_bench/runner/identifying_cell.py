@@ -1,98 +1,232 @@
-"""The cell of an attack that picks secrets out of candidates. No other attack is handed any."""
+"""The swap test: put decoys in a secret's place, and see whether an attack can tell from what is sent which it was."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._internal.errors import NotApplicable, PluginError
-from ..data.prompts import Secret
+from .._internal.storage import digest
+from ..keys import seeded_generator
+from ..plugins.attack import View
 from ..plugins.benchmark import Measure
-from ..plugins.client import Message
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Flag, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..scoring.intervals import summarize
+from ..scoring.singling_out import Tally, required_odds
 from .attack_cell import AttackCell
 from .context import RunContext
-from .lineups import CANDIDATES, Lineups
+from .lineups import CANDIDATES, Lineup, Lineups
 
-ONE_FOR_EACH_TOKEN = ("embedding", "states")
+FIRST_DRAWS, LATER_DRAWS = 2, 4
+"""The draws of one round. Each round shows the candidates in a new order."""
+CHARACTERS = 2000
+"""Lineups are sent together, as a program waits after each call, up to this length of their prompts."""
+TOLD_APART = 0.25
+"""With a smaller share of the decoys picked for their own messages, the attack tells only kinds of value apart."""
+_KEYED = Flag(
+    "keyed",
+    "The swap test did not run: keyed=true declares a key or table that the server lacks. The result assumes that "
+    "this is so, and that the secrets cannot be worked out without it.",
+)
 
 
 def attack_cell(context: RunContext, defense: Any, attack: Any) -> AttackCell:
-    """The cell for an attack of either kind."""
+    """Return the cell for an attack of either kind."""
     return (IdentifyingCell if isinstance(attack, IdentifyingAttack) else AttackCell)(context, defense, attack)
 
 
+class _Shown(NamedTuple):
+    """One message that the attack is to name the sender of. Candidates are numbered as in `Lineup.values`."""
+
+    lineup: Lineup
+    draw: int
+    sender: int
+    order: list[int]
+    candidates: tuple[str, ...]
+
+
 class IdentifyingCell(AttackCell):
+    """The cell of an attack that picks secrets out of candidates. No other attack is handed any."""
+
     def inputs(self) -> dict[str, Any]:
         return super().inputs() | {"candidates": CANDIDATES}
 
     def prepare(self) -> None:
         self._lineups = Lineups(self.context.prompts, self.context.settings.seed)
-        values = self._lineups.values
-        if not values:
+        if not self._lineups.values:
             raise NotApplicable(
                 "It needs marked secrets, and this data has none. --secrets auto marks some by pattern."
-            )
-        if len(self._lineups.scarce) == len(values):
-            raise NotApplicable(
-                f"It needs {CANDIDATES} different secrets of one type, and these prompts have at most "
-                f"{max(map(len, values.values()))}. Give more prompts."
             )
         super().prepare()
         with blaming(self.who, "in sample_size"):
             size = self.task.sample_size()
         if size is not None and not (isinstance(size, Integral) and int(size) > 0):
             raise PluginError(f"{self.who} gave a sample size that is neither None nor a whole number above 0.")
-        self._secrets = self._lineups.sample(None if size is None else int(size))
+        self._lacks_key = bool(getattr(self.defense, "keyed", False)) and self._access() in ("defense", "key")
+        self._secrets = {} if self._lacks_key else self._lineups.sample(None if size is None else int(size))
+        self._required = required_odds(sum(map(len, self._secrets.values())) * self.spec.keys)
+        self._repeats = type(self.task).identify_batch is not IdentifyingAttack.identify_batch
+        self._is_text = self.channel.defense.kind == "text"
+
+    def batch_size(self) -> int:
+        """Take many prompts at once, as few of them hold a sampled secret."""
+        return max(super().batch_size(), len(self.groups) // 4)
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        tried = [index for index in indices if index in self._secrets]
-        messages = dict(zip(tried, self._send(tried, key) if tried else [], strict=True))
-        samples = []
-        for index in indices:
-            hits = [
-                (each, self._identifies(index, key, messages[index], each)) for each in self._secrets.get(index, [])
-            ]
-            counts = [(name, hit) for secret, hit in hits for name in ("identified", f"identified/{secret.type}")]
-            parts, wholes = Counter(name for name, hit in counts if hit), Counter(name for name, _ in counts)
-            values: dict[str, tuple[float, float]] = {name: (parts[name], whole) for name, whole in wholes.items()}
-            if hits and self.defense.kind in ONE_FOR_EACH_TOKEN:
-                values["by_length"] = sum(self._by_length(index, secret) for secret, _ in hits), len(hits)
-            samples.append(Sample(index=index, key=key, group=self.groups[index], values=values))
-            if self.context.settings.save_samples:
-                samples[-1].saved = {"identified": [[each.start, each.end, each.type, hit] for each, hit in hits]}
-        return samples
+        outcomes: dict[int, list[tuple[Lineup, Tally | None]]] = defaultdict(list)
+        for lineups in self._together(indices):
+            self._screen(lineups, key)
+            tallies = self._try([lineup for lineup in lineups if lineup.is_full()], key)
+            for lineup in lineups:
+                outcomes[lineup.index].append((lineup, tallies.get(lineup)))
+        return [self._outcome(index, key, outcomes[index]) for index in indices]
 
     def conclude(self, record: Record) -> None:
         record.labels.access = self._access()
         self.locate(record.samples)
-        names = ["identified"] + ["by_length"] * (self.defense.kind in ONE_FOR_EACH_TOKEN)
-        record.metrics = summarize(record.samples, dict.fromkeys(names, Measure()))
+        rates = ["identified", "exposed"] if self._repeats else ["identified"]
+        record.metrics = summarize(record.samples, dict.fromkeys(rates, Measure()))
+        record.metrics.pop("untested", None)
         overall = record.metrics["identified"]
         for metric in (overall, *(overall.by or {}).values()):
             metric.floor = 1 / CANDIDATES
+        tried, untested = (_by_type(record.samples, name) for name in ("identified", "untested"))
+        if self._repeats:
+            record.details["swap"] = {"tried": tried, "untested": untested, "keyed": self._lacks_key}
         record.flags = list(self.defense.flags(self.contents()))
-        if scarce := ", ".join(self._lineups.scarce):
-            message = f"Identified leaves out {scarce}: these prompts have under {CANDIDATES} different values of each."
-            record.flags.append(Flag("few-candidates", message))
+        if self._lacks_key:
+            record.flags.append(_KEYED)
+        if untested:
+            record.flags.append(_few_decoys(untested, sum(tried.values())))
 
-    def _identifies(self, index: int, key: int, message: Message, secret: Secret) -> bool:
-        candidates, true = self._lineups.of(self.context.prompts[index], secret)
-        (picked,) = call_batch(
-            self.who, [index + 1], self._pick, [self._view(index, message, key)], [tuple(candidates)]
+    def _together(self, indices: Sequence[int]) -> Iterator[list[Lineup]]:
+        batch: list[Lineup] = []
+        for lineup in (self._lineups.of(index, secret) for index in indices for secret in self._secrets.get(index, [])):
+            if batch and (not self._is_text or sum(len(other.prompt.text) for other in [*batch, lineup]) > CHARACTERS):
+                yield batch
+                batch = []
+            batch.append(lineup)
+        if batch:
+            yield batch
+
+    def _screen(self, lineups: Sequence[Lineup], key: int) -> None:
+        """Offer each lineup decoys until it is full, or there are no more."""
+        offers = {lineup: self._lineups.offers(lineup, self._is_text, self.defense.slow) for lineup in lineups}
+        while batches := [(lineup, next(offers[lineup], None)) for lineup in offers if not lineup.is_full()]:
+            offers = {lineup: offers[lineup] for lineup, values in batches if values is not None}
+            jobs = [(lineup, value) for lineup, values in batches for value in values or []]
+            if not jobs:
+                continue
+            texts = [lineup.text(value) for lineup, value in jobs]
+            sent: Sequence[str | int]
+            if self._is_text:  # under one key, so that only the value can make two of a lineup's texts differ
+                keys = [self.channel.key(digest("screen", *lineup.identity), key) for lineup, _ in jobs]
+                numbers = [lineup.index + 1 for lineup, _ in jobs]
+                sent = [rewrite.text for rewrite in self.channel.rewrite(texts, keys, numbers)]
+            else:
+                sent = list(map(len, self.context.model.tokenizer.split_all(texts)))
+            for (lineup, value), result in zip(jobs, sent, strict=True):
+                lineup.sent[value] = result
+
+    def _try(self, lineups: Sequence[Lineup], key: int) -> dict[Lineup, Tally]:
+        """Draw until each secret is settled. Those that the draws could not test are left out."""
+        tallies = {lineup: Tally(self._required) for lineup in lineups}
+        varied: set[Lineup] = set()
+        while pending := [
+            lineup for lineup, tally in tallies.items() if not tally.draws or (self._repeats and tally.is_open)
+        ]:
+            shown = [row for lineup in pending for row in self._round(lineup, tallies[lineup].draws, key)]
+            views = self._views(shown, key)
+            draws: dict[tuple[Lineup, int], dict[int, int]] = defaultdict(dict)
+            for row, view, pick in zip(shown, views, self._picks(shown, views), strict=True):
+                draws[row.lineup, row.draw][row.sender] = row.order[pick]
+                if self._is_text and row.sender == 0 and view.text != row.lineup.sent[row.lineup.value]:
+                    varied.add(row.lineup)
+            for (lineup, _), picks in draws.items():
+                tallies[lineup].add([picks[sender] for sender in sorted(picks)])
+        return {
+            lineup: tally
+            for lineup, tally in tallies.items()
+            if not self._repeats or _is_conclusive(lineup, tally, lineup in varied)
+        }
+
+    def _round(self, lineup: Lineup, done: int, key: int) -> Iterator[_Shown]:
+        generator, values = seeded_generator("lineup", *lineup.identity, key, done), lineup.values()
+        order = generator.permutation(CANDIDATES).tolist()
+        candidates = tuple(lineup.text(values[number]) for number in order)
+        if not self._repeats:
+            yield _Shown(lineup, 0, 0, order, candidates)
+            return
+        count = FIRST_DRAWS if not done or len(lineup.prompt.text) > CHARACTERS else LATER_DRAWS
+        for draw in range(done, done + count):
+            # In a new order each time, or a sanitizer that numbers its requests would seem to name their senders.
+            for sender in generator.permutation(CANDIDATES).tolist():
+                yield _Shown(lineup, draw, sender, order, candidates)
+
+    def _views(self, shown: Sequence[_Shown], key: int) -> list[View]:
+        """Send each candidate as the user would, under a draw of its own."""
+        contents = [digest(*row.lineup.identity, row.draw, row.sender) for row in shown]
+        messages = self.channel.apply(
+            [row.candidates[row.order.index(row.sender)] for row in shown],
+            [self.channel.key(content, key) for content in contents],
+            [row.lineup.index + 1 for row in shown],
         )
-        if isinstance(picked, bool) or not isinstance(picked, Integral) or not 0 <= int(picked) < CANDIDATES:
-            raise PluginError(f"{self.who} returned no index from 0 to {CANDIDATES - 1}, on prompt {index + 1}.")
-        return int(picked) == true
+        if self.task.required_access() != "key":
+            return list(map(View.of, messages))
+        keys = [self.channel.key(content, key).renewed(seeded_generator("oracle")) for content in contents]
+        return list(map(View.of, messages, keys))
 
-    def _by_length(self, index: int, secret: Secret) -> float:
-        """The chance of one who only counts the vectors, which no defense of vectors can prevent."""
-        candidates, true = self._lineups.of(self.context.prompts[index], secret)
-        lengths = list(map(len, self.context.model.tokenizer.split_all(candidates)))
-        return 1 / lengths.count(lengths[true])
+    def _picks(self, shown: Sequence[_Shown], views: Sequence[View]) -> list[int]:
+        numbers = [row.lineup.index + 1 for row in shown]
+        picks = call_batch(self.who, numbers, self.task.identify_batch, views, [row.candidates for row in shown])
+        for number, pick in zip(numbers, picks, strict=True):
+            if isinstance(pick, bool) or not isinstance(pick, Integral) or not 0 <= int(pick) < CANDIDATES:
+                raise PluginError(f"{self.who} returned no index from 0 to {CANDIDATES - 1}, on prompt {number}.")
+        return list(map(int, picks))
 
-    def _pick(self, views: Sequence[Any], lineups: Sequence[Sequence[str]]) -> list[Any]:
-        return list(map(self.task.identify, views, lineups))
+    def _outcome(self, index: int, key: int, outcomes: Sequence[tuple[Lineup, Tally | None]]) -> Sample:
+        values: dict[str, tuple[float, float]] = {}
+        for lineup, tally in outcomes:
+            hits = {"identified": tally.is_identified} if tally else {"untested": True}
+            if tally and self._repeats:
+                hits["exposed"] = tally.is_exposed
+            for rate, is_hit in hits.items():
+                for name in (rate, f"{rate}/{lineup.secret.type}"):
+                    part, whole = values.get(name, (0, 0))
+                    values[name] = part + is_hit, whole + 1
+        sample = Sample(index=index, key=key, group=self.groups[index], values=values)
+        if self.context.settings.save_samples:
+            tried = [(lineup.secret, tally.is_identified) for lineup, tally in outcomes if tally]
+            sample.saved = {"identified": [[secret.start, secret.end, secret.type, is_hit] for secret, is_hit in tried]}
+        return sample
+
+
+def _is_conclusive(lineup: Lineup, tally: Tally, is_random: bool) -> bool:
+    """Whether the draws say anything about the secret's value.
+
+    Random stand-ins hide their labels from the screening: a secret that is picked while its decoys are not told apart
+    was only taken for another kind of value. A deny list's own entries can show a cipher, but are no sample of values.
+    """
+    if not tally.is_exposed:
+        return not lineup.borrows
+    return not is_random or lineup.is_let_through() or tally.decoys_found >= TOLD_APART * tally.draws
+
+
+def _by_type(samples: Sequence[Sample], name: str) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for sample in samples:
+        for entry, (_, whole) in sample.values.items():
+            if sample.key == 0 and entry.startswith(f"{name}/"):
+                counts[entry.partition("/")[2]] += round(whole)
+    return dict(sorted(counts.items()))
+
+
+def _few_decoys(untested: dict[str, int], tried: int) -> Flag:
+    count, types = sum(untested.values()), ", ".join(f"{count} {kind}" for kind, count in untested.items())
+    return Flag(
+        "few-decoys",
+        f"The swap test could not try {count} of {count + tried} sampled secrets ({types}): the defense treats too "
+        "few look-alike values as it treats them, as a deny list does. For those, the result rests on reading.",
+    )

@@ -12,12 +12,11 @@ import osnip_bench as ob
 from osnip_bench.attacks.dictionary import Dictionary
 from osnip_bench.report.document import report_tables
 from osnip_bench.runner import auto
-from osnip_bench.runner.lineups import Lineups
 from osnip_bench.runner.show import follow
 from osnip_bench.testing import PureNoise, check_attack
 from osnip_bench.testing.gauntlet import GaussianNoise, SecretPermutation
 
-QUICK = "dictionary:keys=2"
+QUICK = "dictionary:keys=2,secrets=12"
 
 
 class Hashed(ob.TextDefense):
@@ -88,16 +87,23 @@ def test_it_works_on_vectors_under_noise_or_a_secret(run):
     assert min(metric.value for metric in found.values()) > 0.85
 
 
-def test_nothing_marks_the_true_candidate():
-    texts = [f"{name} met {name} and Bo{name}." for name in (f"N{number}x" for number in range(100, 420))]
-    prompts = [ob.Prompt(text, (ob.Secret(0, 5, "name"),)) for text in texts]
-    lineups = Lineups(prompts, 0)
-    drawn = [lineups.of(prompt, prompt.secrets[0]) for prompt in prompts]
-    assert all(8 <= [each.true for each in drawn].count(place) <= 36 for place in range(16))
-    for prompt, (candidates, true) in zip(prompts, drawn, strict=True):
-        assert candidates[true] == prompt.text and candidates[true] is not prompt.text
-        assert len(set(candidates)) == 16
-        assert all(text.split()[0] == text.split()[2] for text in candidates)
+def test_nothing_marks_the_true_candidate(run, tmp_path):
+    texts, seen = [f"{number} met {number} and {number}9." for number in range(10_000, 10_320)], []
+
+    class Spy(First):
+        def identify(self, view, candidates):
+            seen.append(candidates)
+            return 0
+
+    (data := tmp_path / "data.jsonl").write_text(
+        "\n".join(json.dumps({"text": text, "secrets": [{"start": 0, "end": 5}]}) for text in texts)
+    )
+    record = run("none", Spy(), data=data)[-1]
+    places = [[text.split()[0] == text.split()[4][:5] for text in lineup].index(True) for lineup in seen]
+    assert len(places) > 300 and all(6 <= places.count(place) <= 38 for place in range(16))
+    assert all(len(set(lineup)) == 16 for lineup in seen)
+    assert all(text.split()[0] == text.split()[2] for lineup in seen for text in lineup)
+    assert list(record.metrics) == ["identified"]
 
 
 def test_order_and_batches_change_nothing(run, tmp_path):
@@ -108,16 +114,13 @@ def test_order_and_batches_change_nothing(run, tmp_path):
 
 
 def test_a_slow_defense_gets_a_smaller_sample(run):
-    record = run(Slow(), "dictionary:secrets=24")[-1]
+    record = run(Slow(), "dictionary:secrets=8")[-1]
     assert record.metrics["identified"].n == 2
     assert record.details["attack"] == {"secrets": 2, "keys": 2}
 
 
-def test_too_few_secrets_read_as_not_applicable(run, tiny_model):
-    records = run(Hashed(), limit=15)
-    assert records[-1].status == "not_applicable"
-    assert "needs 16 different secrets of one type, and these prompts have at most 15" in str(records)
-    assert "identified is undefined" in ob.over_limits(records, {"identified": 0.5})[0]
+def test_one_secret_is_enough_and_none_reads_as_not_applicable(run, tiny_model):
+    assert [record.value("exposed") for record in run([Hashed(), Masked()], limit=1)] == [1, 1, 0]
     (case,) = follow("Pay 250.", [], ["dictionary"], tiny_model, 0)
     assert "needs marked secrets" in case.records[0].reason
 
@@ -136,13 +139,13 @@ def test_it_has_a_column_and_a_table_of_its_own_and_decides_no_rank(records):
     board = tables["leaderboard"]
     rows = {row[1].text: dict(zip(board.columns, row, strict=True)) for row in board.rows}
     assert [rows["Hashed"][name].text for name in ("Strongest attack", "Tried", "Identified")] == ["knn", "1", "100.0"]
-    assert tables["identified"].columns[3:] == ["Identified", "Chance", "By length", "account"]
+    assert tables["identified"].columns[3:] == ["Exposed", "Identified", "Chance", "account"]
     assert all("Secrets identified" in text for text in (str(records), ob.render(records, "html")))
 
 
 def test_its_limit_is_judged_apart_from_the_others(records):
     (fault,) = ob.over_limits(records, {"identified": 0.5})
-    assert fault == "Hashed under dictionary:keys=2: identified is 100.0%, over the limit of 50%."
+    assert fault == "Hashed: identified is 100.0% under dictionary:secrets=12,keys=2, over the limit of 50%."
     alone = [record for record in records if "identified" in record.metrics]
     assert ob.over_limits(alone, {"secret": 0.5}) == ["No attack ran, so no limit was checked."]
     others = [record for record in records if record not in alone]
@@ -158,12 +161,11 @@ def test_a_baseline_holds_it(tiny_folder, tmp_path):
     assert not ob.check(path, progress=False).passed
 
 
-def test_lengths_alone_raise_no_flag(run, tmp_path):
-    rows = [{"text": f"So {'7' * size}", "secrets": [{"start": 3, "end": 3 + size}]} for size in range(1, 17)]
+def test_the_number_of_vectors_identifies_nothing(run, tmp_path):
+    rows = [{"text": f"So {'7' * size}", "secrets": [{"start": 3, "end": 3 + size}]} for size in range(3, 19)]
     (data := tmp_path / "lengths.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    records = run(PureNoise(), ["knn", QUICK], data=data)
-    assert min(records[-1].value("identified"), records[-1].value("by_length")) > 0.5
-    assert "[identifiable]" not in str(records)
+    record = run(PureNoise(), data=data)[-1]
+    assert record.value("exposed") == 0 and record.value("identified") < 0.35
 
 
 def test_auto_runs_it_only_on_a_defense_that_held(run, monkeypatch):

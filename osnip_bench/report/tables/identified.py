@@ -10,10 +10,9 @@ from .table import MISSING, Entry, Table, figure, whole
 IDENTIFIED = "identified"
 """The name of the metric, and of its table."""
 IDENTIFIED_NOTE = (
-    "Identified is the % of secrets picked out of 16 candidates by an attacker who knows the rest of the prompt. A "
-    "secret's length alone lifts it above chance. It decides no other rate, and no rank."
+    "Identified is the % of secrets picked out of 16 candidates by an attacker who knows the rest of the prompt."
 )
-_LENGTH_NOTE = "By length is what counting the vectors gives, even if they are pure noise."
+_EXPOSED_NOTE = "Exposed is the % of secrets that were picked far more often than chance, over repeated draws."
 
 
 def identified_tables(records: Sequence[Record]) -> list[Table]:
@@ -28,16 +27,17 @@ def _table(records: Sequence[Record]) -> Table:
     table = Table(
         "Secrets identified among candidates (measured; % with 95% interval; lower is more private)",
         f"{spec.model['name']} · {spec.data['name']} · {spec.model['wire_dtype']} on the wire",
-        ["Defense", "Attack", "Secrets", "Identified", "Chance", "By length", *types],
+        ["Defense", "Attack", "Secrets", "Exposed", "Identified", "Chance", *types],
         labels=2,
         name=IDENTIFIED,
     )
     for record, metric in zip(records, metrics, strict=True):
         row = [defense_entry(record), Entry(record.labels.task, record.labels.task_variant)]
-        row += [whole(metric.n // record.spec.keys) if metric else Entry(MISSING), metric_entry(record, IDENTIFIED)]
+        row += [whole(metric.n // record.spec.keys) if metric else Entry(MISSING)]
+        row += [metric_entry(record, "exposed"), metric_entry(record, IDENTIFIED)]
         row += [figure(Estimate(value=metric.floor) if metric else None)]
-        row += [figure(Estimate(value=record.value("by_length")))]
         table.rows.append(row + [figure((metric.by or {}).get(kind) if metric else None) for kind in types])
-    table.notes = [IDENTIFIED_NOTE, _LENGTH_NOTE] * any(metrics) + status_notes(records)
-    table.notes += flag_notes(records)
+    if any(metrics):
+        table.notes = [f"{IDENTIFIED_NOTE} The columns of the types give that rate.", _EXPOSED_NOTE]
+    table.notes += status_notes(records) + flag_notes(records)
     return table
