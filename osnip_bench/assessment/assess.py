@@ -111,7 +111,9 @@ def _fitting(benchmarks: Sequence[Record], attacks: Sequence[Record]) -> list[Re
         is_same = conditions.same_prompts(own), own.key_scope == conditions.key_scope, bool(seeds & {*seeds_of(run)})
         return not is_void, is_same, run.status == "failed", run.spec.data["count"], run.spec.keys, age(run)
 
-    return [max(runs, key=fit) for runs in grouped(benchmarks, lambda record: record.labels.task)]
+    # One value of a column says nothing of another.
+    own = [run for run in benchmarks if "by" not in run.spec.data or run.spec.data["name"] == conditions.data]
+    return [max(runs, key=fit) for runs in grouped(own, lambda record: record.labels.task)]
 
 
 def _outdoes(rival: Assessment, subject: Assessment) -> bool:

@@ -38,11 +38,6 @@ class PromptSet:
             description["mix"] = dict(Counter(prompt.source for prompt in prompts))
         return replace(self, prompts=prompts, description=description)
 
-    def shortest(self, count: int) -> "PromptSet":
-        """For a first look. No flag gives these prompts again, so the description marks them."""
-        prompts = sorted(self.prompts, key=lambda prompt: (len(prompt.text.encode()), prompt.text))[:count]
-        return replace(self, prompts=prompts, description=self.description | {"shortest": True}).sample(count, 0)
-
 
 def _content(prompt: Prompt) -> tuple[object, ...]:
     marked = (prompt.text, list(map(astuple, prompt.secrets)))

@@ -8,9 +8,7 @@ from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..plugins.benchmark import Measure
 from ..records.schema import Metric, Record, Sample
-from ..scoring.chance import CONFIRMED
 from ..scoring.intervals import resample, summarize
-from ..scoring.recovery import RATES
 from ..scoring.worst import is_trial
 from .results import Results
 
@@ -84,6 +82,7 @@ def _renamed(record: Record, field: str, value: str, samples: Sequence[Sample]) 
     whole, indices = record.spec.data, _indices(samples)
     data: dict[str, Any] = {name: entry for name, entry in whole.items() if name != "mix"} | {
         "name": f"{whole['name']}, {field}={value}",
+        "by": field,
         "count": len(indices),
         "content": digest(whole.get("content"), indices),
     }
@@ -95,9 +94,9 @@ def _renamed(record: Record, field: str, value: str, samples: Sequence[Sample]) 
 def _measure(copy: Record, samples: list[Sample], measures: dict[str, Measure], control: list[Sample] | None) -> None:
     """Give the copy its samples, and replace the whole record's metrics with theirs."""
     whole = copy.metrics
-    if copy.spec.attack and not copy.identifies:
+    if copy.spec.attack and not copy.identifies:  # a rate stays even where it is undefined, and a count does not
         seen = {name.partition("/")[0] for sample in samples for name in sample.values}
-        measures = {name: measure for name, measure in measures.items() if name in {*RATES, *CONFIRMED, *seen}}
+        measures = {name: measure for name, measure in measures.items() if name in seen or measure.unit == "rate"}
     copy.samples, copy.metrics = samples, summarize(samples, measures, control)
     # Chance among candidates is the same on any prompts. The floor of guessing frequent tokens needs their text.
     for name, metric in copy.metrics.items() if copy.identifies else ():

@@ -16,7 +16,7 @@ from osnip_bench.data import limits
 from osnip_bench.data.hub import Split
 from osnip_bench.data.public_text import load_public_text
 from osnip_bench.data.training_text import load_training_text
-from osnip_bench.gate.limits import over_limits
+from osnip_bench.gate.judging import over_limits
 from osnip_bench.report.document import render
 from osnip_bench.report.html.commands import commands
 from osnip_bench.report.results import load_records

@@ -125,7 +125,7 @@ def test_a_run_logs_no_flag_and_every_sample_keeps_what_was_found(load, tmp_path
     caplog.clear()
     whole = Texts(Settings(data=tmp_path / "p.jsonl", by="lang", secrets="auto")).prompt_set
     assert not caplog.messages
-    for prompts in (whole.sample(2, 1), whole.shortest(1), pickle.loads(pickle.dumps(whole))):
+    for prompts in (whole.sample(2, 1), pickle.loads(pickle.dumps(whole))):
         assert [flag.name for flag in prompts.flags] == ["absent-marks"]
         assert all((p.unplaced, p.fields) == ((("Lind", "secret"),), {"lang": "en"}) for p in prompts.prompts)
 
