@@ -4,6 +4,7 @@ Only a whole run can tell luck from a leak, so this leaves notes in the prompt's
 """
 
 import math
+import unicodedata
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -130,27 +131,33 @@ class _Reading:
         """Describe a secret of which at least half got out."""
         words = _words(mark.value, self.truth.domains)
         value, is_whole = "".join(words), match.share >= WHOLE
-        odds = [1 / 10 if character.isdigit() else 1 / 26 for character in value]
+        odds = list(map(_odds, value))
         is_word = len(runs(mark.value)) == 1 and value.isalpha()
         is_long = len(mark.value) > LONGEST_WORD or (not is_word and math.prod(odds) < LONG)
-        if not value or (is_whole and is_long):
+        if not value or (is_long and match.share == 1):
             return Note(match.share, maskable)
         in_place = self._in_place_of(mark)
         copy, right = "".join(_words(in_place, self.truth.domains)), min(match.right, len(value))
         kept = LCSseq.similarity(value, copy)
-        is_miscopied = right <= kept < len(copy) and not is_whole
-        if kept >= right and not is_whole and (is_miscopied or not copy.isdigit()):
+        is_miscopied, by_decoy = right <= kept < len(copy), 0.0
+        if kept >= right and match.share < 1 and (is_miscopied or not copy.isdigit()):
             drawn = decoys(mark.value, mark.type, DRAWN, seeded_generator("chance", mark.value))
             rivals = [mark._replace(value=decoy, span=None) for decoy in drawn]
             shares = seek(self.truth.prompt, rivals, in_place, self.truth.stop_words, self.truth.domains)
-            if 2 * sum(rival.share >= match.share for rival in shares) > len(drawn):
+            alike = sum(rival.share >= (WHOLE if is_whole else match.share) for rival in shares)
+            if 2 * alike > len(drawn) and not is_whole:
                 return Note()  # only its format is left, such as "Street"
+            if not value.isdigit() and any(rival.share >= HALF for rival in shares):  # it has a likely word, as a month
+                by_decoy = max(alike, 1 / 4) / len(drawn)
             odds = _likelier(odds, value, ["".join(_words(decoy, self.truth.domains)) for decoy in drawn])
-        by_stand_in = _by_stand_in(value, odds, copy, right, len(self.truth.marks))
+        if is_long and is_whole and not by_decoy:  # "8 October" is long, but "7 October" may be chance
+            return Note(match.share, maskable)
+        by_stand_in = max(by_decoy, _by_stand_in(value, odds, copy, right, len(self.truth.marks)))
         by_word = min(1.0, self._found_words * len(words) * RANDOM_WORD) ** max(1, round(match.share * len(words)))
         by_number = self._found_words * 10.0**-right if value.isdigit() else 0
         by_noise = min(1.0, max(by_stand_in, by_word, by_number))
-        return Note(match.share, maskable, by_stand_in, by_noise, _fingerprint([copy]) if is_miscopied else 0)
+        replacement = _fingerprint([copy]) if is_miscopied and not is_whole else 0
+        return Note(match.share, maskable, by_stand_in, by_noise, replacement)
 
     def replacement(self, mark: Mark, pool: Pool) -> Note:
         """Describe what stands in the place of a secret that is hidden."""
@@ -191,6 +198,11 @@ class _Reading:
     def _has_new_words(self) -> bool:
         prompt = self.truth.prompt
         return not set(runs(without_placeholders(self.found.text, prompt.secrets))) <= set(runs(prompt.text))
+
+
+def _odds(character: str) -> float:
+    """Give the chance of guessing a digit, a letter, or one of the many characters of Chinese or Korean."""
+    return 1 / 10 if character.isdigit() else 1 / 500 if unicodedata.east_asian_width(character) == "W" else 1 / 26
 
 
 def _likelier(odds: list[float], value: str, drawn: Sequence[str]) -> list[float]:

@@ -99,6 +99,8 @@ def _draws(notes: Sequence[Note], is_noise: bool) -> float:
 
 def _expected(note: Note, tries: float, pooled: Share, is_noise: bool) -> float:
     """Estimate how many matches as good as this one chance gives in the run, among secrets of its type."""
+    if not note.maskable and not is_noise:  # the prompt's unmarked words give it away
+        return 0.0
     chance = note.by_noise if is_noise else note.by_stand_in
     return chance * tries + (pooled[note.share < WHOLE] if chance else 0)
 
@@ -117,9 +119,9 @@ def _explained_above(expected: Sequence[float]) -> float:
     """Find the weakest match that, with all stronger ones, is too many for chance. Return its expected count."""
     from scipy.special import gammainc  # gammainc(k, mean) is the Poisson chance of k or more
 
-    ordered = sorted(expected)
+    ordered = sorted(filter(None, expected))  # a match that is certain says nothing for the others
     unlikely = (mean for count, mean in enumerate(ordered, 1) if gammainc(count, mean) * count**2 <= UNLIKELY)
-    return max(unlikely, default=-1.0)
+    return max(unlikely, default=0.0)
 
 
 def _recurs(sample: Sample, seen: _Seen, redraw: Redraw, chance: float, doubts: int) -> bool:

@@ -22,7 +22,8 @@ def test_a_long_prompt_is_cut_and_counted_once(run):
     records = run("gaussian", prompts=["fox " * 400, "dog " * 400], keys=3)
     assert records[0].metrics["top1"].n == 2 * (tiny.CONTEXT - 1)
     assert [record.value("truncated") for record in records] == [2, 2]
-    assert "keeping the beginning: 2 prompts" in str(records)
+    assert [flag.name for flag in records[1].flags] == ["unscored-text"]
+    assert "the end of 2 of the prompts" in str(records)
 
 
 @pytest.mark.parametrize(("scope", "distinct"), [("prompt", 15), ("user", 3)])

@@ -1,5 +1,7 @@
 """A leak counts towards a limit, and a match by chance does not."""
 
+import calendar
+import itertools
 import random
 import string
 
@@ -171,3 +173,39 @@ def test_a_format_that_decoys_keep_too_is_no_leak():
     prompts = [prompt(f"{number} Oak Street", "address") for number in range(11, 15)]
     found = counts(prompts, replacing(lambda index, value: f"{70 + index} Elm Street"))
     assert (found["exposed"], found["exposed_confirmed"]) == (4, 0)
+
+
+def test_secrets_that_recur_unmarked_lend_no_weight_to_matches_by_chance():
+    draws = random.Random(8)
+    pins = [digits(draws, 4) for _ in range(900)]
+    prompts = [prompt(pin, "pin", after=f", yes {pin}." if place < 30 else ".") for place, pin in enumerate(pins)]
+    found = counts(prompts, replacing(lambda _, value: same_shape(value, draws)))
+    assert found["exposed"] > found["exposed_confirmed"] == 30 and found["exposed_maskable"] == 0
+
+
+def test_random_dates_that_keep_a_long_month_by_chance_do_not_count():
+    draws = random.Random(9)
+
+    def date(*_):
+        return f"{draws.randrange(1, 29)} {draws.choice(calendar.month_name[1:])}"
+
+    found = counts([prompt(date(), "date") for _ in range(300)], replacing(date))
+    assert found["secret"] > 2 and found["exposed_confirmed"] == 0
+
+
+def test_of_thousands_of_runs_with_random_stand_ins_none_confirms_a_match():
+    """Each PIN's stand-in is scored once for each pattern of right digits, and the runs draw from those."""
+    prompts, draws, samples = [prompt("4821", "pin")], random.Random(10), []
+    pool, truth = Pool(prompts, ()), Truth(prompts[0], Message(None, torch.empty(0)), STOP_WORDS)
+    patterns = list(itertools.product([True, False], repeat=4)) * 20
+    for pattern in patterns:
+        pin = "".join(digit if right else draws.choice("035679") for digit, right in zip("4821", pattern, strict=True))
+        found = Reconstruction(prompts[0].text.replace("4821", pin), None)
+        matches = truth.seek(found.text)
+        values = score(truth, found, matches) | chance_notes(truth, found, matches, pool, None)
+        samples.append(Sample(index=0, group=0, values=values))
+    weights = [0.1 ** sum(pattern) * 0.9 ** (4 - sum(pattern)) for pattern in patterns]
+    runs = (draws.choices(samples, weights, k=200) for _ in range(2000))
+    matched = [run for run in runs if any(sample.values["exposed"][0] for sample in run)]
+    failed = [run for run in matched if any(s.values["exposed_confirmed"][0] for s in confirmed(run, prompts, None))]
+    assert len(matched) > 800 and not failed
