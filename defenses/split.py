@@ -26,7 +26,7 @@ def quantized(states: Tensor, bits: int) -> Tensor:
 class Split(SplitDefense):
     """The client runs the first blocks, and sends their states: with noise, then sparsified, then rounded."""
 
-    result_version = 1
+    result_version = 2
     reads = "token"
 
     noise: NonNegativeFloat = 0.0

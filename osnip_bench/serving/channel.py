@@ -13,7 +13,7 @@ from .._internal.errors import InputError, PluginError
 from .._internal.hardware import DTYPES, dtype_name
 from .._internal.plugin_process import GlobalDraws
 from ..alignment import Rewrite
-from ..keys import Key, KeyScope
+from ..keys import Key, KeyScope, seeded_generator
 from ..model.served import Model
 from ..model.tokenizer import Tokens
 from ..plugins.client import Message
@@ -30,8 +30,11 @@ def checked_layer(defense: Any, model: Model) -> int | None:
     """The block after which a split defense cuts the model."""
     if not isinstance(defense, SplitDefense):
         return None
-    if defense.layer > model.layers:
-        raise InputError(f"{label(defense)} is refused: the layers of {model.name} are 1 to {model.layers}.")
+    if defense.layer >= model.layers:
+        raise InputError(
+            f"{label(defense)} is refused: {model.name} has {model.layers} blocks, and the server must run one, or it "
+            f"would read none of the states that are attacked. The layers of a split are 1 to {model.layers - 1}."
+        )
     return defense.layer
 
 
@@ -61,6 +64,19 @@ class Channel:
     def server(self) -> Server:
         """The local server that takes what this defense sends."""
         return Server(self.model) if self.layer is None else SplitServer(self.model, self.layer)
+
+    def server_after(self, texts: Sequence[str], key_number: int) -> Server:
+        """Make the local server for one batch of `texts`. A split defense also protects the states that follow each."""
+        if self.layer is None:
+            return self.server
+        keys = [self.key(text, key_number).renewed(seeded_generator("later", text, key_number)) for text in texts]
+
+        def protect(row: int, states: Tensor) -> Tensor:
+            with self.draws.watching():
+                (output,) = call_batch(self.who, [row + 1], self._perturb_copies, [states], [keys[row]])
+            return self.checked(output, (len(states), states.shape[1]), row + 1)
+
+        return SplitServer(self.model, self.layer, protect)
 
     def key(self, content: str, key_number: int) -> Key:
         return Key.derive(self._seed, key_number, content, self._key_scope)

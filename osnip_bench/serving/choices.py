@@ -46,6 +46,8 @@ def score_choices(channel: Channel, server: Server, key_number: int, questions: 
         layouts = [_lay_out(model, question) for question in _rewrite(channel, key_number, questions)]
         sent = model.embed([])
     else:
+        if channel.layer is not None:  # a choice's states have attended to the clean context
+            questions = [replace(question, protect_choices=True) for question in questions]
         layouts = [_lay_out(model, question) for question in questions]
         sent = _perturb(channel, server, key_number, questions, layouts)
     paths = [_paths(layout, model.context_length) for layout in layouts]

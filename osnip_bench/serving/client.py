@@ -42,7 +42,7 @@ class DefendedClient(Client):
         room = frame.room(self.model.context_length, new_tokens)
         fitted = [tokenizer.after(frame.head).cut(text, room) for text in texts]
         messages = self._channel.send(fitted, self._key_number, head=frame.head)
-        generated = self._server.answer(messages, Turn(before, after, opening, frame, new_tokens))
+        generated = self._server_after(fitted).answer(messages, Turn(before, after, opening, frame, new_tokens))
         answers = []
         for text, kept, sent, raw in zip(texts, fitted, messages, generated, strict=True):
             request = Request(before + kept + after, sent.rewrite, new_tokens)
@@ -51,8 +51,9 @@ class DefendedClient(Client):
         return answers
 
     def predict(self, text: str, head: Sequence[int], tail: Sequence[int], count: int) -> Tensor:
-        model, (sent,) = self._server.model, self._channel.send([text], self._key_number, head=head)
-        inputs = self._server.framed(sent, head, tail, model.context_length - len(head) - len(tail))
+        server = self._server_after([text])
+        model, (sent,) = server.model, self._channel.send([text], self._key_number, head=head)
+        inputs = server.framed(sent, head, tail, model.context_length - len(head) - len(tail))
         if len(inputs) < count:  # nothing arrived, and the model has no BOS
             inputs = torch.cat([model.embed(model.tokenizer.opening), inputs])
         return model.predict(inputs, count)
@@ -78,3 +79,7 @@ class DefendedClient(Client):
         head = model.tokenizer.prefix if first else model.tokenizer.opening
         (sent,) = channel.carry([tokens], [channel.key(text, self._key_number)], heads=[head])
         return read_through(model, Message(tokens, self._server.inputs(tokens.ids, sent.embeddings)), first)
+
+    def _server_after(self, texts: Sequence[str]) -> Server:
+        is_local = self._server is self._channel.server
+        return self._channel.server_after(texts, self._key_number) if is_local else self._server

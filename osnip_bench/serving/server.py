@@ -1,6 +1,6 @@
 """The server behind the wire: the whole local model, or the local model from a block on. `remote.py` has the third."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,10 @@ from ..model.generation import Frame
 from ..model.network import Network
 from ..model.served import Model
 from ..plugins.client import Message
+
+Protect = Callable[[int, Tensor], Tensor]
+"""From a prompt's row in the batch and states `[positions, width]` that follow it, to what the client sends."""
+_SENT, _LATER = 1, -1
 
 
 @dataclass(frozen=True)
@@ -57,44 +61,77 @@ class Server:
 class SplitServer(Server):
     """The model after block `layer`. The client runs the blocks before on everything, the answer's tokens too.
 
-    One pass plays both parts: it reads the clean embeddings, and after that block the private positions take the states
-    that were sent. An input is therefore an embedding, such a state, and a 1 if the state applies.
+    The server's pass reads the clean embeddings, and after that block the private positions take the states
+    that were sent. The states of all later positions have attended to the clean prompt, so they go through `protect`.
+    An input is therefore an embedding, a state, and a mark: `_SENT`, `_LATER`, or 0 before the prompt.
     """
 
-    def __init__(self, model: Model, layer: int) -> None:
-        super().__init__(_SplitModel(model, layer))
+    def __init__(self, model: Model, layer: int, protect: Protect | None = None) -> None:
+        """Without `protect`, the caller sends every position after the public opening, or ignores the answer."""
+        super().__init__(_SplitModel(model, layer, protect))
 
     def inputs(self, ids: Sequence[int], sent: Tensor) -> Tensor:
-        return pad(torch.cat([self.model.table[list(ids)], sent], dim=1), (0, 1), value=1)
+        return pad(torch.cat([self.model.table[list(ids)], sent], dim=1), (0, 1), value=_SENT)
+
+    def framed(self, message: Message, head: Sequence[int], tail: Sequence[int], room: int) -> Tensor:
+        inputs = super().framed(message, head, tail, room)
+        inputs[len(inputs) - len(tail) :, -1] = _LATER
+        return inputs
 
 
 class _SplitModel(Model):
-    def __init__(self, whole: Model, layer: int) -> None:
+    def __init__(self, whole: Model, layer: int, protect: Protect | None) -> None:
         vars(self).update({name: value for name, value in vars(whole).items() if name != "network"})
         self.tokenizer, self.table, self._whole, self._layer = whole.tokenizer, whole.table, whole, layer
+        self._protect = protect
 
     @cached_property
     def network(self) -> Network:
-        return _SplitNetwork(self._whole.network, self._layer)
+        return _SplitNetwork(self._whole.network, self._layer, self._protect)
 
     def embed(self, ids: Any) -> Tensor:
         return pad(self._whole.embed(ids), (0, self.table.shape[1] + 1))
 
 
 class _SplitNetwork(Network):
-    def __init__(self, whole: Network, layer: int) -> None:
+    def __init__(self, whole: Network, layer: int, protect: Protect | None) -> None:
         vars(self).update(vars(whole))
-        self._layer = layer
+        self._whole, self._layer, self._protect = whole, layer, protect
+        self._caches: tuple[Any, Any] = None, None
+        """The server's cache of the latest generation, and the client's."""
+
+    def final_states(self, embeddings: Tensor, **inputs: Any) -> Tensor:
+        width = self.config.hidden_size
+        if embeddings.shape[-1] == width:  # generated tokens
+            embeddings = pad(pad(embeddings, (0, width)), (0, 1), value=_LATER)
+        if self._protect:
+            embeddings = embeddings.to("cpu", torch.float32, copy=True)
+            states = self._client_states(embeddings[..., :width], inputs)
+            for row, is_later in enumerate(embeddings[..., -1] == _LATER):
+                if is_later.any():
+                    sent = self._protect(row, states[row, is_later])
+                    embeddings[row, is_later, width:] = pad(sent, (0, 1), value=_SENT)
+        return super().final_states(embeddings, **inputs)
+
+    def _client_states(self, embeddings: Tensor, inputs: dict[str, Any]) -> Tensor:
+        """Run a pass apart from the server's, as the defense may use the model between the two."""
+        if (cache := inputs.get("cache")) is None:
+            return self._whole.states(embeddings, self._layer, **inputs).float().cpu()
+        if self._caches[0] is not cache:
+            self._caches = cache, self.new_cache()
+        outputs: list[Any] = []
+        # Through all the blocks, as some models' caches go on only from a whole pass.
+        with self.blocks[self._layer - 1].register_forward_hook(lambda _, __, output: outputs.append(output)):
+            self._whole.final_states(embeddings, **inputs | {"cache": self._caches[1]})
+        return (outputs[0] if isinstance(outputs[0], Tensor) else outputs[0][0]).float().cpu()
 
     def _forward(self, embeddings: Tensor, cache: Any = None, **inputs: Any) -> Any:
         width = self.config.hidden_size
-        if embeddings.shape[-1] == width:  # generated tokens
-            return super()._forward(embeddings, cache, **inputs)
-        clean, sent, is_private = embeddings.split([width, width, 1], dim=-1)
+        clean, sent, marks = embeddings.split([width, width, 1], dim=-1)
 
         def swap(_: Any, __: Any, output: Any) -> Any:
             states = output if isinstance(output, Tensor) else output[0]
-            states = torch.where(is_private.to(states.device) > 0, sent.to(states), states)
+            states = torch.where(marks.to(states.device) == _SENT, sent.to(states), states)
             return states if isinstance(output, Tensor) else (states, *output[1:])
 
         with self.blocks[self._layer - 1].register_forward_hook(swap):

@@ -8,6 +8,7 @@ from toys import PROMPTS, Answering, Length
 from osnip_bench import Frame, InputError, Model, Question, ResizingDefense, SplitDefense, run
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.defenses.split import Split, quantized, sparsified
+from osnip_bench.plugins.base import Context, attach
 from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
 
@@ -20,7 +21,7 @@ def client(defense, model):
     return DefendedClient(Channel(defense, model))
 
 
-@pytest.mark.parametrize("layer", [1, tiny.LAYERS])
+@pytest.mark.parametrize("layer", [1, tiny.LAYERS - 1])
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_with_no_noise_a_split_gives_the_whole_models_results(tiny_folders, architecture, layer):
     model = Model(tiny_folders(architecture), device="cpu", dtype="float32")
@@ -32,7 +33,7 @@ def test_with_no_noise_a_split_gives_the_whole_models_results(tiny_folders, arch
     assert torch.allclose(results[0][0], results[1][0], atol=1e-4) and results[0][1] == results[1][1]
 
 
-def test_the_server_reads_what_was_sent_for_the_private_positions_and_the_clients_states_for_the_rest(tiny_model):
+def test_every_position_from_the_prompt_on_passes_through_a_split_defense(tiny_model):
     class Doubles(SplitDefense):
         def perturb(self, states, key):
             return 2 * states + 1
@@ -40,7 +41,7 @@ def test_the_server_reads_what_was_sent_for_the_private_positions_and_the_client
     head, ids, tail = [5, 6, 7], tiny_model.tokenizer.encode(PROMPTS[0]), [8, 9]
 
     def change(_, __, states):
-        states[:, 3:-2] = 2 * states[:, 3:-2] + 1
+        states[:, 3:] = 2 * states[:, 3:] + 1
 
     network = tiny_model.network
     with network.blocks[1].register_forward_hook(change):
@@ -48,9 +49,41 @@ def test_the_server_reads_what_was_sent_for_the_private_positions_and_the_client
     assert torch.allclose(client(Doubles(layer=2), tiny_model).predict(PROMPTS[0], head, tail, 4), expected, atol=1e-5)
 
 
-def test_a_layer_that_the_model_lacks_is_refused_with_the_range(tiny_model):
-    with pytest.raises(InputError, match="are 1 to 3"):
-        run("split:layer=4", "knn", model=tiny_model, limit=2, out=None)
+@pytest.mark.parametrize("layer", range(1, tiny.LAYERS))
+def test_a_split_that_sends_nothing_of_the_prompt_leaves_the_server_nothing_of_it(tiny_model, layer):
+    class Blank(SplitDefense):
+        def perturb(self, states, key):
+            self.context.model.network.final_states(self.context.table[None, :2])  # a defense may run the model
+            return torch.ones_like(states)
+
+    def seen(defense, text):
+        attach(defense, Context(tiny_model))
+        user, logits = client(defense, tiny_model), []
+        with tiny_model.network.hf.lm_head.register_forward_hook(lambda _, __, out: logits.append(out.flatten())):
+            user.predict(text, [5, 6], [8, 9], 1)
+            user.generate([text], 3)
+            user.score([Question(text, (" blue today now",))])
+        return torch.cat(logits)
+
+    texts = "a b c", "c b a"
+    assert len({len(tiny_model.tokenizer.encode(text)) for text in texts}) == 1
+    assert torch.allclose(*(seen(Blank(layer=layer), text) for text in texts), atol=1e-6)
+    assert not torch.allclose(*(seen(Split(layer=layer), text)[:100] for text in texts), atol=1e-6)
+
+
+def test_a_noisy_split_keeps_no_more_than_it_sends_and_its_attacks_carry_a_doubt(tiny_model):
+    defense = Split(layer=tiny.LAYERS - 1, noise=1000)
+    records = run(defense, "knn", "kept:tokens=4", model=tiny_model, limit=4, out=None)
+    attack, kept = (record for record in records if not record.is_control)
+    assert kept.value("kept") < 0.1 and "later-states" in [flag.name for flag in attack.flags]
+    user = client(Split(noise=0.5), tiny_model)
+    assert user.generate(PROMPTS[:3], 5) == [user.generate([text], 5)[0] for text in PROMPTS[:3]]
+
+
+@pytest.mark.parametrize("layer", [tiny.LAYERS, tiny.LAYERS + 1])
+def test_a_split_that_leaves_the_server_no_block_is_refused_with_the_range(tiny_model, layer):
+    with pytest.raises(InputError, match="are 1 to 2"):
+        run(f"split:layer={layer},noise=1000", "knn", model=tiny_model, limit=2, out=None)
 
 
 def test_sparsity_and_rounding_on_worked_values():
