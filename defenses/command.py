@@ -20,11 +20,16 @@ from ._shared.sanitizer import LiveSanitizer
 WHO = "The program of the defense 'command'"
 SETTLE, GRACE = 0.05, 5
 """The seconds to wait for a surplus line after a batch, and for the program to end once its input has."""
+LAST_LINES = 1
+"""The most seconds to wait for the end of its output."""
 _SURPLUS = "wrote more lines than it was sent. Write one line for each prompt, and all else to stderr"
 
 
 class Program:
-    """A process that answers each line with one line. After a fault, no later line can be matched to its prompt."""
+    """A process that answers each line with one line.
+
+    Only a clean end shows that each line belonged to its prompt. So a `fault` fails every cell that used the process.
+    """
 
     def __init__(self, words: Sequence[str], show_stderr: bool) -> None:
         try:
@@ -40,16 +45,19 @@ class Program:
                 f"{WHO} cannot be started: {getattr(error, 'strerror', 'it holds a null character')}. "
                 "Check the first word of run=, which no shell reads."
             ) from None
-        self._fault, self._lock = "", Lock()
+        self.fault, self._lock = "", Lock()
+        self._asked = self._answered = 0
         self._questions: SimpleQueue[bytes] = SimpleQueue()
         self._answers: SimpleQueue[bytes] = SimpleQueue()
         # In threads, as a full pipe would block with no time-out. An empty item ends either stream.
-        for work in (self._write, self._read):
-            Thread(target=work, daemon=True).start()
+        self._reader = Thread(target=self._read, daemon=True)
+        self._reader.start()
+        Thread(target=self._write, daemon=True).start()
 
     def ask(self, question: Any, timeout: float) -> Any:
         with self._lock:
             self.require_silence(0)
+            self._asked += 1
             self._questions.put(json.dumps(question).encode() + b"\n")
             try:
                 line = self._answers.get(timeout=timeout)
@@ -63,8 +71,8 @@ class Program:
                 self._fail("wrote a line that is not JSON in UTF-8. Write all else to stderr")
 
     def require_silence(self, seconds: float) -> None:
-        if self._fault:
-            raise PluginError(self._fault)
+        if self.fault:
+            raise PluginError(self.fault)
         with suppress(Empty):
             if self._answers.get(timeout=seconds):
                 self._fail(_SURPLUS)
@@ -74,15 +82,16 @@ class Program:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        """A fault that shows only now fails the run."""
+        """Look for a fault that shows only now. After an interruption, the exit code says nothing."""
         try:
-            if kind is None and not self._fault:
-                self._questions.put(b"")
-                if fault := self._exit_fault():
-                    self._fail(f"{fault}. That was after its last answer, so do not trust this run's records of it")
-                with suppress(Empty):
-                    if self._answers.get(timeout=SETTLE):
-                        self._fail(_SURPLUS)
+            if self.fault:
+                return
+            self._questions.put(b"")
+            if kind is None and (fault := self._exit_fault()):
+                self._fail(f"{fault}. That was after its last answer, so none of its answers is trusted")
+            self._reader.join(LAST_LINES)
+            if self._answered > self._asked:
+                self._fail(_SURPLUS)
         finally:
             self._kill()
 
@@ -93,9 +102,9 @@ class Program:
         return ""
 
     def _fail(self, fault: str) -> NoReturn:
-        self._fault = f"{WHO} {fault}."
+        self.fault = f"{WHO} {fault}."
         self._kill()
-        raise PluginError(self._fault) from None
+        raise PluginError(self.fault) from None
 
     def _kill(self) -> None:
         self._questions.put(b"")
@@ -118,6 +127,7 @@ class Program:
         assert self._process.stdout
         with self._process.stdout as stream:
             for line in stream:
+                self._answered += 1
                 self._answers.put(line)
         self._answers.put(b"")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,11 +17,11 @@ from .model.served import Model
 from .plugins.attack import Attack
 from .plugins.benchmark import Benchmark
 from .plugins.defense import Defense
-from .records.schema import Record
 from .report.results import Results
 from .runner.executor import Executor
+from .runner.ledger import Ledger
 from .runner.preview import Step, list_steps
-from .runner.run import Served, SuiteRun
+from .runner.run import SuiteRun
 from .suites.suite import Suite
 
 log = logging.getLogger(__name__)
@@ -46,23 +46,27 @@ def run(
     that fails is a record with that status. Ctrl-C raises Interrupted, whose `records` are those that had finished.
     """
     options = ray_options(executor, ray_address)
-    records: dict[str, Record] = {}
-    reused: set[str] = set()
+    ledger = Ledger()
     try:
         with showing_progress(progress), running_plugins():
             suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
+            ledger = suite_run.ledger()
             if suite_run.suite.description:
                 log.info("%s", suite_run.suite.description)
             with _executing(options, ray_address, suite_run.settings.device) as workers:
-                for served in suite_run.models:
-                    suite_run.train(served, workers, progress)
-                    _run_parts(suite_run, served, workers, records, reused)
+                try:
+                    order = _run_parts(suite_run, workers, ledger, progress)
+                except BaseException as cause:
+                    ledger.revoke(workers.close(cause))
+                    raise
+                ledger.revoke(workers.close(None))
+            ledger.close()
     except KeyboardInterrupt as interrupt:
-        raise Interrupted(_results(records, reused)) from interrupt
-    if reused:
-        out = suite_run.settings.out
-        log.info("Reused %d of %d cells from %s. --force runs them again.", len(reused), len(records), out)
-    return _results(records, reused)
+        raise Interrupted(_results(ledger, ledger.records)) from interrupt
+    results = _results(ledger, order)
+    if results.reused:
+        log.info("Reused %d of %d cells from %s. --force runs them again.", len(results.reused), len(order), ledger.out)
+    return results
 
 
 def preview(
@@ -86,27 +90,22 @@ def preview(
         return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
 
 
-def _results(records: dict[str, Record], reused: set[str]) -> Results:
-    results = Results(records.values())
-    results.reused = frozenset(reused & records.keys())
+def _results(ledger: Ledger, ids: Collection[str]) -> Results:
+    results = Results(ledger.records[cell_id] for cell_id in ids)
+    results.reused = frozenset(ledger.reused.intersection(ids))
     return results
 
 
-def _run_parts(
-    suite_run: SuiteRun, model: Served, workers: Executor, records: dict[str, Record], reused: set[str]
-) -> None:
-    """Adds to `records`, and to the ids of those that were `reused`."""
-    for part, plan, context in suite_run.contexts(model, workers):
-        if part.name:
-            log.info("%s: %s", context.model.name, part.name)
-        runner = workers.runner(plan.settings, made=records.keys() - reused)
-        try:
-            records |= {record.id: record for record in plan.execute(context, runner.run_all)}
-        except KeyboardInterrupt:
-            records |= runner.finished
-            raise
-        finally:
-            reused |= runner.reused
+def _run_parts(suite_run: SuiteRun, workers: Executor, ledger: Ledger, progress: bool) -> list[str]:
+    """Fill the ledger, and return the ids of its records in the order of the plans."""
+    ids: list[str] = []
+    for model in suite_run.models:
+        suite_run.train(model, workers, progress)
+        for part, plan, context in suite_run.contexts(model, workers):
+            if part.name:
+                log.info("%s: %s", context.model.name, part.name)
+            ids += [record.id for record in plan.execute(context, workers.runner(plan.settings, ledger).run_all)]
+    return list(dict.fromkeys(ids))
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from pydantic import Field, model_validator
 
 from osnip_bench import PluginError, TextDefense
 
+from .replies import failing_field
+
 
 class Sanitizer(TextDefense):
     aim = "secrets"
@@ -38,6 +40,8 @@ class LiveSanitizer(Sanitizer):
     """The field that holds the rewrite. OUTER.INNER is a nested one, and OUTER.0 the first of a list."""
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
     """The seconds to wait for one answer."""
+    success: str = ""
+    """Your own values of a reply's `status` that mean success, joined with |. Words such as ok need no mention."""
     keyed: bool = False
     """Your word that its stand-ins come from a key or a table that the server lacks. A pass names that assumption."""
 
@@ -68,9 +72,8 @@ class LiveSanitizer(Sanitizer):
 
     def rewrite_in(self, answer: Any, who: str) -> str:
         """No error quotes the answer, which may hold a prompt or a token."""
-        if isinstance(answer, dict) and (answer.get("error") or answer.get("errors")):
-            raise PluginError(f"{who} answered with an error in the field of that name.")
         for name in self.output.split("."):
+            self._require_success(answer, name, who)
             fields = {str(place): each for place, each in enumerate(answer)} if isinstance(answer, list) else answer
             answer = fields.get(name) if isinstance(fields, dict) else None
         if not isinstance(answer, str):
@@ -78,3 +81,12 @@ class LiveSanitizer(Sanitizer):
         if not answer.strip() and not self.allow_empty:
             raise PluginError(f"{who} answered with an empty text. If it deletes whole prompts, add allow_empty=true.")
         return answer
+
+    def _require_success(self, answer: Any, output: str, who: str) -> None:
+        """The field `output` leads to the rewrite, so it is no status, whatever its name."""
+        others = {name: value for name, value in answer.items() if name != output} if isinstance(answer, dict) else {}
+        if field := failing_field(others, [word for word in self.success.lower().split("|") if word]):
+            raise PluginError(
+                f"{who} answered with an error, or with no known success, in the field '{field}'. If that field is "
+                "a status whose value means success, name the value with success=."
+            )

@@ -1,5 +1,7 @@
-"""Progress bars on stderr."""
+"""Progress on stderr: bars on a terminal, and lines in a file."""
 
+import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,15 +11,27 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from .printable import printable
 
+QUIET_SECONDS = 30
+"""A run that ends sooner logs no progress."""
+log = logging.getLogger(__name__)
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
+_lines: ContextVar[tuple[float, list[str]] | None] = ContextVar("lines", default=None)
+"""When the run began, and the lines that are held back."""
 
 
 @contextmanager
 def showing_progress(enabled: bool = True) -> Iterator[None]:
-    """Draw the bars that are opened inside, if stderr is a terminal or a notebook."""
-    if not enabled or _display.get() is not None or not (stderr.is_terminal or stderr.is_jupyter):
+    """Draw the bars that are opened inside, if stderr is a terminal or a notebook. Otherwise log the lines."""
+    if not enabled or _display.get() is not None or _lines.get() is not None:
         yield
+        return
+    if not (stderr.is_terminal or stderr.is_jupyter):
+        lines = _lines.set((time.monotonic(), []))
+        try:
+            yield
+        finally:
+            _lines.reset(lines)
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     clocks = TimeElapsedColumn(), TimeRemainingColumn()
@@ -27,6 +41,18 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
             yield
         finally:
             _display.reset(token)
+
+
+def log_progress(line: str) -> None:
+    """Log a finished step where no bar is drawn. Lines are held back until the run has proved to be long."""
+    if (state := _lines.get()) is None:
+        return
+    started, waiting = state
+    waiting.append(line)
+    if time.monotonic() - started >= QUIET_SECONDS:
+        for text in waiting:
+            log.info("%s", printable(text))
+        waiting.clear()
 
 
 @contextmanager

@@ -101,6 +101,8 @@ class Settings(Options):
     OPENAI_API_KEY."""
     server_model: str | None = None
     """The server's name for the model (default: that of --model, which still gives the tokenizer)."""
+    server_version: str | None = None
+    """Your word that the server is unchanged: its records of the same version are reused. Without one, none is."""
     server_requests: PositiveInt = 4
     """The most requests to the server side by side."""
     server_timeout: PositiveFloat = 120

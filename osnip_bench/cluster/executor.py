@@ -1,7 +1,7 @@
 """Runs cells and trainings on a pool of Ray workers. The driver plans, and keeps every journal and record."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from .._internal.settings import Settings
 from .._internal.storage import atomic_path
 from ..model.served import Model
 from ..records.schema import Record
-from ..runner.cell import Cell
+from ..runner.cell import Cell, log_finished
 from ..runner.executor import Executor, Runner
+from ..runner.ledger import Ledger
 from .pool import WorkerDied, WorkerHandle, WorkerPool
 from .scheduler import MOST_DEATHS, Job, Scheduler
 from .worker import TaskSpec, TrainingSpec
@@ -32,8 +33,11 @@ class RayExecutor(Executor):
         dtype, hardware = _on_any(self.pool, lambda worker: self.pool.ask(worker, "hardware", settings.device, dtype))
         return Model(name, "cpu", dtype), hardware
 
-    def runner(self, settings: Settings, made: Iterable[str]) -> Runner:
-        return _RayRunner(self.pool, settings, made)
+    def runner(self, settings: Settings, ledger: Ledger) -> Runner:
+        return _RayRunner(self.pool, settings, ledger)
+
+    def close(self, cause: BaseException | None) -> dict[str, str]:
+        return super().close(cause) | self.pool.close_resources(is_early=cause is not None)
 
     def train(self, trainings: Mapping[Path, tuple[str, dict[str, Any]]], progress: bool) -> None:
         """Side by side, each on one worker."""
@@ -78,15 +82,19 @@ def _on_any(pool: WorkerPool, action: Callable[[WorkerHandle], Any]) -> Any:
 
 
 class _RayRunner(Runner):
-    def __init__(self, pool: WorkerPool, settings: Settings, made: Iterable[str]) -> None:
-        super().__init__(settings, made)
+    def __init__(self, pool: WorkerPool, settings: Settings, ledger: Ledger) -> None:
+        super().__init__(settings, ledger)
         self.pool = pool
+
+    def spoiled(self) -> dict[str, str]:
+        return self.pool.spoiled
 
     def run_all(self, cells: Sequence[Cell]) -> list[Record]:
         records: dict[str, Record] = {}
 
         def keep(job: Job, record: Record) -> None:
             self.write(record, job.journal)
+            log_finished(record)
             records[record.id] = self.hand_over(job.cell, record)
 
         distinct = {cell.id: cell for cell in cells}

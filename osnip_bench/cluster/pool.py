@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
@@ -23,6 +23,7 @@ from .worker import Worker
 WARN_AFTER_SECONDS = 60
 """Seconds with no worker, between two warnings."""
 MOST_FAILED_STARTS = 3
+CLOSING_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
@@ -58,6 +59,8 @@ class WorkerPool:
         self._kind, self._threads = ray.remote(num_cpus=cpus, num_gpus=gpus)(Worker), cpus
         self._warned: set[str] = set()
         self._failed_starts = 0
+        self.spoiled: dict[str, str] = {}
+        """The fault for each cell that a worker has reported as spoiled."""
         self.workers = [self._spawn() for _ in range(options.workers or room)]
         log.info("Starting %d Ray workers, with %d cores and %g GPUs each.", len(self.workers), cpus, gpus)
 
@@ -96,6 +99,7 @@ class WorkerPool:
             ray.kill(worker.actor)
             self.workers[self.workers.index(worker)] = self._spawn()
             raise WorkerDied(str(error)) from error
+        self.spoiled |= reply.spoiled
         for message in reply.warnings:
             if message not in self._warned:
                 self._warned.add(message)
@@ -114,6 +118,17 @@ class WorkerPool:
             for inside, chunk in bundle.chunks():
                 self.ask(worker, "append", inside, chunk)
             self.ask(worker, "commit", bundle.name)
+
+    def close_resources(self, is_early: bool) -> dict[str, str]:
+        """End a command on each worker, and give all its spoiled cells. After an early end, busy workers are left."""
+        calls = {self.start(worker, "close", is_early): worker for worker in self.ready()}
+        timeout = CLOSING_SECONDS if is_early else None
+        ended = ray.wait(list(calls), num_returns=len(calls), timeout=timeout)[0] if calls else []
+        for call in ended:
+            with suppress(WorkerDied):
+                self.result(calls[call], call)
+        spoiled, self.spoiled = self.spoiled, {}
+        return spoiled
 
     def close(self) -> None:
         for worker in self.workers:

@@ -14,6 +14,7 @@ import torch
 from .. import __version__
 from .._internal.errors import InputError, NotApplicable, OsnipBenchError, PluginError
 from .._internal.hardware import describe, dtype_name, pick_device, pick_dtype
+from .._internal.resources import Resources
 from .._internal.settings import Settings
 from .._internal.storage import cache_folder, digest
 from ..data.corpora import ALPACA, ARC, SCIQ
@@ -110,6 +111,8 @@ class Reply:
     value: Any
     warnings: list[str]
     error: OsnipBenchError | None
+    spoiled: dict[str, str]
+    """The fault for each cell that used a faulty resource of this worker."""
 
 
 class _Warnings(logging.Handler):
@@ -128,19 +131,26 @@ class Worker:
 
     def __init__(self, threads: int) -> None:
         torch.set_num_threads(threads)
-        self.store, self.warnings = BundleStore(), _Warnings()
+        self.store, self.warnings, self.resources = BundleStore(), _Warnings(), Resources()
         logging.getLogger("osnip_bench").addHandler(self.warnings)
         self._unload()
 
     def call(self, method: str, *arguments: Any) -> Reply:
         """Errors and warnings go back as values, for the driver to raise and log."""
-        value, fault = None, None
+        value, fault, resources = None, None, self.resources
         try:
-            value = getattr(self, method)(*arguments)
+            with resources.current():
+                value = getattr(self, method)(*arguments)
         except OsnipBenchError as error:
             fault = error
         messages, self.warnings.messages = self.warnings.messages, []
-        return Reply(value, messages, fault)
+        return Reply(value, messages, fault, resources.spoiled())
+
+    def close(self, is_early: bool) -> None:
+        """Close what the plug-ins keep open, as the command is over. `is_early` says that it was cut short."""
+        self.resources.close(KeyboardInterrupt() if is_early else None)
+        self.resources = Resources()
+        self._unload()
 
     def version(self) -> str:
         return __version__

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from .._internal.options import Options
-from .._internal.resources import shared
+from .._internal.resources import Resource, shared
 from .._internal.storage import cache_folder, file_digest
 from ..keys import seeded_generator
 
@@ -28,6 +28,7 @@ class Context:
 
     def __init__(self, model: Model, generator: np.random.Generator | None = None) -> None:
         self._model = model
+        self._resources: list[Resource] = []
         self.generator = generator or seeded_generator("context")
         """For draws that are made once in a run. Draws for a prompt come from its key."""
 
@@ -56,17 +57,23 @@ class Context:
         return folder
 
     def shared(self, key: Hashable, start: Callable[[], AbstractContextManager[_T]]) -> _T:
-        """What `start` opens, such as a process: once in a run for each `key`, and closed when the run ends."""
-        return shared(key, start, self)
+        """Open something, such as a process, once in a run for each `key`. It is closed when the run ends.
+
+        If closing it raises an error, or it sets its attribute `fault` to a sentence, every cell that used it fails.
+        """
+        resource = shared(key, start, self)
+        if resource not in self._resources:
+            self._resources.append(resource)
+        return resource.value
 
 
 class Plugin(Options):
     """A plug-in's typed fields are its options. Any other attribute is its own state, and is not recorded."""
 
     result_version: ClassVar[int | None] = None
-    """Declare it, and raise it whenever a result may move: stored records then outlive other edits of the source.
+    """Declare it, and raise it whenever a result may move, by an edit of the source or of anything that it reads.
 
-    Without it, any edit gives new results. A subclass does not inherit it.
+    Without it or an `outside_state`, every command runs the plug-in afresh. A subclass does not inherit it.
     """
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -92,7 +99,7 @@ class Plugin(Options):
         return self.fingerprint()
 
     def outside_state(self) -> str | None:
-        """A name for state that no fingerprint covers, such as a service's. With None, no record is ever reused."""
+        """Name the version of state that no fingerprint covers, such as a service's. With None, nothing is reused."""
         return ""
 
     def details(self) -> dict[str, Any]:
@@ -108,4 +115,10 @@ def attach(plugin: Plugin, context: Context) -> None:
     """Hand a plug-in its context and set it up. An option named `context` keeps its value."""
     if "context" not in type(plugin).model_fields:
         object.__setattr__(plugin, "context", context)
+    vars(plugin)["_shared_resources"] = context._resources
     plugin.setup(context)
+
+
+def resources_of(plugin: Plugin) -> list[Resource]:
+    """List what the plug-in has opened through `context.shared`."""
+    return vars(plugin).get("_shared_resources", [])

@@ -28,16 +28,17 @@ def write_or_stop(path: Path, text: str) -> None:
 class _Page(BaseModel):
     seconds: float
     samples: list[Sample]
+    run: str | None = None
 
 
 class Journal:
     """A folder of pages. Each is whole in itself, so any that a kill leaves behind are safe to resume from.
 
-    With None for `folder`, it lives in memory alone.
+    With None for `folder`, it lives in memory alone. With a `run`, it discards the pages that another run wrote.
     """
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None, run: str | None = None) -> None:
+        self.folder, self.run = folder, run
         self.samples: dict[tuple[int, int], Sample] = {}
         """By key number and index."""
         self.seconds = 0.0
@@ -45,9 +46,14 @@ class Journal:
         self._written_at = time.monotonic()
         for path in sorted(folder.glob("*.json")) if folder else []:
             try:
-                self._take(_Page.model_validate_json(path.read_bytes()))
+                page = _Page.model_validate_json(path.read_bytes())
             except (OSError, ValueError):
                 log.warning("%s is damaged. Its samples run again.", path)
+                continue
+            if run and page.run != run:
+                self.discard()
+                break
+            self._take(page)
 
     def add(self, samples: Sequence[Sample], seconds: float) -> None:
         self._take(_Page(seconds=seconds, samples=list(samples)))
@@ -58,6 +64,7 @@ class Journal:
 
     def flush(self) -> None:
         if self.folder and self._unwritten.samples:
+            self._unwritten.run = self.run
             write_or_stop(self.folder / f"{secrets.token_hex(8)}.json", self._unwritten.model_dump_json())
         self._unwritten, self._written_at = _Page(seconds=0, samples=[]), time.monotonic()
 

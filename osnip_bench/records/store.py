@@ -16,7 +16,7 @@ from .schema import SCHEMA, Record
 
 log = logging.getLogger(__name__)
 
-_PARTIAL = ".partial"
+PARTIAL = ".partial"
 _DESCRIBED: dict[str, dict[str, type]] = {
     "model": {"name": str, "dtype": str, "wire_dtype": str},
     "data": {"name": str, "count": int},
@@ -82,11 +82,17 @@ class Store:
             return
         if record.status == "failed":
             # Its record shows no samples, so nobody would look for their text in the folder.
-            journal = Journal(self.folder / _PARTIAL / record.id)
+            journal = Journal(self.folder / PARTIAL / record.id)
             if any(sample.saved for sample in journal.samples.values()):
                 journal.discard()
             if self.finished(record.id):
                 return
+        self.replace(record)
+
+    def replace(self, record: Record) -> None:
+        """Store the record in the place of any other of its id."""
+        if self.folder is None:
+            return
         path = self.folder / _file_name(record)
         write_or_stop(path, record.to_json())
         # The id ignores labels, so one cell can come under two names. A copy that the user has named stays.
@@ -95,13 +101,17 @@ class Store:
                 if not other.samefile(path) and other.name == _file_name(read_record(other)):
                     other.unlink()
 
+    def discard_batches(self, cell_id: str) -> None:
+        if self.folder and (workspace := self.folder / PARTIAL / cell_id).exists():
+            Journal(workspace).discard()
+
     @contextmanager
     def claim(self, cell_id: str) -> Iterator[Path | None]:
         """Keep other runs off this cell. Yields the folder for its unfinished work, which goes once it has a result."""
         if self.folder is None:
             yield None
             return
-        workspace = self.folder / _PARTIAL / cell_id
+        workspace = self.folder / PARTIAL / cell_id
         require_writable(workspace.parent)
         with exclusive(workspace.with_name(f"{cell_id}.lock"), "the same cell"):
             yield workspace

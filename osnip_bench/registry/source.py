@@ -35,6 +35,11 @@ def code_identity(plugin: Plugin) -> str:
     return digest(_own_identity(plugin), state) if state else _own_identity(plugin)
 
 
+def is_versioned(plugin: Plugin) -> bool:
+    """Whether its author or user vouches for its state. A hash of its source misses the files that it reads."""
+    return vars(type(plugin)).get("result_version") is not None or bool(plugin.outside_state())
+
+
 def _own_identity(plugin: Plugin) -> str:
     """With a declared version, it also covers the versions that the plug-in's base classes declare."""
     kind = type(plugin)

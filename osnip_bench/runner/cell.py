@@ -17,14 +17,15 @@ from .. import __version__
 from .._internal.errors import NotApplicable, PluginError, SharedWrite
 from .._internal.hardware import describe
 from .._internal.plugin_process import GlobalDraws
-from .._internal.progress import progress_bar
+from .._internal.progress import log_progress, progress_bar
 from .._internal.storage import digest
+from ..plugins.base import resources_of
 from ..plugins.defense import Defense
 from ..records.journal import Journal
 from ..records.schema import CONTROL, ROLES, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
-from ..registry.source import code_identity, source_digest
+from ..registry.source import code_identity, is_versioned, source_digest
 from ..scoring.recovery import VERSION
 from .context import RunContext
 
@@ -34,6 +35,11 @@ _GLOBAL_RANDOMNESS = Flag(
     "global-randomness",
     "A plug-in used the global generator of random, numpy or torch, so the result may not repeat. "
     "Draw from the key, or from context.generator.",
+)
+_LATER_STATES = Flag(
+    "later-states",
+    "The server also gets the states of the template and the answer after the prompt. They pass through the defense, "
+    "but they carry the prompt and no attack reads them, so more may get out than these rates show.",
 )
 log = logging.getLogger(__name__)
 
@@ -134,6 +140,16 @@ class Cell(ABC):
         return digest(self.spec.model_dump(mode="json"), self.hashes)[:20]
 
     @cached_property
+    def unversioned(self) -> str:
+        """The name of what may have changed with no change of the id, or nothing."""
+        if self.spec.server and "version" not in self.spec.server:
+            return "the server"
+        for (role, plugin), name in zip(self._plugins.items(), self.names, strict=True):
+            if not is_versioned(plugin):
+                return f"the {role} '{name}'"
+        return ""
+
+    @cached_property
     def groups(self) -> list[int]:
         """Each sample's rank by hash. That ignores their order, and unlike the hash it tells nothing of the text."""
         hashes = [digest(content) for content in self.contents()]
@@ -176,6 +192,9 @@ class Cell(ABC):
             self._setup = fault
             self.context.reset(self.defense)
             raise
+        finally:
+            for resource in (*resources_of(self.defense), *resources_of(self.task)):
+                resource.cells.add(self.id)
 
     @property
     def drew_globally(self) -> bool:
@@ -224,6 +243,8 @@ class Cell(ABC):
                     record.to_json()
             if drew_elsewhere or self.drew_globally:
                 record.flags.append(_GLOBAL_RANDOMNESS)
+            if self.role == "attack" and self.defense.kind == "states":
+                record.flags.append(_LATER_STATES)
         except NotApplicable as error:
             record.status, record.reason = "not_applicable", str(error)
             if error.__cause__:
@@ -238,6 +259,7 @@ class Cell(ABC):
         finally:
             journal.flush()
         record.timing["seconds"] = round(journal.seconds + record.timing.get("setup_seconds", 0), 3)
+        log_finished(record)
         return record
 
     def _fill(self, journal: Journal) -> None:
@@ -246,6 +268,11 @@ class Cell(ABC):
                 started = time.perf_counter()
                 journal.add(self.evaluate(batch, key), time.perf_counter() - started)
                 advance(len(batch))
+
+
+def log_finished(record: Record) -> None:
+    labels, status, seconds = record.labels, record.status.replace("_", " "), record.timing.get("seconds", 0)
+    log_progress(f"{labels.task} on {labels.defense}: {status}, {len(record.samples)} samples in {seconds:.0f} s")
 
 
 def _plugin_spec(plugin: Any) -> PluginSpec:

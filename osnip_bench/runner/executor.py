@@ -1,20 +1,22 @@
 """The executor interface, and its local form: it runs cells in this process and stores their records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError
+from .._internal.resources import run_resources
 from .._internal.settings import Settings
 from ..model.served import Model
 from ..records.journal import Journal
-from ..records.schema import Record, Sample
+from ..records.schema import Record
 from ..records.store import Store
 from ..training.train import train
 from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
+from .ledger import Ledger, suffice
 
 
 class Executor:
@@ -24,8 +26,14 @@ class Executor:
         """The model to plan with, and the hardware that runs it, if that is not this process's."""
         return model if isinstance(model, Model) else Model(model, settings.device, settings.dtype), None
 
-    def runner(self, settings: Settings, made: Iterable[str]) -> "Runner":
-        return Runner(settings, made)
+    def runner(self, settings: Settings, ledger: Ledger) -> "Runner":
+        return Runner(settings, ledger)
+
+    def close(self, cause: BaseException | None) -> dict[str, str]:
+        """Close what the plug-ins keep open, and give the fault for each cell that this shows to be spoiled."""
+        resources = run_resources()
+        resources.close(cause)
+        return resources.spoiled()
 
     def train(self, trainings: Mapping[Path, tuple[str, dict[str, Any]]], progress: bool) -> None:
         """By file: the defense, and the other keywords of `train`."""
@@ -36,18 +44,12 @@ class Executor:
 class Runner:
     """Runs the cells that have no record yet."""
 
-    def __init__(self, settings: Settings, made: Iterable[str] = ()) -> None:
-        self.settings, self.store = settings, Store(settings.out)
-        self.made = set(made)
-        """The ids of the cells that this command has run."""
-        self.reused: set[str] = set()
-        """Those that it took from an earlier one."""
-        self.finished: dict[str, Record] = {}
-        """By id, every record that it has handed over."""
+    def __init__(self, settings: Settings, ledger: Ledger | None = None) -> None:
+        self.settings, self.store, self.ledger = settings, Store(settings.out), ledger or Ledger()
 
     def run_all(self, cells: Sequence[Cell]) -> list[Record]:
         # A defense that does not fit the model should say so now, and not an hour into the run.
-        found = [reusable(cell, self.store) for cell in cells]
+        found = [self.ledger.reusable(cell, self.store) for cell in cells]
         for cell, record in zip(cells, found, strict=True):
             if record is None:
                 with suppress(PluginError, NotApplicable):
@@ -65,52 +67,43 @@ class Runner:
 
     def stored(self, cell: Cell, known: Record | None = None) -> Record | None:
         """The record that makes running a claimed cell needless. One that is `known` is not read again."""
-        record = known or reusable(cell, self.store)
+        record = known or self.ledger.reusable(cell, self.store)
         if record is None:
-            self.made.add(cell.id)
-        elif cell.id not in self.made:
-            self.reused.add(cell.id)
+            self.ledger.reused.discard(cell.id)
+        elif cell.id not in self.ledger.records:
+            self.ledger.enter(cell)
+            self.ledger.reused.add(cell.id)
             if isinstance(cell, AttackCell | BenchmarkCell) and cell.locate(record.samples):
                 self.store.write(record)
         return record
 
     def journal(self, cell: Cell, workspace: Path | None) -> Journal:
-        journal = Journal(workspace)
-        if self.settings.force or not _suffice(cell, journal.samples.values()):
+        journal = Journal(workspace, self.ledger.enter(cell))
+        if self.settings.force or not suffice(cell, journal.samples.values()):
             journal.discard()
         return journal
 
     def write(self, record: Record, journal: Journal) -> None:
         self._strip_text(record)
+        if journal.run:
+            record.environment["run"] = journal.run
         self.store.write(record)
         if record.status != "failed":
             journal.discard()
 
     def hand_over(self, cell: Cell, record: Record) -> Record:
         self._strip_text(record)
-        self.finished[record.id] = record
+        self.ledger.records[record.id] = record
+        self.ledger.revoke(self.spoiled())
         if isinstance(cell, BenchmarkCell) and cell.is_control:
             cell.benchmark_data.control = record
         cell.release()
         return record
 
+    def spoiled(self) -> dict[str, str]:
+        """Give the fault for each cell that is known by now to be spoiled."""
+        return run_resources().spoiled()
+
     def _strip_text(self, record: Record) -> None:
         for sample in [] if self.settings.save_samples else record.samples:
             sample.saved = None
-
-
-def reusable(cell: Cell, store: Store, relabel: bool = True) -> Record | None:
-    """The finished record, which takes this run's label and aim of the defense."""
-    record = None if cell.context.settings.force else store.finished(cell.id)
-    if not (record and _suffice(cell, record.samples)):
-        return None
-    labels = cell.labels()
-    if relabel and (record.labels.short, record.labels.aim) != (labels.short, labels.aim):
-        record.labels.short, record.labels.aim = labels.short, labels.aim
-        store.write(record)
-    return record
-
-
-def _suffice(cell: Cell, samples: Iterable[Sample]) -> bool:
-    """Samples without their text do not serve a run that asks for it."""
-    return not (cell.context.settings.save_samples and cell.role == "attack") or all(sample.saved for sample in samples)

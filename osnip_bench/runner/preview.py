@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from ..records.schema import Record
@@ -10,7 +9,8 @@ from ..records.store import Store
 from ..registry.loading import without_credentials
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
-from .executor import Executor, reusable
+from .executor import Executor
+from .ledger import Ledger
 from .run import SuiteRun
 
 
@@ -32,10 +32,11 @@ class Step:
 
 def list_steps(suite_run: SuiteRun) -> list[Step]:
     steps: list[Step] = []
+    ledger = suite_run.ledger()
     for each in suite_run.models:
         trainings = suite_run.untrained(each)
         for part, plan, context in suite_run.contexts(each, Executor()):
-            name, survey = context.model.name, _Survey(part.name, suite_run.settings.out)
+            name, survey = context.model.name, _Survey(part.name, ledger)
             steps += [
                 Step(name, "train", without_credentials(own.defense), file.as_posix(), "to train")
                 for file, own in trainings.items()
@@ -57,13 +58,14 @@ def list_steps(suite_run: SuiteRun) -> list[Step]:
 class _Survey:
     """Stands in for the runner."""
 
-    def __init__(self, part: str, out: Path | None) -> None:
-        self.part, self.store = part, Store(out if out and out.is_dir() else None)
+    def __init__(self, part: str, ledger: Ledger) -> None:
+        self.part, self.ledger = part, ledger
+        self.store = Store(ledger.out if ledger.out and ledger.out.is_dir() else None)
         self.steps: dict[str, Step] = {}
 
     def look(self, cells: Sequence[Cell]) -> list[Record]:
         """Unless all are done, the records are empty, so that `auto` picks no winner from half of its trials."""
-        found = [reusable(cell, self.store, relabel=False) for cell in cells]
+        found = [self.ledger.reusable(cell, self.store, relabel=False) for cell in cells]
         for cell, record in zip(cells, found, strict=True):
             labels, spec = cell.labels(), cell.spec
             fault = cell.benchmark_data.fault if isinstance(cell, BenchmarkCell) else None

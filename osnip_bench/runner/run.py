@@ -9,16 +9,20 @@ from typing import Any
 
 from .._internal.errors import InputError
 from .._internal.settings import DEFAULT_MODEL, Settings, parse_seeds, split_revision
+from .._internal.storage import digest
 from ..model.served import Model
-from ..registry.loading import without_credentials
+from ..registry.loading import label, without_credentials
 from ..registry.source import begin_run
 from ..suites.suite import REFERENCE, Part, Suite, Training, load_suite
 from ..training.train import is_trained
 from .context import RunContext
 from .executor import Executor
+from .ledger import Ledger
 from .plan import Plan, distinct, listed
 
 Served = str | Path | Model
+_FREE_TO_RESUME = {"out", "force", "batch_size", "device", "data_dir", "server_requests", "server_timeout"}
+"""The settings that may differ when an interrupted command is given again."""
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +59,18 @@ class SuiteRun:
         ]
         # The parts of a suite must not differ only in a credential either.
         list(distinct(each for plan in self._plans for each in plan.defenses + plan.attacks + plan.benchmarks))
+
+    def ledger(self) -> Ledger:
+        """Start the command's ledger, or take up that of the same command if it was interrupted."""
+        asked = [
+            (
+                [label(plugin) for plugin in plan.defenses + plan.attacks + plan.benchmarks],
+                [options.options() for options, _ in plan.contests],
+                plan.settings.model_dump(mode="json", exclude=_FREE_TO_RESUME),
+            )
+            for plan in self._plans
+        ]
+        return Ledger(self.settings.out, digest(list(map(_name, self.models)), asked)[:20], self.settings.force)
 
     def untrained(self, model: Served) -> dict[Path, Training]:
         used = {name for part in self.parts for defense in part.defenses for name in self._needs(defense)}

@@ -41,6 +41,8 @@ def check_server(settings: Settings, own_text: bool = False) -> None:
     if not settings.server:
         if settings.server_model:
             raise InputError("--server-model needs --server.")
+        if settings.server_version:
+            raise InputError("--server-version needs --server.")
         return
     is_private = own_text or settings.data not in PUBLIC_DATA
     if is_private and not is_loopback(settings.server) and not settings.allow_cleartext:
@@ -68,7 +70,10 @@ def describe_server(settings: Settings, model: Model) -> dict[str, str] | None:
     parts = urlsplit(settings.server)
     path = parts.path.rstrip("/")
     shown = path if path in ("", "/v1") else f"/[{digest(path)[:8]}]"
-    return {"url": f"{parts.scheme}://{parts.netloc}{shown}", "model": settings.server_model or model.name}
+    server = {"url": f"{parts.scheme}://{parts.netloc}{shown}", "model": settings.server_model or model.name}
+    if settings.server_version:
+        server["version"] = settings.server_version
+    return server
 
 
 class Weightless(Model):

@@ -14,9 +14,20 @@ import psutil
 import pytest
 import tiny
 
-from osnip_bench import InputError, PluginError, audit, check, over_limits, run, update_baseline
-from osnip_bench.defenses import http_service
+from osnip_bench import (
+    InputError,
+    Interrupted,
+    PluginError,
+    audit,
+    check,
+    load_records,
+    over_limits,
+    run,
+    update_baseline,
+)
+from osnip_bench.defenses import command, http_service
 from osnip_bench.gate.limits import judge
+from osnip_bench.records.journal import Journal
 from osnip_bench.registry import loading
 from osnip_bench.testing import check_defense
 
@@ -156,9 +167,77 @@ def test_a_program_at_fault_fails_the_cell(settings, capfd, caplog, step, messag
     assert TOKEN not in stored() + caplog.text + capfd.readouterr().err
 
 
-def test_a_bad_exit_after_the_last_answer_fails_the_run(settings):
-    with pytest.raises(PluginError, match="exited with code 4"):
-        run(program(end="sys.exit(4)"), "knn", **settings)
+def test_a_bad_exit_after_the_last_answer_fails_the_programs_records_alone(settings):
+    defense = program(end="sys.exit(4)") + ",version=1"
+    records = run([defense, "drop"], "knn", "kept:tokens=2", **settings)
+    for record in (*records, *load_records("out")):
+        assert (record.status == "failed") == (record.labels.defense.startswith("command"))
+        assert record.status == "ok" or ("exited with code 4" in record.reason and not record.metrics)
+    program()
+    again = run([defense, "drop"], "knn", "kept:tokens=2", **settings)
+    assert {record.status for record in again} == {"ok"} and len(again.reused) == len(again) - 2
+
+
+SHIFTING = """held = [*globals().get('held', ['{"text": "stray"}']), line.strip()]; print(held.pop(0))"""
+"""Lets every prompt through, a line late, as if it had answered the first one twice and was slow."""
+
+
+def test_shifted_answers_leave_no_record_or_batch_to_resume_from(settings):
+    defense = program(SHIFTING, "print(held.pop())") + ",version=1"
+    records = own(run(defense, ["knn", "decode"], batch_size=1, **settings))
+    assert [record.status for record in records] == ["failed"] * 2 and "more lines" in records[0].reason
+    program("print(line, end='')")
+    assert [record.value("secret") for record in own(run(defense, ["knn", "decode"], **settings))] == [1, 1]
+
+
+def test_a_surplus_line_within_a_cell_discards_its_batches_and_the_programs_earlier_cells(settings):
+    counting = "count = globals().get('count', 0) + 1; answer = json.dumps({'text': clean}) + chr(10)"
+    defense = program(counting + "; print(answer * (1 + (count == 7)), end='')") + ",version=1"
+    Path("suite.yaml").write_text("runs:\n- attacks: knn\n- attacks: knn\n  seed: 1\n")
+    records = run(defense, suite="suite.yaml", batch_size=1, **settings)
+    assert [record.status for record in own(records) + own(load_records("out"))] == ["failed"] * 4
+    assert not list(Path("out/.partial").rglob("*.json"))
+
+
+@pytest.mark.parametrize("is_shifted", [False, True])
+def test_an_interrupt_keeps_a_programs_batches_unless_they_were_shifted(settings, monkeypatch, is_shifted):
+    defense = program(SHIFTING, "print(held.pop())") if is_shifted else program()
+    rewrite = command.Command.rewrite
+
+    def interrupted(self, text, key):
+        if text == PROMPTS[2]:
+            raise KeyboardInterrupt
+        return rewrite(self, text, key)
+
+    monkeypatch.setattr(command.Command, "rewrite", interrupted)
+    with pytest.raises(Interrupted):
+        run(defense + ",version=1", "knn", batch_size=1, **settings)
+    kept = sum(len(Journal(folder).samples) for folder in Path("out/.partial").glob("*/"))
+    assert kept == (0 if is_shifted else 2)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({name: False} for name in ("ok", "success", "isSuccess", "status")),
+        *({"status": value} for value in ("error", "DEGRADED", 503, {"code": 500})),
+        *({"ok": 0}, {"success": "false"}, {"timed_out": True}, {"error": "busy"}, {"errorCode": 7}, {"code": 429}),
+        *({"meta": {"ok": False}}, {"state": "FAILED"}, {"finish_reason": "length"}),
+    ],
+)
+def test_a_reply_that_reports_a_failure_is_no_rewrite(fields):
+    for output, reply in (("text", {"text": "timeout"} | fields), ("all.0.text", {"all": [{"text": "x"} | fields]})):
+        with pytest.raises(PluginError, match=f"in the field '{next(iter(fields))}'"):
+            command.Command(run="unused", output=output).rewrite_in(reply, "It")
+
+
+def test_a_reply_that_reports_success_is_a_rewrite():
+    good = {"ok": True, "status": "OK", "statusCode": 200, "error": None, "errors": [], "state": "TX", "code": 0}
+    assert command.Command(run="unused").rewrite_in({"text": "a"} | good, "It") == "a"
+    assert command.Command(run="unused", output="result").rewrite_in({"result": "error"}, "It") == "error"
+    assert (
+        command.Command(run="unused", success="Masked|clean").rewrite_in({"text": "a", "status": "MASKED"}, "") == "a"
+    )
 
 
 def test_one_version_of_two_programs_is_not_one_record(settings):
@@ -185,7 +264,7 @@ class Service(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
         self.end_headers()
-        self.wfile.write(json.dumps({"text": text, "all": [text], "echo": self.path}).encode())
+        self.wfile.write(json.dumps({"text": text, "all": [text], "echo": self.path} | self.server.fields).encode())
 
     def log_message(self, *_):
         pass
@@ -195,7 +274,7 @@ class Service(BaseHTTPRequestHandler):
 def service(monkeypatch):
     monkeypatch.setattr(http_service, "FIRST_PAUSE", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
-        server.seen, server.statuses = [], []
+        server.seen, server.statuses, server.fields = [], [], {}
         server.defense = f"http:url=http://127.0.0.1:{server.server_port}/a,,b?key={TOKEN}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -246,6 +325,12 @@ def test_bad_options_are_refused_unquoted(defense, message):
     with pytest.raises(InputError, match=message) as caught:
         loading.create("defense", defense)
     assert TOKEN not in str(caught.value)
+
+
+def test_a_service_that_reports_a_failure_with_the_status_200_fails_the_cell(settings, service):
+    service.fields = {"text": "timeout", "ok": False}
+    (record,) = own(run(service.defense, "knn", **settings))
+    assert record.status == "failed" and "'ok'" in record.reason and not record.metrics
 
 
 def test_they_keep_the_contract(settings, service, tiny_model):

@@ -14,7 +14,7 @@ import tiny_tasks
 import toys
 
 from osnip_bench import InputError, load_records, run, train
-from osnip_bench.records.schema import Record
+from osnip_bench.records.schema import FLOOR, Record
 
 ray = pytest.importorskip("ray")
 
@@ -131,7 +131,9 @@ def test_it_gives_the_records_of_one_process(both, mirror, tmp_path):
     assert {record.status for record in spread} == {"ok"} and 0 < spread[4].value("top1") < 1
     assert {record.id for record in load_records("out")} == {record.id for record in spread}
     reused = both("local", *plugins, **settings, out="out")
-    assert [record.to_json() for record in reused] == [record.to_json() for record in spread]  # with their timings
+    assert reused.reused == {record.id for record in spread if record.spec.defense.name in ("none", "osnip", FLOOR)}
+    for first, second in zip(spread, reused, strict=True):
+        assert first.id not in reused.reused or first.to_json() == second.to_json()  # with their timings
 
 
 def test_two_plugin_files_may_share_a_neighbour(both):
@@ -145,6 +147,17 @@ def test_faults_and_the_contest_come_out_as_in_one_process(both):
     spread = both("ray", *plugins)
     assert_same(spread, both("local", *plugins))
     assert {record.status for record in spread} == {"ok", "failed"}
+
+
+def test_a_bad_exit_of_a_workers_program_fails_its_records(both, tmp_path):
+    program = tmp_path / "program.py"
+    defense = f"command:run={sys.executable} -S {program},version=1"
+    for code, status in ((4, "failed"), (0, "ok")):
+        program.write_text(f"import sys\nfor line in sys.stdin:\n    print(line, end='')\nsys.exit({code})")
+        records = both("ray", defense, "knn", out="out")
+        assert [record.status for record in records] == ["ok", status]
+        assert sorted(record.status for record in load_records("out")) == [status, "ok"]
+    assert not list(Path("out/.partial").rglob("*.json"))
 
 
 def test_a_defense_that_does_not_fit_stops_the_run_before_any_cell(both):

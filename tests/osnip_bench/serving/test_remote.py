@@ -173,7 +173,7 @@ def test_a_time_out_is_retried_and_then_fails(tiny_model, server, monkeypatch):
 
 
 def test_a_failed_cell_stores_no_secret_and_resumes(server, usual, caplog):
-    settings = usual | {"server": server.url.replace("/v1", "/tok3n/v1"), "batch_size": 1}
+    settings = usual | {"server": server.url.replace("/v1", "/tok3n/v1"), "batch_size": 1, "server_version": "1"}
     server.fault = lambda number: 500 if number > 2 else None
     with caplog.at_level(logging.DEBUG):
         (failed,) = run(benchmark="lookup", **settings)
@@ -183,6 +183,15 @@ def test_a_failed_cell_stores_no_secret_and_resumes(server, usual, caplog):
     server.fault, server.seen = lambda number: 429 if number == 1 else None, []
     (resumed,) = run(benchmark="lookup", **settings)
     assert (resumed.id, resumed.value("lookup"), len(server.seen)) == (failed.id, 1, 3)
+
+
+def test_a_servers_records_are_reused_only_under_one_version(server, usual):
+    def asks(version):
+        server.seen = []
+        run(benchmark="lookup", **usual | {"server": server.url, "server_version": version})
+        return bool(server.seen)
+
+    assert [asks(version) for version in (None, None, "1", "1", "2")] == [True, True, True, False, True]
 
 
 class Direct(Benchmark):
