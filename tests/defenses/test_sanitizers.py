@@ -26,7 +26,6 @@ from osnip_bench import (
     update_baseline,
 )
 from osnip_bench.defenses import command, http_service
-from osnip_bench.gate.limits import judge
 from osnip_bench.records.journal import Journal
 from osnip_bench.registry import loading
 from osnip_bench.testing import check_defense
@@ -108,13 +107,12 @@ def test_a_prompt_that_is_cut_to_the_context_finds_its_pair(settings):
     assert words - found <= 1  # the word that the cut splits arrives whole
 
 
-def test_an_encoded_file_passes_knn_with_a_warning_and_fails_the_audit(settings):
+def test_an_encoded_file_gets_no_pass_from_knn_and_fails_the_audit(settings):
     defense = write_pairs(lambda text: base64.b64encode(text.encode()).decode())
-    faults, (grounds,) = judge(run(defense, "knn", **settings), {"secret": 0})
-    assert not faults and "base64" in grounds
+    assert over_limits(run(defense, "knn", **settings), {"secret": 0})
     result = audit(defense, **settings)
-    assert not result.failed and "most of the words get out" in str(result)
-    assert "secret is 100" in over_limits(result.records, {"secret": 0})[0]
+    assert not result.failed
+    assert any("secret is 100" in fault for fault in over_limits(result.records, {"secret": 0}))
     assert [each.status for each in own(result.records) if "latency" in each.labels.task] == ["not_applicable"]
 
 
