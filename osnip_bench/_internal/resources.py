@@ -50,7 +50,7 @@ class Resources:
         errors = []
         for resource in reversed(self.opened.values()):
             try:
-                resource.stack.__exit__(cause and type(cause), cause, cause and cause.__traceback__)
+                resource.stack.__exit__(type(cause) if cause else None, cause, cause.__traceback__ if cause else None)
             except Exception as error:
                 errors.append(error)
                 resource.closing_fault = f"What a plug-in kept open raised {type(error).__name__} as it closed."

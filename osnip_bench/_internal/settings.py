@@ -141,7 +141,7 @@ class Settings(Options):
 def parse_seeds(value: Any) -> list[int]:
     """Read one seed, a list of seeds, or seeds that are joined with +."""
     if isinstance(value, str):
-        words = value.split("+")
+        words: list[Any] = value.split("+")
     else:
         words = list(value) if isinstance(value, list | tuple | range) else [value]
     try:
