@@ -84,7 +84,7 @@ def update_baseline(
         # float32 unless told otherwise: `auto` would pick another precision on the next machine.
         arguments = {"dtype": "float32"} | settings | {"model": model or (), "progress": progress}
         measured, controls = measure(defense, attack, benchmark, suite, arguments)
-        machine = {name: settings[name] for name in ("device", "batch_size", "data_dir") if name in settings}
+        machine = {name: value for name, value in settings.items() if name in ("device", "batch_size", "data_dir")}
         fresh = _prepared(measured, path.parent)
         fresh = _with_controls(fresh, _prepared(controls, path.parent), path, progress, machine)
     else:
