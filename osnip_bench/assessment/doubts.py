@@ -44,6 +44,7 @@ REMEDIES = {
     "other-rows": "Check that each rewrite stands in its own prompt's row.",
     "unscored-secrets": "Split long prompts, or use another model.",
     "unscored-text": "Split long prompts, or use another model.",
+    "later-states": "Split at an earlier block only with a defense that you can argue for by other means.",
     "finish": "Judge it by lookup.",
 }
 

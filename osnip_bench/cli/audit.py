@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from .._internal.printable import printable
+from .ci import ReportingCommand
 from .failures import reporting_failures
 from .flags import given
 from .gating import gating, run_flags
 
 
-@click.command("audit", short_help="The verdict on a defense, and one HTML page.")
+@click.command("audit", cls=ReportingCommand, short_help="The verdict on a defense, and one HTML page.")
 @click.argument("defenses", nargs=-1, required=True, metavar="DEFENSE...")
 @run_flags
 @click.option("--json", "as_json", is_flag=True, help="Print the records, and the verdict on stderr.")

@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
+from .ci import ReportingCommand
 from .failures import reporting_failures
 from .flags import given
 from .gating import PLUGIN, Gate, gating, run_flags
 
 
-@click.command("run")
+@click.command("run", cls=ReportingCommand)
 @click.option("--defense", multiple=True, metavar=PLUGIN, help="A defense, or FILE.py:Class. `none` is always added.")
 @click.option("--suite", metavar="NAME", help="quick, audit, reference, paper, or a YAML file. Other flags win.")
 @run_flags
