@@ -18,7 +18,7 @@ from ..runner.identifying_cell import attack_cell
 from ..runner.lineups import CANDIDATES
 from .probes import ODD_TEXTS, PROBES, PROMPTS, probe_context
 from .promises import check_account, check_description, guarding_table, plugins_of, promise, require
-from .tiny import LAYERS, WIDTH, WORDS, calm_model, tiny_model
+from .tiny import LAYERS, WIDTH, calm_model, tiny_model
 
 _ODD_PROMPTS = "\n".join(["a", ODD_TEXTS[2], ODD_TEXTS[3].rstrip("\x00"), ODD_TEXTS[4]])
 
@@ -93,7 +93,7 @@ def _check_identifying(plugin: Any, probe: Any, context: RunContext, odd: RunCon
             require(again[::-1] == first, "Its picks depend on the prompts' order. Draw in `setup`, and keep nothing.")
         with promise(plugin, "identifies undefended secrets"):
             samples = _guesses(_prepared(plugin, clear, context))
-            shares = [sample.values["identified"] for sample in samples if sample.values]
+            shares = [sample.values["identified"] for sample in samples if "identified" in sample.values]
             found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
             require(found >= recovers, f"It found {found:.0%} of the secrets, so it would make any defense look safe.")
         with promise(plugin, "odd texts"):
@@ -111,12 +111,12 @@ def _fair(context: RunContext, defense: Any) -> RunContext:
 
 
 def _with_secrets(context: RunContext) -> RunContext:
-    """Its prompts in turn, each with a secret at the end: as many as fill one lineup."""
+    """Its prompts in turn, each with a number at the end as its secret."""
     texts = cycle(prompt.text[:40] for prompt in context.prompts)
-    words = list(dict.fromkeys(WORDS))[:CANDIDATES]
+    numbers = [str(1_009 + 541 * step) for step in range(CANDIDATES)]
     prompts = [
-        Prompt(f"{text} {word}", (Secret(len(text) + 1, len(text) + 1 + len(word)),))
-        for word, text in zip(words, texts, strict=False)
+        Prompt(f"{text} {number}", (Secret(len(text) + 1, len(text) + 1 + len(number)),))
+        for number, text in zip(numbers, texts, strict=False)
     ]
     given = PromptSet(prompts, {"name": "secrets", "count": len(prompts)})
     return RunContext(context.model, context.settings, Texts(context.settings, given), [])

@@ -9,6 +9,7 @@ QUICKER = {
     "bayes": ":tokens=500",
     "beam": ":width=2,candidates=32",
     "context": ":words=500",
+    "dictionary": ":secrets=4,keys=2",
     "echo": ":budget=0.2",
     "inverter": ":tokens=1500",
     "sequence": ":tokens=2048,hidden=16,steps=10",

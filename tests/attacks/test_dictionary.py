@@ -147,7 +147,7 @@ def test_its_limit_is_judged_apart_from_the_others(records):
     (fault,) = ob.over_limits(records, {"identified": 0.5})
     assert fault == "Hashed: identified is 100.0% under dictionary:secrets=12,keys=2, over the limit of 50%."
     alone = [record for record in records if "identified" in record.metrics]
-    assert ob.over_limits(alone, {"secret": 0.5}) == ["No attack ran, so no limit was checked."]
+    assert "a limit on secret needs the attack auto" in ob.over_limits(alone, {"secret": 0.5})[0]
     others = [record for record in records if record not in alone]
     assert ob.over_limits(records, {"secret": 0.5}) == ob.over_limits(others, {"secret": 0.5})
     assert "identified was not measured" in ob.over_limits(others, {"identified/account": 0.5})[0]
