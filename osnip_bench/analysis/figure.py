@@ -52,7 +52,8 @@ def marker(number: int) -> str:
 
 def style(bare: bool) -> AbstractContextManager[None]:
     """The settings to draw and save under. Publishers refuse the Type 3 fonts that a PDF would otherwise get."""
-    return rc_context({"pdf.fonttype": 42} | (_BARE_STYLE if bare else {}))
+    settings: dict[Any, Any] = {"pdf.fonttype": 42}
+    return rc_context(settings | _BARE_STYLE if bare else settings)
 
 
 def canvas(title: str, note: str, size: Size, bare_size: Size | None = None) -> Figure:
@@ -67,7 +68,7 @@ def canvas(title: str, note: str, size: Size, bare_size: Size | None = None) -> 
 def legend_below(axes: Axes, columns: int = 1, **arguments: Any) -> None:
     """Puts the legend under the axis's title, at a distance in points, which suits a panel of any height."""
     below = axes.transAxes + ScaledTranslation(0, -3.1 * rcParams["font.size"] / 72, axes.figure.dpi_scale_trans)
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
     axes.legend(fontsize="small", ncols=columns, frameon=False, **place, **arguments)
 
 

@@ -62,7 +62,9 @@ def write_names(axes: Axes, names: Sequence[Name]) -> None:
                 taken[max(x - _MARKER, 0) : x + _MARKER + 1, max(y - _MARKER, 0) : y + _MARKER + 1] = 1
     for name in names:
         text = axes.text(0, 0, plain(name.text), size="small", color=name.colour, ha="center", va="center", zorder=5)
-        size = np.minimum(np.ceil(text.get_window_extent().size / pixels).astype(int) + np.array([3, 1]), shape)
+        size = np.minimum(
+            np.ceil(np.array(text.get_window_extent().size) / pixels).astype(int) + np.array([3, 1]), shape
+        )
         point = cells(name.point)
         corner = _best_corner(point, size, taken, lines)
         taken[corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]] = 1
