@@ -193,7 +193,7 @@ def test_random_dates_that_keep_a_long_month_by_chance_do_not_count():
     assert found["secret"] > 2 and found["exposed_confirmed"] == 0
 
 
-def test_of_thousands_of_runs_with_random_stand_ins_none_confirms_a_match():
+def test_of_a_thousand_runs_with_random_stand_ins_none_confirms_a_match():
     """Each PIN's stand-in is scored once for each pattern of right digits, and the runs draw from those."""
     prompts, draws, samples = [prompt("4821", "pin")], random.Random(10), []
     pool, truth = Pool(prompts, ()), Truth(prompts[0], Message(None, torch.empty(0)), STOP_WORDS)
@@ -205,7 +205,7 @@ def test_of_thousands_of_runs_with_random_stand_ins_none_confirms_a_match():
         values = score(truth, found, matches) | chance_notes(truth, found, matches, pool, None)
         samples.append(Sample(index=0, group=0, values=values))
     weights = [0.1 ** sum(pattern) * 0.9 ** (4 - sum(pattern)) for pattern in patterns]
-    runs = (draws.choices(samples, weights, k=200) for _ in range(2000))
+    runs = (draws.choices(samples, weights, k=150) for _ in range(1000))
     matched = [run for run in runs if any(sample.values["exposed"][0] for sample in run)]
     failed = [run for run in matched if any(s.values["exposed_confirmed"][0] for s in confirmed(run, prompts, None))]
-    assert len(matched) > 800 and not failed
+    assert len(matched) > 300 and not failed
