@@ -100,7 +100,8 @@ def chance_notes(
     truth: Truth, found: Reconstruction, matches: Sequence[Match], pool: Pool, tokenizer: Tokenizer
 ) -> dict[str, Share]:
     """Describe each secret of one prompt, as values for its sample."""
-    reading, values = _Reading(truth, found, tokenizer), {}
+    reading = _Reading(truth, found, tokenizer)
+    values: dict[str, Share] = {}
     out = [place for place, match in enumerate(matches) if match.share >= HALF]
     under_mask = dict(zip(out, reading.under_mask([truth.marks[place] for place in out]), strict=True))
     for place, (mark, match) in enumerate(zip(truth.marks, matches, strict=True)):
