@@ -117,7 +117,8 @@ class Lineups:
 
         yield [value, *fresh(decoys(value, kind, FIRST_OFFER + 4, generator), FIRST_OFFER)]
         yield fresh(_blends(value, decoys(value, kind, size + 4, generator)), size)
-        for _ in range(1 if is_text else 4):
+        further_offers = 4 if not is_text else 0 if is_slow else 1
+        for _ in range(further_offers):
             yield fresh(decoys(value, kind, size + FIRST_OFFER, generator), size)
         pool = self.values[kind]
         drawn = [pool[place] for place in generator.choice(len(pool), min(len(pool), 10 * size), replace=False)]
@@ -129,7 +130,8 @@ def _blends(value: str, others: Sequence[str]) -> list[str]:
     """Give each decoy a part of `value`, for a sanitizer whose pattern names that part, as in ACC-123456."""
     places, last = range(len(value)), max((run.start() for run in _PIECE.finditer(value)), default=0)
     letters = {place for place in places if not value[place].isdigit()}
-    parts = [letters, set(places[:last]), set(places[: len(value) // 2]), set(places[last:])]
+    ending = value.index("@") if "@" in value else last
+    parts = [letters, set(places[:last]), set(places[: len(value) // 2]), set(places[ending:])]
     parts = [part for part in parts if 0 < len(part) < len(value)]
     return [
         "".join(value[place] if place in part else other[place] for place in places)
