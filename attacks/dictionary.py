@@ -114,7 +114,8 @@ class Dictionary(IdentifyingAttack):
         rows: dict[Lineup, list[int]] = defaultdict(list)
         for row, lineup in enumerate(lineups):
             rows[tuple(lineup)].append(row)
-        runs, picks = self._run(list(rows), self.seeds[:2]), {}
+        runs = self._run(list(rows), self.seeds[:2])
+        picks: dict[int, int] = {}
         for lineup, (first, second) in runs.items():
             sent = list(map(_content, first))
             if sent == list(map(_content, second)):  # the defense is deterministic, so an exact match settles it
