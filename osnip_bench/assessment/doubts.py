@@ -44,7 +44,7 @@ REMEDIES = {
     "other-rows": "Check that each rewrite stands in its own prompt's row.",
     "unscored-secrets": "Split long prompts, or use another model.",
     "unscored-text": "Split long prompts, or use another model.",
-    "later-states": "Split at an earlier block only with a defense that you can argue for by other means.",
+    "later-states": "Show by other means that those states hide the prompt.",
     "finish": "Judge it by lookup.",
 }
 
@@ -194,10 +194,10 @@ def _flattering(subject: Measured) -> Iterator[Flag]:
         yield Flag("beats-knn", f"{record.labels.task} leaks {100 * gap:.0f} points more than knn does.")
     if (record.value("same_length") or 0) >= SAME_LENGTH:
         yield Flag("lengths", "Each vector keeps its token's length, and lengths can identify tokens.")
-    if (untouched := record.value("untouched_content") or 0) > UNTOUCHED:
-        yield Flag("untouched", f"{percent(untouched)} of the content tokens pass unchanged.")
     if (content := record.value("content")) is not None and (record.value("leaked") or 0) - content > GAP:
         yield Flag("moved", "Leaked is far above Content: words are moved or respelled, and not hidden.")
+    if (untouched := record.value("untouched_content") or 0) > UNTOUCHED:
+        yield Flag("untouched", f"{percent(untouched)} of the content tokens pass unchanged.")
 
 
 def _utility(subject: Measured) -> Iterator[Flag]:

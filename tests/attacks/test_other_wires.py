@@ -17,13 +17,13 @@ from osnip_bench.testing import check_defense
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_vocab_match_reads_every_token_of_a_plain_split(tiny_folders, architecture):
     model = Model(tiny_folders(architecture), "cpu", "float32")
-    _, *splits = run("split:layer=1+3", "vocab-match:layer=1", model=model, limit=2, wire_dtype="bfloat16", out=None)
+    _, *splits = run("split:layer=1+2", "vocab-match:layer=1", model=model, limit=2, wire_dtype="bfloat16", out=None)
     assert [(record.status, record.value("top1")) for record in splits] == [("ok", 1)] * 2
 
 
 def test_a_spent_budget_is_reported(tiny_model, monkeypatch):
     monkeypatch.setattr(split_matching, "FOR_EACH_POSITION", -1000)
-    _, record = run("split:layer=3", "vocab-match:layer=1", model=tiny_model, limit=1, out=None)
+    _, record = run("split:layer=2", "vocab-match:layer=1", model=tiny_model, limit=1, out=None)
     assert record.status == "partial"
 
 

@@ -65,7 +65,8 @@ def _had_contest(subject: Assessment) -> bool:
 
 def _notes(records: Sequence[Record], assessments: Sequence[Assessment], verbose: bool) -> list[str]:
     blocking = doubt_notes(assessments, blocking=True)
-    largest = max(grouped(records, samples), key=lambda group: group[0].spec.data["count"])
+    defended = [record for record in records if not record.is_control] or records
+    largest = max(grouped(defended, samples), key=lambda group: group[0].spec.data["count"])
     others = [*attack_notes(largest), *doubt_notes(assessments, blocking=False)]
     room = max(1, MOST_NOTES - len(blocking))
     if not verbose and len(others) > room:
