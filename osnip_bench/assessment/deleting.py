@@ -38,7 +38,8 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
     rates: dict[str, float] = {}
     results: dict[str, Result] = {}
     for rate in ("leaked", "secret", "exposed"):
-        if (found := subject.rates.get(rate)) and (lines := _lines(drops, useful.measure, rate)):
+        found, lines = subject.rates.get(rate), _lines(drops, useful.measure, rate)
+        if found and lines and not found.record.identifies:  # the lines have not met the swap test
             rates[rate], at_least, at_most = np.min([np.interp(ends, *np.array(line).T) for line in lines], 0).tolist()
             low, high = found.metric.low or 0, 1 if found.metric.high is None else found.metric.high
             results[rate] = "better" if high < at_least else "worse" if low > at_most else "unclear"
