@@ -8,19 +8,19 @@ import pytest
 
 from osnip_bench import load_records
 from osnip_bench.records.schema import Estimate
-from osnip_bench.scoring.recovery import VERSION
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "scripts" / "results_page"
 
 
 @pytest.mark.parametrize("name", ["reference", "larger"])
-def test_every_record_opens_and_is_whole_and_scored_as_today(name):
+def test_every_record_opens_and_is_whole_and_scored_alike(name):
     folder = ROOT / "results" / name
     records = load_records(folder)
     assert len(records) == len(list(folder.glob("*.json"))) > 0
     assert {record.status for record in records} == {"ok"}
-    assert {record.contents["scoring"] for record in records} == {VERSION}
+    (scoring,) = {record.contents["scoring"] for record in records}
+    assert f"version {scoring} of the scoring" in (ROOT / "results" / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_pages_follow_from_the_records(monkeypatch):

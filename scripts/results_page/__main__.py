@@ -55,7 +55,8 @@ def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
         _figure("defenses/frontier"),
         findings(records),
         f"Measured on {spec.model['name']}, unless another model is named, in {spec.model['dtype']} on "
-        f"{' and '.join(machines)} cores. Every leak is a lower bound. This page is generated from the {len(records)} "
+        f"{' and '.join(machines)} cores, under version {records[0].contents['scoring']} of the scoring. "
+        f"Every leak is a lower bound. This page is generated from the {len(records)} "
         f"records in [reference](reference) and the {len(larger)} in [larger](larger). `make reference` makes them, "
         "the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, with "
         "samples.",

@@ -5,11 +5,12 @@ import toys
 from click.testing import CliRunner
 
 import osnip_bench as ob
-from osnip_bench import auditing
+from osnip_bench.assessment import reference
 from osnip_bench.cli import main
 from osnip_bench.registry import loading
 from osnip_bench.registry.arguments import Auto
 from osnip_bench.registry.source import code_identity
+from osnip_bench.report.tables.summary import summary
 from osnip_bench.report.tables.verdict import verdicts
 from osnip_bench.runner import auto
 from osnip_bench.scoring.recovery import VERSION
@@ -32,59 +33,72 @@ def audit(tiny_folder, tmp_path, knn_alone):
 
 def test_the_verdict_fits_a_screen_and_opens_the_page(audit, tmp_path):
     result = audit("gaussian:scale=0.01")
-    text = " ".join(result.stdout.split())
-    assert result.exit_code == 0 and len(result.stdout.splitlines()) <= 24
-    assert text.startswith("Verdict on gaussian:scale=0.01: most of the words get out")
-    assert "knn recovers 100.0%" in text and "ms before a request" in text and "It does not clearly beat that" in text
-    assert "none was measured on this model and data" in text and "lower bounds" in text
+    lines, text = result.stdout.splitlines(), " ".join(result.stdout.split())
+    assert result.exit_code == 0 and len(lines) <= 24 and max(map(len, lines)) <= 100
+    assert text.startswith("gaussian:scale=0.01 does not hide the prompt: the server can read 100% of the words")
+    assert "Time added to a request" in text and "Simply deleting words" in text and str(tmp_path) not in text
+    assert 1 <= text.count("Next: ") <= 3 and "audit.html" in result.stderr
     page = (tmp_path / "audit.html").read_text()
-    assert page.index("most of the words get out") < page.index("<svg") < page.index("Leaderboard (measured")
+    assert page.index("does not hide the prompt") < page.index("<svg") < page.index("Leaderboard for")
 
 
-def test_a_limit_judges_the_defense_and_not_the_line_of_drop(audit):
-    passed, failed = (
-        audit("random-tokens", "gaussian:scale=900", "--max=secret=0", "--json"),
-        audit("gaussian", "--max=secret=0"),
-    )
+def test_a_limit_judges_the_defense_and_not_the_line_of_drop(audit, monkeypatch):
+    monkeypatch.setattr(auto, "installed", lambda role: ["knn", "dictionary"])
+    mask = "--max=secret=0", "--accept=readable"  # three prompts say little of what a random model keeps
+    passed = audit("random-tokens", "gaussian:scale=900", "--max=top1=0.9", "--attack=knn", "--json")
+    failed = audit("gaussian", *mask)
     assert passed.exit_code == 0 and "Passed" in passed.stderr and json.loads(passed.stdout)
-    assert failed.exit_code == 1 and "Failed: gaussian under knn" in failed.stdout
+    assert failed.exit_code == 1 and "Failed: gaussian: secret is" in failed.stdout
+    assert "drop" not in failed.stdout.partition("Failed")[2]
 
 
 def test_a_part_that_failed_is_said_first_and_exits_3(audit, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from osnip_bench import TextDefense\n\nclass Mine(TextDefense):\n    def rewrite(self, text, key):\n"
-        "        return 'x'\n\n    def finish(self, answer, request):\n        raise KeyError\n"
+        "        return text\n\n    def finish(self, answer, request):\n        raise KeyError\n"
     )
-    result = audit(str(tmp_path / "mine.py"), "--max=secret=0")
+    result = audit(str(tmp_path / "mine.py"))
     text = " ".join(result.stdout.split())
-    assert result.exit_code == 3 and text.index("INCOMPLETE") < text.index("Failed: ") < text.index(
-        "KeyError in finish"
-    ) < text.index("Leaks:")
+    assert result.exit_code == 3 and text.startswith("INCOMPLETE") and "KeyError in finish" in text
+
+
+def test_the_aim_can_be_overridden_without_running_again(audit):
+    assert "lets out 100% of the secrets" in audit("gaussian:scale=0.01", "--aim=secrets").stdout
+    again = audit("gaussian:scale=0.01")
+    assert "does not hide the prompt" in again.stdout and "Reused" in again.stderr
 
 
 def test_reference_points_are_shown_only_where_they_are_comparable(tiny_model, knn_alone, monkeypatch):
     settings = {"model": tiny_model, "limit": 3, "out": None}
     measured = ob.audit("gaussian:scale=9", **settings)
-    points = auditing.as_points([*measured.records, *measured.others])
+    points = reference.as_points([*measured.records, *measured.others])
     assert not any(point.samples for point in points)
-    monkeypatch.setattr(auditing, "shipped_points", lambda: points)
+    monkeypatch.setattr(reference, "shipped_points", lambda: points)
     same = ob.audit("gaussian", **settings)
-    assert same.others == points and "gaussian:scale=9" in str(same) and len(verdicts([*same.records, *points])) == 1
-    for field, value in (("seed", 1), ("keys", 2)):
+    assert same.others == points and [found.defense for found in same.assessments] == ["gaussian:scale=1"]
+    assert same.assessments[0].against_deleting
+    for field, value in (("seed", 1), ("keys", 2), ("key_scope", "user")):
         other = [each.model_copy(update={"spec": each.spec.model_copy(update={field: value})}) for each in same.records]
-        assert auditing.comparable(points, other) == []
+        assert reference.comparable_points(other) == []
+    older = [point.model_copy(update={"contents": point.contents | {"scoring": VERSION - 1}}) for point in points]
+    monkeypatch.setattr(reference, "shipped_points", lambda: older)
+    assert reference.comparable_points(same.records) == []
 
 
-def test_the_shipped_points_are_those_of_todays_plugins_and_scoring():
-    points = auditing.shipped_points()
+def test_the_shipped_points_of_todays_scoring_are_those_of_todays_plugins():
+    """A point of an older scoring stands beside no audit. It only names an attack that is known to work."""
+    points = reference.shipped_points()
     assert {"osnip", "dyntext", "inferdpt", "cape", "drop"} <= {point.spec.defense.name for point in points}
-    for point in points:
-        assert point.contents["scoring"] == VERSION, "Run scripts/reference_points.py."
+    current = [point for point in points if point.contents["scoring"] == VERSION]
+    assert len([point for point in current if point.labels.role == "deleting"]) == 21, (
+        "Run scripts/reference_points.py."
+    )
+    for point in current:
         for role in ("defense", "attack" if point.spec.attack else "benchmark"):
             spec = getattr(point.spec, role)
             assert point.contents[role]["source"] == code_identity(loading.build(role, spec.name, spec.options))
         if contest := point.contents.get("auto"):
-            entrants = [each for each in auto.contestants(Auto()) if not isinstance(each, ob.IdentifyingAttack)]
+            entrants = [each for each in auto.contestants(Auto()).attacks if not isinstance(each, ob.IdentifyingAttack)]
             suited = [each for each in entrants if point.labels.kind in each.kinds and not each.fallback]
             assert contest["attacks"] == {loading.label(each): each.result_version for each in suited}
 
@@ -101,15 +115,32 @@ def test_vectors_that_the_model_reads_and_no_attack_does_are_flagged_readable(ti
 
 def test_a_weak_attack_alone_earns_no_verdict(tiny_model):
     (verdict,) = verdicts(ob.run("gaussian:scale=900", "knn", model=tiny_model, limit=3, out=None))
-    assert verdict.title.endswith("not judged, as it has not faced --attack auto")
+    assert "is not shown to be private" in verdict.title and "--attack auto" in " ".join(verdict.notes)
+
+
+def test_a_quiet_run_has_three_notes_and_names_the_attack_that_is_known_to_work(tiny_model):
+    records = ob.run("random-tokens", "knn", model=tiny_model, limit=3, out=None)
+    as_osnip = records[-1]
+    as_osnip.spec.defense.name = as_osnip.labels.defense = "osnip"
+    as_osnip.labels.role = "defense"
+    as_osnip.flags += [ob.Flag(name, "Advice.") for name in ("overlap", "missed-target", "shortlist")]
+    (table,) = summary(records)
+    assert len(table.notes) == 3 and "inverter is known to break it" in table.notes[0] and "--verbose" in table.notes[2]
+    verbose, types = summary(records, verbose=True)
+    assert len(verbose.notes) > 4 and types.name == "secrets"
 
 
 def test_a_defense_that_leaks_nearly_all_is_not_named_as_leaking_less():
-    def better_than(name):
-        points = auditing.shipped_points()
-        own = [point.model_copy(update={"environment": {}}) for point in points if point.labels.defense == name]
-        (verdict,) = verdicts([*own, *(point for point in points if point.labels.defense != name)])
-        return next(note for note in verdict.notes if note.startswith("Against other")).rpartition(": ")[2]
+    found = {assessment.defense: assessment for assessment in ob.assess(reference.shipped_points())}
+    assert found["osnip"].outdone_by == []  # split leaks 99.4% against 99.8%, and keeps more
+    assert "dyntext" in found["gaussian"].outdone_by
 
-    assert better_than("osnip") == "none."  # split leaks 99.4% against 99.8%, and keeps more
-    assert "dyntext" in better_than("gaussian")
+
+def test_after_ctrl_c_it_prints_what_had_finished(tiny_folder, tmp_path):
+    (tmp_path / "stop.py").write_text(
+        "from osnip_bench import TextDefense\n\nclass Stop(TextDefense):\n    def rewrite(self, text, key):\n"
+        "        raise KeyboardInterrupt\n"
+    )
+    flags = "--defense=gaussian", f"--defense={tmp_path / 'stop.py'}", "--attack=knn", "--limit=2"
+    result = CliRunner().invoke(main, ["run", *flags, f"--model={tiny_folder}", f"--out={tmp_path}"])
+    assert result.exit_code == 130 and "What had finished" in result.stdout and "gaussian" in result.stdout
