@@ -103,8 +103,8 @@ class Pairs(Sanitizer):
 
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
         message = (
-            "No attack could run this sanitizer, so a cipher passes for hidden, and without the attack `decode` so "
-            "does an encoding such as base64. To rule that out, attack it through `command` or `http`."
+            "No attack could run this sanitizer, so a cipher passes for hidden. To rule that out, attack it through "
+            "`command` or `http`."
         )
         return [Flag("no-new-text", message)] if prompts else []
 

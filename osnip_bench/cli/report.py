@@ -89,10 +89,12 @@ def command(
     from ..report.formats.terminal import plain_console, print_tables
     from ..report.results import load_folders
     from ..report.splitting import split_by
+    from ..report.tables.notes import WARNING
 
     format = format or _format_of(out)
     folders = folders or (DEFAULT_OUT,)
-    records = split_by(load_folders(folders), by) if by else load_folders(folders)
+    whole = load_folders(folders)
+    records = split_by(whole, by) if by else whole
     write_assessments(assessment, records)
     if format == "table" and out is None and not bare:
         print_tables(chosen_tables(records, tables, leaks, min_kept), plain_console())
@@ -101,7 +103,11 @@ def command(
         log.warning("Only the HTML page holds figures, so --figures is not used.")
     sources = [figures] if figures else [folder / "figures" for folder in folders]
     pictures = [path for source in sources for path in sorted(source.glob("*.png"))]
-    text = render(records, format, pictures, tables, leaks=leaks, min_kept=min_kept, bare=bare)
+    text = render(whole, format, pictures, tables, leaks=leaks, min_kept=min_kept, by=by, bare=bare)
+    if bare:  # a tabular has no room for them
+        notes = (note for table in chosen_tables(records, tables, leaks, min_kept) for note in table.notes)
+        for note in dict.fromkeys(note for note in notes if note.startswith(WARNING)):
+            log.warning("%s", note.removeprefix(WARNING))
     if out is None:
         click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
     else:

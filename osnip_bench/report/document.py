@@ -98,7 +98,7 @@ def render(
         raise InputError("There are no records to report. `osnip-bench run` makes them.")
     if bare and format != "latex":
         raise InputError(f"--bare is a form of LaTeX, and not of {format}. Add --format latex, or end --out in .tex.")
-    records = split_by(records, by) if by else records
+    whole, records = records, split_by(records, by) if by else records
     if format != "html":
         chosen = chosen_tables(records, tables, leaks, min_kept)
         if format == "csv":  # `row` is then the id alone, to join on
@@ -108,7 +108,7 @@ def render(
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .html.page import render_page
 
-    return render_page(records, report_tables(records, min_kept) + (_leaks(records) if leaks else []), figures)
+    return render_page(records, report_tables(records, min_kept) + (_leaks(records) if leaks else []), figures, whole)
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:

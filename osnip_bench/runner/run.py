@@ -44,10 +44,8 @@ class SuiteRun:
         """Those that hold for the whole command. Each part has its own seed."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
         _require_one_revision(self.models)
-        parts = list(self.suite.parts)
-        if suite is None or listed(attacks) or listed(benchmarks):
-            name = "your attacks and benchmarks" if suite else ""
-            parts.append(Part(name, self.suite.defenses, listed(attacks), listed(benchmarks), self.suite.settings))
+        # With nothing to measure, the empty part's plan says so.
+        parts = self.suite.extended(listed(attacks), listed(benchmarks)).parts or [Part("", [], [], [], {})]
         parts = [
             replace(part, defenses=part.defenses + listed(defenses), settings=part.settings | self.given)
             for part in parts

@@ -66,8 +66,9 @@ def _sentence(subject: Assessment) -> str:
         return f"{name} is not judged: no attack gave a result."
     text = _secrets_out(subject, name) if subject.aim == "secrets" else _words_out(subject, name)
     if useful := subject.usefulness:
-        share = max(useful.share.value or 0, 0)
-        text += f"; it keeps {'only ' if share < MIN_KEPT else ''}{percent(share)} {_USEFULNESS[useful.measure]}"
+        share = useful.share.value or 0
+        amount = "none" if share <= 0 else f"only {percent(share)}" if share < MIN_KEPT else percent(share)
+        text += f"; it keeps {amount} {_USEFULNESS[useful.measure]}"
     return f"INCOMPLETE, as a part failed: {text}." if subject.failed else f"{text}."
 
 
