@@ -119,7 +119,11 @@ def _fitting(benchmarks: Sequence[Record], attacks: Sequence[Record]) -> list[Re
 def _outdoes(rival: Assessment, subject: Assessment) -> bool:
     rate, useful = AIM_RATES[subject.aim], subject.usefulness
     theirs, own = rival.rates.get(rate), subject.rates.get(rate)
-    if rival.role != "defense" or not (rival.is_trusted and theirs and own and useful):
+    if (
+        rival.role != "defense"
+        or rival.aim not in ("prompt", subject.aim)
+        or not (rival.is_trusted and theirs and own and useful)
+    ):
         return False
     if not rival.usefulness or (rival.usefulness.share.value or 0) < MIN_KEPT:
         return False

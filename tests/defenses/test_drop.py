@@ -18,7 +18,7 @@ def kept(share, seed, text=TEXT):
     """The words that are left, under a tokenizer that has learned `KNOWN` in that order."""
     tokenizer = SimpleNamespace(encode=lambda word: [KNOWN.index(word)] if word in KNOWN else [0, 0])
     defense = Drop(share=share, by="rarity")
-    attach(defense, SimpleNamespace(tokenizer=SimpleNamespace(continuing=tokenizer)))
+    attach(defense, ob.Context(SimpleNamespace(tokenizer=SimpleNamespace(continuing=tokenizer))))
     for edit in reversed(defense.rewrite(text, ob.Key.derive(seed))):
         text = text[: edit.start] + text[edit.end :]
     return text.strip()

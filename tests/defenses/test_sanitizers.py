@@ -98,13 +98,13 @@ def test_a_bad_file_of_pairs_is_refused(settings, content, message):
         run("pairs:file=pairs.csv", "knn", **settings)
 
 
-def test_a_prompt_that_is_cut_to_the_context_finds_its_pair(settings):
+def test_a_prompt_beyond_the_context_is_scored_whole(settings):
     write_prompts(texts := [" ".join(PROMPTS * 40)])
     (record,) = own(run(write_pairs(str, texts), "knn", **settings))
     (sample,) = record.samples
     found, words = sample.values["leaked"]
-    assert (record.status, record.value("truncated")) == ("ok", 1)
-    assert words - found <= 1  # the word that the cut splits arrives whole
+    assert (record.status, record.value("truncated")) == ("ok", None)
+    assert found == words > 1000
 
 
 def test_an_encoded_file_gets_no_pass_from_knn_and_fails_the_audit(settings):

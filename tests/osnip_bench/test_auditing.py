@@ -44,9 +44,9 @@ def test_the_verdict_fits_a_screen_and_opens_the_page(audit, tmp_path):
 
 def test_a_limit_judges_the_defense_and_not_the_line_of_drop(audit, monkeypatch):
     monkeypatch.setattr(auto, "installed", lambda role: ["knn", "dictionary"])
-    mask = "--max=secret=0", "--accept=readable"  # three prompts say little of what a random model keeps
-    passed = audit("random-tokens", "gaussian:scale=900", "--max=top1=0.9", "--attack=knn", "--json")
-    failed = audit("gaussian", *mask)
+    mixed = audit("random-tokens", "gaussian:scale=0.01", "--max=secret=0", "--json")
+    assert "Failed: gaussian:scale=0.01" in mixed.stderr and "Failed: random-tokens" not in mixed.stderr
+    passed, failed = audit("gaussian:scale=0.01", "--min=kept=0.01", "--json"), audit("gaussian", "--max=secret=0")
     assert passed.exit_code == 0 and "Passed" in passed.stderr and json.loads(passed.stdout)
     assert failed.exit_code == 1 and "Failed: gaussian: secret is" in failed.stdout
     assert "drop" not in failed.stdout.partition("Failed")[2]

@@ -159,7 +159,7 @@ def _warnings(subject: Assessment) -> Iterator[str]:
     for same in grouped([record for record in subject.failed if record.spec.benchmark], lambda record: record.reason):
         yield f"{WARNING}[failed]: {', '.join(record.labels.task for record in same)} failed. {same[0].reason}"
     for doubt in subject.doubts:
-        if doubt.blocks_pass or doubt.name in ("few-prompts", "keyed", "no-new-text"):
+        if doubt.blocks_pass or doubt.name in ("few-prompts", "keyed", "no-new-text", "server"):
             yield f"{WARNING}[{doubt.name}]: {doubt.text}"
 
 

@@ -24,6 +24,8 @@ def note(event):
         file.write(event + "\\n")
 
 class Noted(EmbeddingDefense):
+    result_version = 1
+
     def setup(self, context):
         note("setup")
         while Path("events").read_text().count("setup") < int(os.environ.get("RUNS", 1)):

@@ -230,7 +230,9 @@ def test_an_audit_joins_the_answers_with_the_attacks(server, usual, monkeypatch)
     parts = [Part("attacks", [], ["knn"], [], {}), Part("utility", [], [], ["kept", "lookup"], {})]
     monkeypatch.setattr(auditing, "load_suite", lambda _: Suite(parts))
     verdict = " ".join(str(audit("gaussian", server=server.url, **usual)).split())
-    assert all(part in verdict for part in ("100.0% with no defense", "kept is n/a", "[server] A server gave"))
+    assert all(
+        part in verdict for part in ("Questions on a secret answered", "kept does not apply", "[server]: A server gave")
+    )
 
 
 def test_a_baseline_names_no_destination(server, usual, tmp_path):
