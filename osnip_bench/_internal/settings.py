@@ -10,11 +10,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from .errors import InputError
 from .options import Options
+from .private_data import is_private
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_OUT = Path("results/runs")
 
-READING_OPTIONS = ("column", "encoding", "sheet", "delimiter", "roles")
+READING_OPTIONS = ("column", "encoding", "sheet", "delimiter", "roles", "reader")
 FILE_OPTIONS = (*READING_OPTIONS, "secrets", "secrets_column", "id_column")
 """What decides the prompts that `data` gives. A record's data names those that were set."""
 
@@ -56,6 +57,8 @@ class Settings(Options):
     """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[:CONFIG[:SPLIT]]."""
     column: str | None = None
     """The column or field of the file that holds the prompts. Dots lead into nested fields."""
+    reader: str | None = None
+    """FILE.py:NAME, your function from a row of the file to its prompts."""
     id_column: str | None = None
     """The column or field that holds your own id of each prompt, for the records and `report --leaks`."""
     by: str | None = None
@@ -68,8 +71,8 @@ class Settings(Options):
     """The table's delimiter: a character, or tab (default: what its header shows)."""
     roles: str | None = None
     """Whose messages in a chat log are prompts, with commas: user, system, tool, assistant (default: user)."""
-    secrets: Literal["auto"] | None = None
-    """Also mark e-mail addresses, phone, card and account numbers and keys as secrets, by pattern."""
+    secrets: Literal["auto", "none"] | None = None
+    """Also mark e-mail addresses, phone, card and account numbers and keys by pattern (default: auto on your data)."""
     secrets_column: str | None = None
     """The column or field that marks each prompt's secrets (default: secrets, or another tool's name for it)."""
     data_dir: Path | None = Field(default_factory=default_data_dir)
@@ -132,6 +135,11 @@ class Settings(Options):
                 "Put a key in OPENAI_API_KEY"
             )
         return self
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the prompts are the user's own."""
+        return is_private(self.data)
 
     def file_options(self) -> dict[str, str]:
         """Those that are set, of the flags that say how to read the file of prompts."""

@@ -58,6 +58,7 @@ def load_prompts(
     id_column: str | None = None,
     secrets_column: str | None = None,
     roles: str | None = None,
+    reader: str | None = None,
     by: str | None = None,
     warn: bool = True,
 ) -> PromptSet:
@@ -68,10 +69,11 @@ def load_prompts(
     """
     description: dict[str, Any] = {"name": str(data)}
     given = {"column": column, "encoding": encoding, "sheet": sheet, "delimiter": delimiter, "roles": roles}
+    given["reader"] = reader
     reading = {name: value for name, value in given.items() if value}
     if data in NAMES and reading:
         raise InputError(
-            f"--column, --encoding, --sheet, --roles and --delimiter describe a file, and '{data}' is none."
+            f"--column, --encoding, --sheet, --roles, --reader and --delimiter describe a file, and '{data}' is none."
         )
     columns = {name: value for name, value in (("id_column", id_column), ("secrets_column", secrets_column)) if value}
     if data in NAMES and columns:
@@ -107,6 +109,7 @@ def load_prompts(
             data_dir=mirror,
             id_column=id_column or None,
             secrets_column=secrets_column or None,
+            reader=reader or None,
             by=by or None,
             flags=flags,
         )

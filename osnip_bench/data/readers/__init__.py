@@ -69,6 +69,7 @@ def read_prompts(
     id_column: str | None = None,
     secrets_column: str | None = None,
     roles: str | None = None,
+    reader: str | None = None,
     by: str | None = None,
     flags: list[Flag] | None = None,
 ) -> list[Prompt]:
@@ -78,15 +79,15 @@ def read_prompts(
     `roles` names those whose messages count in a conversation, with commas between.
     What was not read is appended to `flags`. Without that list, it is logged.
     """
-    reader, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
-    if sheet is not None and reader is not read_excel:
+    read, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
+    if sheet is not None and read is not read_excel:
         raise InputError(f"{path} is no workbook, and has no sheets. Drop --sheet.")
-    if delimiter is not None and reader not in (read_csv, read_tsv):
+    if delimiter is not None and read not in (read_csv, read_tsv):
         raise InputError(f"{path} is not CSV or TSV, and has no delimiter. Drop --delimiter.")
-    if encoding is not None and reader in (None, read_excel, read_parquet):
+    if encoding is not None and read in (None, read_excel, read_parquet):
         raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
-    file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if reader else "row", id_column)
-    rows = reader(file) if reader else _read_hub(file, data_dir)
+    file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if read else "row", id_column)
+    rows = read(file) if read else _read_hub(file, data_dir)
     raws = list(with_marks(path, rows, secrets_column, file.doubts))
     if by is not None:
         values = values_of(path, raws, by, secrets_column)
