@@ -53,9 +53,10 @@ def mark_used(path: Path) -> None:
         os.utime(path)
 
 
-def require_writable(folder: Path) -> None:
+def require_writable(folder: Path, private: bool = False) -> None:
     """Create `folder` and try it now, so that no long job ends with nowhere to put its result."""
     try:
+        _make_folder(folder, private)
         with _draft_in(folder) as probe:
             probe.write_bytes(bytes(4096))  # an empty file still fits on a full disk
     except OSError as error:
@@ -63,12 +64,23 @@ def require_writable(folder: Path) -> None:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to. It takes the place of `path` only once it is whole and on disk."""
+def atomic_path(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield an empty temporary file to write to. It takes the place of `path` only once it is whole and on disk.
+
+    Only its owner can read a `private` file, and git ignores a folder that is created for one. No file gains a
+    permission by being written again.
+    """
+    mode = 0o600 if private else 0o666
+    with suppress(OSError):
+        mode &= path.stat().st_mode
     try:
+        _make_folder(path.parent, private)
         with _draft_in(path.parent) as draft:
+            draft.touch(mode | 0o600, exist_ok=False)
             yield draft
             _sync(draft, os.O_RDWR)
+            with suppress(OSError):  # some file systems have no modes
+                draft.chmod(draft.stat().st_mode & mode)
             draft.replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {_cause(error)}") from error
@@ -77,8 +89,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
         _sync(path.parent, os.O_RDONLY)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as draft:
+def write_text(path: Path, text: str, private: bool = False) -> None:
+    with atomic_path(path, private) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
@@ -96,10 +108,17 @@ def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
     return value
 
 
+def _make_folder(folder: Path, private: bool) -> None:
+    """Create a missing folder. What git does with one that exists is the user's choice."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        if private:
+            (folder / ".gitignore").write_text("# osnip-bench made this folder for results on private data.\n*\n")
+
+
 @contextmanager
 def _draft_in(folder: Path) -> Iterator[Path]:
     """A new name that no reader looks for. Drafts that a kill left in the folder long ago are deleted first."""
-    folder.mkdir(parents=True, exist_ok=True)
     for old in folder.glob(DRAFT.format("*")):
         with suppress(OSError):  # its writer has just finished, or it belongs to another user
             if time.time() - old.stat().st_mtime > ABANDONED_AFTER_SECONDS:

@@ -21,11 +21,13 @@ _FIELD = "osnip_bench"
 log = logging.getLogger(__name__)
 
 
-def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None) -> None:
-    """Write the file atomically."""
+def save_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any] | None = None, private: bool = False
+) -> None:
+    """Write the file atomically. Only its owner can read a `private` one."""
     # Copies, as safetensors refuses tensors that share memory.
     plain = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    with atomic_path(path) as draft:
+    with atomic_path(path, private) as draft:
         draft.write_bytes(save(plain, {_FIELD: json.dumps(metadata or {})}))
 
 
