@@ -27,7 +27,6 @@ _RATES = {
     "exposed": "Secrets it gets, if only in part",
 }
 _UTILITIES = {"kept": "Prompt's effect on the answer kept", "lookup": "Questions on a secret answered"}
-_USEFULNESS = {"kept": "of the prompt's effect on the answer", "lookup": "of the right answers"}
 
 
 def verdicts(records: Sequence[Record], out: Path | None = DEFAULT_OUT) -> list[Table]:
@@ -66,10 +65,15 @@ def _sentence(subject: Assessment) -> str:
         return f"{name} is not judged: no attack gave a result."
     text = _secrets_out(subject, name) if subject.aim == "secrets" else _words_out(subject, name)
     if useful := subject.usefulness:
-        share = useful.share.value or 0
-        amount = "none" if share <= 0 else f"only {percent(share)}" if share < MIN_KEPT else percent(share)
-        text += f"; it keeps {amount} {_USEFULNESS[useful.measure]}"
+        text += f"; {_cost(useful.measure, useful.share.value or 0)}"
     return f"INCOMPLETE, as a part failed: {text}." if subject.failed else f"{text}."
+
+
+def _cost(measure: str, share: float) -> str:
+    amount = f"only {percent(share)}" if share < MIN_KEPT else percent(share)
+    if measure == "kept":
+        return f"it keeps {amount if share > 0 else 'none'} of the prompt's effect on the answer"
+    return f"answers are right {amount} as often as without it" if share > 0 else "no answer is right"
 
 
 def _words_out(subject: Assessment, name: str) -> str:

@@ -175,7 +175,7 @@ def test_a_defense_that_finishes_the_answer_is_ranked_by_its_finished_answers():
     assert column(leaderboards(records)[0], "Rank") == "no Lookup"
     ruined, sound = ([*records, utility("a", "lookup", value, 0.6, finishes=True)] for value in (0, 0.54))
     assert [column(leaderboards(each)[0], "Rank") for each in (ruined, sound)] == ["too lossy", "1"]
-    assert "keeps none of the right answers" in verdicts(ruined)[0].title
+    assert "no answer is right" in verdicts(ruined)[0].title
     assert of(sound).usefulness.share.value == pytest.approx(0.9)
 
 
