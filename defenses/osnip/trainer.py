@@ -32,7 +32,7 @@ class OsnipTrainer(Trainer):
             if (shape["hidden"], shape["keyed"]) != (recipe.hidden, recipe.keyed):
                 raise InputError(f"start={recipe.start} has the shape {shape}. Give the same hidden and keyed.")
             self.module.load_state_dict(weights)
-            self.prompt_hashes.update(earlier.prompt_hashes.tolist())
+            self.inherit(earlier)
         self.objective = Objective(self.model, self.module, self.options, self.group)
 
     def wide_defaults(self, width: int) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """`osnip-bench train`."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,9 +14,34 @@ from .failures import BAD_INPUT, FAILED, INTERRUPTED, reporting_failures
 from .flags import flags_of, given
 
 
+@reporting_failures
+def _strip(file: str) -> None:
+    from ..training.checkpoint import Checkpoint, hashes_path
+
+    if Checkpoint.strip(file):
+        kept = hashes_path(Path(file).expanduser().resolve())
+        click.echo(f"Moved the hashes of your prompts from {printable(file)} to {printable(str(kept))}.")
+    else:
+        click.echo(f"{printable(file)} holds no hash of a private prompt, and is unchanged.")
+
+
+def _strip_and_exit(context: click.Context, _: click.Parameter, file: str | None) -> None:
+    if file is not None:
+        _strip(debug=False, file=file)
+        context.exit()
+
+
 @click.command("train")
 @click.option("--defense", required=True, metavar="NAME[:option=value,...]", help="`list NAME` shows its options.")
 @click.option("--out", required=True, metavar="FILE", help="The checkpoint to write. Its log goes beside it.")
+@click.option(
+    "--strip",
+    metavar="FILE",
+    is_eager=True,
+    expose_value=False,
+    callback=_strip_and_exit,
+    help="Train nothing, and move the hashes of your prompts out of an earlier release's checkpoint.",
+)
 @flags_of(TrainingSettings)
 @reporting_failures
 def command(defense: str, out: str, **settings: Any) -> None:

@@ -16,6 +16,7 @@ from ..records.schema import Record
 from ..runner.cell import Cell, log_finished
 from ..runner.executor import Executor, Runner
 from ..runner.ledger import Ledger
+from ..training.checkpoint import hashes_path
 from .pool import WorkerDied, WorkerHandle, WorkerPool
 from .scheduler import MOST_DEATHS, Job, Scheduler
 from .worker import TaskSpec, TrainingSpec
@@ -68,7 +69,7 @@ class RayExecutor(Executor):
 def _store(file: Path, made: Mapping[str, bytes]) -> None:
     """The checkpoint comes last, as it marks the training as done."""
     for name in sorted(made, key=lambda name: name == file.name):
-        with atomic_path(file.with_name(name)) as draft:
+        with atomic_path(file.parent / name, private=file.parent / name == hashes_path(file)) as draft:
             draft.write_bytes(made[name])
 
 

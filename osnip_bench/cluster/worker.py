@@ -28,6 +28,7 @@ from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.cell import Cell
 from ..runner.context import RunContext, Texts
 from ..runner.rebuild import CellBuilder, Recipe
+from ..training.checkpoint import hashes_path
 from ..training.train import TrainingSettings, is_trained, train, trainee
 from .transfer import Bundle, BundledPath, BundleStore, PackedPlugin, names_files
 
@@ -222,6 +223,8 @@ class Worker:
         if not is_trained(out):
             train(unparse(name, options), out, progress=False, **settings)
         files = {path.name: path.read_bytes() for path in out.parent.iterdir() if not path.name.startswith(".")}
+        if hashes_path(out).exists():
+            files[hashes_path(Path(out.name)).as_posix()] = hashes_path(out).read_bytes()
         shutil.rmtree(out.parent)
         return files
 

@@ -1,8 +1,14 @@
-"""A trained module on disk: one safetensors file that says what made it and which model it fits."""
+"""A trained module on disk: one safetensors file that says what made it and which model it fits.
 
+Every client gets that file, so the hashes of a user's prompts lie in another, which only their owner can read.
+"""
+
+import logging
+import secrets
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +24,20 @@ from ..records.schema import Flag
 M = TypeVar("M", bound=nn.Module)
 FORMAT = 1
 _HASHES = "prompt_hashes"
+_PUBLIC_TEXT = "80% Alpaca, 20% ARC and SciQ"
+"""The name under which every release has recorded `--data paper`."""
+_COUNTS = ("train_texts", "validation_texts")
+PRIVATE_FOLDER = ".private"
 _FIELDS = {"model", "encryptor", "recipe", "data", "training", "held_out", "missed_targets"}
 _NO_OPENINGS = (
     "This encryptor was trained with no public text before the prompt. It may fail behind a chat template, a task "
     "description or few-shot examples. Training with openings above 0 prevents that."
 )
+_UNCHECKED = (
+    "It is not known whether these prompts are in the encryptor's training text. That text was private, and the "
+    f"hashes that `train` kept of it in the folder {PRIVATE_FOLDER} beside the checkpoint are missing or incomplete."
+)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,10 +50,30 @@ class Checkpoint:
     """model, encryptor (the module's arguments), recipe, data, training, held_out and missed_targets."""
     prompt_hashes: Tensor
     """`text_hash` of each prompt that it was trained or selected on."""
+    has_all_hashes: bool = True
+    """False if some of those lie in a private file that is not at hand."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it learnt from a user's own text, itself or through a checkpoint that it went on from."""
+        data = self.facts["data"]
+        inherits_hashes = len(self.prompt_hashes) > sum(data.get(name, 0) for name in _COUNTS)
+        return data.get("private", data.get("name") != _PUBLIC_TEXT or inherits_hashes)
 
     def save(self) -> None:
+        """Write the file. Of a private text it holds only the size, and the hashes go to `hashes_path`."""
         weights = {name: each.half() if each.is_floating_point() else each for name, each in self.weights.items()}
-        save_tensors(self.path, weights | {_HASHES: self.prompt_hashes}, {"format": FORMAT, **self.facts})
+        facts, hashes = {"format": FORMAT, **self.facts}, self.prompt_hashes.long()
+        if self.is_private:
+            # Random, as a hash of the text would confirm a guess at it. It ties the private file to this checkpoint.
+            content = secrets.token_hex(32)
+            binding = {"content": content, "has_all_hashes": self.has_all_hashes}
+            save_tensors(hashes_path(self.path), {_HASHES: hashes}, binding, private=True)
+            counts = {name: facts["data"].get(name, 0) for name in _COUNTS}
+            facts["data"], hashes = {"name": "private text", "private": True, "content": content, **counts}, hashes[:0]
+        save_tensors(self.path, weights | {_HASHES: hashes}, facts)
+        if not self.is_private:
+            hashes_path(self.path).unlink(missing_ok=True)
 
     @staticmethod
     def locate(name: str | Path, shipped: Path) -> Path:
@@ -57,15 +92,8 @@ class Checkpoint:
     @classmethod
     def load(cls, path: str | Path, model: Model, defense: str = "DEFENSE") -> "Checkpoint":
         """Refuses a file that was trained for another embedding table. `defense` names yours in the advice."""
-        path = Path(path).expanduser()
-        tensors, facts = load_tensors(path)
-        version = facts.get("format")
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade osnip-bench."
-            )
-        if version != FORMAT or not facts.keys() >= _FIELDS or _HASHES not in tensors:
-            raise InputError(f"{path} is not a checkpoint. `osnip-bench train --defense {defense}` makes one.")
+        checkpoint = cls._read(Path(path).expanduser(), defense)
+        path, facts = checkpoint.path, checkpoint.facts
         if facts["model"]["fingerprint"] != model.fingerprint:
             out = f"encryptors/{Path(model.name).resolve().name}-{Path(defense).stem}.safetensors"
             command = shlex.join(["osnip-bench", "train", "--defense", defense, "--model", model.source, "--out", out])
@@ -74,8 +102,48 @@ class Checkpoint:
                 f"embedding table. Train one for it:\n\n    {command}\n\n"
                 f"Then run with --defense {shlex.quote(f'{defense}:checkpoint={out}')}"
             )
+        if not checkpoint._exposes_prompts:
+            return checkpoint._with_private_hashes()
+        log.warning(
+            "%s holds a hash of each prompt of a private training text, so whoever has the file can test a guess at "
+            "one. Before you share it, run: osnip-bench train --strip %s",
+            *(path, shlex.quote(str(path))),
+        )
+        return checkpoint
+
+    @classmethod
+    def strip(cls, path: str | Path) -> bool:
+        """Move the hashes of a user's prompts out of an earlier release's file. Return whether it held any."""
+        checkpoint = cls._read(Path(path).expanduser().resolve(), "DEFENSE")
+        if checkpoint._exposes_prompts:
+            checkpoint.save()
+        return checkpoint._exposes_prompts
+
+    @classmethod
+    def _read(cls, path: Path, defense: str) -> "Checkpoint":
+        tensors, facts = load_tensors(path)
+        version = facts.get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade osnip-bench."
+            )
+        if version != FORMAT or not facts.keys() >= _FIELDS or _HASHES not in tensors:
+            raise InputError(f"{path} is not a checkpoint. `osnip-bench train --defense {defense}` makes one.")
         hashes = tensors.pop(_HASHES)
         return cls(path, tensors, facts, hashes)
+
+    @property
+    def _exposes_prompts(self) -> bool:
+        return self.is_private and len(self.prompt_hashes) > 0
+
+    def _with_private_hashes(self) -> "Checkpoint":
+        if not self.is_private:
+            return self
+        with suppress(InputError, OSError, KeyError):  # a client has no such file, and another user cannot read it
+            tensors, facts = load_tensors(hashes_path(self.path))
+            if facts["content"] == self.facts["data"]["content"]:
+                return replace(self, prompt_hashes=tensors[_HASHES], has_all_hashes=facts["has_all_hashes"])
+        return replace(self, has_all_hashes=False)
 
     def restore(self, build: Callable[..., M]) -> M:
         """The trained module, frozen and on the CPU. `build` is what the `Trainer` was given."""
@@ -103,7 +171,14 @@ class Checkpoint:
         hashes = torch.tensor([text_hash(prompt) for prompt in prompts], dtype=torch.long)
         if seen := int(torch.isin(hashes, self.prompt_hashes).sum()):
             flags.append(Flag("overlap", f"{seen} of the {len(prompts)} prompts are in the encryptor's training text."))
+        elif prompts and not self.has_all_hashes:
+            flags.append(Flag("overlap", _UNCHECKED))
         return flags
+
+
+def hashes_path(checkpoint: Path) -> Path:
+    """Name the private file of a checkpoint. Its folder is hidden, and git ignores it."""
+    return checkpoint.parent / PRIVATE_FOLDER / f"{checkpoint.name}.hashes"
 
 
 def log_path(checkpoint: Path) -> Path:

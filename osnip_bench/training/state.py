@@ -37,7 +37,7 @@ class State:
         groups |= self.optimizer.state_dict()["state"]
         tensors = {f"{group}/{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
         facts = {name: getattr(self, name) for name in ("identity", "step", "seconds", "log", "best")}
-        save_tensors(path, tensors, facts)
+        save_tensors(path, tensors, facts, private=True)  # the identity holds a hash of the text
 
     def restore(self, path: Path, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
         """Take up what was read from `path`."""

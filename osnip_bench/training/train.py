@@ -28,6 +28,8 @@ class TrainingSettings(Options):
     """The text to learn from: paper (80% Alpaca, 20% ARC and SciQ), a file, or hf:OWNER/NAME."""
     column: str | None = None
     """The column or field of the file that holds the texts."""
+    reader: str | None = None
+    """FILE.py:NAME, your function from a row of the file to its texts."""
     encoding: str | None = None
     """The file's encoding, if it is not Unicode."""
     sheet: str | None = None
@@ -117,7 +119,7 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
 
         with group.together(), showing_progress(progress and group.is_main):
             model = Model(chosen.model, own_device(chosen.device, group), own_precision(chosen.dtype, group))
-            reading = {option: getattr(chosen, option) for option in READING_OPTIONS}
+            reading = {option: value for option in READING_OPTIONS if (value := getattr(chosen, option))}
             text = load_training_text(chosen.data, chosen.data_dir, **reading)
             budget = Budget(steps=chosen.steps) if chosen.steps else Budget(minutes=chosen.minutes or 60)
             figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, group))
@@ -156,3 +158,5 @@ def _claimed(out: Path, force: bool) -> Iterator[None]:
         finally:
             with suppress(OSError):
                 path.unlink()
+            with suppress(OSError):  # a defense's own `fit` may have written it
+                state_path_of(out).chmod(0o600)

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -79,6 +80,7 @@ class Trainer:
             self.module: Any = build(**shape).to(model.device)
         self.model = FrozenModel(model, self.group.mixed_precision)
         self.prompt_hashes = set(job.text.prompt_hashes)
+        self._earlier: list[Checkpoint] = []
         self.recipe = {"tokens": settings.tokens, "openings": settings.openings} | self.options.options()
         identity = {"model": model.fingerprint, "text": job.text.description["content"], "seed": job.seed}
         identity["budget"] = [job.budget.steps, job.budget.minutes]  # the schedules follow it
@@ -96,6 +98,10 @@ class Trainer:
     def spent(self) -> float:
         """The share of the budget that is gone, from 0 to 1."""
         return self.job.budget.spent(self.state.step, self.state.seconds)
+
+    def inherit(self, earlier: Checkpoint) -> None:
+        """Count the text of a checkpoint that this training goes on from as its own, in the check for overlap."""
+        self._earlier.append(earlier)
 
     def wide_defaults(self, width: int) -> dict[str, float]:
         """What replaces the options that the user left out, on a model wider than 768.
@@ -307,6 +313,16 @@ class Trainer:
             "held_out": held_out,
             "missed_targets": missed,
         }
-        Checkpoint(job.out, state.best_weights, facts, torch.tensor(sorted(self.prompt_hashes))).save()
+        self._checkpoint(facts).save()
         job.state_path.unlink(missing_ok=True)
         return held_out
+
+    def _checkpoint(self, facts: dict[str, Any]) -> Checkpoint:
+        alone = Checkpoint(self.job.out, self.state.best_weights, facts, torch.tensor(sorted(self.prompt_hashes)))
+        parts = [alone, *self._earlier]
+        return replace(
+            alone,
+            facts=facts | {"data": facts["data"] | {"private": any(part.is_private for part in parts)}},
+            prompt_hashes=torch.cat([part.prompt_hashes for part in parts]).unique(),
+            has_all_hashes=all(part.has_all_hashes for part in parts),
+        )
