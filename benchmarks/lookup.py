@@ -42,7 +42,7 @@ class Lookup(Benchmark):
         prompts = context.marked_prompts()
         self.questions = [question for prompt in prompts if (question := _question(prompt))]
         if not any(prompt.secrets for prompt in prompts):
-            raise NotApplicable("It asks for marked secrets, and the data marks none. --secrets auto marks some.")
+            raise NotApplicable("It asks for marked secrets, and the data marks none. Mark some in a field `secrets`.")
         if not self.questions:
             raise NotApplicable("It asks for a secret by its type, and no prompt has a type that occurs only once.")
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._internal.errors import InputError, suggest
 from .._internal.flag import Flag
+from .._internal.private_data import is_private
 from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
@@ -44,6 +45,15 @@ def _content(prompt: Prompt) -> tuple[object, ...]:
     return (*marked, prompt.unplaced) if prompt.unplaced else marked
 
 
+def secrets_in_effect(data: str | Path, secrets: str | None) -> str | None:
+    """Give what a record says of `--secrets`: `auto` or `none` on a user's data, and on built-in data only `auto`."""
+    if secrets not in (None, "auto", "none"):
+        raise InputError(f"--secrets {secrets} is unknown. Write --secrets auto or --secrets none.")
+    if is_private(data):
+        return secrets or "auto"
+    return "auto" if secrets == "auto" else None
+
+
 def load_prompts(
     data: str | Path = "builtin",
     *,
@@ -64,7 +74,7 @@ def load_prompts(
 ) -> PromptSet:
     """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
 
-    `secrets="auto"` marks secrets by pattern, beside any that the data marks. `by` names the column that fills each
+    On your own data, secrets are marked by pattern too, unless `secrets="none"`. `by` names the column that fills each
     prompt's `fields`. What was not read is in the result's `flags`, and is also logged unless `warn` is false.
     """
     description: dict[str, Any] = {"name": str(data)}
@@ -79,8 +89,8 @@ def load_prompts(
     if data in NAMES and columns:
         flag = next(iter(columns)).replace("_", "-")
         raise InputError(f"--{flag} names a column of a file, and '{data}' is none. Drop it.")
-    if secrets not in (None, "auto"):
-        raise InputError(f"--secrets {secrets} is unknown. Write --secrets auto, or leave it out.")
+    if secrets := secrets_in_effect(data, secrets):
+        description["secrets"] = secrets
     mirror = None if data_dir is None else Path(data_dir)
     flags: list[Flag] = []
     if isinstance(data, str) and data in _SIZES:
@@ -120,11 +130,9 @@ def load_prompts(
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1, flags)
     chosen = everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
-    if secrets is None:
+    if secrets != "auto":
         return chosen
-    marked = replace(
-        chosen, prompts=list(map(with_patterns, chosen.prompts)), description=description | {"secrets": secrets}
-    )
+    marked = replace(chosen, prompts=list(map(with_patterns, chosen.prompts)))
     return marked.sample(limit, seed)  # which keeps them all, and hashes the new marks
 
 

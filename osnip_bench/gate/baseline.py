@@ -117,10 +117,12 @@ def trimmed(record: Record) -> Record:
 def settings_of(record: Record, folder: Path) -> dict[str, Any]:
     """The settings of `run` that give this cell."""
     spec = record.spec
-    files = {"data": spec.data["name"]} | {name: spec.data.get(name) for name in ("stopwords", "public_data")}
+    files = {name: spec.data.get(name) for name in ("stopwords", "public_data", "reader")}
+    files["data"] = spec.data["name"]
     return {
-        **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
         **{name: spec.data.get(name) for name in ("limit", *FILE_OPTIONS)},
+        **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
+        "secrets": spec.data.get("secrets") or "none",  # a record that names none ran without patterns
         **{name: spec.model[name] for name in ("dtype", "wire_dtype")},
         **{"seed": spec.seed, "keys": spec.keys, "key_scope": spec.key_scope},
     }

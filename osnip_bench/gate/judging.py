@@ -250,7 +250,7 @@ def _why_undefined(subject: Assessment, name: str) -> str:
     if types := subject.types():
         return f"no secret of these prompts has the type '{kind}'. {suggest(kind, types).rstrip('.')}"
     if dict(subject.conditions.reading).get("secrets") == "auto":
-        return "the data marks no secret, and --secrets auto found none"
+        return "the data marks no secret, and the patterns found none"
     return "the data marks no secret. --secrets auto marks some by pattern"
 
 

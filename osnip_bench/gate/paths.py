@@ -45,6 +45,8 @@ def portable(record: Record, folder: Path) -> Record:
         model["name"] = portable_path(model["name"], folder)
     for field in file_fields(record):
         data[field] = portable_path(data[field], folder)
+    if file := reader_file(record):
+        data["reader"] = portable_path(file, folder) + data["reader"].removeprefix(file)
     for role, plugin in plugins_of(record).items():
         chosen = chosen_options(record, role)
         file, separator, class_name = plugin.name.rpartition(".py:")
@@ -69,6 +71,12 @@ def file_fields(record: Record) -> list[str]:
     if record.spec.benchmark:  # its data's name may be that of a dataset
         return [field for field in fields if os.path.isfile(os.path.expanduser(data[field]))]  # noqa: PTH111, PTH113
     return [field for field in fields if not data[field].startswith("nltk:")]
+
+
+def reader_file(record: Record) -> str | None:
+    """Give the file of `--reader FILE.py:NAME`, if the record has one."""
+    file, separator, _ = record.spec.data.get("reader", "").rpartition(".py:")
+    return f"{file}.py" if separator else None
 
 
 def local_options(record: Record, role: str, folder: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed,
 from .checking import timed_note
 from .comparison import Comparison, compare, is_noisy
 from .measuring import measure, prompts_of
-from .paths import chosen_options, file_fields, plugins_of, portable
+from .paths import chosen_options, file_fields, plugins_of, portable, reader_file
 from .rerun import build_plugin, rerun
 from .searches import conditions, fold_searches, is_finalist, is_search
 from .secrets import with_secrets
@@ -197,6 +197,7 @@ def _identity(record: Record) -> str:
     spec = record.spec
     plugins = {role: [plugin.name, chosen_options(record, role)] for role, plugin in plugins_of(record).items()}
     data = {name: spec.data.get(name) for name in ("name", "limit", *FILE_OPTIONS, "stopwords")}
+    data["secrets"] = spec.data.get("secrets") or "none"
     data["public_data"] = spec.data.get("public_data", "public")
     model = [spec.model[name] for name in ("name", "dtype", "wire_dtype")]
     model += [spec.server.get("model")] if spec.server else []
@@ -261,8 +262,8 @@ def _prepared(records: Sequence[Record], folder: Path) -> list[Record]:
     for record in records:
         moved = portable(with_secrets(record), folder)
         try:
-            for file in (record.spec.data[name] for name in file_fields(record)):
-                if not Path(file).expanduser().exists():
+            for file in (*(record.spec.data[name] for name in file_fields(record)), reader_file(record)):
+                if file and not Path(file).expanduser().exists():
                     raise InputError(f"There is no file {file}. Work from the run's directory.")
             for role in [] if is_timed(record) else plugins_of(record):
                 if role == "defense" or not is_search(record):

@@ -149,7 +149,7 @@ def _facts(record: Record) -> dict[str, str]:
     named = (*READING_OPTIONS, "secrets_column", "stopwords", "public_data")
     facts |= {name: f"{name} {spec.data[name]}" for name in named if name in spec.data}
     if spec.attack:
-        facts["secrets"] = BY_PATTERN if spec.data.get("secrets") else "no secrets marked by pattern"
+        facts["secrets"] = BY_PATTERN if spec.data.get("secrets") == "auto" else "no secrets marked by pattern"
     facts["scope"] = f"a key per {spec.key_scope}"
     return facts if record.is_control else facts | {"keys": counted(spec.keys, "key")}
 

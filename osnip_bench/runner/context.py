@@ -13,7 +13,7 @@ from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest
-from ..data.prompt_sets import PromptSet, load_prompts
+from ..data.prompt_sets import PromptSet, load_prompts, secrets_in_effect
 from ..data.prompts import Prompt
 from ..data.public_text import load_public_text, without
 from ..data.words import load_stop_words
@@ -76,7 +76,8 @@ class RunContext:
     def __init__(
         self, model: Model, settings: Settings, texts: Texts, defenses: list[Any], channels: Channels | None = None
     ) -> None:
-        self.model, self.settings, self.texts = model, settings, texts
+        self.model, self.texts = model, texts
+        self.settings = settings.model_copy(update={"secrets": secrets_in_effect(settings.data, settings.secrets)})
         self.defenses = defenses
         """The control first."""
         self._channels = {} if channels is None else channels

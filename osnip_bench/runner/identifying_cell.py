@@ -56,9 +56,7 @@ class IdentifyingCell(AttackCell):
     def prepare(self) -> None:
         self._lineups = Lineups(self.context.prompts, self.context.settings.seed)
         if not self._lineups.values:
-            raise NotApplicable(
-                "It needs marked secrets, and this data has none. --secrets auto marks some by pattern."
-            )
+            raise NotApplicable("It needs marked secrets, and this data has none. Mark some in a field `secrets`.")
         super().prepare()
         with blaming(self.who, "in sample_size"):
             size = self.task.sample_size()

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from released import commands
 from released.write import COMMAND, FIRST, OSNIP, SETTINGS
 
-from osnip_bench import check, load_records, render, run
+from osnip_bench import check, load_records, render, run, update_baseline
 from osnip_bench.cli import main
 from osnip_bench.testing import check_attack, check_benchmark, check_defense
 
@@ -118,3 +118,18 @@ def test_a_rate_that_the_old_scoring_gave_says_rescored_until_it_is_refreshed(re
     assert (before.exit_code, "rescored" in before.output, "drift" in before.output) == (1, True, False), before.output
     for result in (checked("--update"), checked()):
         assert result.exit_code == 0, result.output
+
+
+def test_a_baseline_that_names_no_patterns_stays_without_them(enter):
+    enter(FIRST)
+    baseline = read("baseline.json")
+    baseline["records"] = [record for record in baseline["records"] if record["spec"].get("attack")][:1]
+    Path("baseline.json").write_text(json.dumps(baseline))
+    with Path("prompts.txt").open("a") as prompts:
+        prompts.write("Please write to ann@example.org about the house.\n")
+    (cell,) = check("baseline.json", device="cpu", progress=False).cells
+    assert (cell.measured.spec.data["count"], cell.measured.value("secret")) == (7, None)
+    update = update_baseline("baseline.json", device="cpu", progress=False)
+    assert (update.added, update.removed) == ([], [])
+    (record,) = read("baseline.json")["records"]
+    assert record["spec"]["data"]["secrets"] == "none" and "secret" not in record["metrics"]

@@ -61,8 +61,8 @@ def attack_notes(records: Sequence[Record]) -> list[str]:
     if scored := next((record for record in records if record.metrics), None):
         if scored.metrics["secret"].n:
             notes += pattern_notes(records)
-        elif scored.spec.data.get("secrets"):
-            notes.append("Secret is undefined: this data marks none, and --secrets auto found none by pattern.")
+        elif scored.spec.data.get("secrets") == "auto":
+            notes.append("Secret is undefined: this data marks none, and the patterns found none.")
         else:
             notes.append("Secret is undefined: this data marks none. --secrets auto marks some by pattern.")
         if "truncated" in scored.metrics:

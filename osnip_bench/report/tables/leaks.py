@@ -170,7 +170,7 @@ def _type_names(leak: _Leak) -> list[str]:
 
 def _scope_notes(prompts: Sequence[_Leak], rates: Sequence[str]) -> Iterator[str]:
     if not rates:
-        yield "This data marks no secrets, so any content word counts. --secrets auto marks some by pattern."
+        yield "This data marks no secrets, so any content word counts."
     elif "exposed" in rates:
         yield RATES_NOTE
     else:

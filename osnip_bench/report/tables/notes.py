@@ -78,7 +78,7 @@ def status_notes(records: Sequence[Record]) -> list[str]:
 def pattern_notes(records: Sequence[Record]) -> list[str]:
     """For every table that shows Secret."""
     note = f"Secret counts {BY_PATTERN} (--secrets auto), and any that the data marks. No pattern finds names."
-    return [note] * any(record.spec.data.get("secrets") for record in records)
+    return [note] * any(record.spec.data.get("secrets") == "auto" for record in records)
 
 
 def data_notes(records: Sequence[Record]) -> list[str]:

@@ -172,9 +172,7 @@ def _steps(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) 
     found, name = subject.headline, short_name(subject.defense)
     if found is None:
         has_rates = "leaked" in subject.rates
-        yield (
-            "Mark the secrets in the data, or add --secrets auto." if has_rates else "Mend the cause, and run it again."
-        )
+        yield ("Mark the secrets in the data." if has_rates else "Mend the cause, and run it again.")
         return
     if subject.aim == "prompt" and max(found.value, subject.value("secret") or 0) >= HIDDEN:
         yield "Send nothing through it that the server must not read."

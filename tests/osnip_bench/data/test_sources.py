@@ -73,10 +73,11 @@ except InputError as error:
 
 
 def test_patterns_change_only_the_marks_and_the_description(logs):
-    plain, marked = (load_prompts("hf:acme/logs:chat:test", data_dir=logs, limit=3, secrets=s) for s in (None, "auto"))
+    plain, marked = (load_prompts("hf:acme/logs:chat:test", data_dir=logs, limit=3, secrets=s) for s in ("none", None))
     assert [prompt.text for prompt in plain.prompts] == [prompt.text for prompt in marked.prompts]
     assert [len(prompt.secrets) for prompt in plain.prompts + marked.prompts] == [0, 0, 0, 1, 1, 1]
-    assert set(plain.description) == {"name", "limit", "count", "content"}
+    assert set(plain.description) == {"name", "limit", "count", "content", "secrets"}
+    assert plain.description["secrets"] == "none"
     assert marked.description["secrets"] == "auto" and marked.description["content"] != plain.description["content"]
 
 
@@ -112,9 +113,15 @@ def test_tables_commands_and_the_gate_carry_the_flags(tiny_folder, logs, tmp_pat
     assert "marked by pattern" in " ".join(result.output.split())
 
 
-def test_data_with_no_marks_points_to_the_flag(tiny_folder, logs):
-    records = osnip_bench.run(
-        "none", "auto", limit=2, data="hf:acme/other", data_dir=logs, model=tiny_folder, out=None, progress=False
-    )
-    assert "--secrets auto" in over_limits(records, {"secret": 0.5})[0]
-    assert "--secrets auto" in str(records)
+@pytest.mark.parametrize("secrets", [None, "none"])
+def test_data_with_no_marks_points_to_the_flag_only_if_it_is_off(tiny_folder, logs, secrets):
+    flags = {"data": "hf:acme/other", "data_dir": logs, "secrets": secrets, "out": None, "progress": False}
+    records = osnip_bench.run("none", "auto", limit=2, model=tiny_folder, **flags)
+    assert ("--secrets auto marks" in over_limits(records, {"secret": 0.5})[0]) == (secrets == "none")
+    assert ("--secrets auto marks" in str(records)) == (secrets == "none")
+
+
+def test_built_in_data_has_patterns_only_on_request():
+    plain, off, on = (load_prompts(limit=40, secrets=secrets) for secrets in (None, "none", "auto"))
+    assert plain == off and "secrets" not in plain.description
+    assert on.description["secrets"] == "auto"
