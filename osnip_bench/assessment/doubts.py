@@ -72,7 +72,7 @@ def find_doubts(subject: Measured, rivals: Sequence[Measured]) -> list[Doubt]:
     if subject.role == "control":
         flags += _weak_controls(subject.attacks)
     elif subject.attacks:
-        flags += [*_unread(subject), *_weak_attacks(subject, rivals), *_flattering(subject), *_utility(subject)]
+        flags += [*_weak_attacks(subject, rivals), *_unread(subject), *_flattering(subject), *_utility(subject)]
     flags += _stored(subject)
     lead = subject.rates.get("leaked") if subject.role == "defense" else None
     if lead and (count := lead.record.spec.data["count"]) < FEW_PROMPTS:

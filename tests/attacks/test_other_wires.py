@@ -15,9 +15,9 @@ from osnip_bench.testing import check_defense
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
-def test_vocab_match_reads_every_token_of_a_plain_split(tiny_folders, architecture):
-    model = Model(tiny_folders(architecture), "cpu", "float32")
-    _, *splits = run("split:layer=1+2", "vocab-match:layer=1", model=model, limit=2, wire_dtype="bfloat16", out=None)
+def test_vocab_match_reads_every_token_of_a_plain_split(tmp_path, architecture):
+    model = Model(tiny.build(tmp_path, architecture, num_hidden_layers=4), "cpu", "float32")
+    _, *splits = run("split:layer=1+3", "vocab-match:layer=1", model=model, limit=2, wire_dtype="bfloat16", out=None)
     assert [(record.status, record.value("top1")) for record in splits] == [("ok", 1)] * 2
 
 

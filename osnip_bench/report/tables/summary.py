@@ -52,9 +52,14 @@ def _family_tables(family: Sequence[Record], assessments: Sequence[Assessment], 
     if tables:
         tables[-1].notes += status_notes([record for record in recovering if record.status == "not_applicable"])
         tables[-1].notes += _notes(recovering, assessments, verbose)
-    if verbose or any(subject.value("exposed_confirmed") for subject in judged):
+    if verbose or any(map(_let_secrets_out, judged)):
         tables += type_tables(judged)
     return tables + identified_tables(family)
+
+
+def _let_secrets_out(subject: Assessment) -> bool:
+    """Where the aim is the whole prompt, a stray half of a secret is not worth a table."""
+    return bool(subject.value("exposed_confirmed" if subject.aim == "secrets" else "secret_confirmed"))
 
 
 def _had_contest(subject: Assessment) -> bool:
