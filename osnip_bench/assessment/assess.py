@@ -109,7 +109,7 @@ def _fitting(benchmarks: Sequence[Record], attacks: Sequence[Record]) -> list[Re
         own = Conditions.of(run)
         is_void = bool(run.spec.server) and not run.metrics  # it must hide no local result
         is_same = conditions.same_prompts(own), own.key_scope == conditions.key_scope, bool(seeds & {*seeds_of(run)})
-        return not is_void, is_same, run.status == "failed", run.spec.data["count"], run.spec.keys, age(run)
+        return not is_void, is_same, bool(run.metrics), run.spec.data["count"], run.spec.keys, age(run)
 
     # One value of a column says nothing of another.
     own = [run for run in benchmarks if "by" not in run.spec.data or run.spec.data["name"] == conditions.data]

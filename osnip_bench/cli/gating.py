@@ -60,6 +60,7 @@ def run_flags(command: F) -> F:
 class Gate:
     """The limits of a command, and where its result goes."""
 
+    name: str
     limits: "Limits"
     reports: "Reports"
     assessment: Path | None
@@ -86,7 +87,8 @@ class Gate:
             if judgement and failed:
                 lines = ["Not passed: the limits hold, but a cell failed."]
             click.echo("\n".join(["", *map(printable, lines)]), err=self.as_json)
-            end_gate(bool(judgement))
+            if not (failed and self.name == "audit"):  # an incomplete audit exits with 3, whatever its limits say
+                end_gate(bool(judgement))
         if failed:
             sys.exit(FAILED)
 
@@ -99,13 +101,13 @@ def gating(name: str, flags: dict[str, Any], as_json: bool) -> Iterator[Gate]:
 
     with ci_reports(f"osnip-bench {name}", flags.pop("junit"), flags.pop("summary")) as reports:
         assessment = flags.pop("assessment")
-        if assessment:
-            assessment.unlink(missing_ok=True)  # an earlier run's must not outlive an error
+        if assessment and assessment.is_file() and not assessment.is_symlink():
+            assessment.unlink()  # an earlier run's must not outlive an error
         limits = parse_limits(flags.pop("most"), flags.pop("least"), flags.pop("accept"))
         if limits:
             flags["force"] = True  # a defense may have broken since its record
         try:
-            yield Gate(limits, reports, assessment, as_json)
+            yield Gate(name, limits, reports, assessment, as_json)
         except Interrupted as interrupt:
             if interrupt.records:
                 from ..report.formats.terminal import as_text

@@ -57,7 +57,7 @@ def test_a_part_that_failed_is_said_first_and_exits_3(audit, tmp_path):
         "from osnip_bench import TextDefense\n\nclass Mine(TextDefense):\n    def rewrite(self, text, key):\n"
         "        return text\n\n    def finish(self, answer, request):\n        raise KeyError\n"
     )
-    result = audit(str(tmp_path / "mine.py"))
+    result = audit(str(tmp_path / "mine.py"), "--max=secret=0")
     text = " ".join(result.stdout.split())
     assert result.exit_code == 3 and text.startswith("INCOMPLETE") and "KeyError in finish" in text
 
