@@ -32,7 +32,7 @@ class Http(LiveSanitizer):
     url: SecretStr
     """Where to post. No redirect is followed, and no proxy is used. Default: OSNIP_BENCH_HTTP_URL."""
     token: SecretStr | None = None
-    """Default: OSNIP_BENCH_HTTP_TOKEN."""
+    """It goes only over https or to loopback. Default: OSNIP_BENCH_HTTP_TOKEN."""
     header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "Authorization"
     """The header that takes the token. In Authorization, it follows the word Bearer."""
     body: SecretStr | None = None
@@ -52,11 +52,19 @@ class Http(LiveSanitizer):
             raise ValueError("The value of 'url' is no http:// or https:// address")
         if self.token and not re.fullmatch(r"[ -~]+", self.token.get_secret_value().strip()):
             raise ValueError("The value of 'token' is not one line of ASCII")
+        if (self.token or url.username or url.password) and url.scheme == "http" and self.sends_elsewhere():
+            raise ValueError(
+                "The token or password would go unencrypted to another machine. Give an https:// address or a tunnel "
+                "on loopback, or leave it out if the service needs none"
+            )
         try:
             self.asked("", json.loads(self._body()))
         except (ValueError, TypeError, AttributeError):
             raise ValueError(f"The value of 'body' is no JSON object that can take the field '{self.input}'") from None
         return self
+
+    def sends_to(self) -> list[str]:
+        return [self.url.get_secret_value()]
 
     def outside_state(self) -> str | None:
         return self.state_of(self.url.get_secret_value(), self._body())

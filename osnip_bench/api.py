@@ -12,7 +12,7 @@ from typing import Any
 from ._internal.errors import InputError, Interrupted
 from ._internal.plugin_process import running_plugins
 from ._internal.progress import showing_progress
-from .cluster.options import RayOptions, ray_options
+from .cluster.options import RayOptions, ray_options, require_loopback
 from .model.served import Model
 from .plugins.attack import Attack
 from .plugins.benchmark import Benchmark
@@ -23,6 +23,7 @@ from .runner.ledger import Ledger
 from .runner.preview import Step, list_steps
 from .runner.run import SuiteRun
 from .suites.suite import Suite
+from .training.train import TrainingSettings
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +51,13 @@ def run(
     try:
         with showing_progress(progress), running_plugins():
             suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
+            stay_here = options is not None and _must_stay_here(suite_run)
+            if stay_here:
+                require_loopback(ray_address)
             ledger = suite_run.ledger()
             if suite_run.suite.description:
                 log.info("%s", suite_run.suite.description)
-            with _executing(options, ray_address, suite_run.settings.device) as workers:
+            with _executing(options, ray_address, suite_run.settings.device, stay_here) as workers:
                 try:
                     order = _run_parts(suite_run, workers, ledger, progress)
                 except BaseException as cause:
@@ -90,6 +94,15 @@ def preview(
         return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
 
 
+def _must_stay_here(suite_run: SuiteRun) -> bool:
+    """Whether any part or training has text of the user's, with no consent for it to reach another machine."""
+    trainings = (training for model in suite_run.models for training in suite_run.untrained(model).values())
+    return not suite_run.settings.allow_cleartext and (
+        any(plan.holds_own_text for plan in suite_run._plans)
+        or any(TrainingSettings(**training.settings).is_private for training in trainings)
+    )
+
+
 def _results(ledger: Ledger, ids: Collection[str]) -> Results:
     results = Results(ledger.records[cell_id] for cell_id in ids)
     results.reused = frozenset(ledger.reused.intersection(ids))
@@ -109,7 +122,7 @@ def _run_parts(suite_run: SuiteRun, workers: Executor, ledger: Ledger, progress:
 
 
 @contextmanager
-def _executing(options: RayOptions | None, address: str | None, device: str) -> Iterator[Executor]:
+def _executing(options: RayOptions | None, address: str | None, device: str, stay_here: bool) -> Iterator[Executor]:
     if options is None:
         yield Executor()
         return
@@ -118,5 +131,5 @@ def _executing(options: RayOptions | None, address: str | None, device: str) -> 
     from .cluster.executor import RayExecutor
     from .cluster.pool import open_pool
 
-    with open_pool(options, address, device) as pool:
+    with open_pool(options, address, device, stay_here) as pool:
         yield RayExecutor(pool)

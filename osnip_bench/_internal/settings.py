@@ -101,7 +101,7 @@ class Settings(Options):
     """The precision of the vectors that are sent (default: the model's stored one)."""
     server: str | None = Field(default=None, repr=False)
     """An OpenAI-compatible server that answers the benchmarks, such as http://127.0.0.1:8000/v1. Its key comes from
-    OPENAI_API_KEY."""
+    OSNIP_BENCH_SERVER_KEY."""
     server_model: str | None = None
     """The server's name for the model (default: that of --model, which still gives the tokenizer)."""
     server_version: str | None = None
@@ -111,7 +111,7 @@ class Settings(Options):
     server_timeout: PositiveFloat = 120
     """The seconds that one try of a request may wait for the server."""
     allow_cleartext: bool = False
-    """Let your own prompts go unprotected, as the control sends them, to a server that is not on loopback."""
+    """Let your own text go unprotected to another machine: a server, a defense's service, or a Ray cluster."""
     out: Path | None = DEFAULT_OUT
     """The folder for the records."""
     force: bool = False
@@ -132,7 +132,7 @@ class Settings(Options):
         if self.server is not None and not _is_plain_url(self.server):
             raise ValueError(
                 "--server takes a URL such as http://127.0.0.1:8000/v1, with no user, password, query or fragment. "
-                "Put a key in OPENAI_API_KEY"
+                "Put a key in OSNIP_BENCH_SERVER_KEY"
             )
         return self
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from .. import __version__
+from .._internal.consent import is_loopback, refusal
 from .._internal.errors import InputError, OsnipBenchError
 from .options import RayOptions
 from .transfer import Bundle
@@ -41,9 +43,11 @@ class WorkerHandle:
 
 
 class WorkerPool:
-    """A fixed number of workers. One that dies is replaced."""
+    """A fixed number of workers. One that dies is replaced. With `stay_here`, all are on this machine."""
 
-    def __init__(self, options: RayOptions, device: str) -> None:
+    def __init__(self, options: RayOptions, device: str, stay_here: bool = False) -> None:
+        self._stay_here = stay_here
+        self._check_machines()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         has_gpus = device != "cpu" and any(node.get("GPU") for node in nodes)
         gpus = float(has_gpus) if options.gpus is None else options.gpus
@@ -117,7 +121,7 @@ class WorkerPool:
         for bundle in {bundle.name: bundle for bundle in bundles if bundle.name in missing}.values():
             for inside, chunk in bundle.chunks():
                 self.ask(worker, "append", inside, chunk)
-            self.ask(worker, "commit", bundle.name)
+            self.ask(worker, "commit", bundle)
 
     def close_resources(self, is_early: bool) -> dict[str, str]:
         """End a command on each worker, and give all its spoiled cells. After an early end, busy workers are left."""
@@ -133,6 +137,11 @@ class WorkerPool:
     def close(self) -> None:
         for worker in self.workers:
             ray.kill(worker.actor)
+
+    def _check_machines(self) -> None:
+        """A head on loopback can have nodes anywhere, and can gain them at any time."""
+        if self._stay_here and not all(_is_this_machine(node) for node in ray.nodes() if node["Alive"]):
+            raise refusal("--executor ray", "the other machines of the cluster")
 
     def _spawn(self) -> WorkerHandle:
         actor: Any = self._kind.remote(self._threads)
@@ -151,11 +160,25 @@ class WorkerPool:
             return
         if version != __version__:
             raise InputError(f"A Ray worker has osnip-bench {version}, and this machine has {__version__}.")
+        self._check_machines()
         worker.startup, self._failed_starts = None, 0
 
 
+def _is_this_machine(node: dict[str, Any]) -> bool:
+    """The name counts too, as a node behind a tunnel may give its own loopback address."""
+    if node["NodeManagerHostname"] != socket.gethostname():
+        return False
+    try:
+        address = ip_address(node["NodeManagerAddress"])
+        with socket.socket(socket.AF_INET6 if address.version == 6 else socket.AF_INET) as probe:
+            probe.bind((str(address), 0))  # which only an address of this machine allows
+    except (OSError, ValueError):
+        return is_loopback(node["NodeManagerAddress"])
+    return True
+
+
 @contextmanager
-def open_pool(options: RayOptions, address: str | None, device: str) -> Iterator[WorkerPool]:
+def open_pool(options: RayOptions, address: str | None, device: str, stay_here: bool = False) -> Iterator[WorkerPool]:
     """A pool on the cluster at `address`, or on the one that the program has joined, or else on a new local one."""
     if address not in (None, "auto"):
         _require_answer(str(address))
@@ -170,7 +193,7 @@ def open_pool(options: RayOptions, address: str | None, device: str) -> Iterator
             raise InputError(f"Cannot {action}: {error}") from error
     pool = None
     try:
-        pool = WorkerPool(options, device)
+        pool = WorkerPool(options, device, stay_here)
         yield pool
     finally:
         if not joined:

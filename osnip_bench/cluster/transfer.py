@@ -1,13 +1,11 @@
 """Sends files and plug-ins to a worker, which shares no file system with the driver."""
 
 import os
-import secrets
 import shutil
 import sys
-import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
@@ -15,25 +13,29 @@ from typing import Any
 from ray import cloudpickle
 
 from .._internal.errors import InputError
-from .._internal.storage import ABANDONED_AFTER_SECONDS, USED, cache_folder, digest, file_digest, mark_used
+from .._internal.storage import USED, cache_folder, digest, file_digest, mark_used
 from ..data.hub import Split, downloads
 from ..model.files import DECISIVE_SUFFIXES, ModelFiles
 from ..plugins.base import Plugin
 from ..registry import loading
 from ..registry.source import source_files
+from ..training.checkpoint import hashes_path
+from .scratch import Scratch
 
 CHUNK = 32 << 20
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """A folder, named by its contents. A worker keeps it in its cache, so it is sent once."""
+    """A folder, named by its contents."""
 
     name: str
     files: Mapping[str, str]
     """From a path inside the folder to the driver's file."""
     model_at: str | None = None
     """Where the driver has this model. A worker that has the same one there needs no copy."""
+    is_kept: bool = False
+    """A model or a public dataset stays in the worker's cache. Any other files go when the run ends."""
 
     @classmethod
     def of(cls, files: Mapping[str, Path]) -> "Bundle":
@@ -46,12 +48,13 @@ class Bundle:
         files = {
             path.name: str(path) for path in folder.iterdir() if path.suffix in DECISIVE_SUFFIXES and path.is_file()
         }
-        return cls(ModelFiles(str(folder)).revision, files, str(folder.resolve()))
+        return cls(ModelFiles(str(folder)).revision, files, str(folder.resolve()), is_kept=True)
 
     @classmethod
     def of_splits(cls, splits: Sequence[Split], data_dir: Path | None) -> "Bundle":
         """A mirror, so that a worker reads the driver's rows and needs no Hub."""
-        return cls.of({split.mirror_path(Path()).as_posix(): _stored(split, data_dir) for split in splits})
+        bundle = cls.of({split.mirror_path(Path()).as_posix(): _stored(split, data_dir) for split in splits})
+        return replace(bundle, is_kept=all(split.size is not None for split in splits))  # any other may be the user's
 
     def chunks(self) -> Iterator[tuple[str, bytes]]:
         for inside, source in self.files.items():
@@ -81,22 +84,22 @@ class BundleStore:
 
     def __init__(self) -> None:
         self.root = cache_folder().resolve() / "received"
-        self.draft = self.root / f".{secrets.token_hex(8)}.tmp"
-        for old in self.root.glob(".*.tmp"):  # what a killed worker left
-            with suppress(OSError):
-                if time.time() - old.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-                    shutil.rmtree(old)
+        self.scratch = Scratch(self.root)
+        self.draft = self.scratch.path / "draft"
 
     def find(self, bundle: Bundle) -> Path | None:
-        if (self.root / bundle.name).is_dir():
+        if (place := self._place(bundle)).is_dir():
             with suppress(OSError):
-                (self.root / USED.format(bundle.name)).touch()
-            return self.root / bundle.name
+                place.with_name(USED.format(bundle.name)).touch()
+            return place
         if bundle.model_at and Path(bundle.model_at).is_dir():
             with suppress(InputError):
                 if ModelFiles(bundle.model_at).revision == bundle.name:
                     return Path(bundle.model_at)
         return None
+
+    def _place(self, bundle: Bundle) -> Path:
+        return (self.root if bundle.is_kept else self.scratch.path) / bundle.name
 
     def folder(self, bundle: Bundle) -> Path:
         if (found := self.find(bundle)) is None:
@@ -105,6 +108,7 @@ class BundleStore:
 
     def append(self, inside: str, chunk: bytes) -> None:
         try:
+            self.scratch.create()
             (self.draft / inside).parent.mkdir(parents=True, exist_ok=True)
             with (self.draft / inside).open("ab") as file:
                 file.write(chunk)
@@ -114,13 +118,14 @@ class BundleStore:
             shutil.rmtree(self.draft, ignore_errors=True)
             raise InputError(f"A worker cannot write to {self.root}: {error.strerror}.") from None
 
-    def commit(self, name: str) -> None:
-        self.draft.mkdir(parents=True, exist_ok=True)
+    def commit(self, bundle: Bundle) -> None:
+        self.scratch.create()
+        self.draft.mkdir(exist_ok=True)
         try:
-            self.draft.rename(self.root / name)
+            self.draft.rename(self._place(bundle))
         except OSError as error:
             shutil.rmtree(self.draft, ignore_errors=True)
-            if not (self.root / name).is_dir():  # or else another worker of this machine was quicker
+            if not self._place(bundle).is_dir():  # or else another worker of this machine was quicker
                 raise InputError(f"A worker cannot write to {self.root}: {error.strerror}.") from None
 
 
@@ -132,12 +137,17 @@ class BundledPath:
     inside: str = ""
 
     @classmethod
-    def of(cls, value: str | Path) -> "BundledPath":
-        """A folder that is named by text is a model's."""
+    def of(cls, value: str | Path, with_hashes: bool = False) -> "BundledPath":
+        """A folder that is named by text is a model's. `with_hashes` adds a checkpoint's private file."""
         path = Path(value).expanduser()
         if isinstance(value, str) and path.is_dir():
             return cls(Bundle.of_model(path))
-        return cls(Bundle.of(visible_files(path))) if path.is_dir() else cls(Bundle.of({path.name: path}), path.name)
+        if path.is_dir():
+            return cls(Bundle.of(visible_files(path)))
+        files = {path.name: path}
+        if with_hashes and os.access(hashes_path(path), os.R_OK):
+            files[hashes_path(Path(path.name)).as_posix()] = hashes_path(path)
+        return cls(Bundle.of(files), path.name)
 
     def path(self, store: BundleStore) -> Path:
         return store.folder(self.bundle) / self.inside
@@ -205,12 +215,12 @@ class PackedPlugin:
     """By option."""
 
     @classmethod
-    def of(cls, plugin: Plugin, named: set[str]) -> "PackedPlugin":
+    def of(cls, plugin: Plugin, named: set[str], with_hashes: bool = False) -> "PackedPlugin":
         """An option that is text names a file only if the plug-in's fingerprint, `named`, has that option."""
         kinds = {kind.__module__: kind for kind in reversed(type(plugin).__mro__) if _is_sent(kind)}
         values = {name: getattr(plugin, name) for name in type(plugin).model_fields}
         paths = {
-            name: BundledPath.of(value)
+            name: BundledPath.of(value, with_hashes)
             for name, value in values.items()
             if isinstance(value, Path) or (name in named and isinstance(value, str) and names_files(value))
         }

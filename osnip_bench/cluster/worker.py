@@ -57,7 +57,9 @@ class TaskSpec:
             blank=blank,
             settings=context.settings.model_copy(update={"dtype": dtype_name(context.model.dtype)}),
             texts=context.texts,
-            defense=PackedPlugin.of(cell.defense, set(blank.contents["defense"])),
+            defense=PackedPlugin.of(
+                cell.defense, set(blank.contents["defense"]), with_hashes=context.settings.is_private
+            ),
             task=PackedPlugin.of(
                 benchmark_data.pristine if benchmark_data else cell.task, set(blank.contents[cell.role])
             ),
@@ -89,11 +91,14 @@ class TrainingSpec:
         for name in ("model", "data"):
             if names_files(value := str(getattr(checked, name))) and value != PAPER_MIX:
                 settings[name] = BundledPath.of(value)
+        if checked.reader and names_files(source := checked.reader.rpartition(":")[0]):
+            sent = BundledPath.of(source)
+            settings["reader"] = BundledPath(sent.bundle, sent.inside + checked.reader.removeprefix(source))
         if checked.data == PAPER_MIX or is_hub_name(checked.data):
             splits = [ALPACA, *ARC, SCIQ] if checked.data == PAPER_MIX else [split_named(str(checked.data))]
             settings["data_dir"] = BundledPath(Bundle.of_splits(splits, checked.data_dir))
         options = {
-            name: BundledPath.of(value) if Path(value).suffix and names_files(value) else value
+            name: BundledPath.of(value, checked.is_private) if Path(value).suffix and names_files(value) else value
             for name, value in choice.options.items()
         }
         return cls(file.name, PackedPlugin.of(plugin, set()), options, settings)
@@ -149,7 +154,10 @@ class Worker:
 
     def close(self, is_early: bool) -> None:
         """Close what the plug-ins keep open, as the command is over. `is_early` says that it was cut short."""
-        self.resources.close(KeyboardInterrupt() if is_early else None)
+        try:
+            self.resources.close(KeyboardInterrupt() if is_early else None)
+        finally:
+            self.store.scratch.clear()
         self.resources = Resources()
         self._unload()
 
@@ -167,8 +175,8 @@ class Worker:
     def append(self, inside: str, chunk: bytes) -> None:
         self.store.append(inside, chunk)
 
-    def commit(self, name: str) -> None:
-        self.store.commit(name)
+    def commit(self, bundle: Bundle) -> None:
+        self.store.commit(bundle)
 
     def try_defense(self, spec: TaskSpec) -> None:
         """Raises InputError for a defense that does not fit the model."""
@@ -207,7 +215,7 @@ class Worker:
         return self.cell.run(journal, drew_globally)
 
     def train(self, spec: TrainingSpec) -> dict[str, bytes]:
-        """The files that the training made, by name. An interrupted one resumes on the same machine."""
+        """The files that the training made, by name. One on public text resumes on the same machine."""
         self._unload()
         plugin = spec.plugin.unpack(self.store)
         options, settings = (
@@ -219,7 +227,13 @@ class Worker:
         )
         code = next((code for code in spec.plugin.code if code.module == type(plugin).__module__ and code.file), None)
         name = f"{self.store.folder(code.bundle)}/{code.file}:{type(plugin).__name__}" if code else spec.plugin.name
-        out = cache_folder() / "training" / digest(name, options, str(settings))[:24] / spec.file_name
+        inputs = [
+            value for value in (*spec.options.values(), *spec.settings.values()) if isinstance(value, BundledPath)
+        ]
+        is_kept = all(value.bundle.is_kept for value in inputs) and not TrainingSettings(**settings).is_private
+        folder = cache_folder() if is_kept else self.store.scratch.create()
+        identity = digest(spec.plugin.name, [bundle.name for bundle in spec.bundles], options, str(settings))
+        out = folder / "training" / identity[:24] / spec.file_name
         if not is_trained(out):
             train(unparse(name, options), out, progress=False, **settings)
         files = {path.name: path.read_bytes() for path in out.parent.iterdir() if not path.name.startswith(".")}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from .._internal.consent import is_loopback
 from .._internal.options import Options
 from .._internal.resources import Resource, shared
 from .._internal.storage import cache_folder, file_digest
@@ -101,6 +102,17 @@ class Plugin(Options):
     def outside_state(self) -> str | None:
         """Name the version of state that no fingerprint covers, such as a service's. With None, nothing is reused."""
         return ""
+
+    def sends_to(self) -> Sequence[str]:
+        """List the URLs to which the plug-in sends text. Called before `setup`.
+
+        The user's own text reaches a plug-in with one that is not loopback only under `--allow-cleartext`.
+        """
+        return []
+
+    def sends_elsewhere(self) -> bool:
+        """Whether any URL of `sends_to` is not loopback."""
+        return not all(map(is_loopback, self.sends_to()))
 
     def details(self) -> dict[str, Any]:
         """Facts for the record that the options do not give, such as a derived budget. Called after `setup`."""

@@ -24,6 +24,7 @@ from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import RunContext
 from .identifying_cell import IdentifyingCell
+from .routes import check_plugins
 
 RunAll = Callable[[Sequence[Cell]], list[Record]]
 FEW_PROMPTS, SCREENED_WORK = 4, 5_000
@@ -77,6 +78,7 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
 
     Guesses are never merged token by token: no attacker knows which of them were right.
     """
+    check_plugins(entrants.attacks, context.settings)
     control, *contested = context.defenses
     small = _trial_context(context, options.prompts)
     attacks = [cell for attack in entrants.attacks for cell in ask(attack, "expand", context.model.layers)]

@@ -23,6 +23,7 @@ from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import RunContext, Texts
 from .identifying_cell import attack_cell
+from .routes import check_plugins, has_own_samples, holds_own_text
 
 
 class Plan:
@@ -40,8 +41,12 @@ class Plan:
             raise InputError(
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
             )
+        own_text = prompts is not None or any(map(has_own_samples, self.benchmarks))
+        self.holds_own_text = holds_own_text(settings, own_text)
         if self.benchmarks:
-            check_server(settings)
+            check_server(settings, own_text)
+        entered = [attack for _, entrants in self.contests for attack in entrants.attacks]
+        check_plugins([*self.defenses, *self.attacks, *entered, *self.benchmarks], settings, own_text)
         for plugin in self.defenses + self.attacks:
             ask(plugin, "fingerprint")  # names a file that is missing
         self.texts = Texts(settings, prompts)
@@ -53,6 +58,7 @@ class Plan:
     def with_defenses(self, defenses: Sequence[Any]) -> "Plan":
         other = copy(self)
         other.defenses = _create("defense", [CONTROL, *defenses])
+        check_plugins(other.defenses, self.settings, self.holds_own_text)
         return other
 
     def context(self, model: str | Path | Model) -> RunContext:

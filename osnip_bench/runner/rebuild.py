@@ -7,10 +7,12 @@ from .._internal.settings import Settings
 from .._internal.storage import digest
 from ..model.served import Model
 from ..records.schema import Spec
+from ..serving.remote import check_server
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import Channels, RunContext, Texts
 from .identifying_cell import attack_cell
+from .routes import check_plugins, has_own_samples
 
 
 class Recipe(NamedTuple):
@@ -42,14 +44,22 @@ class CellBuilder:
         key = recipe.key, settings.wire_dtype, settings.seed, settings.key_scope
         if key not in self._defenses:
             self._defenses[key] = recipe.build()
+        check_plugins([self._defenses[key]], settings)
         return self._defenses[key]
 
     def cell(self, spec: Spec, context: RunContext, defense: Recipe, task: Recipe) -> Cell:
         """The caller gives a benchmark's cell its control, in `benchmark_data.control`."""
         built = self.defense(context, defense)
         if spec.attack:
-            return attack_cell(context, built, task.build())
+            attack = task.build()
+            check_plugins([attack], context.settings)
+            return attack_cell(context, built, attack)
         key = task.key, task_key(spec)
-        if self._benchmark is None or self._benchmark[0] != key:
-            self._benchmark = key, BenchmarkData(context, task.build())
+        data = self._benchmark[1] if self._benchmark and self._benchmark[0] == key else None
+        benchmark = data.pristine if data else task.build()
+        own_samples = has_own_samples(benchmark)
+        check_plugins([built, benchmark], context.settings, own_samples)
+        if context.settings.server:
+            check_server(context.settings, own_samples)
+        self._benchmark = key, data or BenchmarkData(context, benchmark)
         return BenchmarkCell(context, built, self._benchmark[1])

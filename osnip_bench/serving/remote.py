@@ -3,33 +3,31 @@
 import base64
 import io
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
-from ipaddress import ip_address
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import torch
 
+from .._internal.consent import is_loopback, refusal
 from .._internal.errors import InputError, NotApplicable, PluginError
 from .._internal.settings import Settings
 from .._internal.storage import digest
 from ..model.generation import template_around
 from ..model.served import Model
 from ..plugins.client import Message
+from .credentials import KEY, OPENAI_KEY, environment_for, key_for
 from .server import Server, Turn
 
-KEY = "OPENAI_API_KEY"
 RETRIES = 3
-PUBLIC_DATA = ("builtin", "alpaca", "composite")
 _ONLY_ANSWERS = "It needs the model in this process, as for log-probabilities or timing, and --server only answers."
 _ADVICE = {
-    401: f"Set {KEY} to its key.",
-    403: f"Set {KEY} to a key that may use this model.",
+    401: f"Set {KEY} to its key. {OPENAI_KEY} goes only to OpenAI or OPENAI_BASE_URL, and not over remote plain HTTP.",
+    403: f"Set {KEY} (for OpenAI or OPENAI_BASE_URL, {OPENAI_KEY}) to a key that may use this model.",
     404: "Check --server-model, and that the URL has /completions under it. It usually ends in /v1.",
     429: "Lower --server-requests.",
 }
@@ -44,23 +42,11 @@ def check_server(settings: Settings, own_text: bool = False) -> None:
         if settings.server_version:
             raise InputError("--server-version needs --server.")
         return
-    is_private = own_text or settings.data not in PUBLIC_DATA
-    if is_private and not is_loopback(settings.server) and not settings.allow_cleartext:
-        raise InputError(
-            f"The control `none` would send your prompts unprotected to {urlsplit(settings.server).hostname}, which "
-            "is not loopback. Nothing was sent. If that server may read them, give --allow-cleartext."
-        )
+    if (own_text or settings.is_private) and not is_loopback(settings.server) and not settings.allow_cleartext:
+        raise refusal("The control `none`", f"{urlsplit(settings.server).hostname}, which is not loopback")
+    key_for(settings.server)
     if not find_spec("openai"):
         raise InputError("--server needs the package openai. Install it with: pip install 'osnip-bench[server]'")
-
-
-def is_loopback(url: str) -> bool:
-    """From the URL alone. No name is resolved, as it could resolve differently when the request is made."""
-    host = urlsplit(url).hostname or ""
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def describe_server(settings: Settings, model: Model) -> dict[str, str] | None:
@@ -112,14 +98,16 @@ class RemoteServer(Server):
         import openai
 
         url = str(self._settings.server)
-        return openai.OpenAI(
-            base_url=url,
-            api_key=os.environ.get(KEY, "").strip() or "unused",
-            timeout=self._settings.server_timeout,
-            max_retries=RETRIES,
-            # A proxy or a redirect would take the prompts to a machine that `check_server` never saw.
-            http_client=openai.DefaultHttpxClient(trust_env=not is_loopback(url), follow_redirects=False),
-        )
+        key = key_for(url)
+        with environment_for(url):
+            return openai.OpenAI(
+                base_url=url,
+                api_key=key or "unused",
+                timeout=self._settings.server_timeout,
+                max_retries=RETRIES,
+                # A proxy or a redirect would take the prompts to a machine that `check_server` never saw.
+                http_client=openai.DefaultHttpxClient(trust_env=not is_loopback(url), follow_redirects=False),
+            )
 
     def _prompt(self, message: Message, turn: Turn) -> str | torch.Tensor:
         """The template is applied here, so that the answer goes on from the turn's opening."""

@@ -77,7 +77,7 @@ class Suite:
 
 _FOLDER = Path(__file__).parent
 _PER_RUN = [name for name in Settings.model_fields if name not in ("out", "force", "allow_cleartext")]
-_PER_TRAINING = [name for name in TrainingSettings.model_fields if name not in ("model", "force")]
+_PER_TRAINING = [name for name in TrainingSettings.model_fields if name not in ("model", "force", "allow_cleartext")]
 _PATHS = ("data", "public_data", "stopwords", "data_dir", "out")
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, create_model, model_validator
 
+from .._internal.consent import refusal
 from .._internal.errors import InputError, PluginError
 from .._internal.options import Options
 from .._internal.process_group import ProcessGroup, own_device, own_precision
@@ -52,6 +53,13 @@ class TrainingSettings(Options):
     """The served model's precision. auto is the fastest that the hardware does natively."""
     force: bool = False
     """Start afresh, in place of an interrupted or finished training at the same path."""
+    allow_cleartext: bool = False
+    """Let a defense that sends text to another machine learn from your own."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the text is the user's own. `train` reads every name but paper as a file or a dataset."""
+        return self.data != "paper"
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -98,6 +106,7 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     Under `accelerate launch`, only the main process returns any.
     """
     from .._internal.progress import showing_progress
+    from ..registry.calls import ask
     from ..registry.loading import name_of
 
     group, out = ProcessGroup.launched(), Path(out).expanduser()
@@ -106,6 +115,8 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
             chosen = TrainingSettings(**settings)
             plugin, options = trainee(defense)
             name = name_of(plugin)
+            if chosen.is_private and not chosen.allow_cleartext and ask(plugin, "sends_elsewhere"):
+                raise refusal(f"'{name}'", "an address that is not loopback")
             if group.is_main:
                 held.enter_context(_claimed(out, chosen.force))
         if group.size > 1 and not plugin.fits_in_parallel:

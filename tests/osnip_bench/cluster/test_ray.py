@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ ray = pytest.importorskip("ray")
 
 from osnip_bench.cluster import pool, transfer  # noqa: E402
 from osnip_bench.cluster.options import RayOptions  # noqa: E402
+from osnip_bench.cluster.pool import WorkerPool  # noqa: E402
 
 PLUGINS = """
 import os, signal, time
@@ -188,6 +190,36 @@ def test_a_suite_trains_on_a_worker(both, mirror):
     shutil.rmtree("encryptors")
     single = both("local", suite="suite.yaml", data_dir=mirror)
     assert spread[1].value("cosine") == pytest.approx(single[1].value("cosine"), abs=1e-5) != 1
+
+
+def test_workers_keep_nothing_of_a_training_on_own_text(both, cluster, tmp_path_factory):
+    Path("texts.txt").write_text("\n".join(f"Canary {number} sings in the mine." for number in range(30)))
+    Path("prompts.txt").write_text("Canary 3 sings in the mine.")
+    Path("suite.yaml").write_text(
+        "train: {small: {defense: 'osnip:hidden=16,tokens=4', steps: 2, data: texts.txt}}\n"
+        "runs: [{defenses: [osnip:checkpoint=$small], attacks: [knn]}]"
+    )
+    records = both("ray", suite="suite.yaml")
+    assert any(flag.message.startswith("1 of the 1 prompts are in") for flag in records[1].flags)
+    (hashes,) = Path("encryptors").rglob("*.hashes")
+    assert hashes.stat().st_mode & 0o077 == 0
+    (cache,) = tmp_path_factory.getbasetemp().glob("remote[0-9]/cache")
+    files = [path for path in cache.rglob("*") if path.is_file()]
+    assert files and not [path for path in files if path.suffix == ".hashes" or b"Canary 3" in path.read_bytes()]
+
+
+def test_a_worker_that_ray_kills_leaves_no_files(cluster):
+    workers = WorkerPool(RayOptions(workers=1, cpus=1), "cpu", stay_here=True)
+    try:
+        workers.send(workers.first_ready(), [transfer.Bundle.of({"own.txt": Path(__file__)})])
+        folder = ray.get(workers.workers[0].actor.__ray_call__.remote(lambda worker: worker.store.scratch.path))
+        assert list(folder.rglob("own.txt"))
+    finally:
+        workers.close()
+    deadline = time.monotonic() + 60
+    while folder.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_the_command_joins_a_cluster_by_its_address(both):

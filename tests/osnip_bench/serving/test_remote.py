@@ -35,6 +35,7 @@ class StandIn(BaseHTTPRequestHandler):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
             server.seen.append(body | {"path": self.path, "key": self.headers["Authorization"]})
+            server.headers = str(self.headers)
             number, server.running = len(server.seen), server.running + 1
             server.most = max(server.most, server.running)
         reply = server.fault(number) or self.complete(body)
@@ -71,7 +72,7 @@ def completion(text, tokens=1, reason="stop"):
 
 @pytest.fixture
 def server(tiny_model, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OSNIP_BENCH_SERVER_KEY", KEY)
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as own:
         own.model, own.lock, own.seen, own.running, own.most = tiny_model, threading.Lock(), [], 0, 0
         own.fault, own.url = lambda number: None, f"http://127.0.0.1:{own.server_port}/v1"
@@ -147,7 +148,7 @@ def test_requests_run_side_by_side_up_to_the_limit(tiny_model, server):
     [
         (429, 4, "HTTP 429 in 4 tries"),
         (503, 4, "HTTP 503 in 4 tries"),
-        (401, 1, "OPENAI_API_KEY"),
+        (401, 1, "OSNIP_BENCH_SERVER_KEY"),
         (307, 1, "redirects"),
         ({"choices": []}, 1, "not one completion"),
         (completion(None), 1, "not one completion"),
@@ -257,6 +258,48 @@ def test_own_prompts_stay_here_unless_allowed(usual, tmp_path, monkeypatch):
         run(suite=suite, server=ELSEWHERE, **usual)
     remote.check_server(Settings(server=ELSEWHERE))
     remote.check_server(Settings(server=ELSEWHERE, data=usual["data"], allow_cleartext=True))
+
+
+OPENAI = {
+    "OPENAI_API_KEY": "theirs-key",
+    "OPENAI_ORG_ID": "theirs-organization",
+    "OPENAI_PROJECT_ID": "theirs-project",
+    "OPENAI_CUSTOM_HEADERS": "X-Gateway: theirs-header",
+}
+
+
+@pytest.mark.parametrize(("base", "is_theirs"), [("", False), ("{}/other", False), ("http://[", False), ("{}/", True)])
+def test_openais_variables_go_only_to_their_own_server(server, tiny_model, monkeypatch, base, is_theirs):
+    for name, value in (OPENAI | {"OPENAI_BASE_URL": base.format(server.url), "OPENAI_ADMIN_KEY": "admin"}).items():
+        monkeypatch.setenv(name, value)
+    before = dict(os.environ)
+    answers(tiny_model, "none", server=server.url)
+    assert server.headers.count("theirs-") == (4 if is_theirs else 0) and "admin" not in server.headers
+    assert (KEY in server.headers) != is_theirs and dict(os.environ) == before
+
+
+def test_an_authorization_among_openais_headers_stays_here(server, tiny_model, monkeypatch):
+    monkeypatch.delenv("OSNIP_BENCH_SERVER_KEY")
+    monkeypatch.setenv("OPENAI_API_KEY", "theirs-key")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer theirs-header")
+    answers(tiny_model, "none", server=server.url)
+    assert "theirs-" not in server.headers
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://api.openai.com/v1", "theirs"),
+        ("http://api.openai.com/v1", None),
+        ("https://api.openai.com.example/v1", None),
+        ("https://gateway.example/v1", None),
+        ("http://gateway.example/v1", None),
+    ],
+)
+def test_the_key_follows_from_the_url_alone(monkeypatch, url, key):
+    monkeypatch.setenv("OPENAI_API_KEY", "theirs")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://gateway.example/v1")
+    assert remote.key_for(url) == key
 
 
 def test_loopback_is_judged_from_the_url():
