@@ -230,7 +230,7 @@ class Worker:
         inputs = [
             value for value in (*spec.options.values(), *spec.settings.values()) if isinstance(value, BundledPath)
         ]
-        is_kept = all(value.bundle.is_kept for value in inputs) and not TrainingSettings(**settings).is_private
+        is_kept = all(value.bundle.is_kept for value in inputs)  # which a text of the user's never is
         folder = cache_folder() if is_kept else self.store.scratch.create()
         identity = digest(spec.plugin.name, [bundle.name for bundle in spec.bundles], options, str(settings))
         out = folder / "training" / identity[:24] / spec.file_name
