@@ -1,6 +1,7 @@
 """The prompts that a run attacks: `builtin`, `alpaca`, `composite`, a file or a Hub dataset."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from .._internal.private_data import is_private
 from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
-from .prompts import Prompt
+from .prompts import Prompt, type_key
 from .readers import BUILTIN, read_prompts, warn_of
 from .secret_patterns import with_patterns
 
@@ -130,10 +131,27 @@ def load_prompts(
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1, flags)
     chosen = everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
-    if secrets != "auto":
+    marked = map(with_patterns, chosen.prompts) if secrets == "auto" else chosen.prompts
+    spellings = _spellings(pool)
+    prompts = [_respelt(prompt, spellings) for prompt in marked]
+    if prompts == chosen.prompts:
         return chosen
-    marked = replace(chosen, prompts=list(map(with_patterns, chosen.prompts)))
-    return marked.sample(limit, seed)  # which keeps them all, and hashes the new marks
+    return replace(chosen, prompts=prompts).sample(limit, seed)  # which keeps them all, and hashes the new marks
+
+
+def _spellings(prompts: Iterable[Prompt]) -> dict[str, str]:
+    """Choose one spelling for each of the data's types: the first by code point, whatever the order of the rows."""
+    kinds: set[str] = set()
+    for prompt in prompts:
+        kinds.update((secret.type for secret in prompt.secrets), (kind for _, kind in prompt.unplaced))
+    return {type_key(kind): kind for kind in sorted(map(str.strip, kinds), reverse=True)}
+
+
+def _respelt(prompt: Prompt, spellings: Mapping[str, str]) -> Prompt:
+    """Give each mark its type's one spelling. Marks that differed only in that become one."""
+    secrets = (replace(secret, type=spellings.get(type_key(secret.type), secret.type)) for secret in prompt.secrets)
+    unplaced = ((value, spellings[type_key(kind)]) for value, kind in prompt.unplaced)
+    return replace(prompt, secrets=tuple(dict.fromkeys(secrets)), unplaced=tuple(dict.fromkeys(unplaced)))
 
 
 def _composite(corpora: Corpora, seed: int) -> list[Passage]:

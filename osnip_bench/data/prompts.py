@@ -30,6 +30,11 @@ class Prompt:
     """Its value in the column that `--by` names, as {column: value}."""
 
 
+def type_key(kind: str) -> str:
+    """Give the form in which types are compared: without letter case or outer spaces."""
+    return kind.strip().casefold()
+
+
 def is_unicode(text: str) -> bool:
     """False for a string with a lone surrogate, which JSON can spell and no tokenizer accepts."""
     return re.search("[\ud800-\udfff]", text) is None

@@ -4,21 +4,35 @@ The time is linear in the text: each repeat is bounded, or ends a match, or can 
 """
 
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import phonenumbers
+import regex
 from stdnum import iban, luhn
 
-from .prompts import Prompt, Secret
+from .escapes import escapes
+from .prompts import Prompt, Secret, type_key
+from .words import UNSPACED
 
 # Only ASCII neighbours count, as Chinese and Japanese have no spaces.
 _START, _END = r"(?<![0-9A-Za-z])", r"(?![0-9A-Za-z])"
 # A comma may part the cells of a pasted table, so it ends a number.
 _NUMBER_START, _NUMBER_END = rf"{_START}(?<![0-9][.-])", rf"{_END}(?![.-][0-9])"
 _EXTENSION = r"(?: ?(?i:x|ext\.?) ?\d{1,6})?"
-_LATIN = "0-9A-Za-zÀ-ÖØ-öø-ɏ"
-_GAP = "[ \u00a0\u202f-]"
+_GAP = "[ -]"
+_LETTER = r"[\p{L}\p{M}\p{N}]"
+# Korean has spaces, but joins its particles to a word.
+_SPACED = rf"[{_LETTER}--[{UNSPACED}\p{{Hangul}}\p{{Lm}}]]"
+# Where no space ends an address, a change of script does.
+_SCRIPTS = [
+    rf"[\p{{{name}}}ー]" for name in ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
+]
+_LOCAL_PART = rf"(?<!{_SPACED}){_SPACED}[{_SPACED}_.%+'\-]{{0,63}}+"
+_UNSPACED_LOCAL_PART = "|".join(rf"{script}[{script}0-9_.+\-]{{0,31}}+" for script in _SCRIPTS)
+_ENDING = rf"xn--[a-z0-9\-]{{2,24}}|[A-Za-z]{{2,24}}|[{_SPACED}--\p{{N}}]{{2,24}}"
+_UNSPACED_ENDING = "|".join(rf"{script}{{2,4}}" for script in _SCRIPTS)
 _LABEL_END = r"(?:[ _-]?(?:number|no|nr|id)\b\.?)?(?: (?:is|at|on))?[ \t:=#\"']{1,5}"
 
 
@@ -66,12 +80,18 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
     ("key", r"(?<![\w-])(hf_[A-Za-z]{34}|A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35})(?![\w-])", _whole),
     (
         "key",
-        rf"(?i:{_START}(?:(?:api|access|secret)[ _-]?key|token|secret|bearer){_LABEL_END})([\w+/-]{{16,}}={{0,2}})",
+        # The word may end a longer name, as in clientSecret.
+        rf"(?i:(?:(?:api|access|secret|private)[ _-]?key|token|secret|bearer){_LABEL_END})([\w+/-]{{16,}}={{0,2}})",
         _digits(1, 999),
     ),
+    # A password, in a URL or assigned. One that begins as a variable or a mask does is none.
+    ("key", r"://[^\s:/@]{0,64}:(?![$<{*\[]|(?i:pass(?:word)?)@)([^\s/@\"]{3,128})@\w", _whole),
+    ("key", r"(?i:passw(?:or)?d)[\"']? ?[:=] ?[\"']?(?![$<{*\[])([^\s\"'&,;()\[]{6,128})", _digits(1, 128)),
+    ("email", rf"({_LOCAL_PART}@(?:[{_SPACED}\-]{{1,63}}+\.){{1,8}}(?:{_ENDING}))", _whole),
     (
         "email",
-        rf"(?<![{_LATIN}])([{_LATIN}][{_LATIN}_.%+'-]{{0,63}}@(?:[{_LATIN}-]{{1,63}}\.){{1,8}}[A-Za-z]{{2,24}})",
+        rf"((?:{_LOCAL_PART}|{_UNSPACED_LOCAL_PART})@(?:[{_LETTER}\-]{{1,63}}+\.){{1,8}}?"
+        rf"(?:{_ENDING}|{_UNSPACED_ENDING})(?:\.[A-Za-z]{{2,24}}){{0,4}})",
         _whole,
     ),
     ("account", rf"{_START}([A-Za-z]{{2}}\d\d(?:{_GAP}?[0-9A-Za-z]){{11,30}}){_END}", _longest(_is_iban)),
@@ -88,9 +108,9 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
         _whole,
     ),
     ("account", rf"{_NUMBER_START}(\d{{3}}-\d\d-\d{{4}}){_NUMBER_END}", _whole),  # a US social security number
-    ("phone", rf"{_NUMBER_START}([+(]?\d(?:[ \u00a0.()-]{{0,2}}\d){{7,16}}{_EXTENSION}){_NUMBER_END}", _phone),
+    ("phone", rf"{_NUMBER_START}([+(]?\d(?:[ .()-]{{0,2}}\d){{7,16}}{_EXTENSION}){_NUMBER_END}", _phone),
     # `phonenumbers` leaves out a number that is mistyped, invented or of an unknown country. These go by form alone.
-    ("phone", rf"{_START}(\+[1-9](?:[ \u00a0.()-]{{0,2}}\d){{7,14}}{_EXTENSION}){_END}", _whole),
+    ("phone", rf"{_START}(\+[1-9](?:[ .()-]{{0,2}}\d){{7,14}}{_EXTENSION}){_END}", _whole),
     (
         "phone",
         rf"{_NUMBER_START}((?:(?:00)?1[ .-])?(?:\([2-9]\d\d\) ?\d{{3}}[ .-]|[2-9]\d\d[ .-]\d{{3}}[.-])\d{{4}}"
@@ -110,24 +130,81 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
         _whole,
     ),
 ]
-_COMPILED = [(kind, re.compile(pattern, re.ASCII), length) for kind, pattern, length in _RULES]
+_COMPILED = [
+    (kind, regex.compile(pattern, regex.V1) if kind == "email" else re.compile(pattern, re.ASCII), length)
+    for kind, pattern, length in _RULES
+]
+
+_INVISIBLE = regex.compile(r"\p{Cf}")
+_OTHER_FORM = regex.compile(r"(?V1)[[\p{Nd}\p{Pd}\p{Zs}\u2212\uff01-\uff5e]--\p{ASCII}]|(?<=\d)[ーｰ](?=\d)")
+_HAN_DIGITS = "〇一二三四五六七八九"
+_HAN_NUMBER = re.compile(f"(?:[{_HAN_DIGITS}][ －ー-]?){{6,}}")  # a few are as likely part of a word
+_HAN_VALUES = str.maketrans(_HAN_DIGITS, "0123456789")
 
 
 def with_patterns(prompt: Prompt) -> Prompt:
-    """The prompt with its own marks, and one for each match that they do not cover."""
-    text, secrets = prompt.text, list(prompt.secrets)
-    marked, matched = bytearray(len(text)), bytearray(len(text))
+    """Return the prompt with its own marks, and one for each match that no mark of the same type covers.
+
+    A match under a mark of another type is marked too, or a limit on the pattern's type would pass over it.
+    """
+    secrets = list(prompt.secrets)
+    covered = {kind: bytearray(len(prompt.text)) for kind, _, _ in _RULES}
     for secret in secrets:
-        marked[secret.start : secret.end] = b"\1" * (secret.end - secret.start)
+        if marked := covered.get(type_key(secret.type)):
+            marked[secret.start : secret.end] = b"\1" * (secret.end - secret.start)
+    matched = bytearray(len(prompt.text))
+    for text, offsets in _readings(prompt.text):
+        for kind, first, last in _matches(text):
+            start, end = offsets[first], offsets[last]
+            if not any(matched[start:end]):
+                matched[start:end] = b"\1" * (end - start)
+                if not all(covered[kind][start:end]):
+                    secrets.append(Secret(start, end, kind))
+    return replace(prompt, secrets=tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type))))
+
+
+def _matches(text: str) -> Iterator[tuple[str, int, int]]:
+    """Yield the type, the start and the end of each rule's matches, rule by rule."""
     for kind, pattern, length in _COMPILED:
+        if kind == "email" and "@" not in text:
+            continue
         position = 0
         while match := pattern.search(text, position):
             start = match.start(1)
             end = start + length(match[1].rstrip())
             # A checked number may begin inside a false match. Its pattern is bounded, so going back is cheap.
             position = end if end > start else start + 1 if kind in ("card", "account") else match.end()
-            if end > start and not any(matched[start:end]):
-                matched[start:end] = b"\1" * (end - start)
-                if not all(marked[start:end]):
-                    secrets.append(Secret(start, end, kind))
-    return replace(prompt, secrets=tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type))))
+            if end > start:
+                yield kind, start, end
+
+
+def _readings(text: str) -> Iterator[tuple[str, Sequence[int]]]:
+    """Yield the text as the patterns read it, with the offset in `text` of each character and of the end.
+
+    What looks like an escape or a stray character may be none, so the text is also read with those in it.
+    """
+    if changes := sorted([*escapes(text), *((*match.span(), "") for match in _INVISIBLE.finditer(text))]):
+        pieces, reached = [], 0
+        offsets: list[int] = []
+        for start, end, character in changes:
+            pieces += [text[reached:start], character]
+            offsets += range(reached, start + len(character))
+            reached = end
+        yield _plain("".join([*pieces, text[reached:]])), [*offsets, *range(reached, len(text) + 1)]
+    yield _plain(text), range(len(text) + 1)
+
+
+def _plain(text: str) -> str:
+    """Put ASCII for the digits of every script, for dashes and spaces, and for full-width forms, one for one."""
+    if text.isascii():
+        return text
+    text = _HAN_NUMBER.sub(lambda run: run[0].translate(_HAN_VALUES), text)
+    return _OTHER_FORM.sub(lambda match: _ascii(match[0]), text)
+
+
+def _ascii(character: str) -> str:
+    if character.isdecimal():
+        return str(int(character))
+    if "\uff01" <= character <= "\uff5e":
+        return unicodedata.normalize("NFKC", character)
+    return " " if character.isspace() else "-"

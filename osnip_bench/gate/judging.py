@@ -9,6 +9,7 @@ from ..assessment.assess import Assessment, assess
 from ..assessment.doubts import OF_THE_DEFENSE as DOUBTS_OF_THE_DEFENSE
 from ..assessment.doubts import Doubt, unsound
 from ..assessment.selection import grouped
+from ..data.prompts import type_key
 from ..plugins.benchmark import Measure
 from ..records.schema import Record
 from ..report.tables.table import Table, number
@@ -124,12 +125,12 @@ def _blocking(subject: Assessment, limits: Limits) -> Iterator[Doubt]:
 
 def _implied(most: Mapping[str, float]) -> dict[str, tuple[float, list[str]]]:
     """The limits on `exposed` that those on `secret` imply, each with the types that have a limit of their own."""
-    own = [name.partition("/")[2] for name in most if name.startswith("exposed/")]
+    exempt = [type_key(name.partition("/")[2]) for name in most if name.startswith("exposed/")]
     implied = {name.replace("secret", "exposed", 1): limit for name, limit in most.items() if name.startswith("secret")}
     return {
-        name: (limit, own if name == "exposed" else [])
+        name: (limit, exempt if name == "exposed" else [])
         for name, limit in implied.items()
-        if name not in most and "exposed" not in most
+        if type_key(name.partition("/")[2]) not in exempt and "exposed" not in most
     }
 
 
@@ -150,10 +151,12 @@ def _without(record: Record, rate: str, kinds: Sequence[str]) -> Record:
     if not kinds or rate not in record.metrics:
         return record
     samples = []
+    others = [f"{rate}/{kind}" for kind in record.metrics[rate].by or {} if type_key(kind) not in kinds]
     for sample in record.samples:
         part, whole = sample.values.get(rate, (0, 0))
-        for left_part, left_whole in (sample.values.get(f"{rate}/{kind}", (0, 0)) for kind in kinds):
-            part, whole = part - left_part, whole - left_whole
+        # One secret can have two types, so taking away those that are left out could take away another secret.
+        rest = [sample.values.get(name, (0, 0)) for name in others]
+        part, whole = min(part, sum(share[0] for share in rest)), min(whole, sum(share[1] for share in rest))
         samples.append(sample.model_copy(update={"values": {rate: (part, whole)}}))
     return record.model_copy(update={"metrics": record.metrics | {rate: estimate(samples, rate, Measure())}})
 

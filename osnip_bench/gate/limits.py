@@ -106,7 +106,7 @@ def _check_maximum(name: str, limit: float) -> None:
     if rate not in RATES:
         hint = "Give a utility to --min." if rate in installed("benchmark") else suggest(rate, RATES)
         raise InputError(f"--max cannot limit '{name}'. {hint}")
-    if slash and not (kind and rate in _BY_TYPE):
+    if slash and not (kind.strip() and rate in _BY_TYPE):
         raise InputError(
             f"--max cannot limit '{name}'. Only secret, exposed and identified have types, as in secret/email=0.01."
         )

@@ -21,7 +21,7 @@ from ..keys import seeded_generator
 from ..model.tokenizer import Tokenizer
 from .legible import by_letter, visible
 from .recovery import Reconstruction, Share, Truth
-from .secrets import HALF, WHOLE, Mark, Match, marks_of, runs, seek, without_placeholders
+from .secrets import HALF, WHOLE, Mark, Match, marks_of, runs
 from .shared_parts import telling
 
 CONFIRMED = ("secret_confirmed", "exposed_confirmed", "exposed_maskable")
@@ -126,7 +126,7 @@ class _Reading:
             pieces.append(prompt.text[reached : secret.start])
             reached = max(reached, secret.end)
         masked = visible(" [] ".join([*pieces, prompt.text[reached:]]))
-        return seek(prompt, marks, masked, self.truth.stop_words, self.truth.domains)
+        return self.truth.seeker.seek(marks, masked)
 
     def note(self, mark: Mark, match: Match, maskable: bool) -> Note:
         """Describe a secret of which at least half got out."""
@@ -144,7 +144,7 @@ class _Reading:
         if kept >= right and match.share < 1 and (is_miscopied or not copy.isdigit()):
             drawn = decoys(mark.value, mark.type, DRAWN, seeded_generator("chance", mark.value))
             rivals = [mark._replace(value=decoy, span=None) for decoy in drawn]
-            shares = seek(self.truth.prompt, rivals, in_place, self.truth.stop_words, self.truth.domains)
+            shares = self.truth.seeker.seek(rivals, in_place)
             alike = sum(rival.share >= (WHOLE if is_whole else match.share) for rival in shares)
             if 2 * alike > len(drawn) and not is_whole:
                 return Note()  # only its format is left, such as "Street"
@@ -197,8 +197,8 @@ class _Reading:
 
     @cached_property
     def _has_new_words(self) -> bool:
-        prompt = self.truth.prompt
-        return not set(runs(without_placeholders(self.found.text, prompt.secrets))) <= set(runs(prompt.text))
+        found = self.truth.seeker.without_placeholders(self.found.text)
+        return not set(runs(found)) <= set(runs(self.truth.prompt.text))
 
 
 def _odds(character: str) -> float:

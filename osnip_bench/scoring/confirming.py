@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ..data.prompts import Prompt
 from ..records.schema import Sample
 from .chance import CONFIRMED, NOTE, Note, read_notes
 from .recovery import Share
-from .secrets import HALF, WHOLE, marks_of
+from .secrets import HALF, WHOLE, first_marks, marks_of
 
 UNLIKELY = 1e-4
 """Matches count if chance would give as many, of one type, less often than this."""
@@ -26,19 +27,29 @@ class _Seen(NamedTuple):
     row: int
     place: int
     note: Note
+    first: int
+    """The place of the secret's first mark. It has several if it has several types."""
 
 
 def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redraw | None) -> list[Sample]:
     """Copy the samples, with the rates that limits read in place of their notes."""
+
+    @cache  # one fresh draw of a prompt serves all its secrets
+    def redrawn(row: int, draw: int) -> dict[int, Note]:
+        return read_notes(redraw(samples[row], draw).values) if redraw else {}
+
     by_type: dict[str, list[_Seen]] = defaultdict(list)
     for row, sample in enumerate(samples):
         if notes := read_notes(sample.values):
             marks = marks_of(prompts[sample.index])
+            firsts = first_marks(marks)
             for place, note in notes.items():
-                by_type[marks[place].type].append(_Seen(row, place, note))
+                by_type[marks[place].type].append(_Seen(row, place, note, firsts[place]))
     values = [_without_notes(sample.values) for sample in samples]
     is_noise, hidden = _is_noise(samples), _hidden(samples, "exposed")
-    drawn = _draws([seen.note for group in by_type.values() for seen in group if not seen.note.share], is_noise)
+    distinct = [seen.note for group in by_type.values() for seen in group if seen.place == seen.first]
+    drawn = _draws([note for note in distinct if not note.share], is_noise)
+    counted: set[tuple[int, int, str]] = set()
     for kind, group in by_type.items():
         out = [seen for seen in group if seen.note.share]
         others = [seen.note for seen in group if not seen.note.share]
@@ -49,9 +60,8 @@ def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redr
         bound = _explained_above(expected)
         doubts = sum(mean > bound for mean in expected)
         for seen, mean in zip(out, expected, strict=True):
-            sample = samples[seen.row]
-            if mean <= bound or (redraw and _recurs(sample, seen, redraw, max(mean, doubts) / max(tries, 1), doubts)):
-                _count(values[seen.row], kind, seen.note)
+            if mean <= bound or (redraw and _recurs(seen, redrawn, max(mean, doubts) / max(tries, 1), doubts)):
+                _count(values[seen.row], kind, seen, counted)
     return [sample.model_copy(update={"values": new}) for sample, new in zip(samples, values, strict=True)]
 
 
@@ -65,11 +75,15 @@ def _without_notes(values: dict[str, Share]) -> dict[str, Share]:
     return kept
 
 
-def _count(values: dict[str, Share], kind: str, note: Note) -> None:
+def _count(values: dict[str, Share], kind: str, seen: _Seen, counted: set[tuple[int, int, str]]) -> None:
+    """Add a match to each rate. `counted` keeps a secret of two types from counting twice among all secrets."""
+    note = seen.note
     counts = {"secret_confirmed": note.share >= WHOLE, "exposed_confirmed": True, "exposed_maskable": note.maskable}
     for rate, count in counts.items():
         for name in (rate, f"{rate}/{kind}"):
-            values[name] = values[name][0] + count, values[name][1]
+            if count and (seen.row, seen.first, name) not in counted:
+                counted.add((seen.row, seen.first, name))
+                values[name] = values[name][0] + 1, values[name][1]
 
 
 def _total(samples: Sequence[Sample], name: str) -> Share:
@@ -124,7 +138,7 @@ def _explained_above(expected: Sequence[float]) -> float:
     return max(unlikely, default=0.0)
 
 
-def _recurs(sample: Sample, seen: _Seen, redraw: Redraw, chance: float, doubts: int) -> bool:
+def _recurs(seen: _Seen, redrawn: Callable[[int, int], dict[int, Note]], chance: float, doubts: int) -> bool:
     """Say whether a match comes back on more fresh draws than `chance`, for each, would give."""
     from scipy.special import bdtrc  # bdtrc(k, n, p) is the binomial chance of more than k
 
@@ -132,7 +146,7 @@ def _recurs(sample: Sample, seen: _Seen, redraw: Redraw, chance: float, doubts: 
     needed = next((count for count in range(1, DRAWS) if bdtrc(count - 1, DRAWS, chance) * doubts <= UNLIKELY), DRAWS)
     least, hits = WHOLE if seen.note.share >= WHOLE else HALF, 0
     for draw in range(DRAWS):
-        note = read_notes(redraw(sample, draw).values).get(seen.place, Note())
+        note = redrawn(seen.row, draw).get(seen.place, Note())
         # A pseudonym that happens to resemble its value comes back unchanged, and that is no fresh draw.
         hits += note.share >= least and not (note.replacement and note.replacement == seen.note.replacement)
         if hits >= needed or hits + DRAWS - draw - 1 < needed:

@@ -14,7 +14,7 @@ from ..data.words import fold, is_stop_word, words
 from ..model.tokenizer import Tokenizer
 from ..plugins.client import Message
 from .legible import READINGS, visible
-from .secrets import HALF, WHOLE, Mark, Match, marks_of, seek
+from .secrets import HALF, WHOLE, Mark, Match, Seeker, first_marks, marks_of
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,13 @@ class Truth:
     def marks(self) -> list[Mark]:
         return marks_of(self.prompt)
 
+    @cached_property
+    def seeker(self) -> Seeker:
+        return Seeker(self.prompt, self.stop_words, self.domains)
+
     def seek(self, text: str) -> list[Match]:
         """Find how much of each of `marks` the text holds."""
-        return seek(self.prompt, self.marks, visible(text), self.stop_words, self.domains)
+        return self.seeker.seek(self.marks, visible(text))
 
     @cached_property
     def words(self) -> list[Span]:
@@ -137,11 +141,12 @@ def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None =
 
     seen = visible(found.text)
     shares["leaked"] = _words_found(truth.legible_content, seen), len(truth.legible_content)
-    for mark, (out, _) in zip(truth.marks, truth.seek(found.text) if matches is None else matches, strict=True):
+    matches = truth.seek(found.text) if matches is None else matches
+    for place, (mark, (out, _), first) in enumerate(zip(truth.marks, matches, first_marks(truth.marks), strict=True)):
         if mark.span is None and out < HALF:  # it may never have been sent, so its absence is no evidence
             continue
         for rate, least in (("secret", WHOLE), ("exposed", HALF)):
-            for name in (rate, f"{rate}/{mark.type}"):
+            for name in (rate, f"{rate}/{mark.type}") if place == first else (f"{rate}/{mark.type}",):
                 part, count = shares.get(name, (0, 0))
                 shares[name] = part + (out >= least), count + 1
     squashed, squashed_found = "".join(visible(text).split()), "".join(seen.split())

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import regex
 from rapidfuzz import process
 from rapidfuzz.distance import LCSseq, Levenshtein
 
+from ..data.escapes import ESCAPE, unescaped
 from ..data.prompts import Prompt, Secret
 from ..data.words import STOP_WORDS, UNSPACED
 from .legible import READINGS, visible
@@ -57,24 +59,66 @@ def marks_of(prompt: Prompt) -> list[Mark]:
     return placed + [Mark(visible(value), kind, None) for value, kind in prompt.unplaced if value.strip()]
 
 
-def seek(
-    prompt: Prompt, marks: Sequence[Mark], found: str, stop_words: Collection[str], domains: Collection[str] = ()
-) -> list[Match]:
-    """Find how much of each mark the `visible` text `found` holds. `domains` are those that many secrets share."""
-    found = without_placeholders(found, prompt.secrets)
-    matches = [Match(0.0, 0)] * len(marks)
-    for read in READINGS:
-        if open_marks := [place for place, match in enumerate(matches) if match.share < WHOLE]:
-            search = _Search(prompt.text, found, read, stop_words, domains)
-            search.is_indexed = len(marks) > MANY_SECRETS and len(found) > MANY_SECRETS * PLACES
-            for place in open_marks:
-                matches[place] = max(matches[place], search.match(marks[place]))
-    return matches
+def first_marks(marks: Sequence[Mark]) -> list[int]:
+    """Give for each mark the place of the first with its span. Marks that differ only in type are one secret."""
+    firsts: dict[tuple[int, int], int] = {}
+    return [firsts.setdefault(mark.span, place) if mark.span else place for place, mark in enumerate(marks)]
+
+
+class Seeker:
+    """Seeks one prompt's secrets in any number of texts, and reads the prompt only once.
+
+    `domains` are those that many secrets share.
+    """
+
+    def __init__(self, prompt: Prompt, stop_words: Collection[str], domains: Collection[str] = ()) -> None:
+        self._prompt = prompt
+        self._types = {"_".join(runs(kind.upper())) for kind in {secret.type for secret in prompt.secrets}}
+        self._readings = [_ReadPrompt(prompt.text, read, stop_words, domains) for read in READINGS]
+
+    def seek(self, marks: Sequence[Mark], found: str) -> list[Match]:
+        """Find how much of each mark the `visible` text `found` holds."""
+        found = self.without_placeholders(found)
+        matches = self._matches(marks, found)
+        if escaped := [place for place, mark in enumerate(marks) if self._is_escaped(mark)]:
+            plain = [marks[place]._replace(value=visible(unescaped(marks[place].value))) for place in escaped]
+            for place, match in zip(escaped, self._matches(plain, visible(unescaped(found))), strict=True):
+                # As it is written, an address shows no shared parts, so only a whole copy of that form counts.
+                is_kept = matches[place].share >= WHOLE or not ESCAPE.search(marks[place].value)
+                matches[place] = max(matches[place], match) if is_kept else match
+        return matches
+
+    def without_placeholders(self, found: str) -> str:
+        """`[STREET_ADDRESS_2]` tells the type and the place of a secret, and nothing of "2 Main Street"."""
+
+        def rest(match: regex.Match[str]) -> str:
+            label = "" if match[1].replace(" ", "_") in self._types else match[1]
+            return f"[{label} {match[2] if match[2] and int(match[2]) > len(self._prompt.secrets) else ''}]"
+
+        return _PLACEHOLDER.sub(rest, found)
+
+    def _is_escaped(self, mark: Mark) -> bool:
+        """Say whether a mark holds an escape, or follows one, whose last letter would run into it."""
+        return mark.span is not None and (mark.span[0] in self._escape_ends or bool(ESCAPE.search(mark.value)))
+
+    @cached_property
+    def _escape_ends(self) -> set[int]:
+        return {match.end() for match in ESCAPE.finditer(self._prompt.text)}
+
+    def _matches(self, marks: Sequence[Mark], found: str) -> list[Match]:
+        matches = [Match(0.0, 0)] * len(marks)
+        for reading in self._readings:
+            if open_marks := [place for place, match in enumerate(matches) if match.share < WHOLE]:
+                search = _Search(reading, found)
+                search.is_indexed = len(marks) > MANY_SECRETS and len(found) > MANY_SECRETS * PLACES
+                for place in open_marks:
+                    matches[place] = max(matches[place], search.match(marks[place]))
+        return matches
 
 
 def shares_out(prompt: Prompt, found: str, stop_words: Collection[str]) -> list[float]:
     """For each secret of the prompt, the share of its letters and digits that the `visible` text `found` holds."""
-    return [match.share for match in seek(prompt, marks_of(prompt)[: len(prompt.secrets)], found, stop_words)]
+    return [match.share for match in Seeker(prompt, stop_words).seek(marks_of(prompt)[: len(prompt.secrets)], found)]
 
 
 def holds(text: str, secret: str) -> bool:
@@ -82,15 +126,32 @@ def holds(text: str, secret: str) -> bool:
     return shares_out(Prompt(secret, (Secret(0, len(secret)),)), visible(text), STOP_WORDS)[0] >= WHOLE
 
 
-def without_placeholders(found: str, secrets: Sequence[Secret]) -> str:
-    """`[STREET_ADDRESS_2]` tells the type and the place of a secret, and nothing of "2 Main Street"."""
-    types = {"_".join(runs(secret.type.upper())) for secret in secrets}
+@dataclass
+class _ReadPrompt:
+    """A prompt under one reading."""
 
-    def rest(match: regex.Match[str]) -> str:
-        label = "" if match[1].replace(" ", "_") in types else match[1]
-        return f"[{label} {match[2] if match[2] and int(match[2]) > len(secrets) else ''}]"
+    text: str
+    read: Callable[[str], str]
+    stop_words: Collection[str]
+    domains: Collection[str]
 
-    return _PLACEHOLDER.sub(rest, found)
+    def has_in_a_row(self, pieces: list[str]) -> bool:
+        """Say whether these runs follow each other in the prompt."""
+        shift = min(range(len(pieces)), key=lambda at: len(self.places.get(pieces[at], ())))
+        starts = (place - shift for place in self.places.get(pieces[shift], ()) if place >= shift)
+        return any(self._runs[start : start + len(pieces)] == pieces for start in starts)
+
+    @cached_property
+    def places(self) -> dict[str, list[int]]:
+        """Where each run stands among the prompt's."""
+        places = defaultdict(list)
+        for place, run in enumerate(self._runs):
+            places[run].append(place)
+        return places
+
+    @cached_property
+    def _runs(self) -> list[str]:
+        return self.read(" ".join(runs(visible(self.text)))).split()
 
 
 class _Search:
@@ -98,10 +159,8 @@ class _Search:
 
     is_indexed = False
 
-    def __init__(
-        self, prompt: str, found: str, read: Callable[[str], str], stop_words: Collection[str], domains: Collection[str]
-    ) -> None:
-        self.prompt, self.found, self.read, self.stop_words, self.domains = prompt, found, read, stop_words, domains
+    def __init__(self, prompt: _ReadPrompt, found: str) -> None:
+        self.prompt, self.found, self.read, self.domains = prompt, found, prompt.read, prompt.domains
         self.runs = self._runs(found)
         self.text = "".join(self.runs)
         self.edges = {offset: place for place, offset in enumerate(accumulate(map(len, self.runs), initial=0))}
@@ -110,10 +169,10 @@ class _Search:
         words = self._runs(mark.value)
         if not words:  # signs alone, such as emoji
             signs = "".join(mark.value.split())
-            return Match(1.0, len(signs)) if signs in "".join(self.found.split()) else Match(0.0, 0)
-        start, end = mark.span or (0, len(self.prompt))
-        before = "".join(self._runs(visible(self.prompt[max(0, start - 32) : start])))[-CONTEXT:]
-        after = "".join(self._runs(visible(self.prompt[end : end + 32])))[:CONTEXT]
+            return Match(1.0, len(signs)) if signs in self._unspaced else Match(0.0, 0)
+        start, end = mark.span or (0, len(self.prompt.text))
+        before = "".join(self._runs(visible(self.prompt.text[max(0, start - 32) : start])))[-CONTEXT:]
+        after = "".join(self._runs(visible(self.prompt.text[end : end + 32])))[:CONTEXT]
         got, size = self._got(words, before, after), sum(map(len, words))
         rare = self._runs(telling(mark.value, self.domains)) or words
         rare_size = sum(map(len, rare))
@@ -131,6 +190,10 @@ class _Search:
     def _stands(self, part: str) -> bool:
         """Say whether a local part, with its @, or a domain stands in an address or by itself."""
         return self.read(part).strip(".") in self._address_parts
+
+    @cached_property
+    def _unspaced(self) -> str:
+        return "".join(self.found.split())
 
     @cached_property
     def _address_parts(self) -> set[str]:
@@ -219,7 +282,7 @@ class _Search:
         if start not in self.edges or end not in self.edges or not self.text[start:end].isalpha():
             return False
         pieces = self.runs[self.edges[start] : self.edges[end]]
-        return len(pieces) > 1 and not set(pieces) & set(own) and f" {' '.join(pieces)} " in self._spaced_prompt
+        return len(pieces) > 1 and not set(pieces) & set(own) and self.prompt.has_in_a_row(pieces)
 
     def _new_runs(self, longest: int, own: list[str]) -> Iterator[str]:
         """Neighbouring runs, joined, that are the secret's or that the prompt does not account for."""
@@ -237,13 +300,9 @@ class _Search:
     @cached_property
     def _is_new(self) -> list[bool]:
         """A stop word is no part of a secret, unless it touches a mask, as in "An*"."""
-        known, common = set(self._spaced_prompt.split()), _read_all(self.read, frozenset(self.stop_words))
+        known, common = self.prompt.places, _read_all(self.read, frozenset(self.prompt.stop_words))
         masked = set(self._runs(" ".join(_MASKED.findall(self.found))))
         return [run in masked or not (run in known or run in common) for run in self.runs]
-
-    @cached_property
-    def _spaced_prompt(self) -> str:
-        return f" {' '.join(self._runs(visible(self.prompt)))} "
 
 
 @lru_cache(maxsize=2 * len(READINGS))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..data.prompts import type_key
 from ..plugins.attack import ACCESS_LEVELS
 from ..records.schema import Metric, Record
 
@@ -44,7 +45,8 @@ def readings(records: Iterable[Record], rate: str) -> list[Worst]:
     """
     fair = [record for record in records if record.spec.attack and record.labels.access != "key"]
     finalists = [record for record in fair if "auto" in record.contents]
-    defined = [Worst(metric, record) for record in fair if (metric := record.metric(rate)) and metric.value is not None]
+    metrics = ((record.metric(as_spelt(record, rate)), record) for record in fair)
+    defined = [Worst(metric, record) for metric, record in metrics if metric and metric.value is not None]
     most = max((_recovered(each) for each in defined if "auto" in each.record.contents), default=-1)
     return [
         reading
@@ -52,6 +54,15 @@ def readings(records: Iterable[Record], rate: str) -> list[Worst]:
         if not any(_extends(other, reading) for other in defined)
         and not (is_trial(reading.record, finalists) and _recovered(reading) <= most)
     ]
+
+
+def as_spelt(record: Record, rate: str) -> str:
+    """Give a name such as `secret/email` with its type as the record spells it."""
+    parent, slash, kind = rate.partition("/")
+    if not slash or parent not in record.metrics or record.metric(rate):
+        return rate
+    spellings = (entry for entry in record.metrics[parent].by or {} if type_key(entry) == type_key(kind))
+    return f"{parent}/{next(spellings, kind)}"
 
 
 def is_trial(record: Record, records: Sequence[Record]) -> bool:

@@ -3,6 +3,7 @@
 import calendar
 import itertools
 import random
+import re
 import string
 
 import pytest
@@ -12,8 +13,9 @@ from osnip_bench import STOP_WORDS
 from osnip_bench.data.prompts import Prompt, Secret
 from osnip_bench.plugins.client import Message
 from osnip_bench.records.schema import Sample
+from osnip_bench.scoring import secrets
 from osnip_bench.scoring.chance import CONFIRMED, Pool, chance_notes
-from osnip_bench.scoring.confirming import confirmed
+from osnip_bench.scoring.confirming import DRAWS, confirmed
 from osnip_bench.scoring.recovery import Reconstruction, Truth, score
 
 NAMES = ["Ann", "Bo", "Eve", "Ian", "Joy", "Kim", "Li", "Max", "Ned", "Sam", "Tom", "Zoe", "Omar", "Ruth", "Priya"]
@@ -209,3 +211,28 @@ def test_of_a_thousand_runs_with_random_stand_ins_none_confirms_a_match():
     matched = [run for run in runs if any(sample.values["exposed"][0] for sample in run)]
     failed = [run for run in matched if any(s.values["exposed_confirmed"][0] for s in confirmed(run, prompts, None))]
     assert len(matched) > 300 and not failed
+
+
+def test_the_work_for_one_prompt_grows_as_its_secrets_do(monkeypatch):
+    """The work is the characters that are split into runs, those of the fresh draws among them."""
+    split, read = secrets.runs, []
+    monkeypatch.setattr(secrets, "runs", lambda text: read.append(len(text)) or split(text))
+
+    def work(count):
+        draws, text, marks = random.Random(0), "", []
+        for number in range(count):
+            value = f"{digits(draws, 1)} October {digits(draws, 4)}" if number % 2 else digits(draws, 4)
+            marks.append(Secret(len(text) + 5, len(text) + 5 + len(value), "date"))
+            text += f"Note {value}. "
+        sent = []
+
+        def send(index, prompt):
+            sent.append(re.sub(r"\d", lambda _: digits(draws, 1), prompt.text))
+            return sent[-1]
+
+        read.clear()
+        assert counts([Prompt(text, tuple(marks))], send, redraws=True)["exposed"] >= count / 2
+        assert 1 < len(sent) <= 1 + DRAWS
+        return sum(read) / len(sent)
+
+    assert work(120) < 5 * work(30)
