@@ -1,70 +1,68 @@
 """A file of originals and what a sanitizer made of them, as a defense."""
 
-import csv
-import io
-import json
-from bisect import bisect_left
+import logging
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from osnip_bench import Context, Flag, InputError, Key, NotApplicable, file_digest
+from osnip_bench import Context, Flag, InputError, Key, NotApplicable, file_digest, read_rows
 
 from ._shared.sanitizer import Sanitizer
 
-_USUAL = {
-    "original": ("original", "prompt", "text", "input"),
-    "sanitized": ("sanitized", "sanitised", "rewritten", "redacted", "anonymized", "output"),
+logger = logging.getLogger(__name__)
+
+_ORIGINAL = ("original", "prompt", "text", "input")
+_SANITIZED = ("sanitized", "sanitised", "rewritten", "redacted", "anonymized", "output")
+_LIKE_REWRITE = re.compile(
+    r"saniti|rewrit|redact|anonym|pseudonym|masked|scrub|clean|filtered|protected|obfusc|de.?ident|output"
+    r"|(?<![a-z])(sent|after|safe)(?![a-z])"
+)
+_NO_REWRITE = re.compile(r"(.*[ _])?id|secrets?|pii|spans|entities|labels?|lang(uage)?|category|date|column_1")
+_OPTIONS = {"--column": "original=", "--data": "file="} | {
+    f"--{name}": f"{name}=" for name in ("encoding", "sheet", "delimiter")
 }
-SHORTEST_CUT = 32
-"""A text of fewer characters is not taken for the beginning of an original."""
-Rows = Iterator[tuple[int, Any]]
 
 
 def _plain(text: str) -> str:
-    """Without what a spreadsheet or an editor may change."""
-    return text.replace("\r\n", "\n").strip()
+    """Return the text without what a spreadsheet or an editor may change."""
+    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text).strip())
 
 
-def _table_rows(file: Path, content: str) -> Rows:
-    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-    delimiter = max(",;\t" if file.suffix.lower() == ".csv" else "\t", key=content.partition("\n")[0].count)
-    reader = csv.DictReader(io.StringIO(content, newline=""), delimiter=delimiter, strict=True)
-    try:
-        for row in reader:
-            if None in row or None in row.values():
-                raise csv.Error("it has more or fewer fields than the header")
-            yield reader.line_num, row
-    except csv.Error as error:
-        raise InputError(f"{file}, line {reader.reader.line_num}: {error}. Check the quotes.") from None
+def _folded(name: str) -> str:
+    return _plain(name).casefold()
 
 
-def _json_rows(file: Path, content: str) -> Rows:
-    for number, line in enumerate(content.split("\n"), start=1):
-        try:
-            if line.strip():
-                yield number, json.loads(line)
-        except ValueError:
-            raise InputError(f"{file}, line {number} is not JSON. Write one object on each line.") from None
-
-
-_READERS = {".csv": _table_rows, ".tsv": _table_rows, ".jsonl": _json_rows, ".ndjson": _json_rows}
+def _column(names: Sequence[str], option: str, wanted: Sequence[str]) -> str:
+    """Return the column that has the first of the `wanted` names."""
+    for name in wanted:
+        found = [name] if name in names else [other for other in names if _folded(other) == _folded(name)]
+        if len(found) > 1:
+            raise InputError(f"{len(found)} columns are named '{name}'. Rename all but one.")
+        if found:
+            return found[0]
+    raise InputError(f"no column '{wanted[0]}'. Name it with {option}=.")
 
 
 class Pairs(Sanitizer):
     """A file of prompts and what your sanitizer made of them. It cannot run on new text."""
 
-    result_version = 1
+    result_version = 2
     takes_new_text = False
 
     file: Path
-    """CSV or TSV with a header, or JSON Lines."""
+    """A table with a header, or JSON objects, in any format that --data reads."""
     original: str | None = None
     """The column of the prompts. Default: original, prompt, text or input."""
     sanitized: str | None = None
-    """The column of the rewrites. Default: sanitized, rewritten, redacted, anonymized or output."""
-    encoding: str = "utf-8-sig"
-    """The file's encoding."""
+    """The column of the rewrites. Default: sanitized, rewritten, redacted, anonymized or output, if no other may be."""
+    encoding: str | None = None
+    """The file's encoding, as for --encoding."""
+    sheet: str | None = None
+    """The workbook's sheet, as for --sheet."""
+    delimiter: str | None = None
+    """The table's delimiter, as for --delimiter."""
 
     def fingerprint(self) -> dict[str, str]:
         if not self.file.expanduser().is_file():
@@ -73,16 +71,21 @@ class Pairs(Sanitizer):
 
     def setup(self, context: Context) -> None:
         self.pairs: dict[str, str] = {}
-        for number, row in self._rows():
-            place = f"{self.file}, line {number}"
-            original, sanitized = _plain(self._field(row, "original", place)), self._field(row, "sanitized", place)
-            if self._column(row, "original") == self._column(row, "sanitized"):
-                raise InputError(f"{self.file}: original= and sanitized= name the same column.")
+        columns: list[str] = []
+        for place, row in self._rows():
+            if list(row) != (columns := columns or list(row)):
+                raise InputError(f"{place}: other columns than above hold the pair. Name them alike in every row.")
+            if not all(isinstance(cell, str) for cell in row.values()):
+                raise InputError(f"{place}: the prompt or its rewrite is no text. Write both as strings.")
+            original, sanitized = _plain(row[columns[0]]), row[columns[1]]
+            if not unicodedata.is_normalized("NFC", row[columns[0]]):  # so it is the file's form, not the sanitizer's
+                sanitized = unicodedata.normalize("NFC", sanitized)
             if original and not sanitized.strip() and not self.allow_empty:
                 raise InputError(f"{place}: the rewrite is empty. If the prompt was deleted, add allow_empty=true.")
             if self.pairs.setdefault(original, sanitized) != sanitized:
                 raise InputError(f"{place}: an earlier line gives this prompt another rewrite. Keep one of them.")
-        self.originals = sorted(self.pairs)
+        if columns and not (self.original and self.sanitized):
+            logger.warning("%s: the prompts are the column %r, and what was sent is %r.", self.file, *columns)
 
     def require(self, prompts: Sequence[str]) -> None:
         if lacking := [number for number, text in enumerate(prompts, start=1) if _plain(text) not in self.pairs]:
@@ -92,14 +95,12 @@ class Pairs(Sanitizer):
             )
 
     def rewrite(self, text: str, key: Key) -> str:
-        """A prompt that was cut to fit the model gets its whole rewrite, so that no leak is cut off."""
-        if not (wanted := _plain(text)):
+        if not (original := _plain(text)):
             return text
-        place = bisect_left(self.originals, wanted)
-        for original in self.originals[place : place + 1]:
-            if original == wanted or (len(wanted) >= SHORTEST_CUT and original.startswith(wanted)):
-                return self.pairs[original]
-        raise NotApplicable("It needs a text that the file of pairs lacks, and a file cannot run on new text.")
+        if original not in self.pairs:
+            raise NotApplicable("It needs a text that the file of pairs lacks, and a file cannot run on new text.")
+        is_decomposed = not unicodedata.is_normalized("NFC", text) and unicodedata.is_normalized("NFD", text)
+        return unicodedata.normalize("NFD", self.pairs[original]) if is_decomposed else self.pairs[original]
 
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
         message = (
@@ -108,31 +109,31 @@ class Pairs(Sanitizer):
         )
         return [Flag("no-new-text", message)] if prompts else []
 
-    def _rows(self) -> Rows:
-        if (read := _READERS.get(self.file.suffix.lower())) is None:
-            raise InputError(f"{self.file}: a file of pairs ends in one of {', '.join(_READERS)}.")
+    def _rows(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        header = [self.original] if self.original else _ORIGINAL
         try:
-            return read(self.file, self.file.expanduser().read_bytes().decode(self.encoding))
-        except OSError as error:
-            raise InputError(f"{self.file} cannot be read: {error.strerror}.") from None
-        except (UnicodeError, LookupError):
-            raise InputError(f"{self.file} is not text in {self.encoding}. Name its encoding with encoding=.") from None
-
-    def _column(self, row: dict[str, Any], option: str) -> str | None:
-        if given := getattr(self, option):
-            return given if given in row else None
-        names = {name.strip().lower(): name for name in row}
-        return next((names[name] for name in _USUAL[option] if name in names), None)
-
-    def _field(self, row: Any, option: str, place: str) -> str:
-        if not isinstance(row, dict):
-            raise InputError(f"{place} is no JSON object.")
-        if (column := self._column(row, option)) is None:
-            names = ", ".join(filter(str.isidentifier, row))  # with no header, the others are prompts
-            raise InputError(
-                f"{place} has no column '{getattr(self, option) or option}'. Name it with {option}=."
-                + f" It has: {names}." * bool(names)
+            yield from read_rows(
+                self.file,
+                self._columns,
+                header=header,
+                encoding=self.encoding,
+                sheet=self.sheet,
+                delimiter=self.delimiter,
             )
-        if not isinstance(row[column], str):
-            raise InputError(f"{place}: '{column}' holds no text.")
-        return str(row[column])
+        except InputError as error:
+            raise InputError(re.sub("|".join(_OPTIONS), lambda flag: _OPTIONS[flag[0]], str(error))) from None
+
+    def _columns(self, names: list[str]) -> list[str]:
+        """Return the columns of the prompt and of the rewrite. A model's answer, taken for the rewrite, would pass."""
+        original = _column(names, "original", [self.original] if self.original else _ORIGINAL)
+        sanitized = _column(names, "sanitized", [self.sanitized] if self.sanitized else _SANITIZED)
+        if original == sanitized:
+            raise InputError("original= and sanitized= name the same column.")
+        others = [_folded(name) for name in names if name not in (original, sanitized)]
+        if _folded(sanitized) == "output":  # which is as often the model's
+            has_rival = not all(map(_NO_REWRITE.fullmatch, others))
+        else:
+            has_rival = any(map(_LIKE_REWRITE.search, others))
+        if has_rival and not self.sanitized:
+            raise InputError("several columns could be the rewrite. Name the one that was sent with sanitized=.")
+        return [original, sanitized]

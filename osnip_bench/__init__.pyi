@@ -32,6 +32,7 @@ from .data.prompt_sets import PromptSet as PromptSet
 from .data.prompt_sets import load_prompts as load_prompts
 from .data.prompts import Prompt as Prompt
 from .data.prompts import Secret as Secret
+from .data.readers.rows import read_rows as read_rows
 from .data.words import STOP_WORDS as STOP_WORDS
 from .gate.checking import check as check
 from .gate.judging import over_limits as over_limits

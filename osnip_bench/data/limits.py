@@ -12,6 +12,7 @@ ROWS = 5_000_000
 CELLS = 50_000_000
 ID_CHARACTERS = 200
 PROMPT_CHARACTERS = 1_000_000
+LINE_BYTES = 64_000_000
 NESTING = 100
 COLUMNS = 100_000
 TINY_VALUES = 10_000_000
@@ -45,7 +46,7 @@ def require_parsable(source: object, weight: int, size: int) -> None:
 
 def blocks_within(source: object, stream: io.BufferedIOBase, layout: Layout, stored: int) -> Iterator[bytes]:
     """The blocks of a file that takes `stored` bytes on disk. It stops at a limit, before any decoding or parsing."""
-    size = weight = piece = 0
+    size = weight = piece = line = 0
     seen: Counter[str] = Counter()
     counted = {"binary": "", "json": "", "table": "\n\r,;\t|"}.get(layout, "\n\r")
     while block := stream.read(1 << 20):
@@ -63,4 +64,7 @@ def blocks_within(source: object, stream: io.BufferedIOBase, layout: Layout, sto
                 f"{source} unpacks to over {PACKING} times its size, so it repeats itself more than prompts do. "
                 "If it is the right file, unpack it first."
             )
+        line = 0 if "\n" in text or "\r" in text else line + len(block)
+        if line > LINE_BYTES and layout not in ("json", "binary") and size <= PACKING * stored:
+            raise InputError(f"{source} has a line over the limit of {LINE_BYTES:,} bytes. Shorten it, or remove it.")
         yield block

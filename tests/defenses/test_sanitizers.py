@@ -88,8 +88,8 @@ def test_missing_pairs_are_counted_before_any_number(settings, task):
     [
         ("original,sanitized\na,\n", "line 2: the rewrite is empty"),
         ("original,sanitized\na,b\na,c\n", "line 3: an earlier line gives this prompt another"),
-        ("original,sanitized\na,b,c\n", "line 2: it has more or fewer fields"),
-        ("original,after\na,b\n", "no column 'sanitized'.*original, after"),
+        ("original,sanitized\na,b,c\n", "line 2: 3 cell"),
+        ("original,after\na,b\n", "no column 'sanitized'.*'original', 'after'"),
     ],
 )
 def test_a_bad_file_of_pairs_is_refused(settings, content, message):

@@ -1,61 +1,32 @@
-"""Read a user's prompts. A format is a function in `READERS` that turns the file into raw prompts."""
+"""Read a user's prompts in three steps: a file to rows (`rows`), a row to texts (`turns`), and marks (`secrets`)."""
 
-import gzip
-import io
 import logging
-import math
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..._internal.errors import InputError, suggest
 from ..._internal.flag import Flag
-from ..._internal.storage import refuse_lfs_pointer
-from .. import limits
-from ..hub import is_hub_name, split_named
-from ..prompts import Prompt, is_unicode
-from .by_field import values_of
-from .chats import ROLES, Message, chat_in, chosen_roles, messages_of, quotes_chat, spells_chat
-from .mark_fields import with_marks
-from .objects import read_json, read_json_lines, read_objects, read_parquet, read_text
-from .secrets import doubt_cut_words, holds, listed, marked_secrets, parts_of, shared_marks, without_absent
-from .source import PromptFile, RawPrompt, at
-from .tables import read_csv, read_excel, read_tsv
+from ..prompts import Prompt
+from .chats import ROLES, Message, chosen_roles, quotes_chat
+from .columns import is_field_name, is_named_in, listing, prompt_columns
+from .labels import BY_REMEDY, EMPTY, group_of, id_of, require_few
+from .mark_fields import has_marks, last_name, looks_like_marks, marks_in
+from .paths import Fields, MissingError, follow
+from .rows import rows_of
+from .secrets import Mark, holds, is_shifted, marked
+from .source import PromptFile, Row, at
+from .turns import checked, default_column, messages_in
 from .unread import doubt_messages, doubt_row
+from .user_reader import through_reader
 
 logger = logging.getLogger(__name__)
 
-Reader = Callable[[PromptFile], Iterable[RawPrompt]]
-READERS: dict[str, Reader] = {
-    ".txt": read_text,
-    ".text": read_text,
-    ".json": read_json,
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".csv": read_csv,
-    ".tsv": read_tsv,
-    ".tab": read_tsv,
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
-    ".xlsx": read_excel,
-    ".xlsm": read_excel,
-}
-_LAYOUTS: dict[Reader, limits.Layout] = {
-    read_text: "lines",
-    read_json: "json",
-    read_json_lines: "json lines",
-    read_csv: "table",
-    read_tsv: "table",
-}
-_QUOTING = (
-    "the prompt looks like a conversation's JSON, and is read as one text, with all its syntax and roles. If it is a "
-    'log, write every row as {"messages": [{"role", "content"}]} in a .jsonl file, or lead to them with --column.'
-)
 BUILTIN = Path(__file__).parent.with_name("builtin.jsonl")
 _ABSENT_SHARE = 0.1
 """Real datasets list about 3% of their values in other words than the prompt's."""
-_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+_ABSENT = "a listed value is not in its prompt, and counts only if it is sent. Values"
 
 
 def read_prompts(
@@ -73,34 +44,26 @@ def read_prompts(
     by: str | None = None,
     flags: list[Flag] | None = None,
 ) -> list[Prompt]:
-    """The prompts of a file or of `hf:NAME`, in order, with their marked secrets. The suffix gives the format.
+    """Return the prompts of a file or of `hf:NAME`, in order, with their marked secrets.
 
-    `column` names the column or field that holds the text. `encoding` applies to a file with no byte-order mark.
-    `roles` names those whose messages count in a conversation, with commas between.
-    What was not read is appended to `flags`. Without that list, it is logged.
+    The options are the flags of docs/prompt-files.md. What was not read is appended to `flags`, or else logged.
     """
-    read, content = (None, b"") if is_hub_name(path) else _load(Path(path).expanduser())
-    if sheet is not None and read is not read_excel:
-        raise InputError(f"{path} is no workbook, and has no sheets. Drop --sheet.")
-    if delimiter is not None and read not in (read_csv, read_tsv):
-        raise InputError(f"{path} is not CSV or TSV, and has no delimiter. Drop --delimiter.")
-    if encoding is not None and read in (None, read_excel, read_parquet):
-        raise InputError(f"{path} is no text file, and states its own encoding. Drop --encoding.")
-    file = PromptFile(path, content, column, encoding, sheet, delimiter, "line" if read else "row", id_column)
-    rows = read(file) if read else _read_hub(file, data_dir)
-    raws = list(with_marks(path, rows, secrets_column, file.doubts))
-    if by is not None:
-        values = values_of(path, raws, by, secrets_column)
-        raws = [replace(raw, by={by: value}) for raw, value in zip(raws, values, strict=True)]
-    if prompts := _prompts(file, raws, roles):
-        if flags is None:
-            warn_of(path, file.doubts.flags())
-        else:
-            flags += file.doubts.flags()
-        return prompts
-    wanted = roles or "user or human. --roles names others"
-    why = f"no message with text has the role {wanted}" if raws else "it needs at least one"
-    raise InputError(f"{path} holds no prompts: {why}.")
+    file = PromptFile(path, column, encoding, sheet, delimiter)
+    rows = rows_of(file, data_dir)
+    reading = _Reading(file, chosen_roles(roles) if roles else None, secrets_column, id_column, by)
+    for row in rows if reader is None else through_reader(reader, file, rows):
+        with at(row.place):
+            reading.add(row)
+    if not reading.prompts:
+        wanted = roles or "user or human. --roles names others"
+        why = f"no message with text has the role {wanted}" if reading.roles_seen else "it needs at least one"
+        raise InputError(f"{path} holds no prompts: {why}.")
+    reading.finish()
+    if flags is None:
+        warn_of(path, file.doubts.flags())
+    else:
+        flags += file.doubts.flags()
+    return reading.prompts
 
 
 def warn_of(path: object, flags: Iterable[Flag]) -> None:
@@ -108,160 +71,140 @@ def warn_of(path: object, flags: Iterable[Flag]) -> None:
         logger.warning("%s [%s]: %s", path, flag.name, flag.message)
 
 
-def _load(path: Path) -> tuple[Reader, bytes]:
-    suffix = (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix.lower()
-    try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Give --data one of the prompt files in it.")
-        with path.open("rb") as stream:
-            if suffix in _WORKBOOKS:
-                raise InputError(f"{path}: a {suffix} workbook cannot be read. Save it as .xlsx or as CSV.")
-            if suffix not in READERS:
-                hint = "Put the format before .gz, as in .csv.gz. " * (path.suffix.lower() == ".gz")
-                raise InputError(f"{path}: unknown suffix '{suffix}'. {hint}{suggest(suffix, READERS)}")
-            limits.require_within(path, size=path.stat().st_size)
-            content = _read(path, stream, _LAYOUTS.get(READERS[suffix], "binary"))
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Check the path given to --data.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{path} is a gzip file that is damaged or cut short. Copy it again.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path given to --data.") from None
-    refuse_lfs_pointer(path, content)
-    if content.startswith(b"PK\3\4") and READERS[suffix] is not read_excel:
-        raise InputError(f"{path} is a workbook or a zip archive, not {suffix}. Rename it to .xlsx, or unpack it.")
-    return READERS[suffix], content
+@dataclass
+class _Reading:
+    """The prompts of one file so far, and what can be judged only after its last row."""
 
+    file: PromptFile
+    roles: set[str] | None
+    secrets_column: str | None
+    id_column: str | None
+    by: str | None
+    prompts: list[Prompt] = field(default_factory=list)
+    roles_seen: set[str] = field(default_factory=set)
+    groups: list[str | None] = field(default_factory=list)
+    warnings: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    first: Fields = field(default_factory=dict)
+    """The first object, which settles the column, so that prompts never mix fields."""
+    column: str | None = None
+    values: int = 0
+    has_secrets_column: bool = False
 
-def _read(path: Path, stream: io.BufferedReader, layout: limits.Layout) -> bytes:
-    # By the bytes, as a browser may unpack a download and keep its name.
-    unpacked = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
-    content = io.BytesIO()
-    content.writelines(limits.blocks_within(path, unpacked, layout, path.stat().st_size or limits.BYTES))
-    return content.getvalue()
-
-
-def _prompts(file: PromptFile, raws: list[RawPrompt], roles: str | None) -> list[Prompt]:
-    # One user may well paste a conversation into a prompt. Only where most texts are such is the column a log.
-    spelled = 2 * sum(spells_chat(raw.text) and not raw.literal for raw in raws) > len(raws)
-    chosen, seen = chosen_roles(roles), set[str]()
-    prompts: list[Prompt] = []
-    silent, strange, quoting, absent = [], [], [], []
-    values = 0
-    for raw in raws:
-        with at(raw.place):
-            value, place, messages = raw.text, raw.place.rpartition(", ")[2], []
-            if chat_in(value) or value == [] or (spelled and isinstance(value, str) and value.strip()):
-                messages = messages_of(value, raw.system)
-                turns = _turns([message for message in messages if message.role in chosen], raw)
-                doubt_messages(file.doubts, raw.place, messages, chosen, is_default=roles is None)
-                if not turns:
-                    silent.append(raw.place)
-                if any(message.role not in ROLES and message.role not in chosen for message in messages):
-                    strange.append(raw.place)
-                seen.update(message.role for message in messages)
-            else:
-                text = _checked(value)
-                marks, unplaced = without_absent([text], raw.secrets) if raw.lenient else (raw.secrets, ())
-                turns = [Prompt(text, marked_secrets(text, marks, written=raw.written), unplaced=unplaced)]
-                doubt_row(file, raw)
-            for number, turn in enumerate(turns, start=1):
-                turn_place = f"{place}, turn {number}" if len(turns) > 1 else place
-                own_id = None if file.id_column is None else _id(raw)
-                prompts.append(replace(turn, id=own_id, place=turn_place, fields=raw.by))
-            quoting += [raw.place for turn in turns if quotes_chat(turn.text)]
-            sources = [raw.secrets, *(message.secrets for message in messages if message.role in chosen)]
-            given = [mark for source in sources for mark in listed(source)]
-            values += sum("start" not in parts_of(mark) for mark in given)
-            left_out = str([message.content for message in messages if message.role not in chosen])
-            absent += [raw.place for turn in turns[:1] for text, _ in turn.unplaced if not holds(left_out, text)]
-            if file.path != BUILTIN:  # whose marks are checked, and one of which rightly begins inside a word
-                doubt_cut_words(file.doubts, raw.place, turns, given)
-    if roles is not None and raws:
-        _require_roles(raws[0].place.rpartition(", ")[0], chosen, seen)
-    problems = [(quoting, f"{_QUOTING} Prompts")]
-    if roles is not None:  # without it, these are among the doubts
-        problems.append((silent, "no chosen message with text. Conversations"))
-        problems.append((strange, "a message of unknown role, left out unless --roles names it. Conversations"))
-    if len(absent) > _ABSENT_SHARE * values:
-        cause = f"Of {values:,} listed values, those that are not in their prompts"
-        remedy = "Copy each as its prompt spells it, or pick another field with --secrets-column."
-        file.doubts.add("absent-marks", absent[0], cause, remedy, len(absent))
-    else:
-        problems.append((absent, "a listed value is not in its prompt, and counts only if it is sent. Values"))
-    for places, problem in problems:
-        if places and prompts:
-            logger.warning("%s: %s with that: %d.", places[0], problem, len(places))
-    return prompts
-
-
-def _require_roles(source: str, chosen: set[str], seen: set[str]) -> None:
-    if not seen:
-        raise InputError(f"{source} holds no conversations, so --roles has nothing to choose from. Drop it.")
-    if unknown := sorted(chosen - seen - ROLES.keys()):
-        raise InputError(f"{source} has no message of the role '{unknown[0]}' in --roles. {suggest(unknown[0], ROLES)}")
-
-
-def _turns(messages: list[Message], raw: RawPrompt) -> list[Prompt]:
-    turns = [(_checked(text), message.secrets) for message in messages if (text := message.text()).strip()]
-    texts = [text for text, _ in turns]
-    marks, unplaced = without_absent(texts, raw.secrets) if raw.lenient else (raw.secrets, ())
-    return [
-        Prompt(text, marked_secrets(text, own, shared), unplaced=unplaced)
-        for (text, own), shared in zip(turns, shared_marks(texts, marks), strict=True)
-    ]
-
-
-def _id(raw: RawPrompt) -> str:
-    value = raw.id
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    elif isinstance(value, float):  # as pandas writes a column of whole numbers that has a gap
-        value = None if math.isnan(value) else int(value) if value.is_integer() else value
-    if value is None or not (text := str(value).strip()):
-        raise InputError("the id is empty. Fill it in, or pick another field with --id-column.")
-    if isinstance(value, bool | list | dict) or not is_unicode(text):
-        raise InputError("the id is neither a number nor valid text. Pick another field with --id-column.")
-    if raw.id == raw.text:
-        raise InputError("the id is the prompt itself, which the records would then hold. Pick another --id-column.")
-    if len(text) > limits.ID_CHARACTERS:
-        raise InputError(f"the id has {len(text):,} characters, over the limit of {limits.ID_CHARACTERS}. Shorten it.")
-    return text
-
-
-def _checked(text: object) -> str:
-    if isinstance(text, bytes):  # as older programs write Parquet's strings
+    def add(self, row: Row) -> None:
+        value, doubts = row.value, self.file.doubts
+        if isinstance(value, list | tuple) and list(map(type, value)) == [str, dict] and self.file.column is None:
+            value = value[1] | {"text": value[0]}  # a text and what is known of it
+        column = None if isinstance(value, str) and row.origin is not None else self.file.column
+        if isinstance(value, dict):
+            self.first = self.first or value
+            self.column = column = self.column or column or default_column(value)
+        messages, fields = messages_in(value, column, is_first=not self.groups)
+        if chat := [message for message in messages if message.number is not None]:
+            doubt_messages(doubts, row.place, chat, self.roles)
+            self.roles_seen.update(message.role for message in chat)
+        for message in messages:
+            if message.number is None:
+                doubt_row(doubts, row.place, fields | message.fields, self.file.column is not None)
+        if not (prompts := self._marked(row, messages, fields)) and (self.roles or not chat):
+            self.warnings["no chosen message with text. Empty rows"].append(row.place)
+        # An id or a group lies in the row, in what --reader made of it, or beside a nested prompt.
+        named = {last_name(name): other for name, other in fields.items() if "." in name}
+        for whole in (row.origin, value):
+            named = type(whole)(named | whole) if isinstance(whole, dict) else named
+        own_id = id_of(named, self.id_column, prompts) if self.id_column and prompts else None
         try:
-            text = text.decode()
-        except UnicodeDecodeError:
-            raise InputError("the prompt is bytes that are not UTF-8. Pick another field with --column.") from None
-    if text is None or (isinstance(text, str) and not text.strip()):
-        raise InputError("the prompt is empty or missing. Fill it in, or remove the row.")
-    if not isinstance(text, str):
-        raise InputError(
-            f"the prompt is of type {type(text).__name__}, not text. Quote it, or pick another field with --column "
-            "(OUTER.INNER for a nested one)."
-        )
-    if len(text) > limits.PROMPT_CHARACTERS:
-        raise InputError(
-            f"the prompt has {len(text):,} characters, over the limit of {limits.PROMPT_CHARACTERS:,}. "
-            "Shorten it, or remove the row."
-        )
-    if not is_unicode(text):
-        raise InputError("the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it.")
-    return text
+            self.groups.append(self.by and group_of(named, self.by, self.secrets_column, prompts))
+        except MissingError:
+            self.groups.append(None)
+        for number, prompt in enumerate(prompts, start=1):
+            place = row.place.rpartition(", ")[2] + (f", turn {number}" if len(prompts) > 1 else "")
+            group = {self.by: self.groups[-1] or EMPTY} if self.by else None
+            self.prompts.append(replace(prompt, id=own_id, place=place, fields=group))
+            if quotes_chat(prompt.text):
+                problem = "the prompt looks like a conversation's JSON, and is read as one text, with all its syntax"
+                self.warnings[f"{problem}. If it is a log, read it with --reader. Prompts"].append(row.place)
 
-
-def _read_hub(file: PromptFile, data_dir: Path | None) -> Iterator[RawPrompt]:
-    split = split_named(str(file.path))
-    if data_dir is not None and not (path := split.mirror_path(data_dir)).is_file():
-        held = [
-            f"hf:{split.dataset}:{other.parent.name}:{other.name.removesuffix('.jsonl.gz')}"
-            for other in sorted(path.parent.parent.glob("*/*.jsonl.gz"))
+    def _marked(self, row: Row, messages: list[Message], fields: Fields) -> list[Prompt]:
+        """Return the row's prompts, each with its own marks and those of the row."""
+        roles = self.roles or {"user"}
+        texts = [
+            (checked(text), message)
+            for message in messages
+            if message.role in roles or message.number is None
+            for text in [message.content if message.number is None else message.text()]
+            if message.number is None or str(text).strip()
         ]
-        others = f"It has {', '.join(held[:8])}. " if held else ""
-        raise InputError(
-            f"The mirror has no {file.path}: {path} is missing. {others}"
-            "To use the Hub, leave out --data-dir and OSNIP_BENCH_DATA."
-        )
-    return read_objects(file, enumerate(split.read(data_dir, limited=True), start=1))
+        if not texts:
+            return []
+        shared = self._marks(row.place, fields, "\n".join(text for text, _ in texts), row.value)
+        written = getattr(row.value, "written", {}).get(texts[0][0]) if len(texts) == 1 else None
+        left_out = str([message.content for message in messages if message.role not in roles])
+        prompts, listed, absent = [], list(shared), set[tuple[str, str]]()
+        for prompt, (text, message) in zip(marked([text for text, _ in texts], shared, written), texts, strict=True):
+            # A tool's result and a call's arguments are data of any shape, so only customary names count there.
+            is_data = message.role in ("tool", "assistant")
+            listed += (marks := self._marks(row.place, message.fields, None if is_data else text, None))
+            (alone,) = marked([text], marks)
+            secrets = sorted({*prompt.secrets, *alone.secrets}, key=lambda s: (s.start, s.end, s.type))
+            absent.update(unplaced := tuple(dict.fromkeys(prompt.unplaced + alone.unplaced)))
+            prompts.append(Prompt(text, tuple(secrets), unplaced=unplaced))
+        self.values += sum("start" not in mark.parts for mark in listed)
+        self.warnings[_ABSENT] += [row.place for value, _ in absent if not holds(left_out, value)]
+        # Marks that give their text cannot be shifted, and one of the built-in marks rightly begins inside a word.
+        if self.file.path != BUILTIN and not all("text" in mark.parts for mark in listed):
+            count = sum(is_shifted(prompt.text, secret) for prompt in prompts for secret in prompt.secrets)
+            remedy = 'Count characters from 0, end excluded, and not UTF-16 units or bytes. Or add each mark\'s "text".'
+            self.file.doubts.add("unread-marks", row.place, "Marks that cut a word or are shifted", remedy, count)
+        return prompts
+
+    def _marks(self, place: str, fields: Fields, text: str | None, whole: object) -> list[Mark]:
+        """Return the marks in the fields of the row `whole`, or of a message, and note fields that are passed over."""
+        marks: list[Mark] = []
+        if path := self.secrets_column:
+            beside = {last_name(name): value for name, value in fields.items()}
+            try:
+                marks = marks_in(
+                    path,
+                    follow(beside | whole if isinstance(whole, dict) else beside, path, "--secrets-column")[0],
+                    True,
+                )
+                self.has_secrets_column = True
+            except MissingError:
+                path = path if whole is not None else None
+        for name, value in fields.items():
+            if path and (prompt_columns([name, last_name(name)], path) or is_named_in(name, path)):
+                continue
+            marks += (found := [] if path else marks_in(name, value))
+            if found or text is None or value == text:
+                continue
+            shown = repr(name) if is_field_name(name) else "FIELD"
+            if path and (has_marks({name: value}) or looks_like_marks(name, value, text)):
+                self.warnings[f"{shown} looks like marks, and --secrets-column leaves it out. Rows"].append(place)
+            elif looks_like_marks(name, value, text):
+                cause = f"Rows or messages in which the field {shown} looks like marked secrets, and is not read"
+                remedy = "Name it with --secrets-column, or several as --secrets-column '[ONE, OTHER]'."
+                self.file.doubts.add("unread-marks", place, cause, remedy)
+        return marks
+
+    def finish(self) -> None:
+        path, names = self.file.path, listing(self.first)
+        if self.secrets_column and not self.has_secrets_column:
+            raise InputError(
+                f"{path}: no prompt has the field '{self.secrets_column}'. {names} Correct --secrets-column."
+            )
+        if self.by and not any(self.groups):
+            raise InputError(f"{path} has no column '{self.by}'. {names} {BY_REMEDY}")
+        if self.by:
+            require_few(path, self.by, [group or EMPTY for group in self.groups])
+        if self.roles and not self.roles_seen:
+            raise InputError(f"{path} holds no conversations, so --roles has nothing to choose from. Drop it.")
+        if unknown := sorted((self.roles or set()) - self.roles_seen - ROLES.keys()):
+            raise InputError(f"{path} has no message of the role '{unknown[0]}'. {suggest(unknown[0], ROLES)}")
+        if len(self.warnings[_ABSENT]) > _ABSENT_SHARE * self.values:
+            absent = self.warnings.pop(_ABSENT)
+            cause = f"Of {self.values:,} listed values, those that are not in their prompts"
+            remedy = "Copy each as its prompt spells it, or pick another field with --secrets-column."
+            self.file.doubts.add("absent-marks", absent[0], cause, remedy, len(absent))
+        for problem, places in self.warnings.items():
+            if places:
+                logger.warning("%s: %s with that: %d.", places[0], problem, len(places))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._internal.errors import InputError
 from .columns import CHAT_NAMES, folded
-from .source import parse_cell
+from .source import parse_cell, parsed
 
 ROLES = {
     "user": ("user", "human", "prompter"),
@@ -33,9 +33,7 @@ _UNREAD_FIELDS = (
 _ANSWER_ITEMS = ("_call", "reasoning", "item_reference", "mcp_list_tools", "_approval_request", "_approval_response")
 
 # Quotes may follow backslashes, as JSON is often encoded again.
-_OPENING = re.compile(r"""(?:[\s\["]|\\+[n"])*+\{(?:\s|\\+n)*+\\*["']""")
 _KNOWN_ROLE = rf"""\\*["'](?:{"|".join(_ROLE_OF)})\\*["']"""
-_ROLE = re.compile(r"""["'](?:role|from)\\*["']\s*:""", re.IGNORECASE)
 _MESSAGE = re.compile(
     rf"""["'](?:role|from|sender|author|speaker)\\*["']\s*:\s*{_KNOWN_ROLE}|["']type\\*["']\s*:\s*\\*["']human\\*["']""",
     re.IGNORECASE,
@@ -45,12 +43,11 @@ _OTHER_MESSAGE = re.compile(r"""HumanMessage|[\[(]\\*["'](?:user|human)\\*["'],"
 
 @dataclass(frozen=True)
 class Message:
-    """`role` is a key of `ROLES`, or else as the file has it. `number` counts from 1, and is 0 for a system field."""
+    """`role` is a key of `ROLES`, or else as the file has it. `number` is None for a plain prompt."""
 
-    number: int
+    number: int | None
     role: str
     content: object
-    secrets: object = None
     fields: dict[str, Any] = field(default_factory=dict)
     """All of the message's fields, by folded name."""
 
@@ -114,11 +111,6 @@ def is_tree(value: object) -> bool:
     )
 
 
-def spells_chat(value: object) -> bool:
-    """Whether `value` is text that looks like the JSON of a conversation, even a broken one."""
-    return isinstance(value, str) and bool(_OPENING.match(value) and (_ROLE.search(value) or _MESSAGE.search(value)))
-
-
 def quotes_chat(text: str) -> bool:
     """Whether a prompt looks like a conversation that a program wrote out, in a form that is read or not."""
     return text.lstrip().startswith(tuple("[{(\"'")) and bool(_MESSAGE.search(text) or _OTHER_MESSAGE.search(text))
@@ -130,7 +122,7 @@ def system_beside(value: object) -> object:
         return None
     fields = _fields(value)
     system = next((inner for name, inner in fields.items() if inner and _SYSTEM_FIELD.fullmatch(name)), None)
-    if isinstance(system, str | list | dict) and any(chat_in(each) or spells_chat(each) for each in fields.values()):
+    if isinstance(system, str | list | dict) and any(chat_in(parsed(inner)) for inner in fields.values()):
         return system
     return next(filter(None, map(system_beside, fields.values())), None)
 
@@ -177,7 +169,7 @@ def _split(message: Any, number: int) -> Iterator[Message]:
     if isinstance(content, list):
         yield from (Message(number, "tool", _content(_fields(part)) or part) for part in content if _is_result(part))
         content = [part for part in content if not _is_result(part)]
-    yield Message(number, role, content, fields.get("secrets"), fields)
+    yield Message(number, role, content, fields)
 
 
 def _is_result(part: object) -> bool:

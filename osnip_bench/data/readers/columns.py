@@ -1,73 +1,74 @@
-"""Choose the columns of a table, or the fields of JSON objects, that hold the prompt and its secrets."""
+"""The names of columns and fields: which could be the prompt's, and which a message may show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 
-from ..._internal.errors import InputError
-from .names import is_field_name
+from ..words import fold
+from .source import Cells
 
 PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
 CHAT_NAMES = ("messages", "conversation", "conversations")
 _MARKED_TEXT_NAMES = ("full_text", "source_text")  # as datasets of marked secrets call it
-_NAMES = "|".join(PROMPT_NAMES)
-_PROMPT_NAME = re.compile(rf"(user[ _-]?)?({_NAMES})(s|[ _-]?text)?")
-_PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,59}( [\w.:()/%#-]{1,20}){0,3}(?<!\.)|#)?")
+_PROMPT_NAME = re.compile(rf"(user[ _-]?)?({'|'.join(PROMPT_NAMES)})(s|[ _-]?text)?")
+_COMMON = """
+    account address after anonymized answer assistant at author before birth body card case category chat code comment
+    completion content context conversation created credit customer data date description email entity entities first
+    full id index input instruction key kind label lang language last line location mask masked message meta metadata
+    model name no note number of original output person phone pii privacy prompt query question raw redacted reply
+    request response rewritten role row sanitized score secret security sentence session social source span status
+    subject summary system tag target task text ticket time timestamp title topic turn type unit url user utterance uuid
+    value
+"""
+_WORDS = frozenset(_COMMON.split())
 
 
-def folded(name: str) -> str:
-    """A column's name without what people vary freely: letter case, and spaces around it."""
-    return name.strip().casefold()
+def folded(name: object) -> str:
+    """Return a name without what people vary freely: letter case, the form of accents, and spaces around it."""
+    return fold(str(name).strip())
 
 
-def prompt_columns(names: Sequence[str], column: str | None) -> list[int]:
-    """The positions of the names that could be the prompt's: `column`, or else a customary name."""
-    if column is None:
-        customary = [i for i, name in enumerate(names) if _PROMPT_NAME.fullmatch(folded(name))]
-        chats = [i for i, name in enumerate(names) if folded(name) in CHAT_NAMES]
-        return customary or chats or [i for i, name in enumerate(names) if folded(name) in _MARKED_TEXT_NAMES]
-    exact = [i for i, name in enumerate(names) if name == column]
-    return exact or _named(names, column) or [i for i, name in enumerate(names) if path_below(name, column)]
-
-
-def path_below(name: str, column: str | None) -> str | None:
-    """What is left of a dotted path such as `body.messages`, if it leads into the column `name`."""
-    if column is None or not name.strip() or not folded(column).startswith(f"{folded(name)}."):
+def path_below(name: str, path: str) -> str | None:
+    """Return what is left of a path such as `body.messages` or `turns[]`, if it leads into the field `name`."""
+    if not name.strip() or not folded(path).startswith((f"{folded(name)}.", f"{folded(name)}[")):
         return None
-    return column.split(".", name.count(".") + 1)[-1]
+    cut = list(re.finditer(r"[.\[]", path))[name.count(".") + name.count("[") :]
+    return path[cut[0].start() :].removeprefix(".") if cut else None
 
 
-def prompt_column(names: Sequence[str], column: str | None, flag: str = "--column") -> int:
-    """The position of the prompt's column: the one that is named so, or else the only one. `flag` named it."""
-    found = prompt_columns(names, column)
-    if column is None and len(names) == 1:
-        return 0
-    if len(found) == 1:
-        return found[0]
-    if len({names[i] for i in found}) == 1:
-        whose = "prompt's" if flag == "--column" else "id's"
-        raise InputError(f"{len(found)} columns have the name of the {whose} column. Rename all but one.")
-    problem = "cannot tell which column holds the prompts" if column is None else f"no single column is '{column}'"
-    raise InputError(f"{problem}. {listing(names)} Pick one with {flag}.")
+def prompt_columns(names: Collection[str], column: str | None) -> list[str]:
+    """Return the names that could be the prompt's: those that `column` leads to, or else the customary ones."""
+    if column is None:
+        customary = [name for name in names if _PROMPT_NAME.fullmatch(folded(name))]
+        chats = [name for name in names if folded(name) in CHAT_NAMES]
+        return customary or chats or [name for name in names if folded(name) in _MARKED_TEXT_NAMES]
+    if column in names:
+        return [column]
+    named = [name for name in names if folded(name) == folded(column)]
+    return named or sorted((name for name in names if path_below(str(name), column)), key=len)[-1:]
 
 
-def fields_beside(names: Sequence[str], values: Sequence[object], prompt: int, above: str = "") -> dict[str, object]:
-    """The fields but the prompt's, any of which may mark its secrets. `above` is the dotted path to them."""
-    if (count := len(_named(names, "secrets"))) > 1:
-        raise InputError(f"{count} columns are named 'secrets'. Rename all but one.")
-    return {above + name: value for i, (name, value) in enumerate(zip(names, values, strict=True)) if i != prompt}
+def is_named_in(name: str, path: str | None) -> bool:
+    """Return whether a JMESPath expression such as `[subject, body]` mentions `name`."""
+    return bool(path and re.search(r'[\[|"(]', path) and name in re.findall(r'(?<=")[^"]+(?=")|\w+', path))
 
 
-def are_plain_names(cells: Sequence[str]) -> bool:
-    """Whether every cell is as short as a column's name."""
-    return all(_PLAIN_NAME.fullmatch(cell.strip()) for cell in cells)
+def is_common_name(name: str) -> bool:
+    """Return whether `name` is made only of words that columns are often named by, and so gives nothing away."""
+    words = re.split(r"[ _.-]", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.strip()).casefold())
+    return len(words) <= 4 and all(word in _WORDS or word.removesuffix("s") in _WORDS for word in words)
 
 
-def _named(names: Sequence[str], wanted: str) -> list[int]:
-    return [i for i, name in enumerate(names) if folded(name) == folded(wanted)]
+def is_field_name(name: str) -> bool:
+    """Return whether a JSON object's key is one that a program would choose."""
+    return is_common_name(name) or bool(re.fullmatch(r"[^\W\d][\w.:/\[\]-]{0,59}", name.strip()))
 
 
-def listing(names: Sequence[str]) -> str:
-    """A sentence that gives the names, unless they may be prompts."""
-    if all(map(is_field_name, names)):
-        return f"The columns are {', '.join(repr(name.strip()) for name in names if name.strip()) or 'unnamed'}."
-    return "This line looks like data: if it is, add a header above it that names the columns."
+def listing(names: Iterable[str]) -> str:
+    """Return a sentence with the names that cannot be data. A table's first row may be data, so less of it shows."""
+    given = [str(name).strip() for name in names]
+    if not isinstance(names, Cells) and all(map(is_field_name, given)):
+        return f"The columns are {', '.join(map(repr, given[:30])) or 'none'}."
+    if not (shown := [repr(name) for name in given if is_common_name(name)]):
+        return f"It has {len(given)} name(s), which may be data: if they are, add a header above them."
+    others = f", and {len(given) - len(shown)} whose name may be data" if len(shown) < len(given) else ""
+    return f"The columns are {', '.join(shown[:30])}{others}."

@@ -1,157 +1,121 @@
-"""Find the field that marks a prompt's secrets, under our names or under those of other tools."""
+"""The third step begins: gather the marks from every field that holds them, under our names or other tools'."""
 
-import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from ..._internal.errors import InputError
-from .columns import folded, listing, path_below, prompt_columns
-from .doubts import Doubts
-from .names import is_field_name
-from .secrets import holds, listed, parts_of
-from .source import RawPrompt, at, parse_cell
-
-logger = logging.getLogger(__name__)
+from .columns import folded
+from .secrets import FORMS, Mark, holds
+from .source import parse_cell, parsed, readable
 
 SECRET_FIELDS = ("secrets", "secret", "privacy_mask", "pii_units", "pii", "pii_spans", "pii_entities")
 SPAN_FIELDS = ("spans", "entities", "ents", "label", "labels", "annotations")
-"""These hold other things too, such as a class, so they are read only if each item has offsets."""
-
+"""These hold other things too, such as a class, so a bare value in them is no mark."""
+_PARTS = {
+    "start": ("start", "start_position", "start_offset", "startoffset", "start_char", "begin", "beginoffset"),
+    "end": ("end", "end_position", "end_offset", "endoffset", "end_char"),
+    "text": ("text", "value", "entity_value", "span_text"),
+    "type": ("type", "entity_type", "entity_group", "label", "labels", "types", "category", "tag"),
+}
 _TELLING_NAME = re.compile(r"pii|secret|sensitiv|priva|(?<!id)entit|(?<![a-z])(phi|ner)(?![a-z])")
-_FLAGS = ("true", "false", "yes", "no", "y", "n", "0", "1", "0.0", "1.0", "none", "null", "nan", "n/a")
-_TOKEN_TAG = re.compile(r"[BI]-\w+")
-_SEPARATOR = "||"
+_MISSING = ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "None", "none", "NULL", "null")
+_FLAGS = ("true", "false", "yes", "no", "y", "n", "0", "1", "0.0", "1.0")
+_JSON_OPENING = re.compile(r"""\s*[\[{]\s*["'\[{(]""")
 
 
-def with_marks(path: object, raws: Iterable[RawPrompt], column: str | None, doubts: Doubts) -> Iterator[RawPrompt]:
-    """Each raw prompt with the marks of `column`, or else of a customary field.
-
-    Other fields that look like marks are a doubt, or only a warning once the user has picked `column`.
-    """
-    passed_over: dict[str, None] = {}
-    names: dict[str, None] = {}
-    seen = False
-    for raw in raws:
-        with at(raw.place):
-            name, marks = _customary(raw.fields) if column is None else named_field(raw.fields, column)
-            if lenient := name is not None and _last(name if column is None else column) != "secrets":
-                marks = _translated(marks)
-        seen |= name is not None
-        names |= dict.fromkeys(raw.fields)
-        for other, value in raw.fields.items():
-            if other == name or not looks_like_marks(other, value, raw.text):
-                continue
-            field = f"the field {other!r}" if is_field_name(other) else "a field"
-            if column is None:
-                cause = f"Rows in which {field} looks like marked secrets, and is not read"
-                remedy = "Put all the marks in one field, and name it with --secrets-column."
-                doubts.add("unread-marks", raw.place, cause, remedy)
-            else:
-                passed_over[field] = None
-        yield replace(raw, secrets=marks, lenient=lenient)
-    if column is not None and not seen:
-        others = f"{listing(list(names))} " if names else ""
-        raise InputError(f"{path}: no prompt has the field '{column}'. {others}Pick one with --secrets-column.")
-    for field in passed_over:
-        logger.warning("%s: %s looks like marked secrets, and --secrets-column leaves it out.", path, field)
+def last_name(path: str) -> str:
+    return folded(str(path).rpartition(".")[2])
 
 
-def holds_marks(name: str, value: object) -> bool:
-    """Whether a field of this name and value is read without --secrets-column."""
-    if _last(name) in SPAN_FIELDS:
-        items = _parsed(value)
-        return isinstance(items, list) and bool(items) and all(map(_has_offsets, items))
-    if _last(name) == "secrets":
-        return value is not None
-    return _last(name) in SECRET_FIELDS and isinstance(value, list | str) and not _is_flag(value)
+def marks_in(name: str, value: Any, is_chosen: bool = False) -> list[Mark]:
+    """Return the marks of one field, if its name is customary or the user chose it."""
+    name = last_name(name)
+    if not is_chosen and name not in (*SECRET_FIELDS, *SPAN_FIELDS):
+        return []
+    if isinstance(value := parsed(readable(value)), str) and _JSON_OPENING.match(value):
+        try:
+            parse_cell(value)
+        except InputError as error:
+            raise InputError(f"the secrets begin as a JSON list, but: {error}") from None
+    if str(value).strip() in _MISSING or (name != "secrets" and folded(value) in _FLAGS):
+        return []
+    items = value if isinstance(value, list | tuple) else [value]
+    is_plain = is_chosen and not any(isinstance(item, list | dict) for item in items)
+    return list(_marks(items, None, name == "secrets", takes_values=is_plain or name not in SPAN_FIELDS))
 
 
-def _customary(fields: Mapping[str, object]) -> tuple[str | None, object]:
-    """Of two fields with one name, the one nearer to the prompt counts."""
-    found = [name for name in reversed(list(fields)) if holds_marks(name, fields[name])]
-    name = min(found, key=lambda name: (*SECRET_FIELDS, *SPAN_FIELDS).index(_last(name)), default=None)
-    return name, None if name is None else fields[name]
+def has_marks(fields: object) -> bool:
+    """Return whether an object has a field of marks, even of faulty ones."""
+    with suppress(InputError):
+        return isinstance(fields, dict) and any(marks_in(name, value) for name, value in fields.items())
+    return True
 
 
-def named_field(fields: Mapping[str, object], column: str) -> tuple[str | None, object]:
-    """Return the field that `column` names or leads into, and the value there, or else two Nones."""
-    names = list(fields)
-    found = prompt_columns(names, column) or [i for i, name in enumerate(names) if _last(name) == folded(column)]
-    if not found:
-        return None, None
-    name = names[found[-1]]
-    value = fields[name]
-    if path := path_below(name, column):
-        value = _parsed(value)
-        if isinstance(value, list):
-            value = {str(number): item for number, item in enumerate(value)}
-        inner, value = named_field(value, path) if isinstance(value, dict) else (None, None)
-        if inner is None:
-            return None, None
-    return name, value
+def _marks(items: Any, label: str | None, strict: bool, takes_values: bool) -> Iterator[Mark]:
+    """Yield the marks in a list, however deep. `label` is the name under which an object holds the list."""
+    found = [_parts(item, strict, takes_values) for item in items]
+    for item, parts in zip(items, found, strict=True):
+        if parts:
+            yield Mark({"label": label} | parts, strict)
+        elif item is None or item != item:  # a gap, which a data frame writes as NaN
+            continue
+        elif isinstance(item, dict) and (takes_values or not any(found)):
+            for name, inner in item.items():
+                yield from _marks([inner], label if name in _PARTS["text"] else str(name), strict, takes_values)
+        elif isinstance(item, list | tuple) and (takes_values or not any(found)):
+            yield from _marks(item, label, strict, takes_values)
+        elif (takes_values or any(found)) and type(item) in (str, int, float):
+            values = [_value(item)] if strict else filter(None, map(str.strip, _value(item).split("||")))
+            yield from (Mark({"text": value, "label": label}, strict) for value in values)
+        elif takes_values or any(found):
+            raise InputError(f"a secret is a {type(item).__name__} that cannot be understood. {FORMS}")
 
 
-def _translated(marks: object) -> list[object]:
-    """Another tool's marks as a list, without the fields that only it needs, such as a score."""
-    if isinstance(marks, str) and not marks.lstrip().startswith(("[", "{")):
-        return [value.strip() for value in marks.split(_SEPARATOR) if value.strip()]
-    return [parts_of(mark, strict=False) if isinstance(mark, dict) else mark for mark in listed(marks)]
+def _parts(item: object, strict: bool = False, takes_values: bool = False) -> dict[str, Any]:
+    """Return the parts of `item` under our names, if it is one mark. Only `strict` keeps those of no known name."""
+    if isinstance(item, list | tuple) and len(item) in (2, 3):
+        is_span = all(re.fullmatch(r"-?\d+(\.0)?", str(offset)) for offset in item[:2])
+        is_span &= isinstance(item[2], str) and not item[2].isspace() if item[2:] else not isinstance(item[0], str)
+        return dict(zip(("start", "end", "label"), item, strict=False)) if is_span else {}
+    if not isinstance(item, dict):
+        return {}
+    given = {folded(name): value for name, value in item.items() if value is not None}
+    parts: dict[str, Any] = {}
+    for part, names in _PARTS.items():
+        if values := [given.pop(name) for name in names if name in given]:
+            parts[part] = next(iter(values[0]), None) if part == "type" and isinstance(values[0], list) else values[0]
+    has_offset = "start" in parts or "end" in parts
+    if "entity" in given:  # a type beside offsets, and else the text
+        parts.setdefault("type" if has_offset else "text", given.pop("entity"))
+    if type(parts.get("text")) in (str, int, float):
+        parts["text"] = _value(parts["text"])
+    is_value = isinstance(parts.get("text"), str) and (takes_values or "type" in parts)
+    return (parts | given if strict else parts) if has_offset or is_value or (strict and parts) else {}
 
 
-def looks_like_marks(name: str, value: object, prompt: object) -> bool:
-    """Whether a field that is not read may mark secrets in `prompt`, which is a text or a conversation."""
-    value = _parsed(value)
-    telling, of_spans = bool(_TELLING_NAME.search(folded(name))), _last(name) in SPAN_FIELDS
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        value = str(value).removesuffix(".0")
-        telling &= len(value) > 2 or _last(name) in SECRET_FIELDS  # a count or a level may well occur in a prompt
-    if isinstance(value, str):
-        return telling and any(_occurs(piece, prompt) for piece in re.split("[|,;]", value)[:1000])
+def _value(item: object) -> str:
+    return str(int(item) if isinstance(item, float) and item.is_integer() else item)
+
+
+def looks_like_marks(name: str, value: Any, prompt: str) -> bool:
+    """Return whether a field from which no mark was read may yet mark secrets in `prompt`."""
+    value = parsed(value)
+    telling, of_spans = bool(_TELLING_NAME.search(folded(name))), last_name(name) in SPAN_FIELDS
+    if type(value) in (str, int, float):
+        pieces = [piece.strip() for piece in re.split("[|,;]", _value(value))[:1000]] if telling else []
+        shortest = 1 if isinstance(value, str) else 3  # a count or a level may well occur in a prompt
+        values = (piece for piece in pieces if piece not in _MISSING and folded(piece) not in _FLAGS)
+        return any(len(piece) >= shortest and holds(prompt, piece) for piece in values)
     if not isinstance(value, list | dict) or not value:
         return False
-    if telling:
+    parts = _parts(value, takes_values=of_spans)
+    has_offsets = all(_value(parts.get(end)).isdecimal() for end in ("start", "end"))
+    if telling or (has_offsets and (isinstance(value, dict) or len(value) > 2)):
         return True
-    if isinstance(value, dict):
-        parts = parts_of(value, strict=False)
-        if _has_offsets(value) or all(str(parts.get(part)).isdecimal() for part in ("start", "end")):
-            return True
-        if of_spans and isinstance(parts.get("text"), str) and _occurs(parts["text"], prompt):
-            return True
-        return any(
-            looks_like_marks(f"{key}.{_last(name)}" if of_spans else str(key), inner, prompt)
-            for key, inner in value.items()
-        )
-    return any(
-        bool(_TOKEN_TAG.fullmatch(item))
-        if isinstance(item, str)
-        else (_has_offsets(item) and (len(item) > 2 or of_spans))
-        or looks_like_marks(_last(name) if of_spans else "", item, prompt)
-        for item in value[:1000]
-    )
-
-
-def _occurs(value: str, prompt: object) -> bool:
-    return bool(value.strip()) and not _is_flag(value) and holds(str(prompt), value.strip())
-
-
-def _has_offsets(mark: object) -> bool:
-    parts = parts_of(mark, strict=False)
-    return all(type(parts.get(part)) in (int, float) for part in ("start", "end"))
-
-
-def _is_flag(value: object) -> bool:
-    return isinstance(value, str) and folded(value) in _FLAGS
-
-
-def _parsed(value: object) -> Any:
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        with suppress(InputError):
-            return parse_cell(value)
-    return value
-
-
-def _last(name: str) -> str:
-    return folded(name.rpartition(".")[2])
+    if isinstance(value, list):
+        tags = (item for item in value if isinstance(item, str) and re.fullmatch(r"[BI]-\w+", item))
+        return any(tags) or any(looks_like_marks(name, item, prompt) for item in value[:1000])
+    is_listed = of_spans and "text" in parts and holds(prompt, str(parts["text"]))
+    return is_listed or any(looks_like_marks(str(key), inner, prompt) for key, inner in value.items())

@@ -1,12 +1,11 @@
-"""What all readers share: the file, its decoding, JSON parsing, and the raw prompts that they yield."""
+"""What all readers share: the file, its decoding, JSON parsing, and the rows that they yield."""
 
 import ast
 import codecs
 import json
 import logging
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,58 +17,50 @@ from .doubts import Doubts
 
 logger = logging.getLogger(__name__)
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-# With more to choose from, charset_normalizer takes cp1252 for other code pages.
-_MOST_CHAOS = 0.2  # charset_normalizer's own default
-_DETECTED = ["utf_8", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be", "cp1252"]
-_UNDECODABLE = (
-    "so the file is damaged, or in another encoding. Save it as UTF-8, or name its encoding with --encoding, such as "
-    "cp1252, cp1250, cp1251, mac-roman, shift-jis or utf-16-le."
-)
+
+class Cells(dict[str, Any]):
+    """A table's row, by the names in its header."""
+
+    written: dict[str, str]
+    """For each cell that had CRLF, its text as the file has it, which the offsets of marks count."""
 
 
 @dataclass(frozen=True)
-class RawPrompt:
-    """One prompt or conversation as the file has it, not yet checked, and the place where it starts."""
+class Unreadable:
+    """Stands for a cell that has no one value. It is a fault only where it is needed."""
+
+    problem: str
+
+
+def readable(value: Any) -> Any:
+    if isinstance(value, Unreadable):
+        raise InputError(value.problem)
+    return value
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of text, a JSON value or a table's `Cells`. `origin` is the row from which `--reader` made it."""
 
     place: str
-    text: object
-    fields: dict[str, object] = field(default_factory=dict)
-    """What lies beside the text, by dotted name. `with_marks` takes `secrets` from it."""
-    literal: bool = False
-    """The text is a prompt even if it looks like a conversation."""
-    id: object = None
-    secrets: object = None
-    written: str | None = None
-    """A cell's text with its CRLF, which the offsets of marks count."""
-    system: object = None
-    """A system prompt that lies beside the conversation."""
-    lenient: bool = False
-    """The marks are another tool's, whose lists may hold a value that is not in the prompt."""
-    by: dict[str, str] | None = None
-    """The column that `--by` names, with this row's value."""
+    value: Any
+    origin: Any = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class PromptFile:
-    """A file's bytes, and the user's choices about how to read them. `unit` is what its messages count."""
+    """A file, and the user's choices about how to read it. `unit` is what its messages count."""
 
     path: Path | str
-    content: bytes = field(repr=False)
     column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     delimiter: str | None = None
+    header: tuple[str, ...] = ()
+    """Names that show a table's header, in place of `column` and the customary ones."""
     unit: str = "line"
-    id_column: str | None = None
-    doubts: Doubts = field(default_factory=Doubts, repr=False, compare=False)
+    content: bytes = field(default=b"", repr=False)
+    doubts: Doubts = field(default_factory=Doubts, repr=False)
 
     def place(self, number: int) -> str:
         return f"{self.path}, {self.unit} {number}"
@@ -77,41 +68,35 @@ class PromptFile:
     def error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.place(number)}: {problem}")
 
+    def numbered(self, values: Iterable[object]) -> Iterator[Row]:
+        return (Row(self.place(number), value) for number, value in enumerate(values, start=1))
+
     def text(self, keep_crlf: bool = False) -> str:
-        """The decoded content, without a byte-order mark and with every line break as LF, or else CRLF."""
-        marked = next((name for mark, name in _MARKS.items() if self.content.startswith(mark)), None)
-        encoding = marked or self.encoding or self._detected_encoding()
+        """Return the decoded content, without a byte-order mark and with every line break as LF, or else CRLF."""
+        from bs4 import UnicodeDammit
+
         try:
-            text = self.content.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = with_lf(self.content[: error.start].decode(encoding, errors="replace")).count("\n") + 1
-            raise self.error(line, f"the bytes are not valid {encoding}, {_UNDECODABLE}") from None
-        except (LookupError, UnicodeError):
-            raise InputError(f"--encoding '{encoding}' is not a text encoding. Try utf-8, utf-16 or cp1252.") from None
-        text = with_lf(text.removeprefix("\ufeff"), keep_crlf)
+            encodings = [codecs.lookup(self.encoding).name] if self.encoding else ["utf-8", "cp1252"]
+        except LookupError:
+            raise InputError(f"--encoding '{self.encoding}' is no encoding. Try utf-8, utf-16 or cp1252.") from None
+        decoded = UnicodeDammit(self.content or b"\n", user_encodings=encodings)
+        text, self.content = with_lf(decoded.unicode_markup or "", keep_crlf), b""
+        # The library goes on to guess, or to replace characters, where the encodings that are allowed fail.
+        allowed = [mark] if (mark := decoded.detector.sniffed_encoding) else encodings
+        if text and (decoded.original_encoding not in allowed or decoded.contains_replacement_characters):
+            raise InputError(
+                f"{self.path} is not {' or '.join(allowed)}, so it is damaged, or in another encoding. Save it as "
+                "UTF-8, or name its encoding with --encoding, such as utf-16-le, cp1250, cp1251, mac-roman or shift-jis."
+            )
         if "\0" in text:
             raise self.error(
                 text.count("\n", 0, text.index("\0")) + 1,
-                f"a NUL character, so this is damaged or is not {encoding} text. If it is UTF-16 or UTF-32, pass "
+                "a NUL character, so this is damaged, or is UTF-16 or UTF-32 with no byte-order mark. For those, pass "
                 "--encoding utf-16-le, utf-16-be or utf-32-le.",
             )
+        if decoded.original_encoding == "cp1252" and not self.encoding:
+            logger.warning("%s is not UTF-8, and is read as Windows-1252. If it is not, pass --encoding.", self.path)
         return text
-
-    def _detected_encoding(self) -> str:
-        from charset_normalizer import from_bytes
-
-        # Not preemptive, as a "charset=" inside a prompt says nothing about the file.
-        # Its ranking may put cp1252 above valid UTF-8, and its threshold may refuse odd text, so neither binds UTF-8.
-        matches = from_bytes(self.content, cp_isolation=_DETECTED, threshold=math.inf, preemptive_behaviour=False)
-        match = next((each for each in matches if each.chaos < _MOST_CHAOS or each.bom), None)
-        if any("utf_8" in each.could_be_from_charset for each in matches) and not (match and b"\0" in self.content):
-            return "utf-8"
-        if match is None:
-            raise InputError(f"{self.path}: the bytes do not read as Unicode or Windows-1252, {_UNDECODABLE}")
-        if match.encoding != "utf_8":
-            name = "Windows-1252" if match.encoding == "cp1252" else match.encoding.upper().replace("_", "-")
-            logger.warning("%s is read as %s, which is a guess. If it is not, pass --encoding.", self.path, name)
-        return match.encoding.replace("_", "-")
 
 
 @contextmanager
@@ -167,6 +152,15 @@ def parse_cell(source: str) -> Any:
             with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
                 return ast.literal_eval(source.strip())
         raise
+
+
+def parsed(value: Any) -> Any:
+    """Return the list or the object that a cell spells, however often it was encoded, or else the cell."""
+    inner = value
+    with suppress(InputError):
+        while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
+            inner = parse_cell(inner)
+    return inner if isinstance(inner, list | dict) else value
 
 
 def _depth(value: object) -> int:

@@ -1,4 +1,4 @@
-"""Readers of CSV, TSV and Excel: choose the delimiter or the sheet, find the header, and read the rows below it."""
+"""The rows of CSV, TSV and Excel: choose the delimiter or the sheet, find the header, and read the rows below it."""
 
 import csv
 import datetime
@@ -7,29 +7,17 @@ import logging
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, islice
 from typing import Any
 
 from ..._internal.errors import InputError, suggest
 from .. import limits
-from .chats import system_beside
-from .columns import (
-    PROMPT_NAMES,
-    are_plain_names,
-    fields_beside,
-    folded,
-    listing,
-    path_below,
-    prompt_column,
-    prompt_columns,
-)
-from .mark_fields import holds_marks
-from .names import header_listing
-from .objects import field_of, is_log
-from .source import PromptFile, RawPrompt, at, with_lf
+from .columns import PROMPT_NAMES, folded, is_named_in, listing, prompt_columns
+from .source import Cells, PromptFile, Row, Unreadable, with_lf
 
 logger = logging.getLogger(__name__)
 
@@ -37,112 +25,100 @@ HEADER_WITHIN = 20  # rows that are not empty
 _NO_DELIMITER = "\0"  # which decoded text never holds
 _LINE = re.compile(r"[^\n]*+\n+|[^\n]+")
 _SENTENCE_END = re.compile(r"\s\S*[.?!]$|[。？！]$")
+_PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,59}( [\w.:()/%#-]{1,20}){0,3}(?<!\.)|#)?")
+_TWICE = Unreadable("two columns have the name of one that is needed. Rename all but one.")
+_NO_VALUE = "\0#"  # which no workbook's text holds
+_UNCALCULATED = Unreadable(
+    "the cell holds an error, or a formula with no saved result. Recalculate and save the workbook. If it is a prompt "
+    "that begins with =, + or -, type an apostrophe before it."
+)
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=\r?\n)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Row:
+class Line:
     """The cells of a row that is not empty, and the line on which it starts."""
 
-    line: int
+    number: int
     cells: list[str]
 
     @property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
+    @property
+    def has_plain_names(self) -> bool:
+        return all(_PLAIN_NAME.fullmatch(folded(cell)) for cell in self.cells)
 
-def read_csv(file: PromptFile) -> Iterator[RawPrompt]:
+
+def read_csv(file: PromptFile) -> Iterator[Row]:
     return _read_delimited(file, ",;\t|")
 
 
-def read_tsv(file: PromptFile) -> Iterator[RawPrompt]:
+def read_tsv(file: PromptFile) -> Iterator[Row]:
     return _read_delimited(file, "\t,;|")
 
 
-def find_header(rows: Sequence[Row], column: str | None) -> Row | None:
-    """The first row that names the prompt's column, and that has no more than a title above it."""
+def _find_header(file: PromptFile, rows: Sequence[Line]) -> Line | None:
+    """Return the first row that names the prompt's column, and that has no more than a title above it."""
     alone = None
     for index, row in enumerate(rows):
-        if not prompt_columns(row.cells, column):
+        is_named = any(prompt_columns(row.cells, name) for name in file.header or [file.column])
+        if not is_named and not any(is_named_in(cell, file.column) for cell in row.cells):
             continue
         # Below a row that is as full, a cell such as "question" is more likely a value than a name.
-        if column is None and any(above.filled >= max(row.filled, 2) for above in rows[:index]):
+        if file.column is None and any(above.filled >= max(row.filled, 2) for above in rows[:index]):
             break
         # A cell on its own, such as "Prompts", may be the title of a wider header.
         if row.filled == 1:
             alone = alone or row
-        elif alone is None or are_plain_names(row.cells):
+        elif alone is None or row.has_plain_names:
             return row
     return alone
 
 
-def no_header(file: PromptFile, top: Sequence[Row] = (), advice: str = "") -> InputError:
-    """The error for a table in which `find_header` finds none."""
-    wanted = f"'{file.column}'" if file.column is not None else f"for the prompts ({', '.join(PROMPT_NAMES)})"
-    first = next((row for row in top if row.filled > 1), None)
-    columns = f" {header_listing(first.cells)}" if first else ""
+def _no_header(file: PromptFile, top: Sequence[Line] = ()) -> InputError:
+    wanted = f"'{file.column}'" if file.column else f"for the prompts ({', '.join(file.header or PROMPT_NAMES)})"
+    columns = next((f" {listing(Cells.fromkeys(row.cells))}" for row in top if row.filled > 1), "")
     return InputError(
         f"{file.path}: no header names a column {wanted}.{columns} If the file has a header, give the column's name "
-        f"with --column{advice}. If it has none, add one, or use a .txt file with one prompt per line."
+        "with --column, and a text file's unusual delimiter with --delimiter. If it has none, add one."
     )
 
 
-@contextmanager
-def _showing_no_data(header: Row) -> Iterator[None]:
-    """A JSON object's keys are surely names, but a table's first row may be data, so errors list less of it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error).replace(listing(header.cells), header_listing(header.cells))) from None
-
-
-def read_table(file: PromptFile, first: Row, header: Row, rows: Iterable[Row]) -> Iterator[RawPrompt]:
-    """A raw prompt for each of the rows below `header`. `first` is the table's first row, which may be a title."""
-    with at(file.place(header.line)), _showing_no_data(header):
-        text = prompt_column(header.cells, file.column)
-        ids = None if file.id_column is None else prompt_column(header.cells, file.id_column, "--id-column")
+def _table(file: PromptFile, first: Line, header: Line, rows: Iterable[Line]) -> Iterator[Row]:
+    """Yield the rows below `header`. `first` is the table's first row, which may be a title."""
     if header != first and first.filled >= header.filled:  # too wide to be surely a title
         cause = f"{file.unit.capitalize()}s above the header, which may be prompts and are not read"
         remedy = "Move the header to the top, or remove what is above it."
-        file.doubts.add("unread-text", file.place(first.line), cause, remedy, header.line - first.line)
+        file.doubts.add("unread-text", file.place(first.number), cause, remedy, header.number - first.number)
     elif header != first:
-        logger.warning(
-            "%s: the header is on %s %d, so what is above it is not read.", file.path, file.unit, header.line
-        )
-    path = path_below(header.cells[text], file.column)
-    if file.column is None and any(
-        len(name.split()) > 6 or _SENTENCE_END.search(name.strip()) for name in header.cells
-    ):
-        raise file.error(
-            header.line,
-            "this may be a header or data. If it is the header, name the prompts' column with --column. "
-            "If not, add a header above it.",
-        )
-    named = max(i for i, name in enumerate(header.cells) if name.strip() or i == text) + 1
+        logger.warning("%s: the header is on %s %d, so what is above is not read.", file.path, file.unit, header.number)
+    is_prose = any(len(name.split()) > 6 or _SENTENCE_END.search(name.strip()) for name in header.cells)
+    if is_prose and file.column is None and not file.header:
+        remedy = "If it is the header, name the prompts' column with --column. If not, add a header above it."
+        raise file.error(header.number, f"this may be a header or data. {remedy}")
+    named = max(i for i, name in enumerate(header.cells) if name.strip()) + 1
+    names = [name if name.strip() else f"column_{i}" for i, name in enumerate(header.cells[:named], start=1)]
+    repeated = {name: _TWICE for name, count in Counter(names).items() if count > 1}
+    again = list(map(folded, header.cells))
     for row in rows:
-        if header.filled > 1 and list(map(folded, row.cells)) == list(map(folded, header.cells)):
+        if header.filled > 1 and list(map(folded, row.cells)) == again:
             continue  # Exports joined end to end repeat their header.
         if len(row.cells) != len(header.cells) or any(cell.strip() for cell in row.cells[named:]):
             expected = named if len(row.cells) == len(header.cells) else len(header.cells)
             raise file.error(
-                row.line,
-                f"{len(row.cells)} cell(s), but the header on {file.unit} {header.line} has {expected}. Give each "
+                row.number,
+                f"{len(row.cells)} cell(s), but the header on {file.unit} {header.number} has {expected}. Give each "
                 "column one cell, and put double quotes around a prompt that holds the delimiter or a line break.",
             )
-        with at(place := file.place(row.line)):
-            written = row.cells[text] if path is None and "\r" in row.cells[text] else None
-            found, inner = field_of(row.cells[text] if written is None else with_lf(written), path)
-            fields = fields_beside(header.cells, row.cells, text)
-            fields |= {f"{header.cells[text]}.{name}": value for name, value in inner.items()}
-            own_id = None
-            if ids is not None:
-                own_id, _ = field_of(row.cells[ids], path_below(header.cells[ids], file.id_column), flag="--id-column")
-        system = system_beside(dict(zip(header.cells, row.cells, strict=True))) if is_log(found) else None
-        yield RawPrompt(place, found, fields, id=own_id, written=written, system=system)
+        values = [_UNCALCULATED if cell == _NO_VALUE else with_lf(cell) for cell in row.cells]
+        cells = Cells(zip(names, values, strict=False), **repeated)
+        cells.written = {with_lf(cell): cell for cell in row.cells if "\r" in cell}
+        yield Row(file.place(row.number), cells)
 
 
-def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
+def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[Row]:
     text = file.text(keep_crlf=True)
     limits.require_within(file.path, rows=text.count("\n"))
     if hint := _EXCEL_HINT.match(text):
@@ -152,7 +128,7 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
         if len(delimiters) != 1 or delimiters in '"\r\n':
             raise InputError(f"--delimiter {file.delimiter!r} is not one character, such as ';', or the word tab.")
     # The limit is global, and its default of 128 kB is less than a long prompt.
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
     tops = {delimiter: _top(file, text, delimiter) for delimiter in delimiters}
     if not any(tops.values()) and not any(_rows(file, text, delimiters[0])):
         return
@@ -161,11 +137,11 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[RawPrompt]:
     spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     # With one column, nothing shows which delimiter the writer would have quoted, so none may cut a prompt.
     rows = _rows(file, text, delimiter if len(header.cells) > 1 else _NO_DELIMITER, spaced)
-    rows = _minding_quotes(file, (row for row in rows if row.line > header.line), delimiter, spaced)
-    yield from read_table(file, tops[delimiter][0], header, rows)
+    rows = _minding_quotes(file, (row for row in rows if row.number > header.number), delimiter, spaced)
+    yield from _table(file, tops[delimiter][0], header, rows)
 
 
-def _minding_quotes(file: PromptFile, rows: Iterable[Row], delimiter: str, spaced: bool) -> Iterator[Row]:
+def _minding_quotes(file: PromptFile, rows: Iterable[Line], delimiter: str, spaced: bool) -> Iterator[Line]:
     """The rows, with a doubt where a quote that was meant as text may have joined several into one."""
     # In prose, a space or the line's end follows a comma.
     cut = re.compile(re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! |$)"))
@@ -175,7 +151,7 @@ def _minding_quotes(file: PromptFile, rows: Iterable[Row], delimiter: str, space
             if len(lines) > 1 and all(len(cut.findall(line)) >= len(row.cells) - 1 for line in lines):
                 file.doubts.add(
                     "joined-rows",
-                    file.place(row.line),
+                    file.place(row.number),
                     "Rows in which a quoted cell runs over lines that look like rows of their own",
                     'If its quotes are text, put double quotes around the cell, and write those inside as "". '
                     "If it is one cell, pass --accept joined-rows.",
@@ -183,39 +159,34 @@ def _minding_quotes(file: PromptFile, rows: Iterable[Row], delimiter: str, space
         yield row
 
 
-def _layout(file: PromptFile, tops: dict[str, list[Row]]) -> tuple[str, Row]:
+def _layout(file: PromptFile, tops: dict[str, list[Line]]) -> tuple[str, Line]:
     """The delimiter and the header, from the first rows as each delimiter splits them."""
-    named = {delimiter: row for delimiter, top in tops.items() if (row := find_header(top, file.column))}
+    named = {delimiter: row for delimiter, top in tops.items() if (row := _find_header(file, top))}
     wide = {delimiter: row for delimiter, row in named.items() if row.filled > 1}
     # These name no column of prompts. They are chosen so that the error can list the columns that they have.
     grids = {delimiter: row for delimiter, top in tops.items() if (row := _top_of_grid(top))}
     if named and file.column is not None:
         grids = {}
     if headers := wide or grids or named:
-        delimiter, header = min(headers.items(), key=lambda item: (item[1].line, -len(item[1].cells)))
-        if header.filled == 1 and file.column is None:
-            _refuse_second_name(file, header, tops[delimiter])
+        delimiter, header = min(headers.items(), key=lambda item: (item[1].number, -len(item[1].cells)))
+        below = next((row for row in tops[delimiter] if row.number > header.number), None)
+        if file.column is None and below and header.filled == below.filled == 1 and prompt_columns(below.cells, None):
+            raise file.error(below.number, f"this or line {header.number} may be the header. Name it with --column.")
         return delimiter, header
-    raise no_header(file, advice=", and any unusual delimiter with --delimiter")
+    raise _no_header(file)
 
 
-def _top_of_grid(top: Sequence[Row]) -> Row | None:
+def _top_of_grid(top: Sequence[Line]) -> Line | None:
     """The first row of several cells, if they read as names and every row below has as many."""
     header = next((row for row in top if row.filled > 1), None)
     # A space after the delimiter is how prose looks: "Hello, world".
-    if header is None or not are_plain_names(header.cells) or any(cell.startswith(" ") for cell in header.cells):
+    if header is None or not header.has_plain_names or any(cell.startswith(" ") for cell in header.cells):
         return None
-    return header if {len(row.cells) for row in top if row.line > header.line} == {len(header.cells)} else None
+    return header if {len(row.cells) for row in top if row.number > header.number} == {len(header.cells)} else None
 
 
-def _refuse_second_name(file: PromptFile, header: Row, top: Sequence[Row]) -> None:
-    below = next((row for row in top if row.line > header.line), None)
-    if below and below.filled == 1 and prompt_columns(below.cells, None):
-        raise file.error(below.line, f"this line or line {header.line} may be the header. Name it with --column.")
-
-
-def _top(file: PromptFile, text: str, delimiter: str) -> list[Row]:
-    top: list[Row] = []
+def _top(file: PromptFile, text: str, delimiter: str) -> list[Line]:
+    top: list[Line] = []
     # A wrong delimiter makes sound quoting look broken. Under the right one, the full read reports the fault.
     with suppress(_QuotingError):
         for row in islice(_rows(file, text, delimiter), HEADER_WITHIN):
@@ -227,7 +198,7 @@ class _QuotingError(InputError):
     """The quotes of a row do not pair up, under one delimiter."""
 
 
-def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> Iterator[Row]:
+def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> Iterator[Line]:
     too_wide = f"the row is over the limit of {limits.COLUMNS:,} cells. Keep only the columns that you need."
     line, cuts, passed = 1, 0, 0
 
@@ -246,20 +217,16 @@ def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> 
             if len(cells) > limits.COLUMNS:
                 raise file.error(line, too_wide)
             if "".join(cells).strip():
-                yield Row(line, cells)
+                yield Line(line, cells)
             line, cuts = passed + 1, 0
     except csv.Error:
         raise _QuotingError(
-            f"{file.place(line)}: a quoted cell is not closed, or goes on after its closing quote. "
-            'Put double quotes around the whole cell, and write each one inside it as "".'
+            f"{file.place(line)}: a quoted cell is not closed within {limits.LINE_BYTES:,} characters, or goes on after "
+            'its closing quote. Put double quotes around the whole cell, and write each one inside it as "".'
         ) from None
 
 
-class _NoValue(str):
-    """Stands for a cell that has an error or an uncalculated formula. It is a fault only where it is needed."""
-
-
-def read_excel(file: PromptFile) -> Iterator[RawPrompt]:
+def read_excel(file: PromptFile) -> Iterator[Row]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no text
             name, rows = _chosen_sheet(file)
@@ -271,24 +238,18 @@ def read_excel(file: PromptFile) -> Iterator[RawPrompt]:
         ) from None
     if not rows:
         return
-    file = replace(file, path=f"{file.path}, sheet '{name}'", unit="row")
-    header = find_header(rows[:HEADER_WITHIN], file.column)
-    if header is None:
-        raise no_header(file, rows[:HEADER_WITHIN])
-    # No delimiter can cut a cell here, so what lies to the right of the header is a note, and no lost text.
-    width = len(header.cells)
-    below = (Row(row.line, (row.cells + [""] * width)[:width]) for row in rows if row.line > header.line)
-    for raw in read_table(file, rows[0], header, (row for row in below if row.filled)):
-        marks = [cell for name, cell in raw.fields.items() if holds_marks(name, cell)]
-        if any(isinstance(cell, _NoValue) for cell in (raw.text, raw.id, *marks)):
-            raise InputError(
-                f"{raw.place}: the cell holds an error, or a formula with no saved result. Recalculate and save "
-                "the workbook. If it is a prompt that begins with =, + or -, type an apostrophe before it."
-            )
-        yield raw
+    file.path, file.unit = f"{file.path}, sheet '{name}'", "row"
+    if (header := _find_header(file, rows[:HEADER_WITHIN]) or _top_of_grid(rows[:HEADER_WITHIN])) is None:
+        raise _no_header(file, rows[:HEADER_WITHIN])
+    width, below = len(header.cells), [row for row in rows if row.number > header.number]
+    if wider := [file.place(row.number) for row in below if len(row.cells) > width]:
+        cause = "Rows with cells to the right of the header, which are not read"
+        file.doubts.add("unread-text", wider[0], cause, "Name their column in the header, or clear them.", len(wider))
+    cut = (Line(row.number, (row.cells + [""] * width)[:width]) for row in below)
+    yield from _table(file, rows[0], header, (row for row in cut if row.filled))
 
 
-def _chosen_sheet(file: PromptFile) -> tuple[str, list[Row]]:
+def _chosen_sheet(file: PromptFile) -> tuple[str, list[Line]]:
     import openpyxl
 
     with zipfile.ZipFile(io.BytesIO(file.content)) as archive:  # which never unpacks more than the stated size
@@ -299,7 +260,7 @@ def _chosen_sheet(file: PromptFile) -> tuple[str, list[Row]]:
         for only in (True, False)
     )
 
-    def rows(name: str) -> Iterator[Row]:
+    def rows(name: str) -> Iterator[Line]:
         return _sheet_rows(file, results[name], formulas[name])
 
     names = [sheet.title for sheet in results.worksheets]
@@ -308,39 +269,40 @@ def _chosen_sheet(file: PromptFile) -> tuple[str, list[Row]]:
         if not found:
             raise InputError(f"{file.path} has no sheet '{file.sheet}' for --sheet. {suggest(file.sheet, names)}")
         return found[0], list(rows(found[0]))
-    tops = {name: list(islice(rows(name), HEADER_WITHIN)) for name in names if results[name].sheet_state == "visible"}
+    tops = {name: list(islice(rows(name), HEADER_WITHIN)) for name in names}
     filled = [name for name, top in tops.items() if top]
-    found = [name for name in filled if find_header(tops[name], file.column)] or filled
+    visible = [name for name in filled if results[name].sheet_state == "visible"] or filled
+    found = [name for name in visible if _find_header(file, tops[name])] or visible
     if len(found) > 1:
         raise InputError(
             f"{file.path}: the sheets {', '.join(map(repr, found))} could each hold the prompts. Pick one with --sheet."
         )
     if unread := [name for name in filled if name not in found]:
-        place = f"sheet {names.index(unread[0]) + 1}"
-        file.doubts.add(
-            "unread-text", place, "Sheets that are not read", "Name the one to read with --sheet.", len(unread)
-        )
+        place, remedy = f"sheet {names.index(unread[0]) + 1}", "Name the one to read with --sheet."
+        file.doubts.add("unread-text", place, "Sheets, hidden or not, that are not read", remedy, len(unread))
     return (found[0], list(rows(found[0]))) if found else ("", [])
 
 
-def _sheet_rows(file: PromptFile, results: Any, formulas: Any) -> Iterator[Row]:
+def _sheet_rows(file: PromptFile, results: Any, formulas: Any) -> Iterator[Line]:
     for sheet in (results, formulas):
         sheet.reset_dimensions()  # some programs state a wrong size, which would cut the sheet
-    size = count = 0
+    size = 0
+    for count in accumulate(map(len, results.values)):  # first, as a few far cells stand for millions of empty ones
+        limits.require_within(file.path, cells=count)
     for number, (found, written) in enumerate(zip(results.rows, formulas.rows, strict=True), start=1):
         cells = [_cell_text(cell, source.data_type == "f") for cell, source in zip(found, written, strict=True)]
-        size, count = size + sum(map(len, cells)), count + len(cells)  # a repeated string is stored once
-        limits.require_within(file.path, size=size, rows=number, cells=count)
+        size += sum(map(len, cells))  # a repeated string is stored once
+        limits.require_within(file.path, size=size, rows=number)
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
-            yield Row(number, cells)
+            yield Line(number, cells)
 
 
 def _cell_text(cell: Any, is_formula: bool) -> str:
     value = cell.value
     if cell.data_type == "e" or (is_formula and value is None and cell.data_type != "str"):
-        return _NoValue("#")
+        return _NO_VALUE
     if value is None:
         return ""
     if isinstance(value, bool):

@@ -37,14 +37,13 @@ def with_part(part):
 @pytest.mark.parametrize(
     ("name", "row", "options"),
     [
-        ("unread-marks", {"text": TEXT, "secrets": ["7305"], "pii": ["Mira Holt"]}, {}),
-        ("unread-marks", {"text": TEXT, "secret": 7305}, {}),
-        ("unread-marks", {"text": TEXT, "annotations": [{"start": "4", "end": "13"}]}, {}),
-        ("unread-marks", {"text": TEXT, "spans": {"NAME": [[4, 13]]}}, {}),
-        ("unread-marks", {"text": TEXT, "spans": [{"text": "Mira Holt", "label": "NAME"}]}, {}),
+        ("unread-marks", {"text": TEXT, "gold": [{"start": "4", "end": "13"}]}, {}),
+        ("unread-marks", {"text": TEXT, "meta": {"pii": ["Mira Holt"]}}, {}),
+        ("unread-marks", {"text": TEXT, "spans": [{"text": "Mira Holt"}]}, {}),
+        ("unread-marks", {"text": TEXT, "entities": ["Mira Holt"]}, {}),
         ("unread-marks", {"text": TEXT, "sensitive": "Ms Holt, 7305"}, {}),
         ("unread-marks", {"text": TEXT, "secrets": [[5, 14]]}, {}),
-        ("unread-marks", chat(USER | {"pii": ["Mira Holt"]}), {}),
+        ("unread-marks", chat(USER | {"private": ["Mira Holt"]}), {}),
         ("unread-marks", chat(USER, sensitive="Mira Holt"), {}),
         ("unread-marks", with_part({"type": "text", "text": "Mira", "secrets": ["Mira"]}), {}),
         ("absent-marks", {"text": TEXT, "pii": ["Mira Holt", "Mira's locker"]}, {}),
@@ -116,7 +115,7 @@ def test_tables_doubt_joined_rows_lines_above_the_header_and_other_sheets(load, 
         sheet.append([header])
         sheet.append([TEXT])
     book.save(path := tmp_path / "p.xlsx")
-    assert "Sheets that are not read: 1 (first: sheet 2)" in load_prompts(path).flags[0].message
+    assert "Sheets, hidden or not, that are not read: 1 (first: sheet 2)" in load_prompts(path).flags[0].message
     assert not load_prompts(path, sheet="Sheet").flags
 
 

@@ -136,7 +136,9 @@ def test_roles_reach_records_and_training(tmp_path):
     [json.dumps(CHAT), json.dumps(json.dumps(CHAT)), '[["human", "Moreau"]]', "[HumanMessage(content='Moreau')]"],
 )
 def test_a_conversations_json_as_a_prompt_gives_a_warning(read, caplog, text):
-    files = {"p.txt": text, "p.json": [{"text": each} for each in ("a", "b", text)]}
+    files = {"p.txt": text, "p.json": [{"text": prompt} for prompt in ("a", "b", text)]}
+    if "role" in text:  # in a field, it is read as a conversation
+        del files["p.json"]
     for name, content in (files | {"p.jsonl": [{"role": "user", "content": text}]}).items():
         caplog.clear()
         assert read(name, content)[-1] == text

@@ -174,7 +174,7 @@ def test_each_user_turn_is_a_prompt_with_the_secrets_that_it_holds(read, row, co
         ("p.jsonl", {"a.b": "a", "a": {"b": "b"}}, "a.b", ["a"]),
         ("p.jsonl", {"messages": [{"role": "user", "content": ["a", {"text": "b"}]}]}, None, ["a\nb"]),
         ("p.csv", delimited([{"messages": repr(CHAT)}]), None, ["I am Ann", "Greet Ann"]),
-        ("p.csv", delimited([{"text": t} for t in ("a", "b", CHAT)]), None, ["a", "b", json.dumps(CHAT)]),
+        ("p.csv", delimited([{"text": t} for t in ("a", "b", CHAT)]), None, ["a", "b", "I am Ann", "Greet Ann"]),
         ("p.txt", CHAT, None, [json.dumps(CHAT)]),
         ("p.txt.gz", "unpacked", None, ["unpacked"]),
         ("p.parquet", parquet([{"text": b"a", "at": datetime.date.min}, {}]), None, ["a"]),
@@ -217,13 +217,21 @@ def test_the_sheet_is_the_only_visible_one_with_prompts_or_the_named_one(read):
     assert texts(read("p.xlsx", content, sheet="old")) == ["b"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_an_encoding_with_no_mark_is_detected_and_only_utf_8_gives_no_warning(read, caplog, encoding):
     written = [
         text for text in texts(load_prompts().prompts) if text.encode(encoding, "ignore").decode(encoding) == text
     ]
     assert texts(read("p.csv", delimited([{"text": text} for text in written]).encode(encoding))) == written
     assert ("--encoding" in caplog.text) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("text", ["Hello", "Zoë’s café"])
+def test_wide_unicode_with_no_mark_is_refused_with_the_flag_that_reads_it(read, text, encoding):
+    with pytest.raises(InputError, match=r"--encoding.* utf-16-le"):
+        read("p.txt", text.encode(encoding))
+    assert texts(read("p.txt", text.encode(encoding), encoding=encoding)) == [text]
 
 
 def test_valid_utf_8_is_always_read_as_such(read):
@@ -268,7 +276,7 @@ def test_bytes_in_doubt_give_an_error_or_a_warning_and_the_flag_reads_them(read,
 
 TWO_SHEETS = workbook(A=[["text"], [PRIVATE]], B=[["prompt"], [PRIVATE]])
 FAULTS = [
-    ("p.txt", "é\nzymosis ".encode() + b"\xe9", {"encoding": "utf-8"}, "line 2: .*damaged.*--encoding"),
+    ("p.txt", "é\nzymosis ".encode() + b"\xe9", {"encoding": "utf-8"}, "damaged.*--encoding"),
     ("p.txt", b"zymosis\n\0\0\0\0", {}, "line 2: a NUL"),
     ("p.txt", "a", {"sheet": "A"}, "Drop --sheet"),
     ("p.txt", "a", {"delimiter": ";"}, "Drop --delimiter"),
@@ -292,7 +300,8 @@ FAULTS = [
     ("p.json", [PRIVATE, 7], {}, "item 2: a JSON int"),
     ("p.json", {"old": [PRIVATE], "new": ["b"]}, {}, "'old', 'new'.*--column"),
     ("p.json", {"message": "ok", "data": [{"text": PRIVATE}]}, {}, "'message', 'data'.*--column"),
-    ("p.json", {"text": [PRIVATE], "secrets": [["zymosis"]]}, {}, "secrets lie outside"),
+    ("p.json", {"text": [PRIVATE], "secrets": [["zymosis"]]}, {}, r"--column 'text\[\]'"),
+    ("p.txt", "zymosis".encode("utf-8-sig") + b"\xe9", {}, "not utf-8, so"),
     ("p.json", {"messages": [{"role": "client", "content": PRIVATE}]}, {}, "role user or human"),
     ("p.json", {"messages": [*CHAT, {"content": PRIVATE}]}, {}, "message 5 has no role"),
     ("p.json", {"messages": [{"role": "user", "body": PRIVATE}]}, {}, "message 1 has no readable content"),

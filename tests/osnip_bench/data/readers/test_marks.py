@@ -64,7 +64,7 @@ def test_other_tools_marks_are_read_and_other_fields_are_left(write, caplog, fie
     ("field", "value"),
     [
         ("gold", [[4, 13, "NAME"]]),
-        ("annotations", [{"result": [{"value": {"start": 4, "end": 13}}]}]),
+        ("predictions", [{"result": [{"value": {"start": 4, "end": 13}}]}]),
         ("sensitive_terms", ["Mira Holt"]),
         ("my_pii", "mira holt||12b"),
         ("tags", ["O", "B-NAME", "I-NAME"]),
@@ -103,19 +103,13 @@ def test_offsets_count_crlf(write, caplog):
 
 
 @pytest.mark.parametrize(
-    ("text", "start", "end", "cause"),
-    [
-        ("🙂🙂 Mira Holt is away", 5, 14, "UTF-16"),
-        ("Grüß Mira Holt heute", 7, 16, "bytes of UTF-8"),
-        ("Hi:\n\nMira Holt is away", 7, 16, "as CRLF"),
-        (TEXT, 4, 12, "the end is included"),
-        (TEXT, 5, 14, "count from 1"),
-    ],
+    ("text", "start", "end"),
+    [("🙂🙂 Mira Holt is away", 5, 14), ("Grüß Mira Holt heute", 7, 16), (TEXT, 4, 12), (TEXT, 5, 14)],
 )
-def test_a_mark_that_cuts_a_word_gets_its_likely_cause(write, caplog, text, start, end, cause):
+def test_a_mark_that_cuts_a_word_is_a_doubt(write, caplog, text, start, end):
     marks(write({"text": text, "secrets": [[start, end]]}), encoding="utf-8")
     (warning,) = caplog.messages
-    assert cause in warning
+    assert "[unread-marks]: Marks that cut a word" in warning
 
 
 @pytest.mark.parametrize(("before", "start"), [("🙂🙂 ", 5), ("Grüß ", 7)])
@@ -145,3 +139,82 @@ def test_whole_words_in_every_script(tmp_path, caplog, text, value, starts):
 def test_the_builtin_prompts_get_no_warning(caplog):
     assert load_prompts("builtin").prompts
     assert not caplog.messages
+
+
+BOTH = [*NAME, ("FLAT", "12B")]
+SPANS = [{"start": 4, "end": 13, "labels": ["NAME"]}, {"start": 25, "end": 28, "labels": ["FLAT"]}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"secrets": ["12B"], "pii": ["Mira Holt"]}, UNTYPED),
+        ({"pii": [{"text": "Mira Holt", "type": "NAME"}], "spans": [[25, 28, "FLAT"]]}, BOTH),
+        ({"secret": 12}, [("secret", "12")]),
+        ({"secrets": [12.0, None]}, [("secret", "12")]),
+        ({"annotations": [{"id": "a", "start": "4", "end": "13", "TYPE": "NAME"}]}, NAME),
+        ({"spans": {"NAME: Mira Holt": [[4, 13]], "FLAT": [[25, 28]]}}, BOTH),
+        ({"pii": {"NAME": ["Mira Holt"], "FLAT": "12B"}}, BOTH),
+        ({"annotations": [{"id": 2, "result": [{"type": "labels", "value": span} for span in SPANS]}]}, BOTH),
+        ({"annotations": {"first": {"mentions": SPANS[:1]}, "second": {"mentions": SPANS}}}, BOTH),
+        ({"entities": str([{"entity": "Mira Holt", "types": ["NAME"]}])}, NAME),
+        ({"entities": str([(4, 13, "NAME")])}, NAME),
+        ({"entities": [{"entity": "NAME", "start": 4, "end": 13, "score": 0.9}]}, NAME),
+        ({"spans": [{"start": 4, "end": 13, "text": "MIRA holt", "label": "NAME"}]}, NAME),
+        ({"secrets": "NA"}, []),
+        ({"secrets": float("nan")}, []),
+    ],
+)
+def test_every_field_of_marks_is_read_and_joined(write, caplog, fields, expected):
+    assert marks(write({"text": TEXT, **fields})) == expected
+    assert not caplog.messages
+
+
+def test_a_value_may_begin_with_a_bracket_or_differ_in_the_form_of_its_accents(write):
+    found = marks(write({"text": "Sign as [Elm Court] for Bo", "pii_units": "[elm court]||bo"}))
+    assert found == [("secret", "[Elm Court]"), ("secret", "Bo")]
+    for mark in ("Renée", {"start": 9, "end": 14, "text": "Renée"}):
+        assert marks(write({"text": "Cafe\u0301 for Rene\u0301e", "secrets": [mark]})) == [("secret", "Rene\u0301e")]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"secrets": [[4, 13, "Mira Holt"]]},
+        {"secrets": [[4, 13, "mira holt"]]},
+        {"spans": {"Mira Holt": [[4, 13]]}},
+        {"spans": [{"start": 4, "end": 13, "label": "MIRA_HOLT"}]},
+        {"pii": [{"text": "Mira Holt", "type": "name of Mira Holt"}]},
+    ],
+)
+def test_a_secrets_text_is_never_its_type(write, fields):
+    assert marks(write({"text": TEXT, **fields})) == UNTYPED[:1]
+
+
+def test_a_type_may_be_a_word_of_the_prompt(write):
+    assert marks(write({"text": TEXT, "secrets": [[25, 28, "flat"]]})) == [("flat", "12B")]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"secrets": [[4, 12, "Mira Holt"]]},
+        {"secrets": True},
+        {"pii": ["Mira Holt", True]},
+        {"pii": '["Mira Holt'},
+        {"pii": [{"type": "NAME", "start": 4}]},
+        {"spans": [[4, 13], {"from": 25, "to": 28}]},
+        {"spans": [{"start": "four", "end": 13}]},
+        {"spans": [[25, 28], [4, 13, "NAME", "Mira Holt"]]},
+    ],
+)
+def test_a_mark_that_cannot_be_understood_stops_the_run(write, fields):
+    with pytest.raises(InputError, match="secret") as caught:
+        read_prompts(write({"text": TEXT, **fields}))
+    assert "Mira" not in str(caught.value)
+
+
+def test_the_flag_takes_a_path_with_lists_or_several_fields(write):
+    path = write({"text": TEXT, "gold": [{"who": "Mira Holt", "by": "Ask"}], "more": ["12B"]})
+    assert marks(path, secrets_column="gold[].who") == UNTYPED[:1]
+    assert marks(path, secrets_column="[gold[].who, more]") == UNTYPED
