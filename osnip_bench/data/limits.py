@@ -65,6 +65,6 @@ def blocks_within(source: object, stream: io.BufferedIOBase, layout: Layout, sto
                 "If it is the right file, unpack it first."
             )
         line = 0 if "\n" in text or "\r" in text else line + len(block)
-        if line > LINE_BYTES and layout not in ("json", "binary") and size <= PACKING * stored:
+        if line > LINE_BYTES and layout not in ("json", "binary"):
             raise InputError(f"{source} has a line over the limit of {LINE_BYTES:,} bytes. Shorten it, or remove it.")
         yield block

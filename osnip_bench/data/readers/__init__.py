@@ -168,7 +168,7 @@ class _Reading:
                     follow(beside | whole if isinstance(whole, dict) else beside, path, "--secrets-column")[0],
                     True,
                 )
-                self.has_secrets_column = True
+                self.has_secrets_column |= bool(marks) or "[" not in path  # as JMESPath gives [] for a wrong name
             except MissingError:
                 path = path if whole is not None else None
         for name, value in fields.items():

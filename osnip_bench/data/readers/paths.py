@@ -37,6 +37,8 @@ def follow(value: Any, path: str, flag: str) -> tuple[Any, Fields, list[Fields] 
             if found is None:
                 others = listing(value) if isinstance(value, dict) else "No object is there."
                 raise MissingError(f"no single column is '{rest}'. {others} Pick one with {flag}.")
+            if isinstance(value, dict):
+                fields |= {f"{above}{name}": other for name, other in value.items() if not is_named_in(name, rest)}
             if isinstance(found, list):
                 return found, fields, [around.get(id(item), {}) for item in found]
             return found, fields | around.get(id(found), {}), None
@@ -58,7 +60,8 @@ def _search(value: Any, path: str, flag: str) -> tuple[Any, dict[int, Fields]]:
     wanted = set(map(id, found if isinstance(found, list) else [found]))
     return found, {
         key: {name: other for fields, step in trail for name, other in fields.items() if name != step}
-        for key, trail in _trails(value, ())
+        for inner in (value.values() if isinstance(value, dict) else [value])
+        for key, trail in _trails(inner, ())
         if key in wanted
     }
 

@@ -86,7 +86,7 @@ class PromptFile:
         if text and (decoded.original_encoding not in allowed or decoded.contains_replacement_characters):
             raise InputError(
                 f"{self.path} is not {' or '.join(allowed)}, so it is damaged, or in another encoding. Save it as "
-                "UTF-8, or name its encoding with --encoding, such as utf-16-le, cp1250, cp1251, mac-roman or shift-jis."
+                "UTF-8, or name its encoding with --encoding, such as utf-16-le, cp1250, cp1251 or shift-jis."
             )
         if "\0" in text:
             raise self.error(

@@ -221,8 +221,8 @@ def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> 
             line, cuts = passed + 1, 0
     except csv.Error:
         raise _QuotingError(
-            f"{file.place(line)}: a quoted cell is not closed within {limits.LINE_BYTES:,} characters, or goes on after "
-            'its closing quote. Put double quotes around the whole cell, and write each one inside it as "".'
+            f"{file.place(line)}: a quoted cell is not closed within {limits.LINE_BYTES:,} characters, or goes on "
+            'after its closing quote. Put double quotes around the whole cell, and write each one inside it as "".'
         ) from None
 
 

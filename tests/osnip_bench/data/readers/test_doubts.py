@@ -40,6 +40,7 @@ def with_part(part):
         ("unread-marks", {"text": TEXT, "gold": [{"start": "4", "end": "13"}]}, {}),
         ("unread-marks", {"text": TEXT, "meta": {"pii": ["Mira Holt"]}}, {}),
         ("unread-marks", {"text": TEXT, "spans": [{"text": "Mira Holt"}]}, {}),
+        ("unread-marks", {"text": TEXT, "spans": [{"offset": 4, "length": 9}]}, {}),
         ("unread-marks", {"text": TEXT, "entities": ["Mira Holt"]}, {}),
         ("unread-marks", {"text": TEXT, "sensitive": "Ms Holt, 7305"}, {}),
         ("unread-marks", {"text": TEXT, "secrets": [[5, 14]]}, {}),

@@ -175,8 +175,10 @@ def test_errors_show_no_name_that_may_be_data(read, name, content, options):
         ("p.jsonl.gz", b'"a"\n{"text":"a","b":[', b"[],", "tiny JSON values"),
         ("p.csv.gz", b"text\n", b",", "50,000,000 cells"),
         ("p.txt.gz", b"", b"\r", "5,000,000 rows"),
-        ("p.txt.gz", b"", b"a", "300 times its size"),
+        ("p.txt.gz", b"", b"a" * 2**18 + b"\n", "300 times its size"),
+        ("p.txt.gz", b"", b"a", "a line over the limit"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_small_file_is_refused_long_before_it_is_unpacked(read, name, start, piece, message):
     content = gzip.compress(start) + gzip.compress(piece * (2**20 // len(piece))) * 450

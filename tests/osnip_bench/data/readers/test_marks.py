@@ -162,6 +162,7 @@ SPANS = [{"start": 4, "end": 13, "labels": ["NAME"]}, {"start": 25, "end": 28, "
         ({"entities": [{"entity": "NAME", "start": 4, "end": 13, "score": 0.9}]}, NAME),
         ({"spans": [{"start": 4, "end": 13, "text": "MIRA holt", "label": "NAME"}]}, NAME),
         ({"secrets": "NA"}, []),
+        ({"pii": {"NAME": []}}, []),
         ({"secrets": float("nan")}, []),
     ],
 )
@@ -218,3 +219,5 @@ def test_the_flag_takes_a_path_with_lists_or_several_fields(write):
     path = write({"text": TEXT, "gold": [{"who": "Mira Holt", "by": "Ask"}], "more": ["12B"]})
     assert marks(path, secrets_column="gold[].who") == UNTYPED[:1]
     assert marks(path, secrets_column="[gold[].who, more]") == UNTYPED
+    with pytest.raises(InputError, match="no prompt has the field"):
+        read_prompts(path, secrets_column="gold[].whom")
