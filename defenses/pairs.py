@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from ._shared.sanitizer import Sanitizer
 
 logger = logging.getLogger(__name__)
 
+SHORTEST_CUT = 32
+"""A text of fewer characters is not taken for the beginning of an original."""
 _ORIGINAL = ("original", "prompt", "text", "input")
 _SANITIZED = ("sanitized", "sanitised", "rewritten", "redacted", "anonymized", "output")
 _LIKE_REWRITE = re.compile(
@@ -84,6 +87,7 @@ class Pairs(Sanitizer):
                 raise InputError(f"{place}: the rewrite is empty. If the prompt was deleted, add allow_empty=true.")
             if self.pairs.setdefault(original, sanitized) != sanitized:
                 raise InputError(f"{place}: an earlier line gives this prompt another rewrite. Keep one of them.")
+        self.originals = sorted(self.pairs)
         if columns and not (self.original and self.sanitized):
             logger.warning("%s: the prompts are the column %r, and what was sent is %r.", self.file, *columns)
 
@@ -95,9 +99,12 @@ class Pairs(Sanitizer):
             )
 
     def rewrite(self, text: str, key: Key) -> str:
-        if not (original := _plain(text)):
+        """Return the whole rewrite, also of a prompt that `kept` or `fidelity` cut to fit the model."""
+        if not (wanted := _plain(text)):
             return text
-        if original not in self.pairs:
+        place = bisect_left(self.originals, wanted)
+        original = "".join(self.originals[place : place + 1])
+        if original != wanted and not (len(wanted) >= SHORTEST_CUT and original.startswith(wanted)):
             raise NotApplicable("It needs a text that the file of pairs lacks, and a file cannot run on new text.")
         is_decomposed = not unicodedata.is_normalized("NFC", text) and unicodedata.is_normalized("NFD", text)
         return unicodedata.normalize("NFD", self.pairs[original]) if is_decomposed else self.pairs[original]

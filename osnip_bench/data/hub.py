@@ -180,6 +180,22 @@ def split_named(name: str) -> Split:
     return Split(match[1], match[2], match[3] or "train")
 
 
+def rows_named(name: str, data_dir: Path | None) -> list[Row]:
+    """Return the rows of `hf:NAME`, within the limits on a user's data."""
+    split = split_named(name)
+    if data_dir is not None and not (path := split.mirror_path(data_dir)).is_file():
+        held = [
+            f"hf:{split.dataset}:{other.parent.name}:{other.name.removesuffix('.jsonl.gz')}"
+            for other in sorted(path.parent.parent.glob("*/*.jsonl.gz"))
+        ]
+        others = f"It has {', '.join(held[:8])}. " if held else ""
+        raise InputError(
+            f"The mirror has no {name}: {path} is missing. {others}"
+            "To use the Hub, leave out --data-dir and OSNIP_BENCH_DATA."
+        )
+    return split.read(data_dir, limited=True)
+
+
 @dataclass(frozen=True)
 class Holding:
     """How much of a split a mirror has. One whose official size is unknown counts as complete."""

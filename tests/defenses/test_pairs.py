@@ -42,9 +42,10 @@ def test_a_file_as_people_save_it_gives_the_same_rewrite(pairs, form):
     assert pairs(SAVED[form]).rewrite(PROMPT, None) == SENT
 
 
-def test_the_beginning_of_a_prompt_is_new_text(pairs):
+def test_a_prompt_that_a_benchmark_cut_gets_its_rewrite_and_a_short_beginning_is_new_text(pairs):
+    assert pairs(CLEAN).rewrite(PROMPT[:-5], None) == SENT
     with pytest.raises(NotApplicable):
-        pairs(CLEAN).rewrite(PROMPT[:-5], None)
+        pairs(CLEAN).rewrite(PROMPT[:9], None)
 
 
 @pytest.mark.parametrize("header", ["input,masked_input,output", "input,v2,output", "text,redacted,sanitized"])

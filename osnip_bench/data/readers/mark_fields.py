@@ -113,7 +113,9 @@ def looks_like_marks(name: str, value: Any, prompt: str) -> bool:
     parts = _parts(value, takes_values=of_spans)
     has_offsets = all(_value(parts.get(end)).isdecimal() for end in ("start", "end"))
     is_filled = any(value.values() if isinstance(value, dict) else value)
-    if (is_filled and (telling or last_name(name) in ("spans", "ents"))) or (has_offsets and (isinstance(value, dict) or len(value) > 2)):
+    if (is_filled and (telling or last_name(name) in ("spans", "ents"))) or (
+        has_offsets and (isinstance(value, dict) or len(value) > 2)
+    ):
         return True
     if isinstance(value, list):
         tags = (item for item in value if isinstance(item, str) and re.fullmatch(r"[BI]-\w+", item))

@@ -10,7 +10,7 @@ from typing import Any
 from ..._internal.errors import InputError
 from ..._internal.storage import refuse_lfs_pointer
 from .. import limits
-from ..hub import is_hub_name, split_named
+from ..hub import is_hub_name, rows_named
 from .columns import listing
 from .objects import read_json, read_json_lines, read_parquet, read_text
 from .source import PromptFile, Row, at, readable
@@ -66,7 +66,7 @@ def rows_of(file: PromptFile, data_dir: Path | None = None) -> Iterator[Row]:
     if read is not None:
         return read(file)
     file.unit = "row"
-    return file.numbered(split_named(str(file.path)).read(data_dir, limited=True))
+    return file.numbered(rows_named(str(file.path), data_dir))
 
 
 def _load(file: PromptFile) -> Callable[[PromptFile], Iterator[Row]]:

@@ -162,5 +162,6 @@ def _offset(value: object) -> int:
 
 def _pattern(value: str) -> re.Pattern[str]:
     forms = dict.fromkeys([value, unicodedata.normalize("NFD", value), unicodedata.normalize("NFC", value)])
-    spellings = (r"(?:\r\n?|\n)".join(map(re.escape, with_lf(form).split("\n"))) for form in forms)
-    return re.compile("|".join(spellings), re.IGNORECASE)
+    # An editor may change a line break, a space or an apostrophe in the prompt and not in its marks.
+    spellings = (r"\s+".join(map(re.escape, form.split())) or "(?!)" for form in forms)
+    return re.compile(re.sub("['’]", "['’]", "|".join(spellings)), re.IGNORECASE)

@@ -174,6 +174,7 @@ def test_every_field_of_marks_is_read_and_joined(write, caplog, fields, expected
 def test_a_value_may_begin_with_a_bracket_or_differ_in_the_form_of_its_accents(write):
     found = marks(write({"text": "Sign as [Elm Court] for Bo", "pii_units": "[elm court]||bo"}))
     assert found == [("secret", "[Elm Court]"), ("secret", "Bo")]
+    assert marks(write({"text": "Ask Bo\xa0O’Dea", "secrets": ["Bo O'Dea"]})) == [("secret", "Bo\xa0O’Dea")]
     for mark in ("Renée", {"start": 9, "end": 14, "text": "Renée"}):
         assert marks(write({"text": "Cafe\u0301 for Rene\u0301e", "secrets": [mark]})) == [("secret", "Rene\u0301e")]
 
