@@ -81,7 +81,7 @@ def audit(
 
     The keywords are those of `run`, and `attack` and `benchmark` add to the audit's own. `limit` caps each part's
     sample. With `all_prompts`, the strongest attacks run on all the data and not on 100 prompts, as `over_limits`
-    needs. `min_kept` is that of `render`, for the page.
+    needs. `min_kept` is that of `render`, for the page, which shows your own prompts only with `save_samples`.
     """
     if not listed(defense):
         raise InputError("Name the defense to audit, such as osnip or ./mine.py:Mine.")
@@ -105,10 +105,13 @@ def audit(
             others = [record for record in run(suite=deleting(suite, measures), **keywords) if record.id not in own]
         except Interrupted as interrupt:
             raise Interrupted(records + interrupt.records) from interrupt
-    settings = Settings(**{name: keywords[name] for name in keywords.keys() & {"out", "by"}})
+    settings = Settings(**{name: keywords[name] for name in keywords.keys() & {"out", "by", "save_samples"}})
     found = Audit(records, others, settings.out and settings.out / PAGE, settings.by)
     if found.page:
-        write_text(found.page, render([*records, *others], "html", min_kept=min_kept, by=settings.by))
+        page = render(
+            [*records, *others], "html", min_kept=min_kept, by=settings.by, show_prompts=settings.save_samples
+        )
+        write_text(found.page, page, any(record.is_private for record in records))
     return found
 
 

@@ -9,6 +9,9 @@ from typing import Any
 class OsnipBenchError(Exception):
     """A failure whose message is complete without a traceback."""
 
+    before_prompts = False
+    """A plug-in raised it before it had any prompt, so its text is safe to print."""
+
 
 class InputError(OsnipBenchError, ValueError):
     """Bad usage or input. It stops the run, and the command exits with 2."""

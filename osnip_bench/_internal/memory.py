@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from .errors import PluginError
+from .quoting import WithheldText
 
 T = TypeVar("T")
 ADVICE = "Free some memory, or try --dtype bfloat16, shorter prompts, or a device with more memory."
@@ -20,6 +21,8 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     """Whether an allocation failed, also inside a call to a plug-in."""
     if isinstance(error, PluginError):
         return is_out_of_memory(error.__cause__)
+    if isinstance(error, WithheldText):
+        return is_out_of_memory(error.original)
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
     return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in _SIGNS)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 
 from .errors import PluginError, is_own
+from .quoting import discreet_errors
 from .resources import closing_resources
 
 
@@ -26,6 +27,7 @@ def running_plugins() -> Iterator[None]:
             stack.callback(os.dup2, saved, 1)
         stack.callback(_flush)
         stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(discreet_errors())
         stack.enter_context(closing_resources())
         try:
             yield

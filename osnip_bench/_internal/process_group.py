@@ -16,8 +16,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError, OsnipBenchError, PluginError
+from .errors import InputError, PluginError
 from .interrupts import deferred_interrupts
+from .quoting import message_of, must_withhold
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -118,9 +119,9 @@ class ProcessGroup:
         except (Exception, KeyboardInterrupt) as error:
             if not self._stopped:
                 kind = next((kind for kind in (KeyboardInterrupt, InputError) if isinstance(error, kind)), PluginError)
-                message = str(error) if isinstance(error, OsnipBenchError) else f"{type(error).__name__}: {error}"
+                trace = "" if must_withhold() else traceback.format_exc()
                 with deferred_interrupts(), suppress(PluginError):
-                    self._exchange(None, (kind, message, traceback.format_exc()))
+                    self._exchange(None, (kind, message_of(error), trace))
             raise
         else:
             with deferred_interrupts():

@@ -22,6 +22,8 @@ ABANDONED_AFTER_SECONDS = 24 * 3600
 DRAFT = ".{}.osnip-bench.tmp"
 USED = ".{}.osnip-bench.used"
 """The empty file beside a folder in the cache, whose time says when a run last used the folder."""
+_created: set[Path] = set()
+"""The folders that this process created. A public file, such as a JUnit report, may be the first to need one."""
 
 
 def digest(*parts: object) -> str:
@@ -56,7 +58,7 @@ def mark_used(path: Path) -> None:
 def require_writable(folder: Path, private: bool = False) -> None:
     """Create `folder` and try it now, so that no long job ends with nowhere to put its result."""
     try:
-        _make_folder(folder, private)
+        make_folder(folder, private)
         with _draft_in(folder) as probe:
             probe.write_bytes(bytes(4096))  # an empty file still fits on a full disk
     except OSError as error:
@@ -74,7 +76,7 @@ def atomic_path(path: Path, private: bool = False) -> Iterator[Path]:
     with suppress(OSError):
         mode &= path.stat().st_mode
     try:
-        _make_folder(path.parent, private)
+        make_folder(path.parent, private)
         with _draft_in(path.parent) as draft:
             draft.touch(mode | 0o600, exist_ok=False)
             yield draft
@@ -108,12 +110,19 @@ def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
     return value
 
 
-def _make_folder(folder: Path, private: bool) -> None:
-    """Create a missing folder. What git does with one that exists is the user's choice."""
-    if not folder.is_dir():
-        folder.mkdir(parents=True, exist_ok=True)
-        if private:
-            (folder / ".gitignore").write_text("# osnip-bench made this folder for results on private data.\n*\n")
+def make_folder(folder: Path, private: bool = False) -> None:
+    """Create a missing folder, and have git ignore it once it is to hold a `private` file.
+
+    What git does with a folder that this process did not create is the user's choice.
+    """
+    folder = folder.absolute()
+    missing = [path for path in (folder, *folder.parents) if not path.is_dir()]
+    folder.mkdir(parents=True, exist_ok=True)
+    _created.update(missing)
+    if private and folder in _created:
+        with suppress(FileExistsError), (folder / ".gitignore").open("x") as file:
+            file.write("# osnip-bench made this folder for results on private data.\n*\n")
+        _created.discard(folder)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from PIL.PngImagePlugin import PngInfo
 from .._internal.printable import printable
 from .._internal.storage import atomic_path
 from ..report.formats.files import spreadsheet_field
+from ..report.html.page import SHOWS_PROMPT
 from ..report.lettering import plain
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Markers repeat the distinction in grey print.
@@ -90,13 +91,17 @@ class Analysis:
     """By the name of the file. The first name is the image's too."""
     failed: bool = False
     """A cell failed, and is missing from the figure."""
+    shows_prompt: bool = False
+    """It shows a text of the user's, so a page embeds it only on request."""
 
-    def save(self, folder: Path, kinds: Sequence[str] = ("png",), bare: bool = False) -> list[Path]:
+    def save(
+        self, folder: Path, kinds: Sequence[str] = ("png",), bare: bool = False, private: bool = False
+    ) -> list[Path]:
         stem = next(iter(self.tables))
         files = {folder / f"{stem}.{kind}": self._png(bare) if kind == "png" else self._pdf() for kind in kinds}
         files |= {folder / f"{name}.csv": _csv(rows) for name, rows in self.tables.items()}
         for path, content in files.items():
-            with atomic_path(path) as draft:
+            with atomic_path(path, private) as draft:
                 draft.write_bytes(content)
         return list(files)
 
@@ -106,6 +111,8 @@ class Analysis:
 
     def _png(self, bare: bool) -> bytes:
         metadata = {"Title": printable(self.title), "Description": self.description}
+        if self.shows_prompt:
+            metadata["Warning"] = SHOWS_PROMPT
         drawn = io.BytesIO()
         self.figure.savefig(drawn, format="png", dpi=PRINT_DPI if bare else DPI, metadata=metadata)
         if bare or len(drawn.getvalue()) <= LARGE_PNG:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from click.core import ParameterSource
 from .._internal.errors import InputError
 from .._internal.plugin_process import running_plugins
 from .._internal.printable import printable
+from .._internal.quoting import note_reading, reads_private_text
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
 from .failures import FAILED, reporting_failures
 from .flags import flags_of, given
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from ..analysis.figure import Analysis
 
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
+TOKEN = "doctor"
 _KINDS = ("png", "pdf")
 _SERVING = ("seed", "device", "dtype", "wire_dtype")
 _DATA = ("data", *READING_OPTIONS, "data_dir", "stopwords")
@@ -60,10 +63,12 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
 
         folder = Path(out).expanduser()
         require_writable(folder)
+        shows_prompt = arguments.get("text", PROMPT) != PROMPT or arguments.get("token", TOKEN) != TOKEN
+        note_reading(None if shows_prompt else "builtin")
         with style(bare):
             with showing_progress(), running_plugins():
-                analysis = make(folder, bare, **arguments)
-            paths = analysis.save(folder, [kind] if kind else _KINDS if bare else ["png"], bare)
+                analysis = replace(make(folder, bare, **arguments), shows_prompt=shows_prompt)
+            paths = analysis.save(folder, [kind] if kind else _KINDS if bare else ["png"], bare, reads_private_text())
         caption = [f"Caption: {analysis.title}. {analysis.note}"] if bare else []
         for line in [*(f"Wrote {path}" for path in paths), *caption, *analysis.findings]:
             click.echo(printable(line))
@@ -143,7 +148,7 @@ def frontier(_: Path, bare: bool, folders: tuple[Path, ...], defense: tuple[str,
     "osnip:checkpoint=narrow-key", "osnip:checkpoint=no-diversity", help="An embedding defense. Repeat for more."
 )
 @_model
-@click.option("--token", default="doctor", show_default=True, metavar="WORD", help="A word that is one token.")
+@click.option("--token", default=TOKEN, show_default=True, metavar="WORD", help="A word that is one token.")
 @_count("--neighbours", 5, "How many of its nearest tokens to show too.")
 @_count("--keys", 100, "Keys for each token.", least=4)
 @flags_of(Settings, only=("seed", "device", "wire_dtype"))

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from .._internal.errors import InputError
+from .._internal.quoting import reads_private_text
 from .failures import reporting_failures
 from .report import SUFFIXES
 
@@ -73,5 +74,5 @@ def command(
     if out is None:
         click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
     else:
-        write_text(out, text)
+        write_text(out, text, reads_private_text())
         log.info("Wrote %s.", out)

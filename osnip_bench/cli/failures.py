@@ -11,8 +11,9 @@ from typing import Any, TextIO, cast
 
 import click
 
-from .._internal.errors import InputError, OsnipBenchError, PluginError, is_own
+from .._internal.errors import InputError, OsnipBenchError, is_own
 from .._internal.printable import printable
+from .._internal.quoting import discreet_errors, message_of, must_withhold, note_reading
 
 GATE_FAILED, BAD_INPUT, FAILED, INTERRUPTED = 1, 2, 3, 130
 
@@ -65,13 +66,13 @@ def end_gate(passed: bool) -> None:
 def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
     """Adds `--debug`, without which the user sees no traceback."""
 
-    @click.option("--debug", is_flag=True, help="Show tracebacks.")
+    @click.option("--debug", is_flag=True, help="Show tracebacks, and the text of errors, which may quote a prompt.")
     @functools.wraps(command)
     def guarded(debug: bool, **arguments: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a stand-in for a character, and no error after an hour's work
             sys.stdout.reconfigure(errors="replace")
         out, err = (cast(TextIO, stream and _Pipe(stream)) for stream in (sys.stdout, sys.stderr))
-        with redirect_stdout(out), redirect_stderr(err):
+        with redirect_stdout(out), redirect_stderr(err), discreet_errors():
             try:
                 reported(debug, arguments)
             finally:
@@ -84,10 +85,10 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
         logger.setLevel(logging.DEBUG if debug else logging.INFO)
         logger.propagate = False
         logger.addHandler(handler)
+        if arguments.get("data"):
+            note_reading(arguments["data"])
         try:
             command(**arguments)
-        except click.ClickException:
-            raise
         except KeyboardInterrupt:
             click.echo("Interrupted. Finished work is kept, and the same command resumes.", err=True)
             sys.exit(INTERRUPTED)
@@ -97,13 +98,11 @@ def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
             logger.debug("", exc_info=True)
             click.echo("Error: A plug-in called sys.exit(), so the work is not finished.", err=True)
             sys.exit(FAILED)
-        except Exception as error:
+        except BaseException as error:
+            if isinstance(error, click.ClickException) and (is_own(error) or not must_withhold()):
+                raise
             logger.debug("", exc_info=True)
-            known = isinstance(error, OsnipBenchError)
-            message = str(error) if known else f"{type(error).__name__}: {error}. --debug shows where."
-            if isinstance(error, PluginError) and error.__cause__:
-                message += f" It said: {error.__cause__}"
-            click.echo("Error: " + printable(message, keep="\n"), err=True)
+            click.echo("Error: " + printable(message_of(error), keep="\n"), err=True)
             sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
         finally:
             logger.removeHandler(handler)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ import click
 from .._internal.errors import Interrupted
 from .._internal.printable import printable
 from .._internal.settings import DEFAULT_MODEL, Settings
+from .._internal.storage import make_folder
 from .failures import FAILED, end_gate
 from .flags import F, flags_of
 from .report import assessment_flag, min_kept_flag, write_assessments
@@ -99,6 +100,9 @@ def gating(name: str, flags: dict[str, Any], as_json: bool) -> Iterator[Gate]:
     from ..gate.limits import parse_limits
     from ..gate.outputs import ci_reports
 
+    if flags["summary"]:  # it may lie in the folder of the records, which git is to ignore if this command creates it
+        with suppress(OSError):
+            make_folder(Path(flags["summary"]).parent)
     with ci_reports(f"osnip-bench {name}", flags.pop("junit"), flags.pop("summary")) as reports:
         assessment = flags.pop("assessment")
         if assessment and assessment.is_file() and not assessment.is_symlink():

@@ -38,7 +38,8 @@ def write_assessments(path: Path | None, records: Sequence[Any]) -> None:
         from .._internal.storage import write_text
         from ..assessment.assess import assess
 
-        write_text(path, json.dumps([assessment.to_dict() for assessment in assess(records)], indent=2) + "\n")
+        text = json.dumps([assessment.to_dict() for assessment in assess(records)], indent=2) + "\n"
+        write_text(path, text, any(record.is_private for record in records))
 
 
 @click.command("report")
@@ -51,6 +52,7 @@ def write_assessments(path: Path | None, records: Sequence[Any]) -> None:
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write this file, and print nothing.")
 @click.option("--table", "tables", multiple=True, type=click.Choice(TABLES), help="Only this table. Repeat for more.")
 @click.option("--leaks", is_flag=True, help="List each prompt that leaked, worst first, with its id and the types.")
+@click.option("--show-prompts", is_flag=True, help="Show your own prompts, where the run had --save-samples.")
 @click.option(
     "--figures",
     metavar="DIR",
@@ -68,6 +70,7 @@ def command(
     out: Path | None,
     tables: tuple[str, ...],
     leaks: bool,
+    show_prompts: bool,
     figures: Path | None,
     by: str | None,
     bare: bool,
@@ -85,7 +88,7 @@ def command(
     osnip-bench report results/reference --table 1 --table 5 --format latex
     """
     from .._internal.storage import write_text
-    from ..report.document import chosen_tables, render
+    from ..report.document import chosen_tables, render, without_prompts
     from ..report.formats.terminal import plain_console, print_tables
     from ..report.results import load_folders
     from ..report.splitting import split_by
@@ -94,7 +97,9 @@ def command(
     format = format or _format_of(out)
     folders = folders or (DEFAULT_OUT,)
     whole = load_folders(folders)
-    records = split_by(whole, by) if by else whole
+    records = list(whole) if show_prompts else without_prompts(whole)
+    if by:
+        records = list(split_by(records, by))
     write_assessments(assessment, records)
     if format == "table" and out is None and not bare:
         print_tables(chosen_tables(records, tables, leaks, min_kept), plain_console())
@@ -103,7 +108,17 @@ def command(
         log.warning("Only the HTML page holds figures, so --figures is not used.")
     sources = [figures] if figures else [folder / "figures" for folder in folders]
     pictures = [path for source in sources for path in sorted(source.glob("*.png"))]
-    text = render(whole, format, pictures, tables, leaks=leaks, min_kept=min_kept, by=by, bare=bare)
+    revealing = []
+    if format == "html":
+        from ..report.html.page import shows_prompt
+
+        revealing = list(filter(shows_prompt, pictures))
+    if revealing and not show_prompts:
+        log.warning("Left out, as they show your text: %s. --show-prompts adds them.", ", ".join(map(str, revealing)))
+        pictures, revealing = [path for path in pictures if path not in revealing], []
+    text = render(
+        whole, format, pictures, tables, leaks=leaks, min_kept=min_kept, by=by, bare=bare, show_prompts=show_prompts
+    )
     if bare:  # a tabular has no room for them
         notes = (note for table in chosen_tables(records, tables, leaks, min_kept) for note in table.notes)
         for note in dict.fromkeys(note for note in notes if note.startswith(WARNING)):
@@ -111,7 +126,7 @@ def command(
     if out is None:
         click.echo(text.encode(), nl=False)  # a file format is UTF-8, whatever the terminal is
     else:
-        write_text(out, text)
+        write_text(out, text, bool(revealing) or any(record.is_private for record in whole))
         log.info("Wrote %s.", out)
 
 

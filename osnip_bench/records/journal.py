@@ -4,7 +4,8 @@ import logging
 import secrets
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -14,13 +15,14 @@ from .._internal.storage import write_text
 from .schema import Sample
 
 SECONDS_BETWEEN_WRITES = 5
+SECONDS_TO_KEEP_TEXT = 7 * 24 * 3600
 log = logging.getLogger(__name__)
 
 
-def write_or_stop(path: Path, text: str) -> None:
+def write_or_stop(path: Path, text: str, private: bool = False) -> None:
     """To go on with nowhere to write would only make more work to lose."""
     try:
-        write_text(path, text)
+        write_text(path, text, private)
     except InputError as error:
         raise InputError(f"{error} The work so far is kept, and the same command resumes (without --force).") from error
 
@@ -31,14 +33,26 @@ class _Page(BaseModel):
     run: str | None = None
 
 
+def is_abandoned(folder: Path, open_runs: Collection[str]) -> bool:
+    """Tell whether a journal belongs to a run that has ended, or holds text and was not resumed within a week."""
+    with suppress(OSError, ValueError):
+        newest = max(folder.glob("*.json"), key=lambda path: path.stat().st_mtime)
+        page = _Page.model_validate_json(newest.read_bytes())
+        if page.run is not None and page.run not in open_runs:
+            return True
+        is_old = time.time() - newest.stat().st_mtime > SECONDS_TO_KEEP_TEXT
+        return is_old and any(sample.saved for sample in page.samples)
+    return False
+
+
 class Journal:
     """A folder of pages. Each is whole in itself, so any that a kill leaves behind are safe to resume from.
 
     With None for `folder`, it lives in memory alone. With a `run`, it discards the pages that another run wrote.
     """
 
-    def __init__(self, folder: Path | None, run: str | None = None) -> None:
-        self.folder, self.run = folder, run
+    def __init__(self, folder: Path | None, run: str | None = None, private: bool = True) -> None:
+        self.folder, self.run, self.private = folder, run, private
         self.samples: dict[tuple[int, int], Sample] = {}
         """By key number and index."""
         self.seconds = 0.0
@@ -65,7 +79,7 @@ class Journal:
     def flush(self) -> None:
         if self.folder and self._unwritten.samples:
             self._unwritten.run = self.run
-            write_or_stop(self.folder / f"{secrets.token_hex(8)}.json", self._unwritten.model_dump_json())
+            write_or_stop(self.folder / f"{secrets.token_hex(8)}.json", self._unwritten.model_dump_json(), self.private)
         self._unwritten, self._written_at = _Page(seconds=0, samples=[]), time.monotonic()
 
     def discard(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from .._internal.flag import Flag as Flag
+from .._internal.private_data import is_private
 
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
@@ -19,6 +20,8 @@ Aim = Literal["prompt", "secrets"]
 SAMPLING = ("limit", "count", "content", "mix", "shortest")
 """The fields of a spec's data that say which sample of it was taken."""
 Status = Literal["ok", "partial", "not_applicable", "failed"]
+HUB_DATASETS = re.compile(r"\w[\w.-]*/[\w-]+(, .+)?")
+"""How the spec of a benchmark names datasets of its own."""
 
 
 class _Part(BaseModel):
@@ -159,6 +162,21 @@ class Record(_Part):
     @property
     def is_control(self) -> bool:
         return self.labels.role == "control"
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it was measured on the user's own text. An older record does not say, so its names decide."""
+        data = self.spec.data
+        if self.environment.get("private") or self.spec.defense.name == "pairs":
+            return True
+        if self.spec.benchmark and HUB_DATASETS.fullmatch(str(data.get("name"))):
+            return False
+        return is_private(data.get("name"), data.get("public_data", "public"))
+
+    @property
+    def holds_prompts(self) -> bool:
+        """Whether it holds saved text of private data."""
+        return self.is_private and any(sample.saved for sample in self.samples)
 
     @property
     def identifies(self) -> bool:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from .._internal.errors import InputError
+from .._internal.quoting import note_reading
 from .._internal.storage import exclusive, require_writable
-from .journal import Journal, write_or_stop
+from .journal import Journal, is_abandoned, write_or_stop
 from .schema import SCHEMA, Record
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,8 @@ def read_record(path: Path) -> Record:
         for name, kind in needed.items():
             if not isinstance(getattr(record.spec, part).get(name), kind):
                 raise DamagedRecord(f"{path} is not a whole record (spec.{part}.{name} is missing or of a wrong type).")
+    if record.is_private:
+        note_reading(record)
     return record
 
 
@@ -63,10 +67,10 @@ def read_or_skip(path: Path) -> Record | None:
 class Store:
     """The output folder. With None for `folder`, nothing is kept."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, private: bool = False) -> None:
         self.folder = folder
         if folder is not None:
-            require_writable(folder)
+            require_writable(folder, private)
 
     def finished(self, cell_id: str) -> Record | None:
         """The record of that id, unless it is absent, damaged or failed."""
@@ -94,7 +98,7 @@ class Store:
         if self.folder is None:
             return
         path = self.folder / _file_name(record)
-        write_or_stop(path, record.to_json())
+        write_or_stop(path, record.to_json(), record.is_private)
         # The id ignores labels, so one cell can come under two names. A copy that the user has named stays.
         for other in self._files(record.id):
             with suppress(InputError, OSError):
@@ -120,6 +124,26 @@ class Store:
 
     def _files(self, cell_id: str) -> list[Path]:
         return sorted(self.folder.glob(f"*-{cell_id}.json")) if self.folder else []
+
+
+def discard_abandoned(folder: Path) -> None:
+    """Delete the batches that no command will resume from. Those that a run is working on stay."""
+    open_runs = set()
+    for file in (folder / PARTIAL).glob("*.run"):
+        with suppress(OSError, ValueError):
+            open_runs.add(file.read_text())
+    for workspace in (folder / PARTIAL).glob("*/"):
+        if not is_abandoned(workspace, open_runs):
+            continue
+        lock = FileLock(workspace.with_name(f"{workspace.name}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        except (OSError, NotImplementedError):
+            pass  # where no lock can be had, a run that loses its batches only repeats work
+        Journal(workspace).discard()
+        lock.release()
 
 
 def _file_name(record: Record) -> str:

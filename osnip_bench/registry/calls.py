@@ -9,6 +9,7 @@ from weakref import finalize
 
 from .._internal.errors import InputError, NotApplicable, OsnipBenchError, PluginError, is_own
 from .._internal.memory import ADVICE, Halving, is_out_of_memory, release
+from .._internal.quoting import WithheldText, comes_from_stored_prompts, must_withhold, withheld
 from ..keys import Key
 from ..plugins.attack import View
 from .loading import label
@@ -18,22 +19,35 @@ _halvings: dict[int, Halving] = {}
 
 @contextmanager
 def blaming(who: str, when: str, before_prompts: bool = False) -> Iterator[None]:
-    """The message names only the error's type, as its text may quote a prompt. The error stays as the cause.
+    """The message names only the error's type, as its text may quote a prompt.
+
+    On public data the error stays as the cause. On any other, the cause tells only where it was raised.
 
     Our own errors keep their text, as do those of a plug-in that is called `before_prompts`.
     """
     try:
         yield
-    except OsnipBenchError as error:
-        if before_prompts or is_own(error) or isinstance(error, InputError):  # which stops the run, with no record
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):  # first, as reading a frame's variables keeps its tensors alive
+            release(error)
+        before_prompts = before_prompts and not comes_from_stored_prompts(error)
+        is_withheld = not before_prompts and must_withhold(has_text=True)
+        cause = withheld(error) if is_withheld else error
+        if not isinstance(error, OsnipBenchError):
+            if is_out_of_memory(error):
+                raise _out_of_memory(who, when) from cause
+            raise PluginError(f"{who} raised {type(error).__name__} {when}.") from cause
+        error.before_prompts |= before_prompts
+        if is_own(error) or error.before_prompts:
+            if is_withheld and error.__cause__ and not isinstance(error.__cause__, WithheldText):
+                error.__cause__ = withheld(error.__cause__)
+            raise
+        if isinstance(error, InputError):  # which stops the run, with no record
+            if is_withheld:
+                raise InputError(f"{who} refused its input {when}: {cause}") from None
             raise
         kind = NotApplicable if isinstance(error, NotApplicable) else PluginError
-        raise kind(f"{who} raised {kind.__name__} {when}.") from error
-    except (Exception, SystemExit) as error:
-        if is_out_of_memory(error):
-            release(error)
-            raise _out_of_memory(who, when) from error
-        raise PluginError(f"{who} raised {type(error).__name__} {when}.") from error
+        raise kind(f"{who} raised {kind.__name__} {when}.") from cause
 
 
 def ask(plugin: Any, method: str, *arguments: Any) -> Any:

@@ -37,7 +37,14 @@ def code_identity(plugin: Plugin) -> str:
 
 def is_versioned(plugin: Plugin) -> bool:
     """Whether its author or user vouches for its state. A hash of its source misses the files that it reads."""
-    return vars(type(plugin)).get("result_version") is not None or bool(plugin.outside_state())
+    if (state := plugin.outside_state()) is None:
+        return False
+    return vars(type(plugin)).get("result_version") is not None or bool(state)
+
+
+def outlasts_run(plugin: Plugin) -> bool:
+    """Tell whether the next command gives the plug-in the same identity, so that its cells can resume."""
+    return plugin.outside_state() is not None and _own_identity(plugin) != _unknown(plugin)
 
 
 def _own_identity(plugin: Plugin) -> str:

@@ -53,6 +53,16 @@ def report_tables(records: Sequence[Record], min_kept: float = MIN_KEPT, paper_t
     return tables + [Table("About these records", "", [], 0, notes=notes, name=NOTES)] * bool(notes)
 
 
+def without_prompts(records: Sequence[Record]) -> list[Record]:
+    """Give the records without the saved text of private data."""
+    return [_without_text(record) if record.holds_prompts else record for record in records]
+
+
+def _without_text(record: Record) -> Record:
+    samples = [sample.model_copy(update={"saved": None}) for sample in record.samples]
+    return record.model_copy(update={"samples": samples})
+
+
 def chosen_tables(
     records: Sequence[Record], names: Sequence[str] = (), leaks: bool = False, min_kept: float = MIN_KEPT
 ) -> list[Table]:
@@ -85,12 +95,14 @@ def render(
     min_kept: float = MIN_KEPT,
     by: str | None = None,
     bare: bool = False,
+    show_prompts: bool = False,
 ) -> str:
     """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files.
 
     `leaks` lists the prompts that leaked: on the page beside the tables, and elsewhere in place of those not named.
     Where `kept` was measured, the leaderboard ranks only the settings that keep `min_kept`, a share from 0 to 1.
     `by` splits every table by a column that the run kept. `bare` gives LaTeX as tabulars alone, for a paper.
+    The saved text of your own prompts enters the report only with `show_prompts`.
     """
     if format != "html" and format not in WRITERS:
         raise InputError(f"Unknown format '{format}'. Choose from {', '.join(WRITERS)} and html.")
@@ -98,6 +110,9 @@ def render(
         raise InputError("There are no records to report. `osnip-bench run` makes them.")
     if bare and format != "latex":
         raise InputError(f"--bare is a form of LaTeX, and not of {format}. Add --format latex, or end --out in .tex.")
+    is_withheld = not show_prompts and any(record.holds_prompts for record in records)
+    if is_withheld:
+        records = without_prompts(records)
     whole, records = records, split_by(records, by) if by else records
     if format != "html":
         chosen = chosen_tables(records, tables, leaks, min_kept)
@@ -108,7 +123,8 @@ def render(
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .html.page import render_page
 
-    return render_page(records, report_tables(records, min_kept) + (_leaks(records) if leaks else []), figures, whole)
+    shown = report_tables(records, min_kept) + (_leaks(records) if leaks else [])
+    return render_page(records, shown, figures, whole, is_withheld)
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:

@@ -17,17 +17,22 @@ from .. import __version__
 from .._internal.errors import NotApplicable, PluginError, SharedWrite
 from .._internal.hardware import describe
 from .._internal.plugin_process import GlobalDraws
+from .._internal.private_data import is_private
 from .._internal.progress import log_progress, progress_bar
+from .._internal.quoting import discreet_errors, note_reading, said
+from .._internal.settings import Settings
 from .._internal.storage import digest
 from ..plugins.base import resources_of
+from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
 from ..records.journal import Journal
 from ..records.schema import CONTROL, ROLES, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
-from ..registry.source import code_identity, is_versioned, source_digest
+from ..registry.source import code_identity, is_versioned, outlasts_run, source_digest
 from ..scoring.recovery import VERSION
 from .context import RunContext
+from .routes import has_own_samples
 
 Shard = tuple[list[int], int]
 """A batch: the indices of its samples, and the key's number."""
@@ -44,6 +49,16 @@ _LATER_STATES = Flag(
 log = logging.getLogger(__name__)
 
 
+def sources_of(settings: Settings, *plugins: Any) -> list[object]:
+    """List where the text comes from. A plug-in that may bring text of its own is a source that nobody knows."""
+    unknown = [
+        plugin
+        for plugin in plugins
+        if not getattr(plugin, "takes_new_text", True) or (isinstance(plugin, Benchmark) and has_own_samples(plugin))
+    ]
+    return [settings.data, settings.public_data, *unknown]
+
+
 class Cell(ABC):
     role: ClassVar[Literal["attack", "benchmark"]]
 
@@ -55,6 +70,7 @@ class Cell(ABC):
         self._setup: float | PluginError | NotApplicable | None = None
         """Its seconds, or its fault."""
         self.draws = GlobalDraws(task)
+        self.sources = sources_of(context.settings, defense, task)
 
     @property
     def title(self) -> str:
@@ -150,6 +166,11 @@ class Cell(ABC):
         return ""
 
     @cached_property
+    def can_resume(self) -> bool:
+        """Whether the next command gives the cell the same id."""
+        return all(map(outlasts_run, self._plugins.values()))
+
+    @cached_property
     def groups(self) -> list[int]:
         """Each sample's rank by hash. That ignores their order, and unlike the hash it tells nothing of the text."""
         hashes = [digest(content) for content in self.contents()]
@@ -185,8 +206,10 @@ class Cell(ABC):
     def guarded(self) -> Iterator[None]:
         """For the cell's work. A write to what all cells share fails this one for good, and reaches no other."""
         self.context.channel(self.defense)
+        who = f"A plug-in of the cell '{self.title}'"
         try:
-            with self.context.model.unwritten(f"A plug-in of the cell '{self.title}'"), self.draws.watching():
+            with discreet_errors(), self.context.model.unwritten(who), self.draws.watching():
+                note_reading(*self.sources)  # a worker of a cluster is inside no command
                 yield
         except SharedWrite as fault:
             self._setup = fault
@@ -216,6 +239,7 @@ class Cell(ABC):
     def blank(self) -> Record:
         """The record, before anything is measured."""
         sources = {role: source_digest(plugin) for role, plugin in self._plugins.items()}
+        private = {"private": True} if is_private(*self.sources) else {}
         return Record(
             schema=SCHEMA,
             id=self.id,
@@ -223,7 +247,7 @@ class Cell(ABC):
             spec=self.spec,
             labels=self.labels(),
             contents=self.hashes,
-            environment=environment(self.context.model.device) | {"sources": sources},
+            environment=environment(self.context.model.device) | {"sources": sources} | private,
         )
 
     def run(self, journal: Journal, drew_elsewhere: bool = False) -> Record:
@@ -248,11 +272,11 @@ class Cell(ABC):
         except NotApplicable as error:
             record.status, record.reason = "not_applicable", str(error)
             if error.__cause__:
-                log.warning("%s It said: %s", error, error.__cause__)
+                log.warning("%s%s", error, said(error))
         except PluginError as error:
             record.status, record.reason = "failed", str(error)
             record.samples, record.metrics, record.details = [], {}, {}
-            log.warning("%s%s", error, f" It said: {error.__cause__}" if error.__cause__ else "")
+            log.warning("%s%s", error, said(error))
             log.debug("", exc_info=True)
             if isinstance(error, SharedWrite):
                 journal.discard()

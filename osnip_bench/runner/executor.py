@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError
+from .._internal.private_data import is_private
+from .._internal.quoting import reads_private_text
 from .._internal.resources import run_resources
 from .._internal.settings import Settings
 from ..model.served import Model
 from ..records.journal import Journal
 from ..records.schema import Record
-from ..records.store import Store
+from ..records.store import Store, discard_abandoned
 from ..training.train import train
 from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
-from .ledger import Ledger, suffice
+from .ledger import Ledger, suffice, warn_of_restart
 
 
 class Executor:
@@ -45,7 +47,10 @@ class Runner:
     """Runs the cells that have no record yet."""
 
     def __init__(self, settings: Settings, ledger: Ledger | None = None) -> None:
-        self.settings, self.store, self.ledger = settings, Store(settings.out), ledger or Ledger()
+        self.settings, self.ledger = settings, ledger or Ledger()
+        self.store = Store(settings.out, settings.is_private or reads_private_text())
+        if settings.out:
+            discard_abandoned(settings.out)
 
     def run_all(self, cells: Sequence[Cell]) -> list[Record]:
         # A defense that does not fit the model should say so now, and not an hour into the run.
@@ -61,7 +66,12 @@ class Runner:
             record = self.stored(cell, known)
             if record is None:
                 journal = self.journal(cell, workspace)
-                record = cell.run(journal)
+                try:
+                    record = cell.run(journal)
+                except KeyboardInterrupt:
+                    if workspace and not cell.can_resume:
+                        warn_of_restart(cell)
+                    raise
                 self.write(record, journal)
         return self.hand_over(cell, record)
 
@@ -78,7 +88,7 @@ class Runner:
         return record
 
     def journal(self, cell: Cell, workspace: Path | None) -> Journal:
-        journal = Journal(workspace, self.ledger.enter(cell))
+        journal = Journal(workspace if cell.can_resume else None, self.ledger.enter(cell), is_private(*cell.sources))
         if self.settings.force or not suffice(cell, journal.samples.values()):
             journal.discard()
         return journal

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..records.journal import write_or_stop
 from ..records.schema import Record, Sample
-from ..records.store import PARTIAL, Store
+from ..records.store import PARTIAL, Store, discard_abandoned
 from .cell import Cell
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class Ledger:
         self.resumes = False
         self._file = out / PARTIAL / f"{command}.run" if out else None
         self._is_noted = False
+        self._warned: set[bool] = set()
         if self._file and not force:
             with suppress(OSError, ValueError):
                 self.run, self.resumes = self._file.read_text() or self.run, True
@@ -54,11 +55,15 @@ class Ledger:
             return None
         if self._file and not self._is_noted:
             write_or_stop(self._file, self.run)
-        if self.resumes and not self._is_noted:
-            log.warning(
-                "Resuming an interrupted run. If %s has changed since, stop and give --force.", cell.unversioned
-            )
         self._is_noted = True
+        if self.resumes and cell.can_resume not in self._warned:
+            self._warned.add(cell.can_resume)
+            if cell.can_resume:
+                log.warning(
+                    "Resuming an interrupted run. If %s has changed since, stop and give --force.", cell.unversioned
+                )
+            else:
+                warn_of_restart(cell)
         return self.run
 
     def revoke(self, spoiled: Mapping[str, str]) -> None:
@@ -78,6 +83,16 @@ class Ledger:
         if self._file:
             with suppress(FileNotFoundError, NotADirectoryError):
                 self._file.unlink()
+        if self.out:
+            discard_abandoned(self.out)
+
+
+def warn_of_restart(cell: Cell) -> None:
+    """Say that an interruption costs this cell its work."""
+    log.warning(
+        "The cells of %s cannot resume, as it has no version. They start anew, and no batch of theirs is kept.",
+        cell.unversioned,
+    )
 
 
 def suffice(cell: Cell, samples: Iterable[Sample]) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+from .._internal.quoting import note_reading
 from .._internal.settings import Settings
 from .._internal.storage import digest
 from ..model.served import Model
 from ..records.schema import Spec
 from ..serving.remote import check_server
 from .benchmark_cell import BenchmarkCell, BenchmarkData
-from .cell import Cell
+from .cell import Cell, sources_of
 from .context import Channels, RunContext, Texts
 from .identifying_cell import attack_cell
 from .routes import check_plugins, has_own_samples
@@ -37,6 +38,7 @@ class CellBuilder:
         self._benchmark: tuple[Hashable, BenchmarkData] | None = None
 
     def context(self, settings: Settings, texts: Texts) -> RunContext:
+        note_reading(*sources_of(settings))
         return RunContext(self.model, settings, texts, [], self._channels)
 
     def defense(self, context: RunContext, recipe: Recipe) -> Any:
@@ -44,6 +46,7 @@ class CellBuilder:
         key = recipe.key, settings.wire_dtype, settings.seed, settings.key_scope
         if key not in self._defenses:
             self._defenses[key] = recipe.build()
+        note_reading(*sources_of(settings, self._defenses[key]))
         check_plugins([self._defenses[key]], settings)
         return self._defenses[key]
 
@@ -57,6 +60,7 @@ class CellBuilder:
         key = task.key, task_key(spec)
         data = self._benchmark[1] if self._benchmark and self._benchmark[0] == key else None
         benchmark = data.pristine if data else task.build()
+        note_reading(*sources_of(context.settings, benchmark))
         own_samples = has_own_samples(benchmark)
         check_plugins([built, benchmark], context.settings, own_samples)
         if context.settings.server:

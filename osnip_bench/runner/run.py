@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from .._internal.errors import InputError
+from .._internal.quoting import note_reading
 from .._internal.settings import DEFAULT_MODEL, Settings, parse_seeds, split_revision
 from .._internal.storage import digest
 from ..model.served import Model
 from ..registry.loading import label, without_credentials
 from ..registry.source import begin_run
 from ..suites.suite import REFERENCE, Part, Suite, Training, load_suite
-from ..training.train import is_trained
+from ..training.train import TrainingSettings, is_trained
+from .cell import sources_of
 from .context import RunContext
 from .executor import Executor
 from .ledger import Ledger
@@ -82,6 +84,8 @@ class SuiteRun:
         )
         trainings = {}
         for file, training in self.untrained(model).items():
+            if TrainingSettings(**training.settings).is_private:
+                note_reading(training)
             log.info("To train: %s, into %s.", without_credentials(training.defense), file)
             trainings[file] = training.defense, inherited | training.settings | given | {"model": _name(model)}
         executor.train(trainings, progress)
@@ -106,7 +110,11 @@ class SuiteRun:
 
     def _plan(self, part: Part, defenses: list[Any]) -> Plan:
         try:
-            return Plan(defenses, part.attacks, part.benchmarks, Settings(**part.settings))
+            settings = Settings(**part.settings)
+            note_reading(*sources_of(settings))
+            plan = Plan(defenses, part.attacks, part.benchmarks, settings)
+            note_reading(*sources_of(settings, *plan.defenses, *plan.benchmarks))
+            return plan
         except InputError as error:
             if not part.place:
                 raise

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._internal.errors import InputError, NotApplicable, PluginError
 from .._internal.plugin_process import running_plugins
+from .._internal.quoting import note_reading, said
 from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
@@ -44,6 +45,7 @@ def follow(
     if new_tokens:
         check_server(plan.settings, own_text=True)
     with running_plugins():
+        note_reading(prompts)
         context = plan.context(model)
         records = plan.execute(context, Runner(plan.settings).run_all)
         cases = []
@@ -58,5 +60,5 @@ def follow(
                     with blaming("The model", "in answering"):
                         case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None
             except (PluginError, NotApplicable) as error:
-                case.fault = str(error)
+                case.fault = f"{error}{said(error)}"
     return [case for case in cases if case.records]

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from .._internal.errors import NotApplicable, OsnipBenchError
 from .._internal.options import credentials
+from .._internal.quoting import WithheldText
 from ..model.served import Model
 from ..registry import loading
 from ..registry.entry_points import Role
@@ -33,7 +34,8 @@ def promise(plugin: Any, name: str) -> Iterator[None]:
         raise
     except Exception as error:
         fault = str(error) if isinstance(error, AssertionError | OsnipBenchError) else repr(error)
-        said = f" It said: {error.__cause__}" if error.__cause__ else ""
+        cause = error.__cause__.original if isinstance(error.__cause__, WithheldText) else error.__cause__
+        said = f" It said: {cause}" if cause else ""
         raise BrokenPromise(f"'{loading.name_of(plugin)}' breaks the promise \"{name}\". {fault}{said}") from error
 
 

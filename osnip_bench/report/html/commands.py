@@ -1,6 +1,5 @@
 """The `osnip-bench run` commands that give a set of records again."""
 
-import re
 import shlex
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from ..._internal.errors import InputError
 from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 from ...assessment.naming import argument
 from ...assessment.selection import task_name
-from ...records.schema import Record
+from ...records.schema import HUB_DATASETS, Record
 from ...registry.arguments import parse
 
 K = TypeVar("K", bound=Hashable)
@@ -18,7 +17,6 @@ V = TypeVar("V", bound=Hashable)
 Task = tuple[str, str]
 """`attack` or `benchmark`, and its argument."""
 
-_HUB_DATASETS = re.compile(r"\w[\w.-]*/[\w-]+(, .+)?")
 _COMPOSITE_KEYS = 5
 _DEFAULTS = {name: field.default for name, field in Settings.model_fields.items()} | {"model": DEFAULT_MODEL}
 
@@ -97,7 +95,7 @@ def _settings(record: Record, files: dict[str, dict[str, Any]]) -> dict[str, Any
     spec, name = record.spec, record.spec.data["name"]
     settings = {"model": spec.model["name"], "dtype": spec.model["dtype"], "wire_dtype": spec.model["wire_dtype"]}
     # A benchmark with datasets of its own ignores --data. An older record of another names no file options.
-    if spec.attack or name in files or not _HUB_DATASETS.fullmatch(name):
+    if spec.attack or name in files or not HUB_DATASETS.fullmatch(name):
         read = spec.data
         if not spec.attack and not read.keys() & set(FILE_OPTIONS):
             read = {option: files.get(name, {}).get(option) for option in READING_OPTIONS}

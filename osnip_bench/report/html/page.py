@@ -6,6 +6,7 @@ import io
 import re
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import groupby
@@ -37,17 +38,23 @@ ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 """The most that are shown of each defense, of each attack, and of each text."""
 OPEN_VERDICTS, LISTED_VERDICTS = 2, 6
 """Beyond the first number of verdicts, each is folded to its sentence. Beyond the second, so is their list."""
+SHOWS_PROMPT = "This figure shows a private text."
 STATES = ("hidden", "exposed", "leaked")
 _WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
 
 
 def render_page(
-    records: Sequence[Record], tables: Sequence[Table], figures: Sequence[Path] = (), unsplit: Sequence[Record] = ()
+    records: Sequence[Record],
+    tables: Sequence[Table],
+    figures: Sequence[Path] = (),
+    unsplit: Sequence[Record] = (),
+    is_withheld: bool = False,
 ) -> str:
     """`figures` are PNG files. Where the records have saved samples, the page holds prompt text.
 
     If `records` were split by a column, `unsplit` are those that were measured, which the page's commands give again.
+    `is_withheld` says that saved text was taken out of the records.
     """
     pictures = [read_figure(Path(path)) for path in figures]
     every = current(records)[0]
@@ -81,6 +88,7 @@ def render_page(
             ),
             environment=_environment(records),
             samples=saved_samples(records),
+            is_withheld=is_withheld,
             most_attacks=ATTACKS,
             most_prompts=PROMPTS,
         )
@@ -166,6 +174,13 @@ def read_figure(path: Path) -> Figure:
         raise InputError(f"The figure {path} is not a whole PNG file. Make it with `osnip-bench analyze`.") from error
     source = f"data:image/png;base64,{base64.b64encode(content).decode()}"
     return Figure(str(notes.get("Title") or path.name), str(notes.get("Description", "")), source, size)
+
+
+def shows_prompt(path: Path) -> bool:
+    """Tell whether `analyze` drew a text of the user's in this PNG file."""
+    with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
+        return image.info.get("Warning") == SHOWS_PROMPT
+    return False
 
 
 @dataclass

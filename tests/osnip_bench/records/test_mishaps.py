@@ -90,7 +90,8 @@ def results(records):
 
 
 def leftovers(folder):
-    return [path for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".lock"]
+    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+    return [path for path in files if path.suffix != ".lock" and path.name != ".gitignore"]
 
 
 @pytest.fixture

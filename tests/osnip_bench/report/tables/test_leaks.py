@@ -113,7 +113,8 @@ def test_ids_and_places_follow_the_file(tiny_folder, tmp_path, monkeypatch):
     (edited,) = run("U", save_samples=True, out="edited")
     assert edited.id != first.id
     assert edited.samples[0].saved["secrets"] == [(5, 21, "email", "leaked")]
-    assert "example.org" in CliRunner().invoke(main, ["report", "edited", "--leaks"]).output
+    assert "example.org" not in CliRunner().invoke(main, ["report", "edited", "--leaks"]).output
+    assert "example.org" in CliRunner().invoke(main, ["report", "edited", "--leaks", "--show-prompts"]).output
     again = [*shlex.split(str(commands([edited])[0]))[1:], "--out", "again"]
     for arguments in (again, ["check", "baseline.json", "--update", "--records", "again"], ["check", "baseline.json"]):
         result = CliRunner().invoke(main, arguments)
