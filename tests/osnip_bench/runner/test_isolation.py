@@ -118,7 +118,7 @@ def test_an_outside_errors_text_is_not_stored(run, kind, caplog):
     for records in run(doing(Plain, "perturb", quote)), run((), *tasks):
         assert kind.__name__ in records[-1].reason
         assert MARK not in "".join(record.to_json() for record in records)
-    assert MARK in caplog.text
+    assert MARK not in caplog.text and "in quote. --debug" in caplog.text
     assert run(doing(Plain, "setup", quote), out=None)[1].reason == MARK  # before any prompt
 
 
