@@ -183,9 +183,11 @@ def _readings(text: str) -> Iterator[tuple[str, Sequence[int]]]:
 
     What looks like an escape or a stray character may be none, so the text is also read with those in it.
     """
-    if changes := sorted([*escapes(text), *((*match.span(), "") for match in _INVISIBLE.finditer(text))]):
-        pieces, reached = [], 0
+    invisible = [(match.start(), match.end(), "") for match in _INVISIBLE.finditer(text)]
+    if changes := sorted([*escapes(text), *invisible]):
+        pieces: list[str] = []
         offsets: list[int] = []
+        reached = 0
         for start, end, character in changes:
             pieces += [text[reached:start], character]
             offsets += range(reached, start + len(character))
