@@ -185,15 +185,19 @@ class IdentifyingCell(AttackCell):
         return list(map(int, picks))
 
     def _outcome(self, index: int, key: int, outcomes: Sequence[tuple[Lineup, Tally | None]]) -> Sample:
-        values: dict[str, tuple[float, float]] = {}
+        # By value, so that a secret of two types counts once among all secrets.
+        by_name: dict[str, dict[str, bool]] = {}
         for lineup, tally in outcomes:
             hits = {"identified": tally.is_identified} if tally else {"untested": True}
             if tally and self._repeats:
                 hits["exposed"] = tally.is_exposed
             for rate, is_hit in hits.items():
                 for name in (rate, f"{rate}/{lineup.secret.type}"):
-                    part, whole = values.get(name, (0, 0))
-                    values[name] = part + is_hit, whole + 1
+                    by_value = by_name.setdefault(name, {})
+                    by_value[lineup.value] = is_hit or by_value.get(lineup.value, False)
+        values: dict[str, tuple[float, float]] = {
+            name: (sum(by_value.values()), len(by_value)) for name, by_value in by_name.items()
+        }
         sample = Sample(index=index, key=key, group=self.groups[index], values=values)
         if self.context.settings.save_samples:
             tried = [(lineup.secret, tally.is_identified) for lineup, tally in outcomes if tally]

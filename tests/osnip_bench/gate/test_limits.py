@@ -189,7 +189,8 @@ def test_a_limit_on_secret_holds_exposed_unless_that_has_its_own(measure):
     (fault,) = over_limits(records, {"secret": 0})
     assert "exposed is 50.0%" in fault and "--max exposed/TYPE=1" in fault
     assert over_limits(records, {"secret": 0, "exposed/code": 1})
-    assert over_limits(records, {"secret": 0, "exposed/pin": 1}) == over_limits(records, {"secret/code": 0}) == []
+    lifted = {"secret": 0, "exposed/pin": 1, "exposed/account": 1}  # a pin has the form of a social security number
+    assert over_limits(records, lifted) == over_limits(records, {"secret/code": 0}) == []
 
 
 def test_words_that_recur_unmarked_do_not_fail_a_perfect_mask(tiny_model, tmp_path):
