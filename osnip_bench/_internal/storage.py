@@ -76,7 +76,8 @@ def atomic_path(path: Path, private: bool = False) -> Iterator[Path]:
     with suppress(OSError):
         mode &= path.stat().st_mode
     try:
-        make_folder(path.parent, private)
+        if not path.parent.is_dir():  # one private file, such as a training's state, must not hide its neighbours
+            make_folder(path.parent, private)
         with _draft_in(path.parent) as draft:
             draft.touch(mode | 0o600, exist_ok=False)
             yield draft

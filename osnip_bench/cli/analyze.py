@@ -62,9 +62,9 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
         from ..analysis.figure import style
 
         folder = Path(out).expanduser()
-        require_writable(folder)
         shows_prompt = arguments.get("text", PROMPT) != PROMPT or arguments.get("token", TOKEN) != TOKEN
         note_reading(None if shows_prompt else "builtin")
+        require_writable(folder, reads_private_text())
         with style(bare):
             with showing_progress(), running_plugins():
                 analysis = replace(make(folder, bare, **arguments), shows_prompt=shows_prompt)

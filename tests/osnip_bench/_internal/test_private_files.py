@@ -40,6 +40,7 @@ def test_a_rewrite_never_loosens_a_mode(tmp_path, before, private, after):
 def test_git_ignores_only_a_folder_that_was_created_for_private_files(tmp_path):
     write_text(tmp_path / "file", "", private=True)
     write_text(tmp_path / "public" / "file", "")
+    write_text(tmp_path / "public" / "state", "", private=True)
     write_text(tmp_path / "pages" / "file", "", private=True)
     require_writable(tmp_path / "results" / "runs", private=True)
     found = {path.parent.name: path.read_text().splitlines()[-1] for path in tmp_path.rglob(".gitignore")}
