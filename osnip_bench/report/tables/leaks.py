@@ -89,8 +89,10 @@ class _Leak:
         return sorted(name.partition("/")[2] for name in self.out if name.startswith(f"{rate}/"))
 
     def count(self, rate: str) -> int:
-        """Two attacks may each get a secret of another type."""
-        return max(self.out[rate], sum(self.out[f"{rate}/{kind}"] for kind in self.types(rate)))
+        """Two attacks may each get a secret of another type, and one secret may have two types."""
+        wholes = {name: whole for name, (_, whole) in self.sample.values.items() if name.partition("/")[0] == rate}
+        twice = max(0, round(sum(wholes.values()) - 2 * wholes.get(rate, 0)))
+        return max(self.out[rate], sum(self.out[f"{rate}/{kind}"] for kind in self.types(rate)) - twice)
 
     def entry(self, rate: str) -> Entry:
         if rate not in self.sample.values:
