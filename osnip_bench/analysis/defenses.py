@@ -10,6 +10,7 @@ from ..model.served import Model
 from ..registry import loading
 from ..registry.calls import ask
 from ..runner.context import RunContext, Texts
+from ..runner.routes import check_plugins
 
 
 def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
@@ -27,10 +28,15 @@ def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
 
 
 def run_context(
-    arguments: Sequence[str], model: str | Path | Model, settings: Settings, single: bool = False
+    arguments: Sequence[str],
+    model: str | Path | Model,
+    settings: Settings,
+    single: bool = False,
+    own_text: bool = False,
 ) -> RunContext:
     """The model with these defenses, which get the keys and the wire that they would in a run."""
     defenses = embedding_defenses(arguments)
+    check_plugins(defenses, settings, own_text)
     if single and len(defenses) != 1:
         raise InputError(f"This figure shows one defense, and {' '.join(arguments)} gives {len(defenses)}. Choose one.")
     served = model if isinstance(model, Model) else Model(model, settings.device, settings.dtype)

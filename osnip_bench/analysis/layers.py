@@ -128,7 +128,7 @@ def measure(
 ) -> Trajectories:
     if not text.strip() or not is_unicode(text):
         raise InputError("--text is empty or is not valid Unicode. Give a prompt.")
-    context = run_context(defense, model, settings, single=True)
+    context = run_context(defense, model, settings, single=True, own_text=True)
     served, (plugin,) = context.model, context.defenses
     frame = Frame.around(served.tokenizer) if template else Frame(served.tokenizer.prefix, [])
     ids = served.tokenizer.after(frame.head).encode(text)

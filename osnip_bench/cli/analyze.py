@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
 TOKEN = "doctor"
 _KINDS = ("png", "pdf")
-_SERVING = ("seed", "device", "dtype", "wire_dtype")
+_SERVING = ("seed", "device", "dtype", "wire_dtype", "allow_cleartext")
 _DATA = ("data", *READING_OPTIONS, "data_dir", "stopwords")
 _model = click.option(
     "--model", default=DEFAULT_MODEL, show_default=True, metavar="NAME", help="A Hub id[@REV] or folder."

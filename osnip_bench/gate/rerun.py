@@ -23,6 +23,7 @@ from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.context import RunContext, Texts
 from ..runner.executor import Runner
 from ..runner.rebuild import CellBuilder, Recipe, task_key
+from ..runner.routes import check_plugins, has_own_samples
 from ..serving.remote import check_server
 from .baseline import settings_of
 from .paths import chosen_options, local_options, local_path, plugins_of, portable
@@ -53,6 +54,7 @@ def rerun(
     for record in records:
         if record.spec.server:
             check_server(_settings(record, folder, machine))
+        _require_consent(record, folder, machine)
     by_model: dict[tuple[str, str], list[int]] = {}
     # The cells of one benchmark run in a row, so that it is set up once.
     for place, record in sorted(enumerate(records), key=lambda item: task_key(item[1].spec)):
@@ -79,6 +81,19 @@ def rerun(
             if controls is not None:
                 controls += [portable(control, folder) for control in runner.controls]
     return [found[place] for place in range(len(records))]
+
+
+def _require_consent(record: Record, folder: Path, machine: dict[str, Any]) -> None:
+    """Refuse before any cell runs. A plug-in that cannot be built is its own cell's failure."""
+    roles = ["defense"] if is_search(record) else list(plugins_of(record))
+    try:
+        plugins = [build_plugin(record, role, folder) for role in roles]
+    except OsnipBenchError:
+        return
+    settings, own_samples = _settings(record, folder, machine), not record.spec.attack and has_own_samples(plugins[-1])
+    check_plugins(plugins, settings, own_samples)
+    if record.spec.server:
+        check_server(settings, own_samples)
 
 
 def _source(record: Record, folder: Path) -> str:

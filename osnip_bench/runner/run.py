@@ -42,7 +42,7 @@ class SuiteRun:
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = suite if isinstance(suite, Suite) else Suite() if suite is None else load_suite(suite)
-        self.settings = Settings(**self.suite.settings | self.given | {"seed": 0})
+        self.settings = Settings(**self.suite.settings | self.given | dict[str, Any](seed=0))
         """Those that hold for the whole command. Each part has its own seed."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
         _require_one_revision(self.models)
@@ -79,7 +79,7 @@ class SuiteRun:
 
     def train(self, model: Served, executor: Executor, progress: bool) -> None:
         inherited, given = (
-            {name: settings[name] for name in ("device", "dtype", "data_dir") if name in settings}
+            {name: settings[name] for name in ("device", "dtype", "data_dir", "allow_cleartext") if name in settings}
             for settings in (self.suite.settings, self.given)
         )
         trainings = {}

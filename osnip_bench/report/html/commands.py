@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..._internal.errors import InputError
+from ..._internal.private_data import is_private
 from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 from ...assessment.naming import argument
 from ...assessment.selection import task_name
@@ -100,6 +101,8 @@ def _settings(record: Record, files: dict[str, dict[str, Any]]) -> dict[str, Any
         if not spec.attack and not read.keys() & set(FILE_OPTIONS):
             read = {option: files.get(name, {}).get(option) for option in READING_OPTIONS}
         settings |= {"data": name} | {option: read.get(option) for option in FILE_OPTIONS}
+        if is_private(name):  # a record that names no setting ran without patterns
+            settings["secrets"] = read.get("secrets") or "none"
     if spec.attack:
         settings |= {option: spec.data.get(option, _DEFAULTS[option]) for option in ("stopwords", "public_data")}
         if any(sample.saved for sample in record.samples):

@@ -107,8 +107,16 @@ def test_a_check_asks_again(usual, monkeypatch):
     update_baseline("baseline.json", "mine.py:Declaring", "knn", limit=2, **usual)
     monkeypatch.delenv("DECLARED_URL")
     refused = CliRunner().invoke(main, ["check", "baseline.json"])
-    assert refused.exit_code != 0 and CONSENT in refused.output
+    assert refused.exit_code == 2 and CONSENT in refused.output
     assert check("baseline.json", progress=False, allow_cleartext=True).passed
+
+
+@pytest.mark.parametrize("figure", ["layers", "nullspace --data own.txt", "cosine --data own.txt"])
+def test_analyze_asks(figure, usual):
+    command = ["analyze", *figure.split(), "--defense=mine.py:Declaring", "--model", usual["model"], "--out=figures"]
+    refused = CliRunner().invoke(main, [*command, "--text=Ivo"] if figure == "layers" else command)
+    assert refused.exit_code == 2 and CONSENT in refused.output
+    assert CONSENT in CliRunner().invoke(main, [*command[:2], "--help"]).output
 
 
 def test_training_asks(tiny_folder):
