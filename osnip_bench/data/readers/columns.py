@@ -1,7 +1,8 @@
 """The names of columns and fields: which could be the prompt's, and which a message may show."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from functools import lru_cache
 
 from ..words import fold
 from .source import Cells
@@ -22,7 +23,8 @@ _COMMON = """
 _WORDS = frozenset(_COMMON.split())
 
 
-def folded(name: object) -> str:
+@lru_cache(maxsize=1024)  # every row asks about the same names
+def folded(name: Hashable) -> str:
     """Return a name without what people vary freely: letter case, the form of accents, and spaces around it."""
     return fold(str(name).strip())
 
@@ -58,6 +60,7 @@ def is_common_name(name: str) -> bool:
     return len(words) <= 4 and all(word in _WORDS or word.removesuffix("s") in _WORDS for word in words)
 
 
+@lru_cache(maxsize=1024)
 def is_field_name(name: str) -> bool:
     """Return whether a JSON object's key is one that a program would choose."""
     return is_common_name(name) or bool(re.fullmatch(r"[^\W\d][\w.:/\[\]-]{0,59}", name.strip()))

@@ -39,7 +39,7 @@ def marks_in(name: str, value: Any, is_chosen: bool = False) -> list[Mark]:
             parse_cell(value)
         except InputError as error:
             raise InputError(f"the secrets begin as a JSON list, but: {error}") from None
-    if str(value).strip() in _MISSING or (name != "secrets" and folded(value) in _FLAGS):
+    if str(value).strip() in _MISSING or (name != "secrets" and str(value).strip().lower() in _FLAGS):
         return []
     items = value if isinstance(value, list | tuple) else [value]
     is_plain = is_chosen and not any(isinstance(item, list | dict) for item in items)

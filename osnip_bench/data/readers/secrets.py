@@ -32,6 +32,8 @@ class Mark(NamedTuple):
 
 def marked(texts: Sequence[str], marks: Sequence[Mark], written: str | None = None) -> list[Prompt]:
     """Return the turns of one row with their secrets. `written` is a sole turn as its file has it, with CRLF."""
+    if not marks:
+        return list(map(Prompt, texts))
     joined = "\0".join(texts)
     starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
     placed = []

@@ -103,7 +103,7 @@ def _table(file: PromptFile, first: Line, header: Line, rows: Iterable[Line]) ->
     repeated = {name: _TWICE for name, count in Counter(names).items() if count > 1}
     again = list(map(folded, header.cells))
     for row in rows:
-        if header.filled > 1 and list(map(folded, row.cells)) == again:
+        if header.filled > 1 and folded(row.cells[0]) == again[0] and list(map(folded, row.cells)) == again:
             continue  # Exports joined end to end repeat their header.
         if len(row.cells) != len(header.cells) or any(cell.strip() for cell in row.cells[named:]):
             expected = named if len(row.cells) == len(header.cells) else len(header.cells)
