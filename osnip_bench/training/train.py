@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import nullcontext, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -58,8 +58,8 @@ class TrainingSettings(Options):
 
     @property
     def is_private(self) -> bool:
-        """Whether the text is the user's own. `train` reads every name but paper as a file or a dataset."""
-        return self.data != "paper"
+        """Whether the text is the user's own."""
+        return is_private(self.data)
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -71,7 +71,8 @@ class TrainingSettings(Options):
 def trainee(defense: str) -> tuple[Any, Options]:
     """The defense that an argument names, and its checked options for training."""
     from ..plugins.defense import Defense
-    from ..registry import loading
+    from .._internal.private_data import is_private
+from ..registry import loading
     from ..registry.arguments import parse
 
     choice, *swept = parse(defense)
@@ -106,7 +107,7 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     Under `accelerate launch`, only the main process returns any.
     """
     from .._internal.progress import showing_progress
-    from ..registry.calls import ask
+    from ..registry.calls import ask, blaming
     from ..registry.loading import name_of
 
     group, out = ProcessGroup.launched(), Path(out).expanduser()
@@ -133,7 +134,8 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
             reading = {option: value for option in READING_OPTIONS if (value := getattr(chosen, option))}
             text = load_training_text(chosen.data, chosen.data_dir, **reading)
             budget = Budget(steps=chosen.steps) if chosen.steps else Budget(minutes=chosen.minutes or 60)
-            figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, group))
+            with blaming(f"The defense '{name}'", "in fit") if chosen.is_private else nullcontext():
+                figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, group))
     if not group.is_main:
         return {}
     if not out.exists():
