@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, create_m
 from .._internal.consent import refusal
 from .._internal.errors import InputError, PluginError
 from .._internal.options import Options
+from .._internal.private_data import is_private
 from .._internal.process_group import ProcessGroup, own_device, own_precision
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Precision, default_data_dir
 from ..plugins.training_job import Budget, TrainingJob, state_path_of
@@ -71,8 +72,7 @@ class TrainingSettings(Options):
 def trainee(defense: str) -> tuple[Any, Options]:
     """The defense that an argument names, and its checked options for training."""
     from ..plugins.defense import Defense
-    from .._internal.private_data import is_private
-from ..registry import loading
+    from ..registry import loading
     from ..registry.arguments import parse
 
     choice, *swept = parse(defense)
