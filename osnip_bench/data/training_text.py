@@ -22,22 +22,14 @@ class TrainingText:
     description: dict[str, Any]
 
 
-def load_training_text(
-    data: str | Path,
-    data_dir: Path | None,
-    column: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    delimiter: str | None = None,
-    roles: str | None = None,
-) -> TrainingText:
+def load_training_text(data: str | Path, data_dir: Path | None, **reading: Any) -> TrainingText:
     """The paper's mix from the training and validation parts of its corpora, or a file with a tenth held out."""
     if data == PAPER_MIX:
         corpora = Corpora(data_dir)
         train, validation = _paper_mix(corpora, "train"), _paper_mix(corpora, "validation")
         description: dict[str, Any] = {"name": "80% Alpaca, 20% ARC and SciQ", "partial": corpora.partial}
     else:
-        prompts = read_prompts(data, column, encoding, sheet=sheet, delimiter=delimiter, roles=roles, data_dir=data_dir)
+        prompts = read_prompts(data, data_dir=data_dir, **reading)
         texts = {text_hash(prompt.text): prompt.text for prompt in prompts}
         if len(texts) < 10:
             raise InputError(

@@ -159,3 +159,12 @@ def test_an_interrupt_waits_for_the_end_of_the_block():
 def test_the_block_runs_outside_the_main_thread():
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(deferred_interrupts()(lambda: 7)).result() == 7
+
+
+def test_training_text_can_come_through_a_reader(tmp_path):
+    from osnip_bench.data.training_text import load_training_text
+
+    (tmp_path / "rows.jsonl").write_text("".join(f'{{"a": "row {row}", "b": "ends"}}\n' for row in range(10)))
+    (tmp_path / "mine.py").write_text("def texts(row):\n    yield row['a'] + ' ' + row['b']\n")
+    text = load_training_text(tmp_path / "rows.jsonl", None, reader=f"{tmp_path / 'mine.py'}:texts")
+    assert sorted(text.train + text.validation) == [f"row {row} ends" for row in range(10)]
