@@ -80,7 +80,7 @@ def _guarded(section: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
         yield Finding("not checked", cause(error), "problem", remedy)
 
 
-_MODULES = {"python-stdnum": "stdnum", "pillow": "PIL", "pyyaml": "yaml"}
+_MODULES = {"beautifulsoup4": "bs4", "python-stdnum": "stdnum", "pillow": "PIL", "pyyaml": "yaml"}
 _ALWAYS_SHOWN = ("torch", "transformers")
 _EXTRAS = {
     "faiss": (("faiss-cpu", "faiss-gpu"), "torch searches in its place, with the same answers"),

@@ -35,9 +35,9 @@ def fill():
 
     table("first"), table("second"), remembered("note", 1, lambda: 1)
     SPLIT.write(downloads(), [{"text": "a"}])
-    store, bundle = BundleStore(), Bundle("c" * 32, {})
+    store, bundle = BundleStore(), Bundle("c" * 32, {}, is_kept=True)
     store.append("mine.py", b"pass")
-    store.commit(bundle.name)
+    store.commit(bundle)
     return store.folder(bundle)
 
 
