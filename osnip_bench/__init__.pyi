@@ -7,11 +7,10 @@ from ._internal.errors import suggest as suggest
 from ._internal.interrupts import deferred_interrupts as deferred_interrupts
 from ._internal.memory import Halving as Halving
 from ._internal.options import Options as Options
-from ._internal.process_group import ProcessGroup as ProcessGroup
-from ._internal.process_group import Team as Team
 from ._internal.progress import progress_bar as progress_bar
 from ._internal.storage import file_digest as file_digest
 from ._internal.storage import write_text as write_text
+from ._internal.team import Team as Team
 from ._internal.tensor_files import cached_tensors as cached_tensors
 from ._internal.tensor_files import load_tensors as load_tensors
 from ._internal.tensor_files import save_tensors as save_tensors

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import FrozenModel, Halving, ProcessGroup, with_random_tokens
+from osnip_bench import FrozenModel, Halving, Team, with_random_tokens
 
 from . import losses
 from .batches import draw_keys, draw_public
@@ -18,17 +18,15 @@ LESS_MEMORY = "Add checkpointing=true, or lower tokens or hidden."
 
 
 class Objective:
-    def __init__(
-        self, model: FrozenModel, encryptor: Encryptor, recipe: Recipe, group: ProcessGroup | None = None
-    ) -> None:
+    def __init__(self, model: FrozenModel, encryptor: Encryptor, recipe: Recipe, team: Team | None = None) -> None:
         self.model, self.table, self.encryptor, self.recipe = model, model.table, encryptor, recipe
-        self.group = group = group or ProcessGroup()
+        self.team = team = team or Team()
         batch = recipe.batch or 1
-        self.own = range(batch * group.rank // group.size, batch * (group.rank + 1) // group.size)
-        self.at_once = math.ceil(len(self.own) / (recipe.accumulation or group.accumulation))
+        self.own = range(batch * team.rank // team.size, batch * (team.rank + 1) // team.size)
+        self.at_once = math.ceil(len(self.own) / (recipe.accumulation or team.accumulation))
         self.steps, self.validations = Halving("Training", LESS_MEMORY), Halving("Validation", LESS_MEMORY)
         self.clean: dict[bytes, Tensor] = {}  # the final states of validation text, which never change
-        self.scale = LossScale(group.mixed_precision == "float16")
+        self.scale = LossScale(team.mixed_precision == "float16")
 
     def loss(self, ids: Tensor, step: int, spent: float, generator: np.random.Generator) -> dict[str, float]:
         """The `loss` of sequences `[batch, tokens]` and its parts, when the share `spent` of the budget is gone.
@@ -55,7 +53,7 @@ class Objective:
             slopes[rows] = share * slope
             return share * value
 
-        utility = sum(self.group.gather(sum(self.steps.each(through_model, self.own, self.at_once))))
+        utility = sum(self.team.gather(sum(self.steps.each(through_model, self.own, self.at_once))))
         gate = 1.0
         if recipe.recipe == "paper":
             gate = losses.curriculum(step + 1, recipe.ramp, utility, recipe.gate_low, recipe.gate_high)
@@ -77,10 +75,10 @@ class Objective:
             figures += values
             for total, gradient in zip(totals, gradients, strict=True):
                 total.add_(gradient)
-        self.group.add_up(totals)
+        self.team.add_up(totals)
         for weight, total in zip(weights, totals, strict=True):
             weight.grad = total
-        privacy, diversity, penalty = np.sum(self.group.gather(figures), axis=0).tolist()
+        privacy, diversity, penalty = np.sum(self.team.gather(figures), axis=0).tolist()
         loss = utility + gate * penalty
         return {"loss": loss, "utility": utility, "privacy": privacy, "diversity": diversity, "gate": gate}
 

@@ -33,7 +33,7 @@ class OsnipTrainer(Trainer):
                 raise InputError(f"start={recipe.start} has the shape {shape}. Give the same hidden and keyed.")
             self.module.load_state_dict(weights)
             self.inherit(earlier)
-        self.objective = Objective(self.model, self.module, self.options, self.group)
+        self.objective = Objective(self.model, self.module, self.options, self.team)
 
     def wide_defaults(self, width: int) -> dict[str, float]:
         """Random vectors lie nearer to a right angle in a wide space, so hiding among them takes a lower cosine.

@@ -8,7 +8,7 @@ import click
 
 from .._internal.errors import InputError
 from .._internal.printable import printable
-from .._internal.process_group import ProcessGroup
+from .._internal.team import Team
 from ..training.train import TrainingSettings, train
 from .failures import BAD_INPUT, FAILED, INTERRUPTED, reporting_failures
 from .flags import flags_of, given
@@ -50,7 +50,7 @@ def command(defense: str, out: str, **settings: Any) -> None:
     \b
     osnip-bench train --defense osnip:recipe=paper --model gpt2 --minutes 30 --out encryptors/gpt2.safetensors
     """
-    if not ProcessGroup.launched().is_main:
+    if not Team.launched().is_main:
         sys.exit(_train_silently(defense, out, given(settings)))
     figures = train(defense, out, **given(settings))
     click.echo(f"Wrote {printable(out)}. Measured on validation text:")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._internal.process_group import ProcessGroup
+from .._internal.team import Team
 
 if TYPE_CHECKING:
     from ..data.training_text import TrainingText
@@ -36,7 +36,7 @@ class TrainingJob:
     out: Path
     seed: int
     force: bool
-    team: ProcessGroup = field(default_factory=ProcessGroup)
+    team: Team = field(default_factory=Team)
     """One process, unless the defense's class sets `fits_in_parallel`."""
 
     @property

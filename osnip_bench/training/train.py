@@ -14,8 +14,8 @@ from .._internal.consent import refusal
 from .._internal.errors import InputError, PluginError
 from .._internal.options import Options
 from .._internal.private_data import is_private
-from .._internal.process_group import ProcessGroup, own_device, own_precision
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Precision, default_data_dir
+from .._internal.team import Team, device_for, precision_for
 from ..plugins.training_job import Budget, TrainingJob, state_path_of
 
 log = logging.getLogger(__name__)
@@ -110,33 +110,33 @@ def train(defense: str, out: str | Path, *, progress: bool = True, **settings: A
     from ..registry.calls import ask, blaming
     from ..registry.loading import name_of
 
-    group, out = ProcessGroup.launched(), Path(out).expanduser()
+    team, out = Team.launched(), Path(out).expanduser()
     with ExitStack() as held:
-        with group.together():
+        with team.together():
             chosen = TrainingSettings(**settings)
             plugin, options = trainee(defense)
             name = name_of(plugin)
             if chosen.is_private and not chosen.allow_cleartext and ask(plugin, "sends_elsewhere"):
                 raise refusal(f"'{name}'", "an address that is not loopback")
-            if group.is_main:
+            if team.is_main:
                 held.enter_context(_claimed(out, chosen.force))
-        if group.size > 1 and not plugin.fits_in_parallel:
-            if not group.is_main:
+        if team.size > 1 and not plugin.fits_in_parallel:
+            if not team.is_main:
                 return {}
-            log.warning("'%s' trains in one process, so %d of the %d stay idle.", name, group.size - 1, group.size)
-            group = ProcessGroup(mixed_precision=group.mixed_precision, accumulation=group.accumulation)
+            log.warning("'%s' trains in one process, so %d of the %d stay idle.", name, team.size - 1, team.size)
+            team = Team(mixed_precision=team.mixed_precision, accumulation=team.accumulation)
 
         from ..data.training_text import load_training_text
         from ..model.served import Model
 
-        with group.together(), showing_progress(progress and group.is_main):
-            model = Model(chosen.model, own_device(chosen.device, group), own_precision(chosen.dtype, group))
+        with team.together(), showing_progress(progress and team.is_main):
+            model = Model(chosen.model, device_for(chosen.device, team), precision_for(chosen.dtype, team))
             reading = {option: value for option in READING_OPTIONS if (value := getattr(chosen, option))}
             text = load_training_text(chosen.data, chosen.data_dir, **reading)
             budget = Budget(steps=chosen.steps) if chosen.steps else Budget(minutes=chosen.minutes or 60)
             with blaming(f"The defense '{name}'", "in fit") if chosen.is_private else nullcontext():
-                figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, group))
-    if not group.is_main:
+                figures = plugin.fit(TrainingJob(options, model, text, budget, out, chosen.seed, chosen.force, team))
+    if not team.is_main:
         return {}
     if not out.exists():
         raise PluginError(f"The `fit` of '{name}' did not write {out}. It must write `job.out`.")

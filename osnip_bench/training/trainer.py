@@ -64,7 +64,7 @@ class Trainer:
     """The figures of `validate` that the checkpoint records and `train` prints."""
 
     def __init__(self, job: TrainingJob, build: Callable[..., nn.Module], /, **shape: Any) -> None:
-        self.job, self.group, self.options, self.shape = job, job.team, job.options, shape
+        self.job, self.team, self.options, self.shape = job, job.team, job.options, shape
         model, left_out = job.model, type(job.options).model_fields.keys() - job.options.model_fields_set
         if (width := model.table.shape[1]) > NARROW:
             suited = {name: value for name, value in self.wide_defaults(width).items() if name in left_out}
@@ -78,7 +78,7 @@ class Trainer:
             )
         with _seeded(seeded_generator("weights", job.seed)):
             self.module: Any = build(**shape).to(model.device)
-        self.model = FrozenModel(model, self.group.mixed_precision)
+        self.model = FrozenModel(model, self.team.mixed_precision)
         self.prompt_hashes = set(job.text.prompt_hashes)
         self._earlier: list[Checkpoint] = []
         self.recipe = {"tokens": settings.tokens, "openings": settings.openings} | self.options.options()
@@ -141,7 +141,7 @@ class Trainer:
 
         Each process draws for the whole batch, and works on its own rows.
         """
-        settings, group = self.settings, self.group
+        settings, team = self.settings, self.team
         ids = with_random_tokens(ids, settings.random_tokens, len(self.model.table), generator)
         batch = Batch.draw(ids, self.model.table, settings.openings, generator)
         weights = [weight for weight in self.module.parameters() if weight.requires_grad]
@@ -153,18 +153,18 @@ class Trainer:
             gradients = torch.autograd.grad(share * losses["loss"], weights, materialize_grads=True)
             return gradients, {name: share * value.item() for name, value in losses.items()}
 
-        own = range(len(ids) * group.rank // group.size, len(ids) * (group.rank + 1) // group.size)
-        at_once = math.ceil(len(own) / (settings.accumulation or group.accumulation))
+        own = range(len(ids) * team.rank // team.size, len(ids) * (team.rank + 1) // team.size)
+        at_once = math.ceil(len(own) / (settings.accumulation or team.accumulation))
         totals, parts = [torch.zeros_like(weight) for weight in weights], []
         with _seeded(generator):
             for gradients, values in self._steps.each(through, own, at_once):
                 parts.append(values)
                 for total, gradient in zip(totals, gradients, strict=True):
                     total.add_(gradient)
-        group.add_up(totals)
+        team.add_up(totals)
         for weight, total in zip(weights, totals, strict=True):
             weight.grad = total
-        parts = [part for process in group.gather(parts) for part in process]
+        parts = [part for process in team.gather(parts) for part in process]
         return {name: sum(part[name] for part in parts) for name in parts[0]}
 
     def validation_text(self) -> tuple[Tensor, np.random.Generator]:
@@ -195,8 +195,8 @@ class Trainer:
         """Train until the budget is spent, write the checkpoint and the log, and return the held-out figures."""
         state = self.state
         self._resume()
-        if self.group.size > 1:
-            log.info("%d processes share each batch of %d.", self.group.size, self.settings.batch)
+        if self.team.size > 1:
+            log.info("%d processes share each batch of %d.", self.team.size, self.settings.batch)
         started = time.monotonic() - state.seconds
         try:
             with progress_bar("Training", 1.0, self.spent) as advance:
@@ -204,7 +204,7 @@ class Trainer:
                     with deferred_interrupts():
                         before = self.spent
                         self._step()
-                        state.seconds = self.group.gather(time.monotonic() - started)[0]
+                        state.seconds = self.team.gather(time.monotonic() - started)[0]
                         if self._validation_is_due():
                             self._validate()
                         advance(self.spent - before)
@@ -212,21 +212,21 @@ class Trainer:
                 with deferred_interrupts():
                     self._validate()
         except KeyboardInterrupt:
-            if self.group.is_main:
+            if self.team.is_main:
                 with deferred_interrupts():
                     state.save(self.job.state_path)
             command = "The same command without --force" if self.job.force else "The same command"
             log.warning("Stopped at step %d. %s resumes from %s.", state.step, command, self.job.state_path)
             raise
-        return self._finish() if self.group.is_main else {}
+        return self._finish() if self.team.is_main else {}
 
     def _resume(self) -> None:
         path = self.job.state_path
-        stored = load_tensors(path) if self.group.is_main and path.exists() and not self.job.force else None
+        stored = load_tensors(path) if self.team.is_main and path.exists() and not self.job.force else None
         with deferred_interrupts():
-            if any(other != self.state.identity for other in self.group.gather(self.state.identity)):
+            if any(other != self.state.identity for other in self.team.gather(self.state.identity)):
                 raise InputError("The processes differ in their model, text or options. Give every machine the same.")
-            stored = self.group.share(stored)
+            stored = self.team.share(stored)
         if stored:
             self.state.restore(path, *stored)
             log.info("Resuming at step %d.", self.state.step)
@@ -266,9 +266,9 @@ class Trainer:
         started = time.monotonic()
         self.module.eval()
         with torch.no_grad():
-            figures = self.validate() if self.group.is_main else {}
+            figures = self.validate() if self.team.is_main else {}
         self.module.train()
-        figures, self.validation_seconds = self.group.gather((figures, time.monotonic() - started))[0]
+        figures, self.validation_seconds = self.team.gather((figures, time.monotonic() - started))[0]
         row |= figures
         if broken := [name for name, value in row.items() if not math.isfinite(value)]:
             raise PluginError(
@@ -276,7 +276,7 @@ class Trainer:
             )
         self.recent.clear()
         state.note({name: round(value, 6) for name, value in row.items()}, self.rank)
-        if not self.group.is_main:
+        if not self.team.is_main:
             return
         state.save(self.job.state_path)
         write_text(log_path(self.job.out), "".join(f"{json.dumps(line)}\n" for line in state.log))
@@ -307,8 +307,8 @@ class Trainer:
                 "seed": job.seed,
                 "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
                 "dtype": str(job.model.dtype).removeprefix("torch."),
-                "mixed_precision": self.group.mixed_precision,
-                "processes": self.group.size,
+                "mixed_precision": self.team.mixed_precision,
+                "processes": self.team.size,
             },
             "held_out": held_out,
             "missed_targets": missed,

@@ -6,7 +6,7 @@ import tiny
 import torch
 from torch.testing import assert_close
 
-from osnip_bench import FrozenModel, Model, PluginError, ProcessGroup
+from osnip_bench import FrozenModel, Model, PluginError, Team
 from osnip_bench.defenses.osnip import losses
 from osnip_bench.defenses.osnip.batches import draw_keys, draw_public
 from osnip_bench.defenses.osnip.encryptor import Encryptor
@@ -78,9 +78,7 @@ def test_checkpointing_keeps_nothing_from_inside_a_block(tiny_model, checkpointi
     assert bool(inner) != checkpointing
 
 
-@pytest.mark.parametrize(
-    ("team", "options"), [(ProcessGroup(accumulation=3), {}), (ProcessGroup(accumulation=7), {"accumulation": 3})]
-)
+@pytest.mark.parametrize(("team", "options"), [(Team(accumulation=3), {}), (Team(accumulation=7), {"accumulation": 3})])
 def test_accumulation_comes_from_the_recipe_or_else_the_launcher(tiny_model, team, options):
     sizes = []
     with tiny_model.network.blocks[0].register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]))):
@@ -158,9 +156,7 @@ def test_what_halving_cannot_mend_fails(tiny_model, error, raised, message):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_lowers_the_model_alone(tiny_model, tiny_folder, precision, loaded_in_float32, device):
     model, seen = Model(tiny_folder, device, "float32" if loaded_in_float32 else precision), set()
-    subject = objective(
-        model, ProcessGroup(mixed_precision=precision), checkpointing=True, privacy_weight=0, diversity=False
-    )
+    subject = objective(model, Team(mixed_precision=precision), checkpointing=True, privacy_weight=0, diversity=False)
     with model.network.blocks[0].mlp.register_forward_hook(lambda _, __, output: seen.add(output.dtype)):
         gradient = step(subject)[1]
     expected = step(objective(tiny_model, privacy_weight=0, diversity=False))[1]
@@ -170,7 +166,7 @@ def test_mixed_precision_lowers_the_model_alone(tiny_model, tiny_folder, precisi
 
 def test_loss_scaling_saves_small_gradients_and_backs_off_from_overflow(tiny_folder):
     model = Model(tiny_folder, "cpu", "float16")
-    subject, source = objective(model, ProcessGroup(mixed_precision="float16")), torch.ones(1, requires_grad=True)
+    subject, source = objective(model, Team(mixed_precision="float16")), torch.ones(1, requires_grad=True)
 
     def slope(factor):
         return subject.scale.gradient(lambda _: source.half().float().sum() * factor, source)[1].item()

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class ProcessGroup:
+class Team:
     """The processes of one `accelerate launch`, and what the launcher asks of them. By default, one process.
 
     All must call `gather`, `share` and `add_up` in the same order. Each of these raises if a process has failed or
@@ -40,14 +40,14 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
     mixed_precision: str | None = None
-    """bfloat16 or float16."""
+    """The lower precision that the launcher asks for, if any: bfloat16 or float16."""
     accumulation: int = 1
     _stopped: bool = field(default=False, init=False, repr=False)
     _gpus: Any = field(default=None, init=False, repr=False)
 
     @classmethod
-    def launched(cls) -> ProcessGroup:
-        """What the launcher's environment variables describe."""
+    def launched(cls) -> Team:
+        """Return the team that the launcher's environment variables describe."""
         several = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
         precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
         if precision not in _MIXED_PRECISION:
@@ -62,11 +62,11 @@ class ProcessGroup:
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the process that writes."""
+        """Tell whether this is the process that writes the files."""
         return self.rank == 0
 
     def gather(self, value: Any = None) -> list[Any]:
-        """A small value from each process, the main one's first."""
+        """Collect a small value from each process, the main one's first."""
         if self.size == 1:
             return [value]
         messages = self._exchange(value, None)
@@ -79,7 +79,7 @@ class ProcessGroup:
         return [value for value, _ in messages]
 
     def share(self, value: Any) -> Any:
-        """The main process's value, of any size."""
+        """Give every process the main one's value, which may be of any size."""
         if self.size == 1:
             return value
         from torch import distributed
@@ -103,7 +103,7 @@ class ProcessGroup:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """A block that fails in every process if it fails in one. Only the main process logs in it."""
+        """Make a block fail in every process if it fails in one. Only the main process logs in it."""
         if self.size == 1:
             yield
             return
@@ -152,15 +152,15 @@ def _leave() -> None:
         distributed.destroy_process_group()
 
 
-def own_device(device: str, group: ProcessGroup) -> str:
+def device_for(device: str, team: Team) -> str:
     if device == "auto" and os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true":
         return "cpu"
-    if group.size == 1 or device == "cpu":
+    if team.size == 1 or device == "cpu":
         return device
     import torch
 
     if device not in ("auto", "cuda"):
-        raise InputError(f"{group.size} processes cannot share --device {device}. Give auto, cuda or cpu.")
+        raise InputError(f"{team.size} processes cannot share --device {device}. Give auto, cuda or cpu.")
     if device == "auto" and not torch.cuda.is_available():
         return "cpu"
     number, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
@@ -170,12 +170,8 @@ def own_device(device: str, group: ProcessGroup) -> str:
     return f"cuda:{number}"
 
 
-def own_precision(dtype: str, group: ProcessGroup) -> str:
+def precision_for(dtype: str, team: Team) -> str:
     """A frozen model needs no float32 copy, so mixed precision loads it in the lower one."""
-    if group.mixed_precision and dtype not in ("auto", "float32", group.mixed_precision):
-        raise InputError(f"--dtype {dtype} contradicts the mixed precision, {group.mixed_precision}. Leave one out.")
-    return group.mixed_precision if group.mixed_precision and dtype == "auto" else dtype
-
-
-Team = ProcessGroup
-"""Its name in earlier releases."""
+    if team.mixed_precision and dtype not in ("auto", "float32", team.mixed_precision):
+        raise InputError(f"--dtype {dtype} contradicts the mixed precision, {team.mixed_precision}. Leave one out.")
+    return team.mixed_precision if team.mixed_precision and dtype == "auto" else dtype
