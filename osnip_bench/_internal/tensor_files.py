@@ -79,7 +79,7 @@ def cached_tensors(name: str, inputs: object, build: Callable[[], Mapping[str, T
 def _load_checked(path: Path) -> dict[str, Tensor]:
     """safetensors checks only the length, which a broken copy or a crash can leave right and padded with zeros."""
     tensors, metadata = load_tensors(path)
-    if "checksum" in metadata and metadata["checksum"] != _checksum(tensors):  # early caches have none
+    if metadata.get("checksum") != _checksum(tensors):
         raise InputError(f"{path} does not match its checksum.")
     return tensors
 

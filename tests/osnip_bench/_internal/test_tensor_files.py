@@ -48,6 +48,13 @@ def test_a_cached_table_is_built_again_only_for_new_inputs_or_after_damage(damag
     assert caplog.text.count("is damaged") == 1
 
 
+def test_a_table_without_a_checksum_is_built_again():
+    cached_tensors("table", 1, lambda: {"number": torch.tensor(1)})
+    (path,) = cache_folder().glob("*.safetensors")
+    save_tensors(path, {"number": torch.tensor(2)})
+    assert cached_tensors("table", 1, lambda: {"number": torch.tensor(3)}) == {"number": 3}
+
+
 def test_tables_of_any_type_and_layout_are_kept():
     grid = torch.arange(6.0).reshape(2, 3)
     tensors = {"turned": grid.T.bfloat16(), "column": grid[:1, 1], "mask": grid > 2, "empty": grid[:0]}
