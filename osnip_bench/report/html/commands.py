@@ -9,7 +9,6 @@ from ..._internal.errors import InputError
 from ..._internal.private_data import is_private
 from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
 from ...assessment.naming import argument
-from ...assessment.selection import task_name
 from ...records.schema import HUB_DATASETS, Record
 from ...registry.arguments import parse
 
@@ -53,8 +52,7 @@ def commands(records: Sequence[Record]) -> list[Command]:
     automatic = []
     for record in writable:
         task, settings = ("attack" if record.spec.attack else "benchmark", record.labels.task), _settings(record, files)
-        has_floor = record.labels.has_floor or task_name(record) == "fidelity"
-        if record.is_control or (has_floor and record.labels.role == "floor"):
+        if record.is_control or (record.labels.has_floor and record.labels.role == "floor"):
             automatic.append(Command([], [task], settings))
         else:
             cells.setdefault(tuple(settings.items()), []).append((_defense(record), task))
@@ -129,8 +127,8 @@ def _alike(pairs: Iterable[tuple[K, V]]) -> list[tuple[list[K], list[V]]]:
     for key, value in pairs:
         values.setdefault(key, {})[value] = None
     groups: dict[frozenset[V], tuple[list[K], list[V]]] = {}
-    for key, own in values.items():
-        groups.setdefault(frozenset(own), ([], list(own)))[0].append(key)
+    for key, members in values.items():
+        groups.setdefault(frozenset(members), ([], list(members)))[0].append(key)
     return list(groups.values())
 
 
