@@ -1,12 +1,11 @@
 """The line that a defense must beat."""
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
 import regex
-from pydantic import Field
 
-from osnip_bench import Context, Edit, Key, TextDefense, Tokenizer
+from osnip_bench import Context, Edit, Key, Share, TextDefense, Tokenizer
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _WORD = regex.compile(rf"[{_UNSPACED}]\s*|[^\s{_UNSPACED}]+\s*")
@@ -19,7 +18,7 @@ class Drop(TextDefense):
     result_version = 1
     reads = "causal"
 
-    share: Annotated[float, Field(ge=0, le=1)] = 0.3
+    share: Share = 0.3
     """The share of a prompt's words that are deleted on average, each with its punctuation."""
     by: Literal["random", "rarity"] = "random"
     """random, or rarity: numbers and words that the tokenizer lacks go first, and then those that it learned last."""

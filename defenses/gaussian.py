@@ -1,13 +1,13 @@
 """Gaussian noise (eq. 26 and Figure 6 of the OSNIP paper)."""
 
 import math
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import PositiveFloat, model_validator
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from osnip_bench import EmbeddingDefense, Key
+from osnip_bench import EmbeddingDefense, Key, Share
 
 
 class Gaussian(EmbeddingDefense):
@@ -18,7 +18,7 @@ class Gaussian(EmbeddingDefense):
 
     scale: PositiveFloat = 1.0
     """The noise's length over the embedding's."""
-    cosine: Annotated[float, Field(ge=0, le=1)] | None = None
+    cosine: Share | None = None
     """In place of scale: turn each embedding in a random direction, to exactly this cosine. It keeps its length."""
     renorm: bool = False
     """Scale the noisy vector back to the embedding's length (eq. 17)."""

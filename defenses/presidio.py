@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from osnip_bench import Context, Edit, InputError, Key, Request, TextDefense, suggest
+from osnip_bench import Context, Edit, InputError, Key, Request, Share, TextDefense, suggest
 
 from ._shared.presidio_engine import LANGUAGE, build_analyzer, model_version
 
@@ -47,7 +45,7 @@ class Presidio(TextDefense):
 
     ner: str = "dslim/bert-base-NER"
     """What finds names and places: a token classifier by Hub id or folder, a spaCy model by name or folder, or none."""
-    threshold: Annotated[float, Field(ge=0, le=1)] = 0
+    threshold: Share = 0
     """The least score of a finding that is replaced."""
     entities: str = "all"
     """Presidio's types to replace, joined by +, as in PERSON+EMAIL_ADDRESS."""

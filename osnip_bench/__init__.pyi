@@ -7,6 +7,7 @@ from ._internal.errors import suggest as suggest
 from ._internal.interrupts import deferred_interrupts as deferred_interrupts
 from ._internal.memory import Halving as Halving
 from ._internal.options import Options as Options
+from ._internal.options import Share as Share
 from ._internal.progress import progress_bar as progress_bar
 from ._internal.storage import file_digest as file_digest
 from ._internal.storage import write_text as write_text

@@ -4,9 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from osnip_bench import Options
+from osnip_bench import Options, Share
 
-Share = Annotated[float, Field(ge=0, le=1)]
 # For options left out: the privacy weight, the diversity weight, and the batch.
 _DEFAULTS = {"paper": (2.0, 1.0, 8), "fast": (0.5, 0.5, 16)}
 

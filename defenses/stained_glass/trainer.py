@@ -1,17 +1,13 @@
 """The options and the loss of `osnip-bench train --defense stained-glass`."""
 
-from typing import Annotated
-
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from osnip_bench import Batch, Trainer, TrainingJob, TrainingOptions
+from osnip_bench import Batch, Share, Trainer, TrainingJob, TrainingOptions
 
 from .transform import Transform
-
-Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Recipe(TrainingOptions):

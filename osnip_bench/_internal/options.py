@@ -1,13 +1,15 @@
 """Typed options: the base of every plug-in and of the run's settings."""
 
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, SecretBytes, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SecretBytes, SecretStr, ValidationError
 
 from .errors import InputError, suggest
 
 MASK = str(SecretStr("?"))
 """What a record holds in place of a credential."""
+Share = Annotated[float, Field(ge=0, le=1)]
+"""The type of an option that takes a number from 0 to 1."""
 
 
 class Options(BaseModel):

@@ -20,7 +20,7 @@ from ..data.prompts import Prompt
 from ..keys import seeded_generator
 from ..model.tokenizer import Tokenizer
 from .legible import by_letter, visible
-from .recovery import Reconstruction, Share, Truth
+from .recovery import Ratio, Reconstruction, Truth
 from .secrets import HALF, WHOLE, Mark, Match, marks_of, runs
 from .shared_parts import telling
 
@@ -60,7 +60,7 @@ class Note:
     """The share of the decoys that the replacement would give away whole, and at least half."""
 
 
-def read_notes(values: dict[str, Share]) -> dict[int, Note]:
+def read_notes(values: dict[str, Ratio]) -> dict[int, Note]:
     """Read a sample's notes, by the secret's number in its prompt."""
     fields: dict[int, dict[str, float]] = defaultdict(dict)
     for name, (number, _) in values.items():
@@ -98,10 +98,10 @@ class Pool:
 
 def chance_notes(
     truth: Truth, found: Reconstruction, matches: Sequence[Match], pool: Pool, tokenizer: Tokenizer
-) -> dict[str, Share]:
+) -> dict[str, Ratio]:
     """Describe each secret of one prompt, as values for its sample."""
     reading = _Reading(truth, found, tokenizer)
-    values: dict[str, Share] = {}
+    values: dict[str, Ratio] = {}
     out = [place for place, match in enumerate(matches) if match.share >= HALF]
     under_mask = dict(zip(out, reading.under_mask([truth.marks[place] for place in out]), strict=True))
     for place, (mark, match) in enumerate(zip(truth.marks, matches, strict=True)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..data.prompts import Prompt
 from ..records.schema import Sample
 from .chance import CONFIRMED, NOTE, Note, read_notes
-from .recovery import Share
+from .recovery import Ratio
 from .secrets import HALF, WHOLE, first_marks, marks_of
 
 UNLIKELY = 1e-4
@@ -65,7 +65,7 @@ def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redr
     return [sample.model_copy(update={"values": new}) for sample, new in zip(samples, values, strict=True)]
 
 
-def _without_notes(values: dict[str, Share]) -> dict[str, Share]:
+def _without_notes(values: dict[str, Ratio]) -> dict[str, Ratio]:
     """Drop the notes, and start each confirmed rate at 0 of the secrets that `secret` counts."""
     kept = {name: share for name, share in values.items() if name.partition("/")[0] != NOTE}
     for name, (_, whole) in values.items():
@@ -75,7 +75,7 @@ def _without_notes(values: dict[str, Share]) -> dict[str, Share]:
     return kept
 
 
-def _count(values: dict[str, Share], kind: str, seen: _Seen, counted: set[tuple[int, int, str]]) -> None:
+def _count(values: dict[str, Ratio], kind: str, seen: _Seen, counted: set[tuple[int, int, str]]) -> None:
     """Add a match to each rate. `counted` keeps a secret of two types from counting twice among all secrets."""
     note = seen.note
     counts = {"secret_confirmed": note.share >= WHOLE, "exposed_confirmed": True, "exposed_maskable": note.maskable}
@@ -86,7 +86,7 @@ def _count(values: dict[str, Share], kind: str, seen: _Seen, counted: set[tuple[
                 values[name] = values[name][0] + 1, values[name][1]
 
 
-def _total(samples: Sequence[Sample], name: str) -> Share:
+def _total(samples: Sequence[Sample], name: str) -> Ratio:
     shares = [sample.values[name] for sample in samples if name in sample.values]
     return sum(part for part, _ in shares), sum(whole for _, whole in shares)
 
@@ -111,7 +111,7 @@ def _draws(notes: Sequence[Note], is_noise: bool) -> float:
     return counts.total() - max(counts.values(), default=0)
 
 
-def _expected(note: Note, tries: float, pooled: Share, is_noise: bool) -> float:
+def _expected(note: Note, tries: float, pooled: Ratio, is_noise: bool) -> float:
     """Estimate how many matches as good as this one chance gives in the run, among secrets of its type."""
     if not note.maskable and not is_noise:  # the prompt's unmarked words give it away
         return 0.0
@@ -119,7 +119,7 @@ def _expected(note: Note, tries: float, pooled: Share, is_noise: bool) -> float:
     return chance * tries + (pooled[note.share < WHOLE] if chance else 0)
 
 
-def _from_pool(others: Sequence[Note]) -> Share:
+def _from_pool(others: Sequence[Note]) -> Ratio:
     """Estimate the whole and the half matches that stand-ins from a list give, from their matches with decoys."""
     alike = [note for note in others if note.decoys_half]
     if len({note.replacement for note in alike}) < 3 or len(alike) <= POOL * len(others):

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from ..alignment import Rewrite, Spans, matching_blocks, trimmed
 from ..data.words import folded_words
-from .recovery import Share, Truth
+from .recovery import Ratio, Truth
 
 LENGTH_TOLERANCE = 0.01
 
 
-def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
+def exposure(truth: Truth, clean: Tensor) -> dict[str, Ratio]:
     """`clean` is the prompt's own embeddings `[tokens, width]`, at the precision of the wire."""
     message = truth.message
-    shares: dict[str, Share] = {}
+    shares: dict[str, Ratio] = {}
     if message.kind in ("resized", "states"):  # no vector has an embedding to be compared with
         return shares
     if message.rewrite is None:
@@ -39,7 +39,7 @@ def exposure(truth: Truth, clean: Tensor) -> dict[str, Share]:
     return shares
 
 
-def _rewritten(truth: Truth, rewrite: Rewrite) -> Share:
+def _rewritten(truth: Truth, rewrite: Rewrite) -> Ratio:
     """Count the unmarked content words that were changed or deleted. One that a placeholder displaced was neither."""
     sent = Counter(folded_words(rewrite.text))
     wanted = Counter(truth.unmarked_words)

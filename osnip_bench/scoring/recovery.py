@@ -82,7 +82,7 @@ TEXT_RATES = ("leaked", "secret", "exposed", "prompt")
 """Those that come from reading the reconstruction, and not from comparing tokens."""
 RATES = ("top1", "top5", "top10", "content", *TEXT_RATES)
 
-Share = tuple[float, float]
+Ratio = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
     return [any(token in ranked[place][:k] for place in places) for token, places in pairs]
 
 
-def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None = None) -> dict[str, Share]:
+def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None = None) -> dict[str, Ratio]:
     """Each rate as (recovered, of how many). One that the guesses cannot give is left out.
 
     `matches` saves seeking the secrets again, where the caller has done so.

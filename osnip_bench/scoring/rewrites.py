@@ -13,7 +13,7 @@ from ..data.prompts import Prompt
 from ..data.words import folded_words, is_stop_word
 from ..records.schema import Flag, Sample
 from .chance import NOTE
-from .recovery import Share, Truth, unmarked_words
+from .recovery import Ratio, Truth, unmarked_words
 
 RARE_WORDS, ROWS_FOR_EACH = 4, 16
 """A rewrite is compared with this many of the prompts that hold each of its rarest new words."""
@@ -34,12 +34,12 @@ class Rows:
     def __init__(self, prompts: Sequence[Prompt], stop_words: Collection[str]) -> None:
         self._prompts, self._stop_words = prompts, stop_words
 
-    def notes(self, truth: Truth, sent: str) -> dict[str, Share]:
+    def notes(self, truth: Truth, sent: str) -> dict[str, Ratio]:
         """Describe one rewrite, as values for its sample."""
         words, prompt_words = folded_words(sent), set(folded_words(truth.prompt.text))
         if set(words) <= prompt_words:  # it only deletes, or masks with signs
             return {}
-        notes: dict[str, Share] = {}
+        notes: dict[str, Ratio] = {}
         unmarked = frozenset(truth.unmarked_words)
         # An error message may hold a time or a request's id.
         wording = [word for word in words if not any(map(str.isdigit, word))] or words

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from .._internal.options import Options
+from .._internal.options import Options, Share
 
-Share = Annotated[float, Field(ge=0, le=1)]
 LEARNING_RATE, TUNED_WIDTH = 1.5e-3, 576
 NARROW = 768
 """The widest model that takes every default as it is."""
