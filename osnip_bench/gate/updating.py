@@ -8,9 +8,9 @@ from typing import Any
 
 from .._internal.errors import InputError, PluginError
 from .._internal.printable import counted, printable
-from .._internal.settings import FILE_OPTIONS, READING_OPTIONS
+from .._internal.settings import FILE_OPTIONS
 from .._internal.storage import require_writable
-from ..records.schema import Record
+from ..records.schema import Record, missing_reading_options
 from ..registry import loading
 from ..registry.arguments import parse
 from ..report.results import load_records
@@ -271,9 +271,6 @@ def _prepared(records: Sequence[Record], folder: Path) -> list[Record]:
         except InputError as error:
             raise InputError(f"A check could not run {title(record)} again. {error}") from None
         if record.spec.benchmark and file_fields(record):
-            # A benchmark's record of an earlier release does not say how its file was read. Its attacks do.
-            attacked = (other.spec.data for other in records if other.spec.attack)
-            known = next((data for data in attacked if data["name"] == record.spec.data["name"]), {})
-            moved.spec.data = {name: known[name] for name in READING_OPTIONS if known.get(name)} | moved.spec.data
+            moved.spec.data |= missing_reading_options(record, records)
         prepared.append(moved)
     return prepared

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from .._internal.flag import Flag as Flag
 from .._internal.private_data import is_private
+from .._internal.settings import FILE_OPTIONS, READING_OPTIONS
 
 SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
@@ -219,6 +221,15 @@ class Record(_Part):
             pending += (metric["by"] or {}).values()
             _drop_unset(metric, ("floor", "baseline", "difference", "ratio", "by"))
         return record
+
+
+def missing_reading_options(record: Record, others: Iterable[Record]) -> dict[str, Any]:
+    """Return how a benchmark's file was read, where its record is too old to say. An attack on the same file says."""
+    data = record.spec.data
+    if record.spec.attack or data.keys() & set(FILE_OPTIONS):
+        return {}
+    attacked = (other.spec.data for other in others if other.spec.attack and other.spec.data["name"] == data["name"])
+    return {name: value for name, value in next(attacked, {}).items() if name in READING_OPTIONS and value}
 
 
 def measures_time(contents: dict[str, Any]) -> bool:

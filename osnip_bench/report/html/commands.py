@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from ..._internal.errors import InputError
 from ..._internal.private_data import is_private
-from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, READING_OPTIONS, Settings
+from ..._internal.settings import DEFAULT_MODEL, FILE_OPTIONS, Settings
 from ...assessment.naming import argument
-from ...records.schema import HUB_DATASETS, Record
+from ...records.schema import HUB_DATASETS, Record, missing_reading_options
 from ...registry.arguments import parse
 
 K = TypeVar("K", bound=Hashable)
@@ -47,7 +47,7 @@ class Command:
 def commands(records: Sequence[Record]) -> list[Command]:
     """Few commands that give these cells, and no others but the controls that every run adds."""
     writable = [record for record in records if is_writable(record)]
-    files = {record.spec.data["name"]: record.spec.data for record in writable if record.spec.attack}
+    files = {record.spec.data["name"]: record for record in writable if record.spec.attack}
     cells: dict[tuple[tuple[str, Any], ...], list[tuple[str, Task]]] = {}
     automatic = []
     for record in writable:
@@ -90,14 +90,12 @@ def _defense(record: Record) -> str:
     return labelled if "," not in short and len(parse(labelled)) == 1 else given
 
 
-def _settings(record: Record, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _settings(record: Record, files: dict[str, Record]) -> dict[str, Any]:
     spec, name = record.spec, record.spec.data["name"]
     settings = {"model": spec.model["name"], "dtype": spec.model["dtype"], "wire_dtype": spec.model["wire_dtype"]}
-    # A benchmark with datasets of its own ignores --data. An older record of another names no file options.
-    if spec.attack or name in files or not HUB_DATASETS.fullmatch(name):
-        read = spec.data
-        if not spec.attack and not read.keys() & set(FILE_OPTIONS):
-            read = {option: files.get(name, {}).get(option) for option in READING_OPTIONS}
+    attacks = [files[name]] if name in files else []
+    if attacks or not HUB_DATASETS.fullmatch(name):  # a benchmark with datasets of its own ignores --data
+        read = spec.data | missing_reading_options(record, attacks)
         settings |= {"data": name} | {option: read.get(option) for option in FILE_OPTIONS}
         if is_private(name):  # a record that names no setting ran without patterns
             settings["secrets"] = read.get("secrets") or "none"

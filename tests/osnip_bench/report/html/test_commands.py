@@ -46,6 +46,14 @@ def test_the_commands_give_the_same_records(tiny_folder, tmp_path):
     assert sum(bool(record.samples[0].saved) for record in again) == 2
 
 
+def test_an_old_benchmark_record_is_read_as_the_attack_on_its_file_was():
+    attack, benchmark = cell("a", "knn", "p.csv"), cell("b", "fidelity", "p.csv")
+    attack.spec.data["column"] = "words"
+    assert [command.settings["column"] for command in commands([attack, benchmark])] == ["words", "words"]
+    benchmark.spec.data["column"] = "title"
+    assert [command.settings["column"] for command in commands([attack, benchmark])] == ["words", "title"]
+
+
 def test_a_full_matrix_is_one_command_without_the_controls():
     records = [cell(defense, "knn", "alpaca") for defense in ("none", "a", "b")]
     records += [cell(defense, "piqa", "baber/piqa") for defense in ("none", "a", "b", "random-tokens")]
