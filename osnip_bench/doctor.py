@@ -59,7 +59,7 @@ def _without_credentials(text: str) -> str:
 
 
 def examine(names: Sequence[str] = (), data_dir: str | None = None) -> dict[str, list[Finding]]:
-    """The findings of each section. One that fails does not stop the others. `names` are more models to check."""
+    """Return each section's findings, even if another section fails. `names` are more models to check."""
     sections: dict[str, Callable[[], Iterator[Finding]]] = {
         "Versions": required_packages,
         "Extras": optional_packages,
@@ -89,23 +89,20 @@ _EXTRAS = {
 
 
 def required_packages() -> Iterator[Finding]:
-    """The installed packages, against the ranges in osnip-bench's own metadata."""
+    """Check the installed packages against the ranges in osnip-bench's own metadata."""
     yield Finding("osnip-bench", f"{__version__} on Python {platform.python_version()} ({sys.executable})")
-    needed = [each for each in _requirements() if not each.marker or each.marker.evaluate({"extra": ""})]
-    sound = []
-    for finding in (_examined(each, imports=True) for each in needed):
-        if finding.status != "ok" or finding.subject in _ALWAYS_SHOWN:
-            yield finding
-        else:
-            sound.append(f"{finding.subject} {finding.detail.split()[0]}")
-    yield Finding(f"{len(sound)} others in range", ", ".join(sound))
+    for requirement in _requirements():
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            finding = _examined(requirement, imports=True)
+            if finding.status != "ok" or finding.subject in _ALWAYS_SHOWN:
+                yield finding
 
 
 def optional_packages() -> Iterator[Finding]:
-    """The extras, which are not imported: on some systems, loading FAISS beside torch aborts the process."""
+    """Check the extras without importing them: on some systems, loading FAISS beside torch aborts the process."""
     from packaging.requirements import Requirement
 
-    declared = {each.name: each for each in _requirements()}
+    declared = {requirement.name: requirement for requirement in _requirements()}
     for extra, (names, without) in _EXTRAS.items():
         present = [name for name in names if _version(name)]
         if not present:
@@ -154,10 +151,10 @@ def _import_fault(module: str) -> str | None:
 
 
 def hardware() -> Iterator[Finding]:
-    """The device, precision and search engine that `auto` picks here, and why."""
+    """Check that torch can use the GPU, if there is one, and that an installed FAISS loads."""
     import torch
 
-    from ._internal.hardware import describe, dtype_name, native_bfloat16, pick_device, pick_dtype
+    from ._internal.hardware import describe, native_bfloat16, pick_device
     from .search.engine import pick_engine
 
     try:
@@ -172,36 +169,19 @@ def hardware() -> Iterator[Finding]:
     else:
         yield Finding("device", found)
 
-    native = native_bfloat16(device)
-    precision = dtype_name(pick_dtype("auto", device))
-    yield Finding("precision", f"{precision}, as bfloat16 is {'native' if native else 'not native'} here")
-
-    engine = pick_engine("auto", device).name
-    if engine.startswith("faiss"):
-        yield Finding("search engine", f"{engine}, as FAISS is installed and bfloat16 is not native")
-    elif native:
-        yield Finding("search engine", f"{engine}, as native bfloat16 is faster than FAISS")
-    elif sys.platform != "linux":
-        yield Finding("search engine", f"{engine}, as FAISS beside torch is safe on Linux only")
-    elif not find_spec("faiss"):
-        yield Finding("search engine", f"{engine}, as FAISS is not installed")
-    elif device.type == "cpu":
+    wants_faiss = device.type == "cpu" and sys.platform == "linux" and not native_bfloat16(device)
+    if wants_faiss and find_spec("faiss") and not pick_engine("auto", device).name.startswith("faiss"):
         remedy = "Run `pip install --force-reinstall --no-deps faiss-cpu`. The answers are the same without it."
-        yield Finding("search engine", f"{engine}, as FAISS is installed but fails to load", "warning", remedy)
-    else:
-        yield Finding("search engine", f"{engine}, as this FAISS cannot search on {device.type}")
+        yield Finding("search engine", "torch, as FAISS is installed but fails to load", "warning", remedy)
 
 
 LITTLE_SPACE = 2e9
 
 
 def caches() -> Iterator[Finding]:
-    from ._internal.cache_contents import STALE_AFTER_DAYS, entries
     from ._internal.storage import cache_folder
 
     yield _cache("tables and datasets", cache_folder(), "OSNIP_BENCH_CACHE", needs_writing=True)
-    stale = in_bytes(sum(entry.size for entry in entries() if entry.is_stale))
-    yield Finding("stale", f"{stale} unused for {STALE_AFTER_DAYS} days (`osnip-bench cache --clear stale` deletes it)")
 
     from huggingface_hub import constants
 
@@ -216,7 +196,7 @@ def mirror(data_dir: str | None) -> Iterator[Finding]:
     if folder is None:
         yield Finding("mirror", "none, so datasets come from the Hub (the built-in prompts need neither)")
     elif splits := list(folder.glob("*/*/*.jsonl.gz")):
-        yield Finding("mirror", f"{folder}, {len(splits)} splits, {_size(folder)} (`osnip-bench data` checks each)")
+        yield Finding("mirror", f"{folder}, {len(splits)} splits (`osnip-bench data` checks each)")
     else:
         remedy = f"Fill it with `osnip-bench data --write {folder}`, or leave out --data-dir and OSNIP_BENCH_DATA."
         fault = "holds no dataset" if folder.is_dir() else "is not a folder"
@@ -224,27 +204,17 @@ def mirror(data_dir: str | None) -> Iterator[Finding]:
 
 
 def _cache(subject: str, folder: Path, variable: str, needs_writing: bool) -> Finding:
-    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         detail, remedy = f"{folder} is not writable ({error.strerror})", f"Set {variable} to a folder of your own."
         return Finding(subject, detail, "problem" if needs_writing else "warning", remedy)
     free = shutil.disk_usage(nearest).free
-    detail = f"{folder}, {_size(folder)}, writable, {in_bytes(free)} free"
+    detail = f"{folder}, writable, {in_bytes(free)} free"
     if free < LITTLE_SPACE:
         return Finding(subject, detail, "warning", f"Free some space, or set {variable} to a folder on a larger disk.")
     return Finding(subject, detail)
-
-
-def _size(folder: Path) -> str:
-    """Links are not followed, as the Hub's cache links to each of its files."""
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):  # a run may be replacing it
-                total += Path(parent, name).lstat().st_size
-    return in_bytes(total)
 
 
 TIMEOUT_SECONDS = 5
@@ -258,7 +228,7 @@ _OFFLINE_REMEDY = "Or run `hf download {}` on a connected machine, and copy its 
 
 
 def models(names: Sequence[str]) -> Iterator[Finding]:
-    """Whether each model is on disk, or can be fetched."""
+    """Check that each model is on disk, or can be fetched."""
     from ._internal.settings import DEFAULT_MODEL, split_revision
 
     hub = _Hub()
@@ -305,7 +275,7 @@ class _Hub:
         """Why the Hub gave no answer. It is not asked again, as each try could wait for the timeout."""
 
     def state(self, name: str, revision: str | None) -> tuple[str, str]:
-        """What was found, and the remedy if the model cannot be had."""
+        """Return what was found, and the remedy if the model cannot be had."""
         from huggingface_hub import errors, try_to_load_from_cache, utils
 
         try:
@@ -341,7 +311,7 @@ class _Hub:
 
 
 def plugins() -> Iterator[Finding]:
-    """Imports every plug-in, which no other command does."""
+    """Import every plug-in, which no other command does."""
     from .registry import loading
 
     for role in ROLES:
@@ -356,8 +326,10 @@ def plugins() -> Iterator[Finding]:
                     remedy = "Mend the problems above first. If there are none, reinstall osnip-bench."
                 faults.append(Finding(name, str(error), "problem", remedy))
             else:
-                built_in += is_built_in(points[0])
-                outside += [] if is_built_in(points[0]) else [f"{name} (from {owner(points[0])})"]
+                if is_built_in(points[0]):
+                    built_in += 1
+                else:
+                    outside.append(f"{name} (from {owner(points[0])})")
         if installed(role):
             yield Finding(f"{role}s that load", ", ".join([f"{built_in} built in", *outside]))
         else:

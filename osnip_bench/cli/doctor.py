@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from .._internal.plugin_process import running_plugins
-from .._internal.printable import printable
+from .._internal.printable import counted, printable
 from ..doctor import Finding, examine
 from .failures import BAD_INPUT, reporting_failures
 
@@ -20,7 +20,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @reporting_failures
 def command(models: tuple[str, ...], data_dir: str | None, as_json: bool) -> None:
-    """Check versions, device, precision, search engine, caches, data, models and plug-ins.
+    """Check versions, device, caches, data, models and plug-ins.
 
     It downloads nothing. It exits with 0 if there is no problem, warnings or not, and with 2 otherwise.
     """
@@ -34,7 +34,7 @@ def command(models: tuple[str, ...], data_dir: str | None, as_json: bool) -> Non
     else:
         for title, findings in sections.items():
             click.echo("\n".join([title, *map(_lines, findings), ""]))
-        click.echo(f"{problems or 'No'} problem{'s' * (problems != 1)}, {warnings} warning{'s' * (warnings != 1)}.")
+        click.echo(f"{counted(problems, 'problem') if problems else 'No problems'}, {counted(warnings, 'warning')}.")
     if problems:
         sys.exit(BAD_INPUT)
 

@@ -10,6 +10,7 @@ from importlib import metadata
 
 import hub_stand_in
 import pytest
+import torch
 from click.testing import CliRunner
 from huggingface_hub import constants
 
@@ -73,7 +74,7 @@ def install(tmp_path, monkeypatch):
 def test_a_sound_installation_exits_with_0_despite_warnings(mirror):
     result = cli("doctor", "--data-dir", mirror)
     assert result.exit_code == 0, result.output
-    expected = "torch:", "device:", "precision:", "search engine:", "writable", "8 splits", "(default): cached", "ray"
+    expected = "torch:", "device:", "writable", "8 splits", "(default): cached", "ray"
     assert [text for text in expected if text not in result.stdout] == []
     assert "HF_HUB_OFFLINE is set" in result.stdout and "No problems" in result.stdout
 
@@ -103,6 +104,16 @@ def test_missing_old_and_broken_dependencies_are_named(install, monkeypatch):
     del sys.modules["shattered"]
     assert list(found) == ["numpy", "not-there", "shattered"]
     assert 'pip install "numpy<1"' in found["numpy"] and "libgone.so" in found["shattered"]
+
+
+def test_a_faiss_that_does_not_load_is_a_warning(monkeypatch):
+    monkeypatch.setattr("osnip_bench._internal.hardware.pick_device", lambda: torch.device("cpu"))
+    monkeypatch.setattr("osnip_bench._internal.hardware.native_bfloat16", lambda device: False)
+    monkeypatch.setattr("osnip_bench.search.engine.faiss_reaches", lambda device: False)
+    monkeypatch.setattr(doctor, "find_spec", lambda name: True)
+    monkeypatch.setattr(sys, "platform", "linux")
+    (finding,) = [finding for finding in doctor.hardware() if finding.subject == "search engine"]
+    assert finding.status == "warning" and "faiss-cpu" in finding.remedy
 
 
 def test_absent_extras_are_no_fault(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from osnip_bench import cached_tensors, doctor
+from osnip_bench import cached_tensors
 from osnip_bench._internal.storage import cache_folder, remembered, write_text
 from osnip_bench._internal.tensor_files import save_tensors
 from osnip_bench.cli import main
@@ -50,7 +50,6 @@ def test_stale_is_what_no_run_has_used():
     fill(), age()
     table("first"), SPLIT.read(None)
     assert "tables: 2 items, 4 MB; stale: 1 item, 2 MB" in cache()
-    assert next(each for each in doctor.caches() if each.subject == "stale").detail.startswith("2 MB")
     assert "Deleted 3 items, 2 MB" in cache("--clear", "stale")
     assert {path.name.split("-")[0] for path in files()} == {"first", "train.jsonl.gz"}
 
