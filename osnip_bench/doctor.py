@@ -5,7 +5,6 @@ Each check imports what it examines inside its function, so that the others stil
 
 from __future__ import annotations
 
-import json
 import os
 import platform
 import re
@@ -13,7 +12,6 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from importlib.util import find_spec
@@ -257,16 +255,18 @@ def _local(name: str) -> tuple[str, str]:
 
 
 def _lacking(folder: Path) -> str:
-    def has(*names: str) -> bool:
-        return any((folder / name).is_file() for name in names)
+    """Name what a model's folder lacks. `ModelFiles` fetches nothing for a folder."""
+    from .model.files import ModelFiles
 
-    weights = has("model.safetensors", "pytorch_model.bin")
-    with suppress(OSError, ValueError, KeyError):
-        shards = json.loads((folder / "model.safetensors.index.json").read_bytes())["weight_map"].values()
-        weights = weights or all(map(has, set(shards)))
-    tokenizer = has("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model")
-    parts = {"config.json": has("config.json"), "the tokenizer": tokenizer, "weights": weights}
-    return " and ".join(part for part, present in parts.items() if not present)
+    if not (folder / "config.json").is_file():
+        return "config.json"
+    tokenizers = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model", "tekken.json")
+    parts = [] if any((folder / name).is_file() for name in tokenizers) else ["the tokenizer"]
+    try:
+        ModelFiles(str(folder)).fetch_weights()
+    except (InputError, KeyError, OSError):
+        parts.append("weights")
+    return " and ".join(parts)
 
 
 class _Hub:

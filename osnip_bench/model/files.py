@@ -1,4 +1,8 @@
-"""A model's files, in a folder or on the Hub. Each is fetched when it is first needed, and only then."""
+"""A model's files, in a folder or on the Hub. Each is fetched when it is first needed, and only then.
+
+`snapshot_download` is not used: with no answer from the Hub and no cached list of files, it returns a partial folder
+as if it were whole, and a tokenizer that lacks a file gives wrong numbers.
+"""
 
 import json
 import re
