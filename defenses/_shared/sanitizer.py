@@ -49,8 +49,8 @@ class LiveSanitizer(Sanitizer):
     @classmethod
     def _from_environment(cls, options: dict[str, Any]) -> dict[str, Any]:
         suffix = f"_{options['name']}" if options.get("name") else ""
-        variables = {each: re.sub(r"\W", "_", f"{cls.prefix}_{each}{suffix}").upper() for each in cls.private}
-        options = {each: os.environ[name] for each, name in variables.items() if os.environ.get(name)} | options
+        variables = {option: re.sub(r"\W", "_", f"{cls.prefix}_{option}{suffix}").upper() for option in cls.private}
+        options = {option: os.environ[name] for option, name in variables.items() if os.environ.get(name)} | options
         if (required := cls.private[0]) not in options:
             raise ValueError(f"Give the option '{required}', or set {variables[required]}")
         return options
@@ -71,10 +71,11 @@ class LiveSanitizer(Sanitizer):
         return others
 
     def rewrite_in(self, answer: Any, who: str) -> str:
-        """No error quotes the answer, which may hold a prompt or a token."""
+        """Return the rewrite in a sanitizer's answer. No error quotes the answer, which may hold a prompt or token."""
+        # JMESPath gives only the end of the path, and an error's status can stand at any level on the way.
         for name in self.output.split("."):
             self._require_success(answer, name, who)
-            fields = {str(place): each for place, each in enumerate(answer)} if isinstance(answer, list) else answer
+            fields = {str(place): item for place, item in enumerate(answer)} if isinstance(answer, list) else answer
             answer = fields.get(name) if isinstance(fields, dict) else None
         if not isinstance(answer, str):
             raise PluginError(f"{who} answered with no text in the field '{self.output}'. Name the field with output=.")
