@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from .._internal.errors import InputError
 from .._internal.settings import Settings
 from ..model.served import Model
+from ..plugins.defense import EmbeddingDefense
 from ..registry import loading
 from ..registry.calls import ask
 from ..runner.context import RunContext, Texts
 from ..runner.routes import check_plugins
 
 
-def embedding_defenses(arguments: Sequence[str]) -> list[Any]:
+def embedding_defenses(arguments: Sequence[str]) -> list[EmbeddingDefense]:
     """The distinct defenses that the arguments stand for, checked before a model loads."""
     found = {loading.label(each): each for argument in arguments for each in loading.create("defense", argument)}
     for name, defense in found.items():
@@ -40,4 +40,4 @@ def run_context(
     if single and len(defenses) != 1:
         raise InputError(f"This figure shows one defense, and {' '.join(arguments)} gives {len(defenses)}. Choose one.")
     served = model if isinstance(model, Model) else Model(model, settings.device, settings.dtype)
-    return RunContext(served, settings, Texts(settings), defenses)
+    return RunContext(served, settings, Texts(settings), list(defenses))

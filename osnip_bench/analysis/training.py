@@ -77,7 +77,7 @@ def load_logs(arguments: Sequence[str]) -> list[TrainingLog]:
             raise InputError(
                 f"The defense '{loading.label(defense)}' has no training log. Give one with a checkpoint option."
             )
-        name = str(defense.checkpoint)
+        name = str(vars(defense)["checkpoint"])
         logs.append(_read(name, _shipped(type(defense)).get(name) or Path(name).expanduser()))
     return logs
 

@@ -13,11 +13,15 @@ from .._internal.progress import progress_bar, showing_progress
 from .._internal.settings import SERVER_OPTIONS, Settings
 from .._internal.storage import digest
 from ..model.served import Model
+from ..plugins.base import Plugin
+from ..plugins.benchmark import Benchmark
+from ..plugins.defense import Defense
 from ..records.journal import Journal
 from ..records.schema import CONTROL, Record
 from ..registry import loading
 from ..registry.arguments import Auto
 from ..registry.calls import ask
+from ..registry.entry_points import Role
 from ..runner.auto import contestants, run_contest
 from ..runner.benchmark_cell import BenchmarkCell
 from ..runner.context import RunContext, Texts
@@ -85,12 +89,13 @@ def rerun(
 
 def _require_consent(record: Record, folder: Path, machine: dict[str, Any]) -> None:
     """Refuse before any cell runs. A plug-in that cannot be built is its own cell's failure."""
-    roles = ["defense"] if is_search(record) else list(plugins_of(record))
+    roles: list[Role] = ["defense"] if is_search(record) else list(plugins_of(record))
     try:
         plugins = [build_plugin(record, role, folder) for role in roles]
     except OsnipBenchError:
         return
-    settings, own_samples = _settings(record, folder, machine), not record.spec.attack and has_own_samples(plugins[-1])
+    settings = _settings(record, folder, machine)
+    own_samples = isinstance(plugins[-1], Benchmark) and has_own_samples(plugins[-1])
     check_plugins(plugins, settings, own_samples)
     if record.spec.server:
         check_server(settings, own_samples)
@@ -104,7 +109,7 @@ def _source(record: Record, folder: Path) -> str:
     return f"{name}@{record.spec.model['revision']}"
 
 
-def build_plugin(record: Record, role: Any, folder: Path) -> Any:
+def build_plugin(record: Record, role: Role, folder: Path) -> Plugin:
     """Options that were at their defaults follow today's, so that a weakened default is measured and not hidden."""
     spec = plugins_of(record)[role]
     name = local_path(spec.name, folder)
@@ -169,7 +174,7 @@ class _Rerunner:
         self.controls += [control_of(record) for record in records if needs_control(record)]
         return as_search(records, asked, context.texts.prompt_set)
 
-    def _control(self, context: RunContext) -> Any:
+    def _control(self, context: RunContext) -> Defense:
         return self.builder.defense(context, _recipe(loading.build("defense", CONTROL, {})))
 
 
@@ -187,5 +192,5 @@ def _lists_secrets(record: Record) -> bool:
     return record.value("secret") is not None and not record.is_control
 
 
-def _recipe(plugin: Any) -> Recipe:
+def _recipe(plugin: Plugin) -> Recipe:
     return Recipe(loading.label(plugin), lambda: plugin)

@@ -12,6 +12,7 @@ from .._internal.memory import ADVICE, Halving, is_out_of_memory, release
 from .._internal.quoting import WithheldText, comes_from_stored_prompts, must_withhold, withheld
 from ..keys import Key
 from ..plugins.attack import View
+from ..plugins.base import Plugin
 from .loading import label
 
 _halvings: dict[int, Halving] = {}
@@ -50,7 +51,7 @@ def blaming(who: str, when: str, before_prompts: bool = False) -> Iterator[None]
         raise kind(f"{who} raised {kind.__name__} {when}.") from cause
 
 
-def ask(plugin: Any, method: str, *arguments: Any) -> Any:
+def ask(plugin: Plugin, method: str, *arguments: Any) -> Any:
     """For planning. With no answer there are no cells to fail, so a fault stops the run."""
     with blaming(f"The plug-in '{label(plugin)}'", f"in {method}", before_prompts=True):
         return getattr(plugin, method)(*arguments)

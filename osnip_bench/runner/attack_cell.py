@@ -11,11 +11,11 @@ from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.prompts import Prompt
 from ..keys import Key, seeded_generator
-from ..plugins.attack import Access, AttackContext, Recovery, View
+from ..plugins.attack import Access, Attack, AttackContext, Recovery, View
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
-from ..plugins.defense import ResizingDefense, SplitDefense, TextDefense
+from ..plugins.defense import Defense, ResizingDefense, SplitDefense, TextDefense
 from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming
 from ..scoring.chance import CONFIRMED, NOTE, chance_notes
@@ -49,10 +49,11 @@ _RESERVED = {*RATES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
 
 class AttackCell(Cell):
     role = "attack"
+    task: Attack
     contest: dict[str, Any] | None = None
     """If `auto` chose this cell as its headline: the attacks that it chose among."""
 
-    def __init__(self, context: RunContext, defense: Any, task: Any) -> None:
+    def __init__(self, context: RunContext, defense: Defense, task: Attack) -> None:
         super().__init__(context.uncut if defense.kind == "text" else context, defense, task)
 
     def data(self) -> dict[str, Any]:
@@ -95,7 +96,7 @@ class AttackCell(Cell):
         self._attackers = {0: self._set_up(self.task, 0)}
         """By the key whose traffic each has: the first, and the one that was last needed."""
 
-    def _set_up(self, attack: Any, key: int) -> Attacker:
+    def _set_up(self, attack: Attack, key: int) -> Attacker:
         allowed = AttackContext(
             self._access(), self.channel, lambda: self._traffic(key), lambda: self.context.texts.public
         )
@@ -314,7 +315,7 @@ class _Unperturbed(SplitDefense):
         return states
 
 
-_CLEAR: dict[str, Any] = {"text": _Clear, "resized": _Whole, "states": _Unperturbed}
+_CLEAR: dict[str, type[Defense]] = {"text": _Clear, "resized": _Whole, "states": _Unperturbed}
 """The control, for an attack that does not read embeddings."""
 
 

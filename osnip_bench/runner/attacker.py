@@ -1,10 +1,10 @@
 """An attack that is set up, with the decoder for its evidence."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from .._internal.errors import PluginError
-from ..plugins.attack import AttackContext, View
+from ..plugins.attack import Attack, AttackContext, View
 from ..plugins.evidence import Decoder, Evidence
 from ..registry.calls import blaming, call_batch
 
@@ -12,7 +12,7 @@ from ..registry.calls import blaming, call_batch
 class Attacker:
     """Turns views into guesses. `who` names the attack in errors."""
 
-    def __init__(self, attack: Any, context: AttackContext, who: str) -> None:
+    def __init__(self, attack: Attack, context: AttackContext, who: str) -> None:
         self.attack, self._context, self._who = attack, context, who
         self._decoder: Decoder | None = None
 
@@ -36,6 +36,6 @@ class Attacker:
         if self._decoder is None:
             decoder = Decoder(self._context)
             if self._context.access == "defense":
-                decoder.calibrate(self.attack.recover_batch)
+                decoder.calibrate(cast(Callable[..., Sequence[Evidence]], self.attack.recover_batch))
             self._decoder = decoder
         return self._decoder.decode(evidence)

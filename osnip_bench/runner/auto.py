@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
 
 from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..data.prompts import Prompt
-from ..plugins.attack import ACCESS_LEVELS
+from ..plugins.attack import ACCESS_LEVELS, Attack
+from ..plugins.defense import Defense
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Record
 from ..registry import loading
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 class Entrants:
     """The attacks of a contest, in their cheap settings."""
 
-    attacks: list[Any] = field(default_factory=list)
+    attacks: list[Attack] = field(default_factory=list)
     unloaded: list[str] = field(default_factory=list)
     """The names of those that are installed and cannot be loaded."""
 
@@ -85,7 +85,7 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
     identifiers = [attack for attack in attacks if isinstance(attack, IdentifyingAttack)]
     attacks = [attack for attack in attacks if not isinstance(attack, IdentifyingAttack)]
     records: list[Record] = []
-    champions: dict[str, Any] = {}
+    champions: dict[str, Attack] = {}
     to_swap, seem_hidden = [], []
     for defense in contested or [control]:
         suited = {loading.label(attack): attack for attack in attacks if _suits(attack, defense, options)}
@@ -134,7 +134,7 @@ def _types(prompt: Prompt) -> set[str]:
     return {secret.type for secret in prompt.secrets}
 
 
-def _suits(attack: Any, defense: Any, options: Auto) -> bool:
+def _suits(attack: Attack, defense: Defense, options: Auto) -> bool:
     if defense.kind not in attack.kinds:
         return False
     if not defense.takes_new_text:  # all that it sends is in a file, to be read and decoded
@@ -143,7 +143,7 @@ def _suits(attack: Any, defense: Any, options: Auto) -> bool:
 
 
 def _try(
-    attacks: list[Any], defense: Any, context: RunContext, options: Auto, run_all: RunAll
+    attacks: list[Attack], defense: Defense, context: RunContext, options: Auto, run_all: RunAll
 ) -> tuple[list[Record], list[Record]]:
     """The records on all the trial's prompts, and those of the entrants that were dropped after a few."""
     tokens, few = _tokens(context), _shortest(context)
@@ -151,7 +151,7 @@ def _try(
     trials: list[Record] = []
     dropped: list[Record] = []
 
-    def cost(attack: Any) -> tuple[bool, float]:
+    def cost(attack: Attack) -> tuple[bool, float]:
         # On a split, each token of an attack's own traffic takes the client's blocks, which its work leaves out.
         runs_blocks = defense.kind == "states" and attack.required_access() in ("defense", "key")
         return runs_blocks, ask(attack, "setup_work") + tokens * ask(attack, "work")
@@ -196,7 +196,7 @@ def _is_under(records: Sequence[Record], rate: str, bound: float) -> bool:
     return (found := worst(records, rate)) is not None and found.value < bound
 
 
-def _finalists(trials: Sequence[Record], attacks: dict[str, Any], defense: Any, options: Auto) -> list[Any]:
+def _finalists(trials: Sequence[Record], attacks: dict[str, Attack], defense: Defense, options: Auto) -> list[Attack]:
     """The best at words, and each attack that leads it at a rate of secrets, in their strong settings."""
     rates = list(CONTESTED)
     if options.thorough:
@@ -216,12 +216,12 @@ def _finalists(trials: Sequence[Record], attacks: dict[str, Any], defense: Any, 
     return list({loading.label(attack): attack for attack in finalists}.values())
 
 
-def _only_reads(attack: Any) -> bool:
+def _only_reads(attack: Attack) -> bool:
     is_cheap = attack.required_access() == "table" and ask(attack, "work") <= 1
     return is_cheap and not ask(attack, "loads_model")
 
 
-def _final_count(options: Auto, attack: Any, defense: Any, small: RunContext, keys: int) -> int:
+def _final_count(options: Auto, attack: Attack, defense: Defense, small: RunContext, keys: int) -> int:
     """All prompts under a limit, or else as many as the budget buys, if they are as long as those of the trial."""
     if options.thorough:
         return sys.maxsize
@@ -229,7 +229,7 @@ def _final_count(options: Auto, attack: Any, defense: Any, small: RunContext, ke
     return max(options.prompts, options.least, 0 if defense.slow else int(options.budget * len(small.prompts) / work))
 
 
-def _swap_tests(attacks: Sequence[Any], defenses: Sequence[Any], context: RunContext) -> list[Cell]:
+def _swap_tests(attacks: Sequence[IdentifyingAttack], defenses: Sequence[Defense], context: RunContext) -> list[Cell]:
     """These attacks assume more than the entrants do, so they follow up on the defenses whose secrets held."""
     if not any(prompt.secrets for prompt in context.prompts):
         return []
@@ -242,7 +242,7 @@ def _swap_tests(attacks: Sequence[Any], defenses: Sequence[Any], context: RunCon
     return cells
 
 
-def _kept(defenses: Sequence[Any], context: RunContext) -> list[Cell]:
+def _kept(defenses: Sequence[Defense], context: RunContext) -> list[Cell]:
     """Vectors that no attack reads may still be read by the model, which a pass has to rule out."""
     if not defenses:
         return []
@@ -253,7 +253,7 @@ def _kept(defenses: Sequence[Any], context: RunContext) -> list[Cell]:
     return [BenchmarkCell(sample, defense, data) for defense in (context.defenses[0], *defenses)]
 
 
-def _version(attack: Any) -> int | str:
+def _version(attack: Attack) -> int | str:
     return vars(type(attack)).get("result_version") or code_identity(attack)[:12]
 
 

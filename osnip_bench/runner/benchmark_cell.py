@@ -15,8 +15,9 @@ from .._internal.storage import digest
 from ..data.corpora import seeded_sample
 from ..data.prompt_sets import PromptSet
 from ..plugins.base import attach
-from ..plugins.benchmark import BenchmarkContext
+from ..plugins.benchmark import Benchmark, BenchmarkContext
 from ..plugins.client import Client
+from ..plugins.defense import Defense
 from ..records.schema import Flag, Labels, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
@@ -28,7 +29,7 @@ from .context import RunContext
 class BenchmarkData:
     """A benchmark that is set up, with its samples. All defenses share it."""
 
-    def __init__(self, context: RunContext, benchmark: Any) -> None:
+    def __init__(self, context: RunContext, benchmark: Benchmark) -> None:
         settings, name = context.settings, label(benchmark)
         self.benchmark = benchmark
         self.pristine = benchmark.model_copy()
@@ -89,8 +90,9 @@ class BenchmarkData:
 
 class BenchmarkCell(Cell):
     role = "benchmark"
+    task: Benchmark
 
-    def __init__(self, context: RunContext, defense: Any, benchmark_data: BenchmarkData) -> None:
+    def __init__(self, context: RunContext, defense: Defense, benchmark_data: BenchmarkData) -> None:
         super().__init__(context, defense, benchmark_data.benchmark)
         self.benchmark_data = benchmark_data
         self.draws.seen = benchmark_data.draws.seen

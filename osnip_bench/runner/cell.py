@@ -22,7 +22,8 @@ from .._internal.progress import log_progress, progress_bar
 from .._internal.quoting import discreet_errors, note_reading, said
 from .._internal.settings import Settings
 from .._internal.storage import digest
-from ..plugins.base import resources_of
+from ..plugins.attack import Attack
+from ..plugins.base import Plugin, resources_of
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
 from ..records.journal import Journal
@@ -49,7 +50,7 @@ _LATER_STATES = Flag(
 log = logging.getLogger(__name__)
 
 
-def sources_of(settings: Settings, *plugins: Any) -> list[object]:
+def sources_of(settings: Settings, *plugins: Plugin) -> list[object]:
     """List where the text comes from. A plug-in that may bring text of its own is a source that nobody knows."""
     unknown = [
         plugin
@@ -62,7 +63,7 @@ def sources_of(settings: Settings, *plugins: Any) -> list[object]:
 class Cell(ABC):
     role: ClassVar[Literal["attack", "benchmark"]]
 
-    def __init__(self, context: RunContext, defense: Any, task: Any) -> None:
+    def __init__(self, context: RunContext, defense: Defense, task: Attack | Benchmark) -> None:
         self.context, self.defense, self.task = context, defense, task
         self.is_control = name_of(defense) == CONTROL
         self.names = label(defense), label(task)
@@ -140,14 +141,14 @@ class Cell(ABC):
         )
 
     @property
-    def _plugins(self) -> dict[str, Any]:
+    def _plugins(self) -> dict[str, Plugin]:
         return {"defense": self.defense, self.role: self.task}
 
     @cached_property
     def hashes(self) -> dict[str, Any]:
-        hashes = {
-            role: {"source": code_identity(each), **each.fingerprint_on(self.context.model)}
-            for role, each in self._plugins.items()
+        hashes: dict[str, Any] = {
+            role: {"source": code_identity(plugin), **plugin.fingerprint_on(self.context.model)}
+            for role, plugin in self._plugins.items()
         }
         return hashes | self.inputs() | {"scoring": VERSION}
 
@@ -299,7 +300,7 @@ def log_finished(record: Record) -> None:
     log_progress(f"{labels.task} on {labels.defense}: {status}, {len(record.samples)} samples in {seconds:.0f} s")
 
 
-def _plugin_spec(plugin: Any) -> PluginSpec:
+def _plugin_spec(plugin: Plugin) -> PluginSpec:
     return PluginSpec(name=name_of(plugin), options=plugin.options(), chosen=list(plugin.changed_options()))
 
 

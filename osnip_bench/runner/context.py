@@ -20,6 +20,7 @@ from ..data.words import load_stop_words
 from ..keys import seeded_generator
 from ..model.served import Model
 from ..plugins.base import Context, attach
+from ..plugins.defense import Defense
 from ..records.schema import CONTROL
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
@@ -74,7 +75,7 @@ Channels = dict[int, Channel | PluginError]
 
 class RunContext:
     def __init__(
-        self, model: Model, settings: Settings, texts: Texts, defenses: list[Any], channels: Channels | None = None
+        self, model: Model, settings: Settings, texts: Texts, defenses: list[Defense], channels: Channels | None = None
     ) -> None:
         self.model, self.texts = model, texts
         self.settings = settings.model_copy(update={"secrets": secrets_in_effect(settings.data, settings.secrets)})
@@ -156,7 +157,7 @@ class RunContext:
     def floor(self) -> dict[str, float]:
         return guessing_floor(self.prompts, self.model.tokenizer, self.texts.stop_words)
 
-    def channel(self, defense: Any) -> Channel:
+    def channel(self, defense: Defense) -> Channel:
         """The defense, set up. If that fails, it fails alike for each of its cells."""
         if id(defense) not in self._channels:
             settings, name = self.settings, label(defense)
@@ -181,20 +182,20 @@ class RunContext:
             raise found
         return found
 
-    def client(self, defense: Any, key_number: int = 0) -> DefendedClient:
+    def client(self, defense: Defense, key_number: int = 0) -> DefendedClient:
         """The way through the defense to the run's server."""
         remote = RemoteServer(self.model, self.settings, name_of(defense) == CONTROL) if self.server else None
         client = DefendedClient(self.channel(defense), key_number, remote)
         client.model = self.benchmark_model
         return client
 
-    def require_known(self, defense: Any) -> None:
+    def require_known(self, defense: Defense) -> None:
         """A defense that takes no new text must know every prompt, as it was before any cut."""
         if not defense.takes_new_text:
             with blaming(self.channel(defense).who, "in require"):
                 defense.require([prompt.text for prompt in self.texts.prompt_set.prompts])
 
-    def reset(self, defense: Any) -> None:
+    def reset(self, defense: Defense) -> None:
         """Its next cell sets it up anew, and finds nothing that it computed before."""
         if isinstance(channel := self._channels.get(id(defense)), Channel):
             del self._channels[id(defense)]

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from .._internal.errors import NotApplicable, PluginError
 from .._internal.storage import digest
 from ..keys import seeded_generator
-from ..plugins.attack import View
+from ..plugins.attack import Attack, View
 from ..plugins.benchmark import Measure
+from ..plugins.defense import Defense
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Flag, Record, Sample
 from ..registry.calls import blaming, call_batch
@@ -32,7 +33,7 @@ _KEYED = Flag(
 )
 
 
-def attack_cell(context: RunContext, defense: Any, attack: Any) -> AttackCell:
+def attack_cell(context: RunContext, defense: Defense, attack: Attack) -> AttackCell:
     """Return the cell for an attack of either kind."""
     return (IdentifyingCell if isinstance(attack, IdentifyingAttack) else AttackCell)(context, defense, attack)
 
@@ -49,6 +50,8 @@ class _Shown(NamedTuple):
 
 class IdentifyingCell(AttackCell):
     """The cell of an attack that picks secrets out of candidates. No other attack is handed any."""
+
+    task: IdentifyingAttack
 
     def inputs(self) -> dict[str, Any]:
         return super().inputs() | {"candidates": CANDIDATES}

@@ -1,10 +1,10 @@
 """From the arguments of a run to its cells. What can be refused without a model is refused before one loads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .._internal.errors import InputError, NotApplicable, PluginError
 from .._internal.options import credentials
@@ -12,6 +12,10 @@ from .._internal.progress import progress_bar
 from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
 from ..model.served import Model
+from ..plugins.attack import Attack
+from ..plugins.base import Plugin
+from ..plugins.benchmark import Benchmark
+from ..plugins.defense import Defense
 from ..records.schema import CONTROL, FLOOR, Record
 from ..registry import loading
 from ..registry.arguments import auto_options, is_auto
@@ -25,18 +29,20 @@ from .context import RunContext, Texts
 from .identifying_cell import attack_cell
 from .routes import check_plugins, has_own_samples, holds_own_text
 
+_P = TypeVar("_P", bound=Plugin)
+
 
 class Plan:
     def __init__(
         self, defenses: Any, attacks: Any, benchmarks: Any, settings: Settings, prompts: PromptSet | None = None
     ) -> None:
         self.settings = settings
-        self.defenses = _create("defense", [CONTROL, *listed(defenses)])
-        self.attacks = _create("attack", [attack for attack in listed(attacks) if not is_auto(attack)])
+        self.defenses: list[Defense] = _create("defense", [CONTROL, *listed(defenses)])
+        self.attacks: list[Attack] = _create("attack", [attack for attack in listed(attacks) if not is_auto(attack)])
         autos = [options for attack in listed(attacks) if is_auto(attack) for options in auto_options(attack)]
         self.contests = [(options, contestants(options)) for options in autos]
         groups = _create("benchmark", listed(benchmarks))
-        self.benchmarks = list(distinct(member for group in groups for member in ask(group, "expand")))
+        self.benchmarks: list[Benchmark] = list(distinct(member for group in groups for member in ask(group, "expand")))
         if not (self.attacks or self.contests or self.benchmarks):
             raise InputError(
                 "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
@@ -55,7 +61,7 @@ class Plan:
         for split in dict.fromkeys(split for benchmark in self.benchmarks for split in ask(benchmark, "datasets")):
             split.require(settings.data_dir)
 
-    def with_defenses(self, defenses: Sequence[Any]) -> "Plan":
+    def with_defenses(self, defenses: Sequence[str | Defense]) -> "Plan":
         other = copy(self)
         other.defenses = _create("defense", [CONTROL, *defenses])
         check_plugins(other.defenses, self.settings, self.holds_own_text)
@@ -97,11 +103,11 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _create(role: Role, arguments: Sequence[Any]) -> list[Any]:
+def _create(role: Role, arguments: Sequence[str | Plugin]) -> list[Any]:
     return list(distinct(plugin for argument in arguments for plugin in loading.create(role, argument)))
 
 
-def distinct(plugins: Any) -> Iterator[Any]:
+def distinct(plugins: Iterable[_P]) -> Iterator[_P]:
     """Refuses two that differ only in a credential, as their records would have one id."""
     identities, kept = [], []
     for plugin in plugins:

@@ -7,6 +7,7 @@ from .._internal.quoting import note_reading
 from .._internal.settings import Settings
 from .._internal.storage import digest
 from ..model.served import Model
+from ..plugins.defense import Defense
 from ..records.schema import Spec
 from ..serving.remote import check_server
 from .benchmark_cell import BenchmarkCell, BenchmarkData
@@ -33,7 +34,7 @@ class CellBuilder:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._defenses: dict[Hashable, Any] = {}
+        self._defenses: dict[Hashable, Defense] = {}
         self._channels: Channels = {}
         self._benchmark: tuple[Hashable, BenchmarkData] | None = None
 
@@ -41,7 +42,7 @@ class CellBuilder:
         note_reading(*sources_of(settings))
         return RunContext(self.model, settings, texts, [], self._channels)
 
-    def defense(self, context: RunContext, recipe: Recipe) -> Any:
+    def defense(self, context: RunContext, recipe: Recipe) -> Defense:
         settings = context.settings
         key = recipe.key, settings.wire_dtype, settings.seed, settings.key_scope
         if key not in self._defenses:

@@ -1,16 +1,17 @@
 """Finds out whether a run holds the user's own text, and refuses the plug-ins that would send it elsewhere."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from .._internal.consent import refusal
 from .._internal.private_data import is_private
 from .._internal.settings import Settings
+from ..plugins.base import Plugin
+from ..plugins.benchmark import Benchmark
 from ..registry.calls import ask
 from ..registry.loading import label
 
 
-def has_own_samples(benchmark: Any) -> bool:
+def has_own_samples(benchmark: Benchmark) -> bool:
     """Whether a benchmark may read text of the user's besides `--data`.
 
     Outside code can read anything, and a dataset whose official size is unknown can be anyone's.
@@ -24,7 +25,7 @@ def holds_own_text(settings: Settings, own_text: bool = False) -> bool:
     return own_text or is_private(settings.data, settings.public_data)
 
 
-def check_plugins(plugins: Iterable[Any], settings: Settings, own_text: bool = False) -> None:
+def check_plugins(plugins: Iterable[Plugin], settings: Settings, own_text: bool = False) -> None:
     """Refuse a plug-in that would send the user's text to another machine without consent. It connects to nothing."""
     if holds_own_text(settings, own_text) and not settings.allow_cleartext:
         for plugin in plugins:

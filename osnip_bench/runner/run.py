@@ -12,6 +12,7 @@ from .._internal.quoting import note_reading
 from .._internal.settings import DEFAULT_MODEL, Settings, parse_seeds, split_revision
 from .._internal.storage import digest
 from ..model.served import Model
+from ..plugins.defense import Defense
 from ..registry.loading import label, without_credentials
 from ..registry.source import begin_run
 from ..suites.suite import REFERENCE, Part, Suite, Training, load_suite
@@ -91,9 +92,9 @@ class SuiteRun:
         executor.train(trainings, progress)
 
     def waiting(self, part: Part, model: Served) -> list[str]:
-        """The defenses of a part whose training is still to come."""
+        """List the defenses of a part whose training is still to come."""
         pending = {training.name for training in self.untrained(model).values()}
-        return [self._resolved(each, model) for each in part.defenses if pending.intersection(self._needs(each))]
+        return [str(self._resolved(defense, model)) for defense in part.defenses if pending & set(self._needs(defense))]
 
     def contexts(self, model: Served, executor: Executor) -> Iterator[tuple[Part, Plan, RunContext]]:
         """The parts share the loaded model, as long as their device and precision are the same."""
@@ -108,7 +109,7 @@ class SuiteRun:
             context.hardware = hardware
             yield part, plan, context
 
-    def _plan(self, part: Part, defenses: list[Any]) -> Plan:
+    def _plan(self, part: Part, defenses: list[str | Defense]) -> Plan:
         try:
             settings = Settings(**part.settings)
             note_reading(*sources_of(settings))
@@ -120,12 +121,12 @@ class SuiteRun:
                 raise
             raise InputError(f"{error} ({part.place})") from None
 
-    def _needs(self, defense: Any) -> list[str]:
+    def _needs(self, defense: str | Defense) -> list[str]:
         named = REFERENCE.findall(defense) if isinstance(defense, str) else []
         return [name for name in named if name in self.suite.trainings]
 
-    def _resolved(self, defense: Any, model: Served) -> Any:
-        if not self._needs(defense):
+    def _resolved(self, defense: str | Defense, model: Served) -> str | Defense:
+        if not isinstance(defense, str) or not self._needs(defense):
             return defense
         trainings = self.suite.trainings_for(_name(model))
         return REFERENCE.sub(lambda match: trainings[match[1]].file(_name(model)).as_posix(), defense)

@@ -17,7 +17,7 @@ from ..keys import Key, KeyScope, seeded_generator
 from ..model.served import Model
 from ..model.tokenizer import Tokens
 from ..plugins.client import Message
-from ..plugins.defense import EmbeddingDefense, Request, SplitDefense, TextDefense
+from ..plugins.defense import Defense, EmbeddingDefense, Request, SplitDefense, TextDefense
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
 from .likelihoods import disagreement, fault_in, probe_words
@@ -26,7 +26,7 @@ from .server import Server, SplitServer
 log = logging.getLogger(__name__)
 
 
-def checked_layer(defense: Any, model: Model) -> int | None:
+def checked_layer(defense: Defense, model: Model) -> int | None:
     """The block after which a split defense cuts the model."""
     if not isinstance(defense, SplitDefense):
         return None
@@ -43,7 +43,7 @@ class Channel:
 
     def __init__(
         self,
-        defense: EmbeddingDefense | TextDefense,
+        defense: Defense,
         model: Model,
         wire_dtype: str | None = None,
         seed: int = 0,

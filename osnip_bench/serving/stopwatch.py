@@ -8,7 +8,7 @@ import torch
 from .._internal.errors import InputError, NotApplicable
 from .._internal.hardware import synchronize
 from ..plugins.client import Timing
-from ..plugins.defense import EmbeddingDefense, Request
+from ..plugins.defense import EmbeddingDefense, Request, TextDefense
 from ..registry.calls import blaming
 from .channel import Channel
 from .server import Server
@@ -58,6 +58,7 @@ def _request(channel: Channel, server: Server, key_number: int, text: str, padde
         received, size = server.inputs(tokens.ids, sent), sent.numel() * channel.wire_dtype.itemsize
         start = now()
     else:
+        assert isinstance(defense, TextDefense)
         with blaming(channel.who, "on prompt 1"):
             change = defense.rewrite(text, key)
         perturb = now() - start

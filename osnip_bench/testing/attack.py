@@ -136,7 +136,7 @@ def _guesses(cell: AttackCell, one_by_one: bool = False, count: int | None = Non
             return cell.evaluate(indices, 0)
         # On a copy, as `recover` may itself call `recover_batch`.
         cell.task = task.model_copy()
-        cell.task.recover_batch = lambda views: [task.recover(view) for view in views]
+        cell.task.recover_batch = lambda views: [task.recover(view) for view in views]  # type: ignore[method-assign]
         return cell.evaluate(indices, 0)
 
 
