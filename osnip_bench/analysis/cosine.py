@@ -36,20 +36,23 @@ class Sweep:
     """The labels of those that are drawn as points."""
 
     def cells(self, defenses: Sequence[str] | set[str], attack: str, metric: str) -> list[Record]:
-        """Those that measured `metric`, by rising cosine."""
-        named = (each for each in self.records if each.labels.defense in defenses and each.labels.task == attack)
-        return sorted((each for each in named if each.value(metric) is not None), key=_cosine)
+        """List the records that measured `metric`, by rising cosine."""
+        named = (cell for cell in self.records if cell.labels.defense in defenses and cell.labels.task == attack)
+        return sorted((cell for cell in named if cell.value(metric) is not None), key=_cosine)
 
 
 def measure(
     defenses: Sequence[str], attacks: Sequence[str], cosines: str, model: str | Path | Model, **settings: Any
 ) -> Sweep:
-    """`cosines` are joined by +, and `settings` are those of `run`, which stores the cells and reuses them."""
+    """Attack noise at each of `cosines`, which are joined by +, and the defenses.
+
+    `settings` are those of `run`, which stores the cells and reuses them.
+    """
     noise, given = embedding_defenses(["none", f"gaussian:cosine={cosines}"]), embedding_defenses(defenses)
     records = run([*noise, *given], list(attacks), model=model, **settings)
     if not any(record.metrics for record in records):
         raise OsnipBenchError(" ".join(["No cell gave a result to draw.", *status_notes(records)]))
-    return Sweep(records, {label(each) for each in noise}, [label(each) for each in given])
+    return Sweep(records, set(map(label, noise)), list(map(label, given)))
 
 
 def present(sweep: Sweep, bare: bool = False) -> Analysis:
@@ -79,7 +82,7 @@ def present(sweep: Sweep, bare: bool = False) -> Analysis:
     else:
         panels[-1].legend(handles=key, fontsize="small", loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
     findings = [line for defense in sweep.defenses for attack in attacks for line in _finding(sweep, defense, attack)]
-    findings += dict.fromkeys(f"{each.labels.defense}: {flag.message}" for each in records for flag in each.flags)
+    findings += dict.fromkeys(f"{cell.labels.defense}: {flag.message}" for cell in records for flag in cell.flags)
     rows = [_row(record, record.labels.defense in sweep.noise) for record in records]
     failed = any(record.status == "failed" for record in records)
     return Analysis(figure, title, note, findings + status_notes(records), {"cosine": rows}, failed)
@@ -92,7 +95,7 @@ def _cosine(record: Record) -> float:
 
 
 def _columns(cells: Sequence[Record], metric: str) -> np.ndarray:
-    """`[4, cells]`: the cosine, the value, and the ends of its interval."""
+    """Return the cosine, the value and the ends of its interval, as `[4, cells]`."""
     rows = [(_cosine(cell), (found := cell.metrics[metric]).value, found.low, found.high) for cell in cells]
     return np.array(rows, dtype=float).reshape(-1, 4).T
 

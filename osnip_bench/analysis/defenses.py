@@ -14,8 +14,9 @@ from ..runner.routes import check_plugins
 
 
 def embedding_defenses(arguments: Sequence[str]) -> list[EmbeddingDefense]:
-    """The distinct defenses that the arguments stand for, checked before a model loads."""
-    found = {loading.label(each): each for argument in arguments for each in loading.create("defense", argument)}
+    """Create the distinct defenses that the arguments stand for, and check them before a model loads."""
+    created = (defense for argument in arguments for defense in loading.create("defense", argument))
+    found = {loading.label(defense): defense for defense in created}
     for name, defense in found.items():
         if defense.kind != "embedding":
             sends = {"resized": "any number of vectors", "states": "a block's states"}.get(defense.kind, "text")
@@ -34,7 +35,7 @@ def run_context(
     single: bool = False,
     own_text: bool = False,
 ) -> RunContext:
-    """The model with these defenses, which get the keys and the wire that they would in a run."""
+    """Pair the model with these defenses, which get the keys and the wire that they would in a run."""
     defenses = embedding_defenses(arguments)
     check_plugins(defenses, settings, own_text)
     if single and len(defenses) != 1:

@@ -52,13 +52,13 @@ def marker(number: int) -> str:
 
 
 def style(bare: bool) -> AbstractContextManager[None]:
-    """The settings to draw and save under. Publishers refuse the Type 3 fonts that a PDF would otherwise get."""
+    """Apply the settings to draw and save under. Publishers refuse the Type 3 fonts that a PDF gets by default."""
     settings: dict[Any, Any] = {"pdf.fonttype": 42}
     return rc_context(settings | _BARE_STYLE if bare else settings)
 
 
 def canvas(title: str, note: str, size: Size, bare_size: Size | None = None) -> Figure:
-    """An empty figure, with its title above and a note on its method below. With a `bare_size`, it has neither."""
+    """Make an empty figure, with a title above and a note on the method below. `bare_size` leaves out both."""
     figure = Figure(figsize=bare_size or size, layout="constrained")
     if bare_size is None:
         figure.suptitle(plain(title, int(size[0] * 10.5)), fontsize=12)
@@ -67,14 +67,14 @@ def canvas(title: str, note: str, size: Size, bare_size: Size | None = None) -> 
 
 
 def legend_below(axes: Axes, columns: int = 1, **arguments: Any) -> None:
-    """Puts the legend under the axis's title, at a distance in points, which suits a panel of any height."""
+    """Put the legend under the axis's title, at a distance in points, which suits a panel of any height."""
     below = axes.transAxes + ScaledTranslation(0, -3.1 * rcParams["font.size"] / 72, axes.figure.dpi_scale_trans)
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
     axes.legend(fontsize="small", ncols=columns, frameon=False, **place, **arguments)
 
 
 def decimal_ticks(axis: Axis, percent: bool = False) -> None:
-    """0.01 or 1% on a logarithmic axis, in place of powers of ten."""
+    """Label a logarithmic axis as in 0.01 or 1%, in place of powers of ten."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%" if percent else f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())
 

@@ -38,7 +38,7 @@ class Series:
 
     @property
     def frontier(self) -> list[State]:
-        """The states that no other beats in both cost and top-10, from the cheapest on."""
+        """List the states that no other beats in both cost and top-10, from the cheapest on."""
         best: list[State] = []
         for state in sorted(self.states, key=lambda state: (state.cost, state.top10)):
             if not best or state.top10 < best[-1].top10:
@@ -51,7 +51,8 @@ def measure(arguments: Sequence[str], utility: str = "kl") -> list[Series]:
     several_texts = len({log.text for log in logs}) > 1
 
     def validation(log: TrainingLog) -> str:
-        return f"openings={log.openings:g}, tokens={log.tokens}" + f", text {log.text[:6]}" * several_texts
+        setting = f"openings={log.openings:g}, tokens={log.tokens}"
+        return f"{setting}, text {log.text[:6]}" if several_texts else setting
 
     found: dict[tuple[str, str], Series] = {}
     for log in logs:
@@ -64,7 +65,7 @@ def present(all_series: Sequence[Series], utility: str = "kl", bare: bool = Fals
     models = list(dict.fromkeys(series.model for series in all_series))
     count = counted(sum(len(series.states) for series in all_series), "state")
     title = f"Privacy against utility, measured on {', '.join(models)}: {count}"
-    note = _NOTE + _SPLIT * (len({series.validation for series in all_series}) > 1)
+    note = _NOTE + _SPLIT if len({series.validation for series in all_series}) > 1 else _NOTE
     figure = canvas(title, note, (9, 6.2), (COLUMN, 2.3 + 0.27 * len(all_series)) if bare else None)
     axes = figure.subplots()
     rows, findings = [], []

@@ -50,25 +50,31 @@ def measure(
     sent = {}
     for defense in context.defenses:
         channel = context.channel(defense)
-        clouds = [channel.perturb([[each]] * keys, [channel.key(str(each), n) for n in range(keys)]) for each in ids]
+        clouds = [
+            channel.perturb([[token_id]] * keys, [channel.key(str(token_id), number) for number in range(keys)])
+            for token_id in ids
+        ]
         sent[label(defense)] = torch.stack([torch.cat(cloud) for cloud in clouds])
-    return Clouds(served.name, [served.tokenizer.decode([each]) for each in ids], served.embed(ids), sent)
+    return Clouds(served.name, [served.tokenizer.decode([token_id]) for token_id in ids], served.embed(ids), sent)
 
 
 def spread(sent: Tensor, clean: Tensor) -> Tensor:
-    """`[tokens]`: the mean distance between two keys' outputs, over the embedding's length."""
+    """Return the mean distance between two keys' outputs over the embedding's length, as `[tokens]`."""
     return torch.stack([torch.pdist(cloud).mean() for cloud in sent]) / clean.norm(dim=1)
 
 
 def told_apart(sent: Tensor) -> Tensor:
-    """`[tokens]`: the share of the later keys' outputs that are nearest to their token's mean under the earlier."""
+    """Return how often an output can be traced to its token, as `[tokens]`.
+
+    That is the share of the later keys' outputs that are nearest to their token's mean under the earlier keys.
+    """
     known, fresh = sent.double().chunk(2, dim=1)
     nearest = torch.cdist(fresh, known.mean(1)[None]).argmin(-1)
     return (nearest == torch.arange(len(sent))[:, None]).double().mean(1)
 
 
 def principal_plane(points: Tensor) -> tuple[Tensor, list[float]]:
-    """`[count, width]` to `[count, 2]`, and the share of the variance along each of the two axes."""
+    """Project `[count, width]` to `[count, 2]`, and give the share of the variance along each of the two axes."""
     centred = points.double() - points.double().mean(0)
     _, singular, axes = torch.linalg.svd(centred, full_matrices=False)
     axes = axes[:2] * axes[:2].gather(1, axes[:2].abs().argmax(1, keepdim=True)).sign()  # the same on every machine

@@ -59,7 +59,7 @@ _FAMILIES = (
 
 @torch.no_grad()
 def activations(network: Network, embeddings: Tensor) -> tuple[dict[Point, Tensor], Tensor]:
-    """For `[positions, width]`: each point's `[positions, its width]` in order of depth, and the final states.
+    """Run `[positions, width]`, and return each point's `[positions, its width]` by depth, and the final states.
 
     The points inside a block are the seven of the paper's appendix D.3.
     """
@@ -106,12 +106,12 @@ class Trajectories:
         return [row for row, (_, probe) in enumerate(self.points) if probe in probes]
 
     def by_layer(self, condition: str, phase: str) -> np.ndarray:
-        """`[1 + layers]`: the mean over one phase's tokens, at the input and after each block."""
+        """Return the mean over one phase's tokens, at the input and after each block, as `[1 + layers]`."""
         return self.cosines[condition][self.rows(EMBEDDING, BLOCK)][:, self.phases == phase].mean(1)
 
 
 def matched_noise(clean: Tensor, sent: Tensor, generator: np.random.Generator) -> Tensor:
-    """Eq. 26: each row of `clean` `[tokens, width]`, moved in a random direction as far as the defense moved it."""
+    """Move each row of `clean` `[tokens, width]` in a random direction, as far as the defense did (eq. 26)."""
     noise = torch.from_numpy(generator.standard_normal(tuple(clean.shape), dtype=np.float32))
     return clean + normalize(noise, dim=-1) * (sent - clean).norm(dim=-1, keepdim=True)
 
@@ -227,7 +227,7 @@ def _draw_lines(by_layer: Axes, by_token: Axes, found: Trajectories, names: dict
 
 
 def _draw_map(axes: Axes, found: Trajectories, cosines: np.ndarray, bare: bool) -> AxesImage:
-    """`cosines` is `[rows, tokens]`: the input, then equally many rows for each layer."""
+    """Draw `cosines` `[rows, tokens]`, which holds the input, then equally many rows for each layer."""
     layers, count = found.points[-1][0], len(found.tokens)
     tall = np.concatenate([cosines[:1].repeat((len(cosines) - 1) // layers, axis=0), cosines[1:]])
     extent = (-0.5, count - 0.5, -0.5, layers + 0.5)

@@ -66,40 +66,43 @@ class Coverage:
 
     @property
     def random(self) -> np.ndarray:
-        """`[sites, directions]`."""
+        """Return the KL of each random direction, as `[sites, directions]`."""
         return np.stack([site.random for site in self.sites])
 
 
 def bound(width: int, epsilon: float) -> float:
-    """The right side of eq. 10."""
+    """Compute the right side of eq. 10."""
     return 2 * math.exp(-(width - 2) * epsilon**2 / 2)
 
 
 def mass_outside(width: int, epsilon: float) -> float:
-    """The exact share of the sphere with an abs cosine above `epsilon`, as cos² follows Beta(1/2, (d - 1)/2)."""
+    """Return the share of the sphere with an abs cosine above `epsilon`: cos² follows Beta(1/2, (d - 1)/2)."""
     return float(betainc((width - 1) / 2, 0.5, 1 - epsilon**2))
 
 
 def rate(hits: np.ndarray) -> tuple[float, float, float]:
-    """The share of true values, and its Wilson interval."""
+    """Return the share of true values, and its Wilson interval."""
     share = float(hits.mean())
     return share, *wilson(share, hits.size)
 
 
 def verdict(hits: np.ndarray, limit: float) -> str:
-    """Whether the coverage rate lies above `limit`, as far as its interval tells."""
+    """Say whether the coverage rate lies above `limit`, as far as its interval tells."""
     _, low, high = rate(hits)
     return "cannot hold" if limit >= 1 else "holds" if low > limit else "fails" if high <= limit else "is undecided"
 
 
 def directions(count: int, width: int, generator: np.random.Generator) -> Tensor:
-    """`[count, width]`, uniform on the unit sphere."""
+    """Draw `[count, width]` vectors, uniform on the unit sphere."""
     return normalize(torch.from_numpy(generator.standard_normal((count, width), dtype=np.float32)), dim=-1)
 
 
 @torch.no_grad()
 def predictions(model: Model, before: Tensor, candidates: Tensor) -> Tensor:
-    """`[count, vocabulary]`: log-probabilities after `before` `[positions, width]` and each of `[count, width]`."""
+    """Return the next token's log-probabilities after each candidate, as `[count, vocabulary]`.
+
+    `before` is `[positions, width]`, and `candidates` is `[count, width]`.
+    """
     network = model.network
     cache = network.new_cache()
     network.final_states(before[None], cache=cache)
@@ -111,7 +114,7 @@ def predictions(model: Model, before: Tensor, candidates: Tensor) -> Tensor:
 
 
 def measure(defense: Sequence[str], model: str | Path | Model, settings: Settings, count: int) -> Coverage:
-    """One token from each prompt, and `count` random directions for each."""
+    """Take one token from each prompt, and try `count` random directions in its place."""
     context = run_context(defense, model, settings, single=True)
     prompts, served, (plugin,) = context.prompts, context.model, context.defenses
     channel, sites, width = context.channel(plugin), [], served.table.shape[1]
@@ -135,7 +138,7 @@ def measure(defense: Sequence[str], model: str | Path | Model, settings: Setting
 
 
 def _site(model: Model, number: int, clean: Tensor, sent: Tensor, random: Tensor) -> Site:
-    """`clean` and `sent` are the prompt `[positions, width]`, up to and with the token in question."""
+    """Measure one token. `clean` and `sent` are the prompt `[positions, width]`, which ends with that token."""
     prefix = model.embed(model.tokenizer.prefix)
     before = torch.cat([prefix, clean[:-1]])
     expected = predictions(model, before, clean[-1:])
@@ -218,7 +221,9 @@ def _draw_coverage(axes: Axes, found: Coverage, rows: list[Row]) -> None:
     axes.fill_between(delta[seen], low[seen], high[seen], color=colour(0), alpha=0.2, linewidth=0)
     axes.plot(delta[~seen], high[~seen], "v", color=GREY, markersize=4, label="no hit: α lies below this")
     axes.set(xscale="log", yscale="log", ylim=(least, 2.5), xlabel="δ: KL in nats", ylabel="coverage rate α")
-    needed = f"α must pass {limit:.2g}, the bound at its ε" + ", which is below the axis" * (limit < least)
+    needed = f"α must pass {limit:.2g}, the bound at its ε"
+    if limit < least:
+        needed += ", which is below the axis"
     axes.axhline(limit, color=colour(1), linestyle="--", label=plain(needed, 44))
     for (field, name), line in zip(_DELTAS.items(), ("-", ":"), strict=True):
         kl = found.mean(field)
@@ -243,9 +248,10 @@ def _findings(found: Coverage) -> list[str]:
             f"At its δ = {found.mean(field):.3f} ({name}), {hits.sum():,} of {hits.size:,} directions hit, so {alpha}. "
             f"The condition α > bound {verdict(hits, limit)}."
         )
-    own = [verdict(site.random <= site.kl_alone, bound(found.width, site.abs_cos)) for site in found.sites]
+    alone = [verdict(site.random <= site.kl_alone, bound(found.width, site.abs_cos)) for site in found.sites]
     lines.append(
-        f"At each token's own ε and δ (alone), it holds for {own.count('holds')} of {len(own)}, and is undecided for "
-        f"{own.count('is undecided')}. It is sufficient, not necessary: where it fails, the null space may still exist."
+        f"At each token's own ε and δ (alone), it holds for {alone.count('holds')} of {len(alone)}, "
+        f"and is undecided for {alone.count('is undecided')}. "
+        "It is sufficient, not necessary: where it fails, the null space may still exist."
     )
     return lines

@@ -52,7 +52,7 @@ def present(records: Sequence[Record], bare: bool = False) -> Analysis:
 
 
 def _rows(chart: Chart) -> list[Row]:
-    """Rates are from 0 to 1, as in the other figures' files."""
+    """Give the rows of the CSV file. Rates are from 0 to 1, as in the other figures' files."""
     options = {point: sweep.option for sweep in chart.frontier.sweeps for point in sweep.points}
     rows = []
     for number, mark in enumerate(chart.marks, 1):

@@ -83,7 +83,7 @@ def load_logs(arguments: Sequence[str]) -> list[TrainingLog]:
 
 
 def shipped_encryptors() -> list[str]:
-    """Each as an argument of `--defense`."""
+    """List the shipped encryptors, each as an argument of `--defense`."""
     return [f"osnip:checkpoint={name}" for name in _shipped(loading.find("defense", "osnip"))]
 
 
@@ -132,7 +132,7 @@ def _rows(path: Path) -> list[Validation]:
 
 
 def switch_step(log: TrainingLog) -> float | None:
-    """About where a training with a polish turns to the KL: when the share 1 - polish of its budget is spent."""
+    """Estimate the step at which training turns to the KL, having spent the share 1 - polish of its budget."""
     if log.recipe == "paper" or log.polish in (0, 1):
         return None
     steps, seconds = [0, *(row.step for row in log.rows)], [0.0, *(row.seconds for row in log.rows)]
@@ -167,7 +167,7 @@ def present(logs: Sequence[TrainingLog], bare: bool = False) -> Analysis:
 
 
 def _losses(log: TrainingLog) -> dict[str, str]:
-    """The total, and each term that the defense logged."""
+    """Name the total loss, and each term that the defense logged."""
     drawn = {"gate", *(name for fields in _HELD_OUT.values() for name in fields)}
     terms = dict.fromkeys(name for row in log.rows for name in row.model_extra or {})
     return {"loss": "total"} | {name: plain(name, 30) for name in terms if name not in drawn}

@@ -32,7 +32,7 @@ NOTES = "notes"
 
 
 def report_tables(records: Sequence[Record], min_kept: float = MIN_KEPT, paper_too: bool = False) -> list[Table]:
-    """The leaderboards, the secrets by type, the paper's tables, and then the records that those do not show.
+    """Build the leaderboards, the secrets by type, the paper's tables, and tables of all other records.
 
     The paper's tables come only for records of its protocol, or with `paper_too`. Reference points are only ranked.
     """
@@ -44,13 +44,16 @@ def report_tables(records: Sequence[Record], min_kept: float = MIN_KEPT, paper_t
         absent = absent_note([name for name in MAKERS if all(table.name != name for table in paper)])
     tables = leaderboards(every, min_kept) + type_tables(assess(kept)) + identified_tables(pool_seeds(kept)) + paper
     rest = _rest(kept, {cell for table in paper for cell in table.shown} | {r.id for r in kept if r.identifies})
-    for name, own in (
+    for name, group in (
         ("attacks", [r for r in rest if r.spec.attack]),
         ("benchmarks", [r for r in rest if r.spec.benchmark]),
     ):
-        tables += [replace(table, name=name) for table in _summaries(own)]
-    notes += [absent] * bool(absent)
-    return tables + [Table("About these records", "", [], 0, notes=notes, name=NOTES)] * bool(notes)
+        tables += [replace(table, name=name) for table in _summaries(group)]
+    if absent:
+        notes.append(absent)
+    if notes:
+        tables.append(Table("About these records", "", [], 0, notes=notes, name=NOTES))
+    return tables
 
 
 def without_prompts(records: Sequence[Record]) -> list[Record]:
@@ -66,7 +69,7 @@ def _without_text(record: Record) -> Record:
 def chosen_tables(
     records: Sequence[Record], names: Sequence[str] = (), leaks: bool = False, min_kept: float = MIN_KEPT
 ) -> list[Table]:
-    """Those of `names` and the lists of leaks, or else all. What was left out or renamed is said either way."""
+    """Choose the tables in `names` and the lists of leaks, or else all. Notes say what was left out or renamed."""
     tables = report_tables(records, min_kept, any(name in MAKERS for name in names))
     if not names and not leaks:
         return tables
@@ -76,7 +79,9 @@ def chosen_tables(
         raise InputError(f"These records give no table {', '.join(absent)}, only {', '.join(known)}. {advice}".strip())
     notes = current(records)[1]
     chosen = [table for table in tables if table.name in names] + (_leaks(records) if leaks else [])
-    return chosen + [replace(tables[-1], notes=notes)] * bool(notes)
+    if notes:
+        chosen.append(replace(tables[-1], notes=notes))
+    return chosen
 
 
 def _leaks(records: Sequence[Record]) -> list[Table]:
@@ -97,8 +102,9 @@ def render(
     bare: bool = False,
     show_prompts: bool = False,
 ) -> str:
-    """The report as `table`, `markdown`, `csv`, `latex` or `html`. Only HTML holds `figures`, which are PNG files.
+    """Return the report as `table`, `markdown`, `csv`, `latex` or `html`.
 
+    `tables` names the tables to keep. Only HTML holds `figures`, which are PNG files.
     `leaks` lists the prompts that leaked: on the page beside the tables, and elsewhere in place of those not named.
     Where `kept` was measured, the leaderboard ranks only the settings that keep `min_kept`, a share from 0 to 1.
     `by` splits every table by a column that the run kept. `bare` gives LaTeX as tabulars alone, for a paper.
@@ -128,8 +134,7 @@ def render(
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
-    """What is not shown yet, with its peers: a contest that lacked an attack would name a wrong winner."""
-
+    """List the records not yet shown, with their peers: a contest that lacked an attack would name a wrong winner."""
     attacks = comparable(record for record in records if record.spec.attack)
     benchmarks = grouped((r for r in records if r.spec.benchmark), lambda r: (samples(r), r.labels.task))
     groups = [{record.id for record in group} for group in attacks + benchmarks]
@@ -138,7 +143,7 @@ def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:
 
 
 def _summaries(records: Sequence[Record]) -> list[Table]:
-    """`run` never has two precisions or machines, so its tables do not name them. A folder may."""
+    """Build the tables of `run`, and name the precision and the machine, of which a folder may hold several."""
     groups = grouped(records, lambda record: (record.spec.model["dtype"], hardware(record)))
     has_several = len({group[0].spec.model["dtype"] for group in groups}) > 1
     tables = []

@@ -27,7 +27,7 @@ def _table(number: int, title: str, subtitle: str, columns: Sequence[str], label
 
 
 def _names(record: Record, table: Table) -> list[Entry]:
-    """Model, Method and Conf. for the next row of `table`. The model is named once."""
+    """Give Model, Method and Conf. for the next row of `table`. The model is named once."""
     owner, _, model = record.spec.model["name"].rpartition("/")
     return [Entry("") if table.rows else Entry(model, owner), _method(record), Entry(_configuration(record))]
 
@@ -48,7 +48,7 @@ def _stacked(tables: Sequence[tuple[Table, Sequence[Record]]]) -> list[Table]:
 
 
 def _joined(tables: Sequence[Table]) -> Table:
-    """A note that does not hold for every model _names its own."""
+    """Join the tables' rows and notes. A note that does not hold for every model names its model."""
     notes = [
         note if all(note in other.notes for other in tables) else f"{note} ({table.rows[0][0].text})"
         for table in tables
@@ -63,7 +63,7 @@ def _joined(tables: Sequence[Table]) -> Table:
 
 
 def _configuration(record: Record) -> str:
-    """ε, or else the defense's one number. The label holds any other option that was changed."""
+    """Give ε, or else the defense's one number. The label holds any other option that was changed."""
     numbers = {name: value for name, value in record.spec.defense.options.items() if type(value) in (int, float)}
     if "epsilon" in numbers:
         return f"ε={numbers['epsilon']:g}"
@@ -76,24 +76,24 @@ def table_1(records: Sequence[Record]) -> list[Table]:
 
 def table_2(records: Sequence[Record]) -> list[Table]:
     tables = []
-    for own in _defended_runs(records, "wikitext"):
+    for shown in _defended_runs(records, "wikitext"):
         title = "perplexity on WikiText-2 (measured; 95% intervals)"
-        table = _table(2, title, _benchmark_setting(own), [*NAMES, "Non-P", "Priv.", "Δ (%)"], 3)
-        for record in _defended(own):
+        table = _table(2, title, _benchmark_setting(shown), [*NAMES, "Non-P", "Priv.", "Δ (%)"], 3)
+        for record in _defended(shown):
             numbers = [_baseline(record, "ppl"), metric_entry(record, "ppl"), change(record, "ppl")]
             table.rows.append(_names(record, table) + numbers)
         table.notes = ["Non-P is the non-private value on the same text. The interval of Δ is paired."]
-        tables.append((_with_utility_notes(table, own), own))
+        tables.append((_with_utility_notes(table, shown), shown))
     return _stacked(tables)
 
 
 def table_3(records: Sequence[Record]) -> list[Table]:
     tables = []
-    for own in _defended_runs(records, "cnn_dailymail"):
+    for shown in _defended_runs(records, "cnn_dailymail"):
         title = "summaries of CNN/DailyMail (measured; 95% intervals)"
         columns = [f"{metric} {side}" for metric in ("ROUGE-L", "BERTScore") for side in ("Non-P", "Priv.")]
-        table = _table(3, title, _benchmark_setting(own), [*NAMES[:2], *columns, "RP (%)"], 2)
-        for record in _defended(own):
+        table = _table(3, title, _benchmark_setting(shown), [*NAMES[:2], *columns, "RP (%)"], 2)
+        for record in _defended(shown):
             row = _names(record, table)[:2]
             for name in ("rouge_l", "bertscore"):
                 row += [_baseline(record, name), metric_entry(record, name)]
@@ -103,7 +103,7 @@ def table_3(records: Sequence[Record]) -> list[Table]:
             "Non-P is the non-private value, and RP the share of its BERTScore. Unrelated texts also get a high "
             "BERTScore, so RP flatters: read ROUGE-L too."
         ]
-        tables.append((_with_utility_notes(table, own), own))
+        tables.append((_with_utility_notes(table, shown), shown))
     return _stacked(tables)
 
 
@@ -158,7 +158,7 @@ def _with_utility_notes(table: Table, records: Sequence[Record]) -> Table:
 
 def table_4(records: Sequence[Record]) -> list[Table]:
     benchmarks = [record for record in records if record.spec.benchmark]
-    tables = [_overview(own) for own in grouped(benchmarks, lambda record: record.spec.model)]
+    tables = [_overview(shown) for shown in grouped(benchmarks, lambda record: record.spec.model)]
     return [table for table in tables if table.rows]
 
 
@@ -232,21 +232,21 @@ def _mark(passed: bool, evidence: str) -> Entry:
 
 
 def knn_runs(records: Sequence[Record]) -> list[dict[str, Record]]:
-    """The paper's own knn, each run by defense, with the fullest first."""
-    own = [record for record in records if record.spec.attack and record.labels.task == "knn"]
-    return [by_defense(run) for run in _preferred(grouped(own, samples), KNN_DATA)]
+    """List the runs of the paper's knn, each by defense, with the fullest first."""
+    knn = [record for record in records if record.spec.attack and record.labels.task == "knn"]
+    return [by_defense(run) for run in _preferred(grouped(knn, samples), KNN_DATA)]
 
 
 def table_5(records: Sequence[Record]) -> list[Table]:
     tables = []
     for run in knn_runs(records):
-        own = list(run.values())
+        shown = list(run.values())
         title = "the KNN attack (measured; ASR in % with 95% interval)"
-        table = _table(5, title, conditions(own, "prompt"), [*NAMES, "Top-1", "Top-5", "Top-10"], 3)
-        for record in own:
+        table = _table(5, title, conditions(shown, "prompt"), [*NAMES, "Top-1", "Top-5", "Top-10"], 3)
+        for record in shown:
             table.rows.append(_names(record, table) + [metric_entry(record, f"top{k}") for k in (1, 5, 10)])
         table.notes = ["knn is a weak attack: a low rate here is not privacy. See the leaderboard."]
-        tables.append((_with_attack_notes(table, own), own))
+        tables.append((_with_attack_notes(table, shown), shown))
     return _stacked(tables)
 
 
@@ -258,17 +258,17 @@ def table_6(records: Sequence[Record]) -> list[Table]:
     ):
         layers = sorted({_options(record)["layer"] for record in run})
         cells = [by_defense(record for record in run if _options(record)["layer"] == layer) for layer in layers]
-        own = [record for cell in cells for record in cell.values()]
-        variant = next((f" · {record.labels.task_variant}" for record in own if record.labels.task_variant), "")
+        shown = [record for cell in cells for record in cell.values()]
+        variant = next((f" · {record.labels.task_variant}" for record in shown if record.labels.task_variant), "")
         title = "the vocabulary-matching attack by layer (measured; top-1 ASR in % with 95% interval)"
         columns = ["Model", "Method", "Metric", *(f"L{layer}" for layer in layers)]
-        table = _table(6, title, conditions(own, "prompt") + variant, columns, 3)
+        table = _table(6, title, conditions(shown, "prompt") + variant, columns, 3)
         for defense, record in by_defense(run).items():
             for name, heading in LAYER_ROWS.items():
                 labels = _names(record, table)[:2] if name == "top1" else [Entry(""), Entry("")]
                 table.rows.append([*labels, Entry(heading), *(metric_entry(cell.get(defense), name) for cell in cells)])
         table.notes = [LAYER_NOTE]
-        tables.append((_with_attack_notes(table, own), own))
+        tables.append((_with_attack_notes(table, shown), shown))
     return _stacked(tables)
 
 
@@ -281,32 +281,32 @@ def table_7(records: Sequence[Record]) -> list[Table]:
         run = [record for record in run if record.labels.defense in keyed]
         headings = ABLATION | ({"inverter": "Inverter (ours)"} if any(r.labels.task == "inverter" for r in run) else {})
         cells = [by_defense(record for record in run if record.labels.task == task) for task in headings]
-        own = [record for cell in cells for record in cell.values()]
+        shown = [record for cell in cells for record in cell.values()]
         title = "the key ablation (measured; top-1 ASR in % with 95% interval)"
-        subtitle = f"{own[0].spec.model['name']} · {conditions(own, 'prompt')}"
+        subtitle = f"{shown[0].spec.model['name']} · {conditions(shown, 'prompt')}"
         table = _table(7, title, subtitle, ["Model", "L_div", *headings.values()], 2)
         for defense, record in keyed.items():
-            diversity = _diversity([other for other in own if other.labels.defense == defense])
+            diversity = _diversity([other for other in shown if other.labels.defense == defense])
             numbers = [metric_entry(cell.get(defense), "top1") for cell in cells]
             table.rows.append([defense_entry(record), diversity, *numbers])
         table.notes = [
             "Static is knn. Adaptive has the encryptor: Rand is codebook:key=wrong, with a key of its own, and Oracle "
             "is codebook:key=oracle, with the user's. L_div is the diversity loss, N/A for an encryptor with no key.",
-            *["Inverter is not in the paper: it learns to undo the encryptor, and has no user's key."]
-            * (len(cells) > 3),
         ]
-        tables.append(_with_attack_notes(table, own))
+        if "inverter" in headings:
+            table.notes.append("Inverter is not in the paper: it learns to undo the encryptor, and has no user's key.")
+        tables.append(_with_attack_notes(table, shown))
     return tables
 
 
 def _preferred(runs: Sequence[list[Record]], data: str) -> list[list[Record]]:
-    """For each model, the runs on the paper's data, or else the fullest. The others are left to the later tables."""
+    """Choose each model's runs on the paper's data, or else its fullest. Later tables show the others."""
     ordered = sorted(runs, key=lambda run: (run[0].spec.model["name"], -len(run), -run[0].spec.data["count"]))
     chosen = []
     for model in dict.fromkeys(run[0].spec.model["name"] for run in ordered):
-        own = [run for run in ordered if run[0].spec.model["name"] == model]
-        on_data = [run for run in own if (run[0].spec.data["name"], run[0].spec.key_scope) == (data, "prompt")]
-        chosen += on_data or own[:1]
+        of_model = [run for run in ordered if run[0].spec.model["name"] == model]
+        on_data = [run for run in of_model if (run[0].spec.data["name"], run[0].spec.key_scope) == (data, "prompt")]
+        chosen += on_data or of_model[:1]
     return chosen
 
 
@@ -345,18 +345,18 @@ MAKERS = {
 
 
 def follows_paper(records: Sequence[Record]) -> bool:
-    """Records do not name their suite. Those of `paper` and `reference` hold the paper's attacks on its own data."""
+    """Say whether any record is of one of the paper's attacks on its data. Records do not name their suite."""
     protocol = {("knn", KNN_DATA), ("vocab-match", MATCHING_DATA)}
     return any((task_name(record), record.spec.data["name"]) in protocol for record in records)
 
 
 def paper_tables(records: Sequence[Record]) -> list[Table]:
-    """A table comes once for each set of conditions."""
+    """Build the paper's tables, each once for each set of conditions."""
     kept = current(records)[0]
     return [table for build, _ in MAKERS.values() for table in build(kept)]
 
 
 def absent_note(names: Sequence[str]) -> str:
-    """How to make the records for these tables."""
+    """Say how to make the records for these tables."""
     needs = "; ".join(f"Table {name}, {MAKERS[name][1]}" for name in names)
     return f"Some of the paper's tables have no records. `osnip-bench run` makes them with: {needs}." if names else ""
