@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import platformdirs
 from filelock import FileLock, Timeout
@@ -19,6 +19,7 @@ from .errors import InputError
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 """A draft that has not changed for this long has no writer. Process ids would say nothing on a shared disk."""
+BLOCK_BYTES = 1 << 20
 DRAFT = ".{}.osnip-bench.tmp"
 USED = ".{}.osnip-bench.used"
 """The empty file beside a folder in the cache, whose time says when a run last used the folder."""
@@ -32,16 +33,32 @@ def digest(*parts: object) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of a file's contents, or of the names and contents of a folder's visible files."""
+    """Return the SHA-256 of a file's contents, or of the names and contents of a folder's visible files.
+
+    A text file whose lines all end in CRLF, as git writes them on Windows, has the hash of its LF form.
+    """
     if path.is_dir():
         names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
         visible = [name for name in names if not any(part.startswith(".") for part in name.split("/"))]
         return digest({name: file_digest(path / name) for name in visible})
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return _content_digest(file)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _content_digest(file: BinaryIO) -> str:
+    """Undo only what git does. It converts no file with a zero byte, a lone CR or mixed line endings."""
+    as_stored, with_lf, is_crlf_text = hashlib.sha256(), hashlib.sha256(), True
+    while block := file.read(BLOCK_BYTES):
+        if block.endswith(b"\r"):
+            block += file.read(1)
+        as_stored.update(block)
+        if is_crlf_text:
+            is_crlf_text = b"\0" not in block and block.count(b"\r") == block.count(b"\r\n") == block.count(b"\n")
+            with_lf.update(block.replace(b"\r\n", b"\n"))
+    return (with_lf if is_crlf_text else as_stored).hexdigest()
 
 
 def cache_folder() -> Path:

@@ -1,9 +1,11 @@
+import hashlib
 import os
 import subprocess
 import sys
 
 import pytest
 
+from osnip_bench._internal import storage
 from osnip_bench._internal.errors import InputError
 from osnip_bench._internal.storage import (
     atomic_path,
@@ -89,3 +91,17 @@ def test_a_note_needs_no_writable_cache(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("OSNIP_BENCH_CACHE", str(tmp_path / "file"))
     assert remembered("note", 1, lambda: "built") == "built"
+
+
+@pytest.mark.parametrize("block_bytes", [1, 4, 1 << 20])
+@pytest.mark.parametrize(
+    ("stored", "hashed"),
+    [
+        (b"one\r\n\r\nZo\xeb\r\nlast", b"one\n\nZo\xeb\nlast"),
+        *((same, same) for same in (b"", b"one\ntwo\n", b"one\r\ntwo\n", b"one\r\r\n", b"one\r\n\r", b"one\r\n\0")),
+    ],
+)
+def test_only_a_text_with_crlf_throughout_is_hashed_in_its_lf_form(tmp_path, monkeypatch, block_bytes, stored, hashed):
+    monkeypatch.setattr(storage, "BLOCK_BYTES", block_bytes)
+    (tmp_path / "file").write_bytes(stored)
+    assert file_digest(tmp_path / "file") == hashlib.sha256(hashed).hexdigest()
