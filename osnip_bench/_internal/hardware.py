@@ -12,9 +12,9 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """The device of that name, checked; for `auto`, CUDA, then Apple's MPS, then the CPU."""
+    """Return the device of that name, checked. `auto` is CUDA, then Apple's MPS if it works, then the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "mps" if _mps_works() else "cpu"
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
@@ -22,6 +22,17 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         cause = str(error).splitlines()[0]
         raise InputError(f"The device '{name}' cannot be used ({cause}). Try --device auto or cpu.") from error
     return device
+
+
+def _mps_works() -> bool:
+    """Try an allocation, as a virtual Mac, such as GitHub's runner, reports an MPS device that has no memory."""
+    if not torch.backends.mps.is_available():
+        return False
+    try:
+        torch.zeros(1, device="mps").item()
+    except RuntimeError:
+        return False
+    return True
 
 
 def native_bfloat16(device: torch.device) -> bool:

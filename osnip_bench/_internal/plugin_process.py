@@ -66,5 +66,6 @@ def _states() -> list[object]:
 
     _, words, *place = np.random.get_state()
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    of_torch = [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpus)]
+    on_mps = [torch.mps.get_rng_state()] if torch.backends.mps.is_available() else []
+    of_torch = [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_mps, *on_gpus)]
     return [random.getstate(), np.asarray(words).tobytes(), place, *of_torch]
