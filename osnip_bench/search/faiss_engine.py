@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,14 +41,13 @@ class FaissEngine:
         self.gpu = gpu_number(device) if device.type == "cuda" and faiss_reaches(device) else None
         if self.gpu is not None:
             self.name = "faiss-gpu"
-            self.resources = self.faiss.StandardGpuResources()
 
     def load(self, table: Tensor) -> None:
         self.table = table.numpy()  # searched in place: an IndexFlat would hold a second copy
         if self.gpu is not None:  # sent once, as some attacks search at every position
             config = self.faiss.GpuIndexFlatConfig()
             config.device = self.gpu
-            self.on_gpu = self.faiss.GpuIndexFlatIP(self.resources, table.shape[1], config)
+            self.on_gpu = self.faiss.GpuIndexFlatIP(gpu_resources(), table.shape[1], config)
             self.on_gpu.add(self.table)
 
     def product_error(self) -> float:
@@ -65,7 +65,7 @@ def import_faiss() -> ModuleType:
     try:
         with openblas_core():
             import faiss
-    except ImportError as error:
+    except (ImportError, RuntimeError, OSError) as error:  # a GPU build first loads CUDA's libraries
         raise InputError(
             f"The search engine 'faiss' cannot be loaded ({error}). Install the extra osnip-bench[cpu] or "
             "osnip-bench[gpu], or choose the engine 'torch', which gives the same answers."
@@ -99,6 +99,12 @@ def faiss_reaches(device: torch.device) -> bool:
     if device.type == "cuda":
         return hasattr(faiss, "StandardGpuResources") and gpu_works(gpu_number(device))
     return device.type == "cpu"
+
+
+@cache
+def gpu_resources() -> Any:
+    """Return the one set of resources that all indexes share, as each set reserves up to 1.5 GiB of a GPU."""
+    return import_faiss().StandardGpuResources()
 
 
 def gpu_number(device: torch.device) -> int:

@@ -92,7 +92,14 @@ class Index:
     def _load(self, engine: str, device: torch.device) -> None:
         self._engine = pick_engine(engine, device)
         self._bounds = Bounds(self._rows, self._metric, self._engine.dtype, self._origin)
-        self._engine.load(self._bounds.encode_rows(self._rows, self._engine.device))
+        try:
+            self._engine.load(self._bounds.encode_rows(self._rows, self._engine.device))
+        except RuntimeError as error:
+            if self._engine.name != "faiss-gpu":
+                raise
+            release(error)
+            log.warning("FAISS cannot put the search table on %s. torch searches it, with the same answers.", device)
+            self._load("torch", device)
 
     def _attempt(self, queries: Tensor, k: int, size: int) -> tuple[Tensor, Tensor]:
         """The best ids [m, k] of a shortlist of `size`, and whether [m] every other row is proven farther."""
