@@ -13,7 +13,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
 from .. import __version__
 from .._internal.consent import is_loopback, refusal
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class WorkerDied(Exception):
-    """A worker's process or machine is gone."""
+    """A worker's process or machine is gone, or its reply was lost with the machine."""
 
 
 @dataclass(eq=False)
@@ -67,6 +67,13 @@ class WorkerPool:
         """The fault for each cell that a worker has reported as spoiled."""
         self.workers = [self._spawn() for _ in range(options.workers or room)]
         log.info("Starting %d Ray workers, with %d cores and %g GPUs each.", len(self.workers), cpus, gpus)
+        if room < len(self.workers):
+            log.warning(
+                "The Ray cluster has room for %d of the %d workers. The others start only if it grows. To fit more, "
+                "lower cpus or gpus: with --executor ray:gpus=0.5, two workers share a GPU.",
+                room,
+                len(self.workers),
+            )
 
     def ready(self) -> list[WorkerHandle]:
         return [worker for worker in self.workers if worker.startup is None]
@@ -99,7 +106,7 @@ class WorkerPool:
             reply = ray.get(call)
         except RayTaskError as error:
             raise OsnipBenchError(f"A Ray worker raised {error.cause!r}. --debug shows where.") from error
-        except (RayActorError, OutOfMemoryError) as error:
+        except (RayActorError, OutOfMemoryError, ObjectLostError) as error:
             ray.kill(worker.actor)
             self.workers[self.workers.index(worker)] = self._spawn()
             raise WorkerDied(str(error)) from error
