@@ -1,0 +1,29 @@
+"""The install step of the example workflow, with a local repository and a pip that only prints its arguments."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import yaml
+
+WORKFLOW = Path(__file__).parents[1] / "examples/github-actions.yml"
+PREPARE = """
+git init --quiet source
+for version in 1.0 2.0; do
+    echo "torch==$version" > source/constraints.txt
+    git -C source add .
+    git -C source -c user.name=test -c user.email=test@example.org commit --quiet --message $version
+done
+OSNIP_BENCH_GIT="file://$PWD/source@$(git -C source rev-parse HEAD~)"
+pip() { echo "$@"; }
+"""
+
+
+def test_it_installs_the_named_commit_with_that_commits_pins(tmp_path):
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["gate"]["steps"]
+    (script,) = (step["run"] for step in steps if step.get("name") == "Install")
+    variables = {"PATH": os.environ["PATH"], "RUNNER_TEMP": str(tmp_path), "GITHUB_WORKSPACE": "workspace"}
+    output = subprocess.check_output(["bash", "-ec", PREPARE + script], cwd=tmp_path, env=variables, text=True)
+    torch, rest = output.splitlines()
+    assert torch.startswith("install torch==1.0 --index-url ") and torch.endswith("/cpu")
+    assert rest == "install -c constraints.txt .[cpu] workspace/mine"
