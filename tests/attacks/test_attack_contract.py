@@ -1,7 +1,9 @@
 """Every registered attack, present and future, must keep the contract. A new one runs with its default options."""
 
 import pytest
+import torch
 
+from osnip_bench import Model
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.testing import check_attack
 
@@ -10,14 +12,24 @@ QUICKER = {
     "beam": ":width=2,candidates=32",
     "context": ":words=500",
     "dictionary": ":secrets=4,keys=2",
-    "echo": ":budget=0.2",
     "inverter": ":tokens=1500",
     "sequence": ":tokens=2048,hidden=16,steps=10",
     "vocab-match": ":layer=1",
 }
 
 
+def continue_pattern(model, prompts, new_tokens):
+    """Write what followed the longest earlier match of each prompt's ending, as a trained model does."""
+    answers = []
+    for prompt in prompts:
+        text = "".join(map(chr, torch.cdist(prompt, model.table).argmin(1).tolist()))
+        ending = next(text[start:] for start in range(1, len(text) + 1) if text[start:] in text[:-1])
+        answers.append([ord(token) for token in text[text.index(ending) + len(ending) :][:new_tokens]])
+    return answers
+
+
 @pytest.mark.parametrize("name", list(installed("attack")))
-def test_it_keeps_the_contract(name, tiny_model):
-    # A random model cannot repeat what it reads.
-    check_attack(name + QUICKER.get(name, ""), tiny_model, recovers=0 if name == "echo" else 0.9)
+def test_it_keeps_the_contract(name, tiny_model, monkeypatch):
+    if name == "echo":  # a model with random weights cannot repeat what it reads
+        monkeypatch.setattr(Model, "generate", continue_pattern)
+    check_attack(name + QUICKER.get(name, ""), tiny_model)
