@@ -1,9 +1,7 @@
 """What counts as a secret that got out."""
 
-import json
 import random
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,7 +11,6 @@ from osnip_bench.scoring import secrets
 from osnip_bench.scoring.recovery import Reconstruction, Truth, score
 from osnip_bench.scoring.shared_parts import common_domains
 
-PRESIDIO = Path(__file__).parents[4] / "shared/data/microsoft__presidio-research/synth_dataset_v2.json"
 CARD, SSN, NAME, EMAIL = "4539 1488 0343 6467", "123-45-6789", "Maria Okafor", "maria.okafor@example.org"
 WHOLE, HALF, HIDDEN = (1, 1), (0, 1), (0, 0)
 
@@ -107,18 +104,42 @@ def test_leaked_reads_the_same_way(sent):
     assert scores(Prompt(sent), sent)["leaked"] == (3, 3)
 
 
+VALUES = {
+    "person": ["Ed", "Li Na", "Siobhán O'Rourke", "Jean-Luc van der Berg", "Dr. A. Novak", "Вера Новак", "May Street"],
+    "street_address": ["7 Mill Street", "Flat 2\n19 Harbour Road\nLeith EH6 6QW", "Königsallee 104", "PO Box 3310"],
+    "organization": ["Kestrel & Sons, Inc.", "3M", "Harbour Bank", "The Office Group"],
+    "date_time": ["3/4/1987", "Tuesday", "2019-11-05 08:15:00", "May 2021"],
+    "phone_number": ["+44 7700 900123", "(202) 555-0147 x31", "020.7946.0958"],
+    "account": [CARD, SSN, "GB82WEST12345698765432", "4821"],
+    "contact": [EMAIL, "https://www.kestrel.example/u/77?tab=2", "192.0.2.41", "2001:db8::8a2e:370:7334"],
+}
+FRAMES = (
+    "{person} needed a bed, so we sent them to {street_address}.",
+    "Name: {person}\nPhone: {phone_number}\nEmployer: {organization}",
+    "May I move the payment from {account} to {date_time}?",
+    "The bank on our street wrote to {contact} about {organization}.",
+    '{"who": "{person}", "where": "{street_address}"}',
+    "{contact};{account};{date_time}",
+    "Ring the office on Tuesday ({phone_number}) and ask for {person}",
+)
+
+
+def filled(frame, draws):
+    text, marks = "", []
+    for place, part in enumerate(re.split(r"\{(\w+)\}", frame)):
+        value = draws.choice(VALUES[part]) if place % 2 else part
+        if place % 2:
+            marks.append(Secret(len(text), len(text) + len(value), part))
+        text += value
+    return Prompt(text, tuple(marks))
+
+
 def marked_prompts(source):
+    """Return the shipped prompts, or forms and sentences whose other words sometimes repeat a part of a secret."""
     if source == "builtin":
         return load_prompts().prompts
-    if not PRESIDIO.is_file():
-        pytest.skip("needs Presidio's synthetic dataset beside the checkout")
-    return [
-        Prompt(
-            row["full_text"],
-            tuple(Secret(span["start_position"], span["end_position"], span["entity_type"]) for span in row["spans"]),
-        )
-        for row in json.loads(PRESIDIO.read_bytes())
-    ]
+    draws = random.Random(0)
+    return [filled(frame, draws) for frame in FRAMES * 30]
 
 
 def masked(prompt, mask):
@@ -135,7 +156,7 @@ def repeats(secret, rest):
 
 
 @pytest.mark.parametrize("mask", ["***", "[{type}]", "<{type}_{number}>"])
-@pytest.mark.parametrize("source", ["builtin", "presidio"])
+@pytest.mark.parametrize("source", ["builtin", "generated"])
 def test_a_perfect_redactor_scores_only_what_the_text_repeats_unmarked(source, mask):
     wrong = []
     for prompt in marked_prompts(source):
@@ -147,7 +168,7 @@ def test_a_perfect_redactor_scores_only_what_the_text_repeats_unmarked(source, m
     assert wrong == []
 
 
-@pytest.mark.parametrize("source", ["builtin", "presidio"])
+@pytest.mark.parametrize("source", ["builtin", "generated"])
 def test_every_secret_is_found_in_its_own_prompt_under_any_disguise(source):
     draw = random.Random(0)
     twins = str.maketrans("aeopcxAEOPC0123456789", "аеорсхАЕОРС٠١٢٣٤٥٦٧٨٩")
