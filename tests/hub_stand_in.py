@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow
 import pyarrow.parquet
 
-COMMIT = "a" * 40
+COMMIT, PARQUET_COMMIT = "a" * 40, "b" * 40
 # `datasets` has two side calls to other hosts, and both are off. The hook stops any third before it starts.
 PRELUDE = """
 import os, sys
@@ -41,31 +41,40 @@ def python(code, endpoint, home, cache, **variables):
 
 
 @contextmanager
-def serving(dataset, config, splits):
-    """Yields the address, and how many bytes of each file were fetched."""
+def serving(dataset, config, splits, is_script=False):
+    """Yields the address, and how many bytes of each file were fetched. A script's rows are in its Parquet revision."""
     files, fetched = {}, Counter()
     for name, rows in splits.items():
         buffer = io.BytesIO()
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), buffer)
-        files[f"{config}/{name}-00000-of-00001.parquet"] = buffer.getvalue()
+        ending = "/0000" if is_script else "-00000-of-00001"
+        files[f"{config}/{name}{ending}.parquet"] = buffer.getvalue()
     data_files = [{"split": name, "path": f"{config}/{name}-*"} for name in splits]
     card = json.dumps([{"config_name": config, "data_files": data_files}])
-    files["README.md"] = f"---\nconfigs: {card}\n---\n".encode()
-    entries = [{"type": "directory", "path": config, "oid": COMMIT}]
+    folders = sorted({config, *(path.rpartition("/")[0] for path in files)})
+    if not is_script:
+        files["README.md"] = f"---\nconfigs: {card}\n---\n".encode()
+    entries = [{"type": "directory", "path": folder, "oid": COMMIT} for folder in folders]
     entries += [{"type": "file", "path": path, "size": len(body), "oid": COMMIT} for path, body in files.items()]
 
     class Handler(BaseHTTPRequestHandler):
+        commit = COMMIT
+
         def do_GET(self):
             url = urlsplit(self.path)
             path, api = unquote(url.path), f"/api/datasets/{dataset}"
+            path = path.replace("refs/convert/parquet", PARQUET_COMMIT)
             name = "/".join(path.split("/")[6:])
-            if path == api or path.startswith(f"{api}/revision/"):
+            self.commit = PARQUET_COMMIT if PARQUET_COMMIT in path else COMMIT
+            if is_script and self.commit == COMMIT and name == f"{dataset.partition('/')[2]}.py":
+                self.reply(200, b"raise SystemExit(97)")
+            elif path == api or path.startswith(f"{api}/revision/"):
                 siblings = [{"rfilename": name} for name in files]
-                self.reply(200, json.dumps({"id": dataset, "sha": COMMIT, "siblings": siblings}).encode())
+                self.reply(200, json.dumps({"id": dataset, "sha": self.commit, "siblings": siblings}).encode())
             elif path.startswith(f"{api}/tree/"):
                 folder, deep = "/".join(path.split("/")[7:]), "recursive=true" in url.query.lower()
                 inside = [e for e in entries if e["path"].rpartition("/")[0] == folder or (deep and not folder)]
-                self.reply(200 if inside else 404, json.dumps(inside).encode())
+                self.reply(200 if inside else 404, json.dumps(inside).encode() if inside else b"")
             elif path.startswith(f"/datasets/{dataset}/resolve/") and name in files:
                 first, _, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
                 part = files[name][int(first) : int(last) + 1 if last else None]
@@ -83,7 +92,7 @@ def serving(dataset, config, splits):
         def reply(self, status, body):
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", self.commit)
             self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
             if status == 404:
                 self.send_header("X-Error-Code", "EntryNotFound")

@@ -19,11 +19,14 @@ Row = dict[str, Any]
 # Datasets that the mirror keeps under the name of their first publisher.
 _MIRROR_NAMES = {"baber/piqa": "ybisk/piqa"}
 _PROBE_SECONDS = 10
+_PARQUET_REVISION = "refs/convert/parquet"
+"""Where the Hub keeps its own Parquet copy of a dataset, in folders named CONFIG/SPLIT."""
+_SCRIPT_SIGNS = ("scripts are no longer supported", "contains custom code")  # since datasets 4, and before
 
 
 @dataclass(frozen=True)
 class Split:
-    """One split of a Hub dataset. `size` is the official number of rows, where it is known."""
+    """One split of a Hub dataset. `dataset` may end in @REVISION. `size` is the official number of rows, if known."""
 
     dataset: str
     config: str | None
@@ -119,35 +122,57 @@ class Split:
             raise
         except Exception as error:  # its errors share no base class
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-            raise InputError(
-                f"Cannot get the dataset {self} from the Hub ({cause}). Connect to the Hub, or give a mirror with "
-                "--data-dir or OSNIP_BENCH_DATA. `osnip-bench data --write DIR` makes one on a connected machine."
-            ) from error
+            remedy = self._remedy(error)
+            raise InputError(f"Cannot get the dataset {self} from the Hub ({cause}). {remedy}") from error
         if rows:
             with suppress(InputError):  # the copy only saves time, so a read-only cache folder is no reason to stop
                 self.write(downloads(), rows)
         return rows
 
+    def _remedy(self, error: Exception) -> str:
+        name, _, revision = self.dataset.partition("@")
+        if any(sign in str(error) for sign in _SCRIPT_SIGNS):
+            return (
+                "It is a script, which osnip-bench does not run. If the Hub has a Parquet copy, name it as "
+                f"hf:{name}@{_PARQUET_REVISION}:{self.config or 'CONFIG'}:{self.split}."
+            )
+        if revision and isinstance(error, FileNotFoundError):
+            return "Check the revision, the configuration and the split against the dataset's files on the Hub."
+        return (
+            "Connect to the Hub, or give a mirror with --data-dir or OSNIP_BENCH_DATA. "
+            "`osnip-bench data --write DIR` makes one on a connected machine."
+        )
+
     def _download(self) -> Iterable[Row]:
         import datasets
         from huggingface_hub import get_session
 
-        if Path(self.dataset).exists():
-            raise InputError(f"The folder ./{self.dataset} would be read in place of the Hub's. Work from elsewhere.")
+        name, _, revision = self.dataset.partition("@")
+        if Path(name).exists():
+            raise InputError(f"The folder ./{name} would be read in place of the Hub's. Work from elsewhere.")
         if files := self._arrow_files():
             return (row for file in files for row in datasets.Dataset.from_file(file).to_list())
         # With no Hub, `datasets` would retry for a long time before it says so.
-        get_session().head(f"{datasets.config.HF_ENDPOINT}/api/datasets/{self.dataset}", timeout=_PROBE_SECONDS)
+        get_session().head(f"{datasets.config.HF_ENDPOINT}/api/datasets/{name}", timeout=_PROBE_SECONDS)
+        config, data_files = self.config, None
+        if revision == _PARQUET_REVISION:  # it declares no configurations, so `datasets` would join them all
+            config, data_files = None, {self.split: f"{self.config or 'default'}/{self.split}/*.parquet"}
         # Only as a stream does it leave the other splits alone, which can be many times larger.
         return datasets.load_dataset(
-            self.dataset, self.config, split=self.split, streaming=True, trust_remote_code=False
+            name,
+            config,
+            data_files=data_files,
+            split=self.split,
+            revision=revision or None,
+            streaming=True,
+            trust_remote_code=False,
         )
 
     def _arrow_files(self) -> list[str]:
         """The files of the copy that another program left in the cache of `datasets`, if any."""
         import datasets
 
-        if Path(self.dataset).exists():
+        if "@" in self.dataset or Path(self.dataset).exists():  # offline, `datasets` takes any cached revision
             return []
         # `load_dataset` has no argument for "the cache alone". Online, it would download every split.
         offline, datasets.config.HF_HUB_OFFLINE = datasets.config.HF_HUB_OFFLINE, True
@@ -167,7 +192,7 @@ def downloads() -> Path:
 
 
 _PART = r"\w[\w.+=-]*"
-_NAME = re.compile(rf"hf:({_PART}/{_PART})(?::({_PART})?(?::({_PART}))?)?")
+_NAME = re.compile(rf"hf:({_PART}/{_PART}(?:@{_PART}(?:/{_PART})*)?)(?::({_PART})?(?::({_PART}))?)?")
 
 
 def is_hub_name(source: object) -> bool:
@@ -176,7 +201,10 @@ def is_hub_name(source: object) -> bool:
 
 def split_named(name: str) -> Split:
     if not (match := _NAME.fullmatch(name)):
-        raise InputError(f"'{name}' names no dataset. Write hf:OWNER/NAME, hf:OWNER/NAME:CONFIG or add :SPLIT.")
+        raise InputError(
+            f"'{name}' names no dataset. Write hf:OWNER/NAME, hf:OWNER/NAME:CONFIG or add :SPLIT. "
+            "@REVISION may follow NAME."
+        )
     return Split(match[1], match[2], match[3] or "train")
 
 

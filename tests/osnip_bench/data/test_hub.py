@@ -78,3 +78,23 @@ def test_an_unreachable_hub_fails_with_no_retry_and_says_what_to_do(tmp_path, cl
     assert f"Cannot get the dataset {TEST} from the Hub" in done.stderr
     assert "osnip-bench data --write" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_script_is_named_as_the_cause_and_its_parquet_revision_is_read(tmp_path):
+    code = """
+import json
+from osnip_bench._internal.errors import InputError
+from osnip_bench.data.hub import rows_named
+for name in (":en:test", "@refs/convert/parquet:en:test", "@refs/convert/parquet:de:test"):
+    try:
+        print(json.dumps(rows_named("hf:owner/old" + name, None)))
+    except InputError as error:
+        print(error)
+"""
+    with serving("owner/old", "en", {"train": [{"text": "other"}], "test": ROWS}, is_script=True) as (address, _):
+        done = python(code, address, tmp_path / "home", tmp_path / "cache", USE_TORCH="0")
+    assert done.returncode == 0, done.stderr
+    refusal, rows, missing = done.stdout.splitlines()
+    assert "It is a script" in refusal and "hf:owner/old@refs/convert/parquet:en:test" in refusal
+    assert json.loads(rows) == ROWS
+    assert "Check the revision, the configuration" in missing
