@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from tabulate import tabulate
+
 from ..._internal.errors import InputError
 from ..._internal.printable import printable
 from ...records.schema import Estimate
@@ -31,9 +33,10 @@ def _markdown_blocks(table: Table) -> Iterator[str]:
     if table.subtitle:
         yield _markdown_paragraph(table.subtitle)
     if table.columns:
-        rules = [":--" if place < table.labels else "--:" for place in range(len(table.columns))]
-        rows = [[*map(escape_markdown, table.columns)], rules, *([*map(_markdown_cell, row)] for row in table.rows)]
-        yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        alignments = ["left" if place < table.labels else "right" for place in range(len(table.columns))]
+        headers = [escape_markdown(column) for column in table.columns]
+        rows = [[_markdown_cell(entry) for entry in row] for row in table.rows]
+        yield tabulate(rows, headers, "pipe", colalign=alignments if rows else None, disable_numparse=True)
     if table.notes:
         yield "\n".join(f"- {_markdown_paragraph(note)}" for note in table.notes)
 
@@ -106,6 +109,7 @@ def _bare_latex(tables: Sequence[Table]) -> str:
 
 
 def _tabular(table: Table, rows: Sequence[Sequence[Entry]]) -> Iterator[str]:
+    """Lay out the rows by hand: tabulate's booktabs format escapes cells again, and has no space after a row."""
     yield rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.columns) - table.labels)}}}"
     yield from (r"\toprule", " & ".join(map(_tex, table.columns)) + r" \\", r"\midrule")
     for row in rows:

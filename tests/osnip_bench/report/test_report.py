@@ -269,7 +269,7 @@ def report(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("name", "mark"), [("r.md", "| :-- |"), ("r.csv", "table,"), ("r.tex", r"\toprule"), ("r.html", "<table")]
+    ("name", "mark"), [("r.md", "|:--"), ("r.csv", "table,"), ("r.tex", r"\toprule"), ("r.html", "<table")]
 )
 def test_the_suffix_chooses_the_format(folder, name, mark):
     result = report(folder, "--out", folder.parent / name)
