@@ -34,6 +34,7 @@ from .data.prompts import Prompt as Prompt
 from .data.prompts import Secret as Secret
 from .data.readers.rows import read_rows as read_rows
 from .data.words import STOP_WORDS as STOP_WORDS
+from .document import render as render
 from .gate.checking import check as check
 from .gate.judging import over_limits as over_limits
 from .gate.updating import update_baseline as update_baseline
@@ -73,7 +74,6 @@ from .records.schema import Metric as Metric
 from .records.schema import Record as Record
 from .report.comparison import Comparison as Comparison
 from .report.comparison import compare as compare
-from .report.document import render as render
 from .report.results import Results as Results
 from .report.results import load_records as load_records
 from .scoring.secrets import holds as holds

@@ -12,10 +12,10 @@ from .api import run
 from .assessment.assess import Assessment, assess
 from .assessment.measured import MIN_KEPT
 from .assessment.reference import comparable_points
+from .document import render
 from .gate.limits import Limits, with_evidence
 from .records.schema import DROP, Record
 from .registry.arguments import thorough
-from .report.document import render
 from .report.formats.terminal import as_text
 from .report.results import Results
 from .report.splitting import split_by

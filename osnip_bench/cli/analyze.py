@@ -22,7 +22,7 @@ from .flags import flags_of, given
 from .gating import PLUGIN
 
 if TYPE_CHECKING:
-    from ..analysis.figure import Analysis
+    from ..paper.figures.figure import Analysis
 
 PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
 TOKEN = "doctor"
@@ -59,7 +59,7 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
     def write(out: str, kind: str | None, bare: bool, **arguments: Any) -> None:
         from .._internal.progress import showing_progress
         from .._internal.storage import require_writable
-        from ..analysis.figure import style
+        from ..paper.figures.figure import style
 
         folder = Path(out).expanduser()
         shows_prompt = arguments.get("text", PROMPT) != PROMPT or arguments.get("token", TOKEN) != TOKEN
@@ -88,7 +88,7 @@ def command() -> None:
 @_writing
 def training(_: Path, bare: bool, defense: tuple[str, ...]) -> Analysis:
     """Losses and held-out figures by step (Figures 2 and 8)."""
-    from ..analysis.training import load_logs, present
+    from ..paper.figures.training import load_logs, present
 
     return present(load_logs(defense), bare)
 
@@ -114,7 +114,7 @@ def layers(
     **rest: Any,
 ) -> Analysis:
     """Clean against perturbed states (Figures 3 and 7)."""
-    from ..analysis.layers import measure, present
+    from ..paper.figures.layers import measure, present
 
     return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, not no_template), bare)
 
@@ -131,14 +131,14 @@ def frontier(_: Path, bare: bool, folders: tuple[Path, ...], defense: tuple[str,
     draws KNN top-10 against --utility from the training logs of --defense.
     """
     if folders:
-        from ..analysis import tradeoff
+        from ..paper.figures import tradeoff
         from ..report.results import load_folders
 
         if defense or click.get_current_context().get_parameter_source("utility") is ParameterSource.COMMANDLINE:
             raise InputError("--defense and --utility are for training logs. Give them or folders, and not both.")
         return tradeoff.present(load_folders(folders), bare)
-    from ..analysis.frontier import measure, present
-    from ..analysis.training import shipped_encryptors
+    from ..paper.figures.frontier import measure, present
+    from ..paper.figures.training import shipped_encryptors
 
     return present(measure(defense or shipped_encryptors(), utility), utility, bare)
 
@@ -157,7 +157,7 @@ def keys(
     _: Path, bare: bool, defense: tuple[str, ...], model: str, token: str, neighbours: int, keys: int, **rest: Any
 ) -> Analysis:
     """A token and its neighbours under many keys (Figure 5)."""
-    from ..analysis.keys import measure, present
+    from ..paper.figures.keys import measure, present
 
     return present(measure(defense, model, Settings(**given(rest)), token, neighbours, keys), bare)
 
@@ -190,7 +190,7 @@ def cosine(
 
     The cells are stored in DIR/records, and reused.
     """
-    from ..analysis.cosine import measure, present
+    from ..paper.figures.cosine import measure, present
 
     return present(measure(defense, attack, cosines, model, out=folder / "records", **given(rest)), bare)
 
@@ -204,6 +204,6 @@ def cosine(
 @_writing
 def nullspace(_: Path, bare: bool, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
     """The bound of Theorem 2.5, and the measured coverage rate."""
-    from ..analysis.nullspace import measure, present
+    from ..paper.figures.nullspace import measure, present
 
     return present(measure(defense, model, Settings(**given(rest)), directions), bare)

@@ -45,8 +45,8 @@ def command(
     osnip-bench compare before/ after/ --out change.tex
     """
     from .._internal.storage import write_text
+    from ..document import WRITERS
     from ..report.comparison import compare
-    from ..report.document import WRITERS
     from ..report.formats.files import as_latex
     from ..report.formats.notebook import as_html
     from ..report.formats.terminal import plain_console, print_tables

@@ -88,7 +88,7 @@ def command(
     osnip-bench report results/reference --table 1 --table 5 --format latex
     """
     from .._internal.storage import write_text
-    from ..report.document import chosen_tables, render, without_prompts
+    from ..document import chosen_tables, render, without_prompts
     from ..report.formats.terminal import plain_console, print_tables
     from ..report.results import load_folders
     from ..report.splitting import split_by

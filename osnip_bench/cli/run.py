@@ -64,7 +64,7 @@ def _with_evidence(arguments: dict[str, Any], gate: Gate) -> dict[str, Any]:
 
 def _tables(records: Sequence[Any], is_suite: bool, verbose: bool, min_kept: float) -> list[Any]:
     if is_suite:
-        from ..report.document import report_tables
+        from ..document import report_tables
 
         return report_tables(records, min_kept)
     from ..report.tables.leaderboard import leaderboards

@@ -21,7 +21,7 @@ from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records, write_text
 from osnip_bench.assessment.selection import grouped
-from osnip_bench.report.document import report_tables
+from osnip_bench.document import report_tables
 from osnip_bench.report.formats.files import as_markdown
 from osnip_bench.report.formats.files import escape_markdown as escaped
 from osnip_bench.report.tables.leaderboard import leaderboards

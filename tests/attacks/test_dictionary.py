@@ -10,7 +10,7 @@ from marked import write_secrets
 
 import osnip_bench as ob
 from osnip_bench.attacks.dictionary import Dictionary
-from osnip_bench.report.document import report_tables
+from osnip_bench.document import report_tables
 from osnip_bench.runner import auto
 from osnip_bench.runner.show import follow
 from osnip_bench.testing import PureNoise, check_attack

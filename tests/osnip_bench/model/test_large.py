@@ -14,8 +14,8 @@ from transformers import AutoModelForCausalLM
 
 from osnip_bench import InputError, Model, run
 from osnip_bench._internal.storage import digest, file_digest
-from osnip_bench.analysis.layers import activations
 from osnip_bench.model import placement, table
+from osnip_bench.paper.figures.layers import activations
 
 # lm-eval's tasks all score through one method of the client, so one of them stands for the rest.
 BENCHMARKS = ["cnn_dailymail", "fidelity", "latency", "lm-eval", "wikitext"]

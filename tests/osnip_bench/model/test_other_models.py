@@ -15,9 +15,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
 from osnip_bench import InputError, Model, NotApplicable, SplitDefense, TextDefense, run
-from osnip_bench.analysis.nullspace import predictions
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.model.files import ModelFiles
+from osnip_bench.paper.figures.nullspace import predictions
 from osnip_bench.plugins.evidence import Decoder, Evidence
 from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient

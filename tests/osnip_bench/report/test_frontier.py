@@ -11,10 +11,10 @@ import osnip_bench as ob
 from osnip_bench._internal.errors import InputError
 from osnip_bench.assessment.selection import current
 from osnip_bench.cli import main
+from osnip_bench.document import render, report_tables
 from osnip_bench.records.schema import Labels, Metric, PluginSpec, Record, Spec
 from osnip_bench.records.store import Store
 from osnip_bench.registry.loading import create, label
-from osnip_bench.report.document import render, report_tables
 from osnip_bench.report.html.commands import commands
 from osnip_bench.report.plot import charts, draw
 from osnip_bench.report.tables.frontier import frontiers

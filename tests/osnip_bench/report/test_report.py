@@ -15,11 +15,11 @@ from markdown_it import MarkdownIt
 from osnip_bench._internal.errors import InputError
 from osnip_bench.assessment.selection import CLOSED_TASKS, current
 from osnip_bench.cli import main
+from osnip_bench.document import render, report_tables
+from osnip_bench.paper.tables import paper_tables
 from osnip_bench.records.schema import Estimate, Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
 from osnip_bench.records.store import Store
-from osnip_bench.report.document import render, report_tables
 from osnip_bench.report.tables.leaderboard import leaderboards
-from osnip_bench.report.tables.paper import paper_tables
 
 SERIAL = itertools.count()
 ACCESS = {"knn": "table", "norm": "table", "vocab-match": "weights", "codebook:key=oracle": "key"}

@@ -20,7 +20,7 @@ from click.testing import CliRunner
 from osnip_bench import Benchmark, InputError, PluginError, audit, check, run, update_baseline
 from osnip_bench._internal.settings import Settings
 from osnip_bench.cli import main
-from osnip_bench.report.document import render
+from osnip_bench.document import render
 from osnip_bench.runner.plan import Plan
 from osnip_bench.serving import remote
 

@@ -11,10 +11,10 @@ from torch.testing import assert_close
 from osnip_bench import Checkpoint, Trainer, load_tensors, train
 from osnip_bench._internal.storage import file_digest
 from osnip_bench._internal.tensor_files import save_tensors
-from osnip_bench.analysis.training import load_logs
 from osnip_bench.cli import main
 from osnip_bench.data.corpora import text_hash
 from osnip_bench.data.training_text import load_training_text
+from osnip_bench.paper.figures.training import load_logs
 from osnip_bench.training import trainer
 from osnip_bench.training.checkpoint import hashes_path
 

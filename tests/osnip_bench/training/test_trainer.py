@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from osnip_bench import FrozenModel, InputError, PluginError, Trainer, load_tensors, protect, train
-from osnip_bench.analysis.training import load_logs, present
+from osnip_bench.paper.figures.training import load_logs, present
 from osnip_bench.training import trainer
 
 PAGE = (Path(__file__).parents[3] / "docs" / "training.md").read_text(encoding="utf-8")

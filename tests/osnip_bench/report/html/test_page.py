@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
 from osnip_bench._internal.errors import InputError
+from osnip_bench.document import render
 from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
-from osnip_bench.report.document import render
 from osnip_bench.report.html import page as page_module
 from osnip_bench.report.html.page import CHARACTERS, gather_flags, read_figure, saved_samples
 from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS

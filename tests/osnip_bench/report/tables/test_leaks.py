@@ -9,9 +9,9 @@ from click.testing import CliRunner
 import osnip_bench
 from osnip_bench import assess
 from osnip_bench.cli import main
+from osnip_bench.document import render
 from osnip_bench.plugins.benchmark import Measure
 from osnip_bench.records.schema import Labels, PluginSpec, Record, Sample, Spec
-from osnip_bench.report.document import render
 from osnip_bench.report.html.commands import commands
 from osnip_bench.report.results import Results, load_records
 from osnip_bench.report.tables.leaks import leak_tables, type_tables

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._internal.printable import counted
-from ..report.lettering import plain
+from ..._internal.printable import counted
+from ...report.lettering import plain
 from .figure import COLUMN, Analysis, canvas, colour, decimal_ticks, legend_below, marker
 from .training import TrainingLog, load_logs
 

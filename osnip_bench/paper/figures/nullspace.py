@@ -12,16 +12,16 @@ from scipy.special import betainc
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from .._internal.errors import InputError
-from .._internal.printable import counted
-from .._internal.progress import progress_bar
-from .._internal.settings import Settings
-from ..keys import seeded_generator
-from ..model.served import Model
-from ..registry.loading import label
-from ..report.lettering import plain
-from ..scoring.intervals import wilson
-from ..scoring.recovery import Truth
+from ..._internal.errors import InputError
+from ..._internal.printable import counted
+from ..._internal.progress import progress_bar
+from ..._internal.settings import Settings
+from ...keys import seeded_generator
+from ...model.served import Model
+from ...registry.loading import label
+from ...report.lettering import plain
+from ...scoring.intervals import wilson
+from ...scoring.recovery import Truth
 from .defenses import run_context
 from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, decimal_ticks, legend_below
 

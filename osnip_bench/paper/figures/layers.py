@@ -15,17 +15,17 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from .._internal.errors import InputError
-from .._internal.printable import counted
-from .._internal.progress import progress_bar
-from .._internal.settings import Settings
-from ..data.prompts import is_unicode
-from ..keys import seeded_generator
-from ..model.generation import Frame
-from ..model.network import Network
-from ..model.served import Model
-from ..registry.loading import label
-from ..report.lettering import plain
+from ..._internal.errors import InputError
+from ..._internal.printable import counted
+from ..._internal.progress import progress_bar
+from ..._internal.settings import Settings
+from ...data.prompts import is_unicode
+from ...keys import seeded_generator
+from ...model.generation import Frame
+from ...model.network import Network
+from ...model.served import Model
+from ...registry.loading import label
+from ...report.lettering import plain
 from .defenses import run_context
 from .figure import GREY, PAGE, Analysis, Row, canvas, colour, legend_below, marker
 

@@ -4,22 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .._internal.errors import InputError
-from ..assessment.assess import assess
-from ..assessment.measured import MIN_KEPT
-from ..assessment.pooling import pool_seeds
-from ..assessment.selection import comparable, current, grouped, is_reference, samples
-from ..records.schema import Record
-from .formats.files import as_csv, as_latex, as_markdown
-from .formats.terminal import as_text
-from .splitting import split_by
-from .tables.costs import hardware
-from .tables.identified import IDENTIFIED, identified_tables
-from .tables.leaderboard import leaderboards
-from .tables.leaks import LEAKS, TYPES, leak_tables, type_tables
-from .tables.paper import MAKERS, absent_note, follows_paper, paper_tables
-from .tables.summary import summary
-from .tables.table import Table
+from ._internal.errors import InputError
+from .assessment.assess import assess
+from .assessment.measured import MIN_KEPT
+from .assessment.pooling import pool_seeds
+from .assessment.selection import comparable, current, grouped, is_reference, samples
+from .paper.tables import MAKERS, absent_note, follows_paper, paper_tables
+from .records.schema import Record
+from .report.formats.files import as_csv, as_latex, as_markdown
+from .report.formats.terminal import as_text
+from .report.splitting import split_by
+from .report.tables.costs import hardware
+from .report.tables.identified import IDENTIFIED, identified_tables
+from .report.tables.leaderboard import leaderboards
+from .report.tables.leaks import LEAKS, TYPES, leak_tables, type_tables
+from .report.tables.summary import summary
+from .report.tables.table import Table
 
 WRITERS: dict[str, Callable[[Sequence[Table]], str]] = {
     "table": lambda tables: as_text(tables) + "\n",
@@ -127,7 +127,7 @@ def render(
         return as_latex(chosen, bare=True) if bare else WRITERS[format](chosen)
     if tables:
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
-    from .html.page import render_page
+    from .report.html.page import render_page
 
     shown = report_tables(records, min_kept) + (_leaks(records) if leaks else [])
     return render_page(records, shown, figures, whole, is_withheld)

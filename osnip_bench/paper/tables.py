@@ -4,14 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...assessment.selection import CLOSED_TASKS, by_defense, current, grouped, samples, task_name
-from ...records.schema import CONTROL, FLOOR, Estimate, Record
-from ...scoring.retention import headline_metric
-from .attacks import LAYER_NOTE, LAYER_ROWS, attack_notes
-from .benchmarks import truncation_notes
-from .costs import POSTPROCESS_MS, ClosedGrid, Run, benchmark_runs, change, closed_grids, column, runs_of
-from .notes import conditions, data_notes, defense_entry, flag_notes, metric_entry, status_notes, warnings_last
-from .table import MISSING, Entry, Table, figure, number, share
+from ..assessment.selection import CLOSED_TASKS, by_defense, current, grouped, samples, task_name
+from ..records.schema import CONTROL, FLOOR, Estimate, Record
+from ..report.tables.attacks import LAYER_NOTE, LAYER_ROWS, attack_notes
+from ..report.tables.benchmarks import truncation_notes
+from ..report.tables.costs import POSTPROCESS_MS, ClosedGrid, Run, benchmark_runs, change, closed_grids, column, runs_of
+from ..report.tables.notes import (
+    conditions,
+    data_notes,
+    defense_entry,
+    flag_notes,
+    metric_entry,
+    status_notes,
+    warnings_last,
+)
+from ..report.tables.table import MISSING, Entry, Table, figure, number, share
+from ..scoring.retention import headline_metric
 
 NAMES = ("Model", "Method", "Conf.")
 KNN_DATA, MATCHING_DATA = "alpaca", "composite"  # appendices C.1 and C.2

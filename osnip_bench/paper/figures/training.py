@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from .._internal.errors import InputError
-from .._internal.tensor_files import load_tensors
-from ..registry import loading
-from ..report.lettering import plain
+from ..._internal.errors import InputError
+from ..._internal.tensor_files import load_tensors
+from ...registry import loading
+from ...report.lettering import plain
 from .defenses import embedding_defenses
 from .figure import GREY, PAGE, Analysis, canvas, colour, legend_below, marker
 

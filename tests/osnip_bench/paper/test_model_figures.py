@@ -14,9 +14,9 @@ from torch.testing import assert_close
 
 from osnip_bench import InputError, Key, Model, load_prompts, load_records, protect
 from osnip_bench._internal.settings import Settings
-from osnip_bench.analysis import keys, layers, nullspace
-from osnip_bench.analysis.figure import Analysis
 from osnip_bench.cli import main
+from osnip_bench.paper.figures import keys, layers, nullspace
+from osnip_bench.paper.figures.figure import Analysis
 
 TEXT = tiny.SENTENCES[1]
 

@@ -17,11 +17,11 @@ from matplotlib.transforms import ScaledTranslation
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from .._internal.printable import printable
-from .._internal.storage import atomic_path
-from ..report.formats.files import spreadsheet_field
-from ..report.html.page import SHOWS_PROMPT
-from ..report.lettering import plain
+from ..._internal.printable import printable
+from ..._internal.storage import atomic_path
+from ...report.formats.files import spreadsheet_field
+from ...report.html.page import SHOWS_PROMPT
+from ...report.lettering import plain
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Markers repeat the distinction in grey print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

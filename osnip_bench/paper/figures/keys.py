@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from .._internal.errors import InputError
-from .._internal.settings import Settings
-from ..data.prompts import is_unicode
-from ..model.served import Model
-from ..registry.loading import label
-from ..report.lettering import plain
+from ..._internal.errors import InputError
+from ..._internal.settings import Settings
+from ...data.prompts import is_unicode
+from ...model.served import Model
+from ...registry.loading import label
+from ...report.lettering import plain
 from .defenses import run_context
 from .figure import PAGE, Analysis, Row, canvas, colour, legend_below, marker
 

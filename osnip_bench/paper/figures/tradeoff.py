@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from .._internal.errors import InputError
-from ..assessment.selection import current
-from ..records.schema import Record
-from ..report.lettering import plain
-from ..report.plot import RATES, Chart, charts, draw, height
-from ..report.tables.frontier import frontiers
-from ..report.tables.notes import WARNING, doubt_notes
+from ..._internal.errors import InputError
+from ...assessment.selection import current
+from ...records.schema import Record
+from ...report.lettering import plain
+from ...report.plot import RATES, Chart, charts, draw, height
+from ...report.tables.frontier import frontiers
+from ...report.tables.notes import WARNING, doubt_notes
 from .figure import COLUMN, PAGE, Analysis, Row, canvas
 
 _ENDS = ("", "_low", "_high")

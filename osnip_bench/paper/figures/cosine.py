@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from .._internal.errors import OsnipBenchError
-from ..api import run
-from ..model.served import Model
-from ..records.schema import Record
-from ..registry.loading import label
-from ..report.lettering import plain
-from ..report.tables.notes import data_notes, setting, status_notes
+from ..._internal.errors import OsnipBenchError
+from ...api import run
+from ...model.served import Model
+from ...records.schema import Record
+from ...registry.loading import label
+from ...report.lettering import plain
+from ...report.tables.notes import data_notes, setting, status_notes
 from .defenses import embedding_defenses
 from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, legend_below, marker
 

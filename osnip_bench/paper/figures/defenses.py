@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._internal.errors import InputError
-from .._internal.settings import Settings
-from ..model.served import Model
-from ..plugins.defense import EmbeddingDefense
-from ..registry import loading
-from ..registry.calls import ask
-from ..runner.context import RunContext, Texts
-from ..runner.routes import check_plugins
+from ..._internal.errors import InputError
+from ..._internal.settings import Settings
+from ...model.served import Model
+from ...plugins.defense import EmbeddingDefense
+from ...registry import loading
+from ...registry.calls import ask
+from ...runner.context import RunContext, Texts
+from ...runner.routes import check_plugins
 
 
 def embedding_defenses(arguments: Sequence[str]) -> list[EmbeddingDefense]:

@@ -11,10 +11,10 @@ from matplotlib.text import Text
 from PIL import Image
 
 from osnip_bench import InputError, save_tensors
-from osnip_bench.analysis import frontier, training
-from osnip_bench.analysis.figure import Analysis, canvas
-from osnip_bench.analysis.training import Validation, load_logs, shipped_encryptors
 from osnip_bench.cli import main
+from osnip_bench.paper.figures import frontier, training
+from osnip_bench.paper.figures.figure import Analysis, canvas
+from osnip_bench.paper.figures.training import Validation, load_logs, shipped_encryptors
 
 
 def encryptor(path, rows, model="one", **recipe):
@@ -90,7 +90,7 @@ def test_a_name_stays_text(tmp_path):
 
 
 def test_a_large_image_keeps_its_caption_and_a_negative_number_stays_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("osnip_bench.analysis.figure.LARGE_PNG", 0)
+    monkeypatch.setattr("osnip_bench.paper.figures.figure.LARGE_PNG", 0)
     png, table = Analysis(canvas("a", "b", (2, 1)), "ε", "Note.", ["δ."], {"x": [{"a": -0.5, "b": None}]}).save(
         tmp_path
     )

@@ -1,0 +1,1 @@
+"""The tables and figures of the OSNIP paper. Nothing is imported here, as the tables must load without torch."""
