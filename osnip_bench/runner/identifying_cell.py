@@ -232,6 +232,6 @@ def _few_decoys(untested: dict[str, int], tried: int) -> Flag:
     count, types = sum(untested.values()), ", ".join(f"{count} {kind}" for kind, count in untested.items())
     return Flag(
         "few-decoys",
-        f"The swap test could not try {count} of {count + tried} sampled secrets ({types}): the defense treats too "
-        "few look-alike values as it treats them, as a deny list does. For those, the result rests on reading.",
+        f"The swap test could not try {count} of {count + tried} sampled secrets ({types}): they have too few "
+        "look-alikes that are as long and that the defense treats alike. For those, the result rests on reading.",
     )
