@@ -3,6 +3,8 @@
 So are the commands and programs that each release's docs showed, which `released/*/docs` holds.
 """
 
+import ast
+import dataclasses
 import json
 import re
 import shlex
@@ -20,6 +22,7 @@ import tiny_tasks
 import toys
 from click.testing import CliRunner
 
+import osnip_bench
 from osnip_bench import load_records, run, train
 from osnip_bench._internal.settings import DEFAULT_MODEL
 from osnip_bench.benchmarks import cnn_dailymail
@@ -36,12 +39,22 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     ROOT / "README.md",
     *sorted(ROOT.glob("docs/*.md")),
-    *(each.SHIPPED / "README.md" for each in (osnip, stained_glass)),
+    ROOT / "results" / "measurements.md",
+    *(defense.SHIPPED / "README.md" for defense in (osnip, stained_glass)),
 ]
-LINKING = [*PAGES, *ROOT.glob("results/*.md"), *ROOT.glob("examples/*/*.md")]
+LINKING = sorted({*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("results/*.md"), *ROOT.glob("examples/*/*.md")})
 RELEASED = sorted(ROOT.glob("tests/released/*/docs"))
 CORRECTED = {}
 """The exit code of each released command that ends otherwise today, as its old result was wrong."""
+EXAMPLES = {
+    "mine.py": ("python", "tutorial-defense.md", "plugins.md"),
+    "tilt.py": ("python", "training.md"),
+    "suite.yaml": ("yaml", "suites.md", "running.md"),
+    "tickets.csv": ("csv", "tutorial-sanitizer.md", "sanitizers.md"),
+    "redact.py": ("python", "tutorial-sanitizer.md", "sanitizers.md"),
+    "marked.jsonl": ("jsonl", "tutorial-sanitizer.md"),
+}
+"""Each file that commands name: the first block in that language, on the first of those pages that a manual has."""
 
 
 def blocks(page, language):
@@ -51,6 +64,13 @@ def blocks(page, language):
 def commands(page, language="sh"):
     lines = [line for block in blocks(page, language) for line in block.replace("\\\n", " ").splitlines()]
     return [line for line in lines if line.startswith(("osnip-bench ", "pip install -e ./"))]
+
+
+def sections(page):
+    """The text under each of a page's headings, by the heading's anchor."""
+    _, *parts = re.split(r"^#+ (.*)", page.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in parts[::2]]
+    return dict(zip(anchors, parts[1::2], strict=True))
 
 
 def shortened(words):
@@ -98,13 +118,12 @@ def _tiny_world(tmp_path_factory):
 
 def named_files(docs):
     """The files that the pages in the folder `docs` show, and that their commands name."""
-    return {
-        "mine.py": blocks(docs / "plugins.md", "python")[0],
-        "tilt.py": blocks(docs / "training.md", "python")[0],
-        "suite.yaml": blocks(docs / "suites.md", "yaml")[0].replace("steps: 2000", "steps: 2"),
-        "tickets.csv": blocks(docs / "sanitizers.md", "csv")[0],
-        "redact.py": blocks(docs / "sanitizers.md", "python")[0],
-    }
+    files = {}
+    for name, (language, *pages) in EXAMPLES.items():
+        present = [docs / page for page in pages if (docs / page).exists()]
+        if present:
+            files[name] = blocks(present[0], language)[0].replace("steps: 2000", "steps: 2")
+    return files
 
 
 @pytest.fixture
@@ -262,5 +281,40 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+            assert anchor in sections(target), anchor
+
+
+def test_the_manual_is_short_and_the_readme_lists_it():
+    pages = {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    assert len(pages) <= 14
+    assert set(re.findall(r"\((docs/[^)]*)\)", sections(ROOT / "README.md")["manual"])) == pages
+
+
+def public_names():
+    stub = ast.parse((ROOT / "osnip_bench" / "__init__.pyi").read_text(encoding="utf-8"))
+    names = [alias.asname for node in stub.body if isinstance(node, ast.ImportFrom) for alias in node.names]
+    return [name for name in names if name != "ProcessGroup"]  # another name for `Team`
+
+
+def field_names(public):
+    if dataclasses.is_dataclass(public):
+        return [field.name for field in dataclasses.fields(public) if not field.name.startswith("_")]
+    return list(getattr(public, "model_fields", ()))
+
+
+def test_the_reference_has_every_public_name_with_its_fields():
+    """A name has a row of its own. Its fields are in that row, or in a section of the page that the row links to."""
+    page = ROOT / "docs" / "reference.md"
+    api = page.read_text(encoding="utf-8").partition("\n## Python API\n")[2].partition("\n## ")[0]
+    rows = {
+        name: row
+        for row in api.splitlines()
+        if row.startswith("| `")
+        for name in re.findall(r"`(\w+)[`(]", row.split("|")[1])
+    }
+    assert sorted(rows) == sorted(public_names())
+    missing = []
+    for name, row in rows.items():
+        entry = row + "".join(sections(page)[anchor] for anchor in re.findall(r"\]\(#([^)]*)\)", row))
+        missing += [f"{name}.{field}" for field in field_names(getattr(osnip_bench, name)) if f"`{field}`" not in entry]
+    assert missing == []
