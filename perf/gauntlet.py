@@ -1,4 +1,4 @@
-"""`auto` on each row of the gauntlet, with the default model. It prints the table of docs/attacks.md, and resumes.
+"""`auto` on each row of the gauntlet, with the default model. It resumes. results/measurements.md has its table.
 
 python perf/gauntlet.py [ROW ...] [--unseen] [--out DIR]
 """

@@ -1,4 +1,4 @@
-"""The record of one cell. docs/records.md describes the format."""
+"""The record of one cell. docs/reference.md describes the format."""
 
 import json
 import re

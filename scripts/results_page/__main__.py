@@ -75,7 +75,7 @@ def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
         "## The paper's tables",
         as_markdown([table for table in tables if table.name.isdigit()]).strip(),
         "## The paper's figures",
-        "Each has its numbers beside it as CSV. [Figures](../docs/figures.md) has the methods.",
+        "Each has its numbers beside it as CSV. [Figures](../docs/reports.md#figures) has the methods.",
         *map(_figure, ("cosine", "layers", "keys", "nullspace", "frontier", "training")),
     ]
     return "\n\n".join(blocks) + "\n"
