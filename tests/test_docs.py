@@ -292,12 +292,11 @@ def test_the_manual_is_short_and_the_readme_lists_it():
 
 def public_names():
     stub = ast.parse((ROOT / "osnip_bench" / "__init__.pyi").read_text(encoding="utf-8"))
-    names = [alias.asname for node in stub.body if isinstance(node, ast.ImportFrom) for alias in node.names]
-    return [name for name in names if name != "ProcessGroup"]  # another name for `Team`
+    return [alias.asname for node in stub.body if isinstance(node, ast.ImportFrom) for alias in node.names]
 
 
 def field_names(public):
-    if dataclasses.is_dataclass(public):
+    if isinstance(public, type) and dataclasses.is_dataclass(public):
         return [field.name for field in dataclasses.fields(public) if not field.name.startswith("_")]
     return list(getattr(public, "model_fields", ()))
 
