@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test pytest gate lint wheel setup reference figures
+.PHONY: run test pytest quick quick-pytest gate lint wheel setup reference figures
 
 run: $(INSTALLED)
 	$(BIN)/osnip-bench run --defense osnip --attack knn
@@ -13,6 +13,17 @@ test: $(INSTALLED)
 
 pytest: $(INSTALLED)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+# The parts of tests/osnip_bench that are cheap, and the slow files in them. `make test` runs everything.
+QUICK := _internal assessment data/readers plugins records registry scoring search test_alignment.py test_keys.py
+SLOW := _internal/test_memory.py records/test_mishaps.py scoring/test_confirming.py scoring/test_curves.py
+
+# mypy's first run takes longer, as it fills its cache.
+quick: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(MAKE) --jobs 2 --keep-going quick-pytest lint
+
+quick-pytest: $(INSTALLED)
+	$(BIN)/pytest --quiet -m "not real" $(QUICK:%=tests/osnip_bench/%) $(SLOW:%=--ignore=tests/osnip_bench/%)
 
 gate: $(INSTALLED)
 	$(BIN)/osnip-bench check results/baseline.json
