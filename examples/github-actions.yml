@@ -41,8 +41,8 @@ jobs:
           cd "$RUNNER_TEMP/osnip-bench"
           git checkout "${OSNIP_BENCH_GIT##*@}"
           # The default build of torch brings gigabytes of CUDA, which this runner cannot use.
-          pip install "$(grep '^torch==' constraints.txt)" --index-url https://download.pytorch.org/whl/cpu
-          pip install -c constraints.txt ".[cpu]" "$GITHUB_WORKSPACE/mine"
+          pip install uv
+          uv pip install --system --torch-backend cpu -c constraints.txt ".[cpu]" "$GITHUB_WORKSPACE/mine"
       - name: Check for drift
         run: osnip-bench check baseline.json --junit gate.xml --summary "$GITHUB_STEP_SUMMARY"
         env:

@@ -15,7 +15,8 @@ for version in 1.0 2.0; do
     git -C source -c user.name=test -c user.email=test@example.org commit --quiet --message $version
 done
 OSNIP_BENCH_GIT="file://$PWD/source@$(git -C source rev-parse HEAD~)"
-pip() { echo "$@"; }
+pip() { :; }
+uv() { cat constraints.txt; echo "$@"; }
 """
 
 
@@ -24,6 +25,6 @@ def test_it_installs_the_named_commit_with_that_commits_pins(tmp_path):
     (script,) = (step["run"] for step in steps if step.get("name") == "Install")
     variables = {"PATH": os.environ["PATH"], "RUNNER_TEMP": str(tmp_path), "GITHUB_WORKSPACE": "workspace"}
     output = subprocess.check_output(["bash", "-ec", PREPARE + script], cwd=tmp_path, env=variables, text=True)
-    torch, rest = output.splitlines()
-    assert torch.startswith("install torch==1.0 --index-url ") and torch.endswith("/cpu")
-    assert rest == "install -c constraints.txt .[cpu] workspace/mine"
+    pins, command = output.splitlines()
+    assert pins == "torch==1.0"
+    assert command == "pip install --system --torch-backend cpu -c constraints.txt .[cpu] workspace/mine"

@@ -54,7 +54,7 @@ class Settings(Options):
     """The flags of `osnip-bench run`, which are also the keywords of `osnip_bench.run`."""
 
     data: str | Path = "builtin"
-    """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[:CONFIG[:SPLIT]]."""
+    """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[@REV][:CONFIG[:SPLIT]]."""
     column: str | None = None
     """The column or field of the file that holds the prompts. Dots lead into nested fields."""
     reader: str | None = None
