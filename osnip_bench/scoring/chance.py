@@ -139,6 +139,8 @@ class _Reading:
             return Note(match.share, maskable)
         in_place = self._in_place_of(mark)
         copy, right = "".join(_words(in_place, self.truth.domains)), min(match.right, len(value))
+        if match.share < 1 and self._is_filler(mark, copy):
+            return Note()
         kept = LCSseq.similarity(value, copy)
         is_miscopied, by_decoy = right <= kept < len(copy), 0.0
         if kept >= right and match.share < 1 and (is_miscopied or not copy.isdigit()):
@@ -169,6 +171,14 @@ class _Reading:
         is_label = copy.isupper() and mark.value != mark.value.upper()
         same_shape = _shape(copy) == _shape(mark.value) and not is_label
         return Note(replacement=_fingerprint(words), same_shape=same_shape, decoys_whole=whole, decoys_half=half)
+
+    def _is_filler(self, mark: Mark, copy: str) -> bool:
+        """Tell whether the attack only filled a mask with one character, which is most of 4111 1111 1111 1111."""
+        sent = self.truth.message.rewrite
+        if sent is None or mark.span is None or len(set(copy)) != 1:
+            return False
+        start, end = sent.follow(*mark.span)
+        return not runs(sent.text[start:end])
 
     def _in_place_of(self, mark: Mark) -> str:
         if mark.span is None:

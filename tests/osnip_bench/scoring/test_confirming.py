@@ -9,7 +9,7 @@ import string
 import pytest
 import torch
 
-from osnip_bench import STOP_WORDS
+from osnip_bench import STOP_WORDS, Rewrite
 from osnip_bench.data.prompts import Prompt, Secret
 from osnip_bench.plugins.client import Message
 from osnip_bench.records.schema import Sample
@@ -236,3 +236,14 @@ def test_the_work_for_one_prompt_grows_as_its_secrets_do(monkeypatch):
         return sum(read) / len(sent)
 
     assert work(120) < 5 * work(30)
+
+
+@pytest.mark.parametrize(("sent", "is_out"), [("#### #### #### ####", False), ("#111 1111 1111 1111", True)])
+def test_an_attack_that_fills_a_mask_with_one_digit_has_read_nothing(sent, is_out):
+    own = prompt("4111 1111 1111 1111", "card")
+    rewrite = Rewrite(own.text, prompt(sent, "card").text)
+    truth = Truth(own, Message(None, torch.empty(0), rewrite), STOP_WORDS)
+    found = Reconstruction(prompt("1111 1111 1111 1111", "card").text, None)
+    matches = truth.seeker.seek(truth.marks, found.text)
+    assert matches[0].share > 0.9
+    assert bool(chance_notes(truth, found, matches, Pool([own], ()), None)) == is_out
