@@ -88,6 +88,11 @@ def contests(assessments: Sequence[Assessment]) -> list[list[Assessment]]:
     return grouped(assessments, lambda assessment: astuple(assessment.conditions))
 
 
+def without_control(assessments: Sequence[Assessment]) -> list[Assessment]:
+    """Leave out the control `none`, unless it is all there is."""
+    return [assessment for assessment in assessments if assessment.role != "control"] or list(assessments)
+
+
 def _measured(records: Sequence[Record]) -> Iterator[Assessment]:
     for of_defense in grouped(records, lambda record: (record.spec.model, record.labels.defense)):
         benchmarks = pool_seeds([record for record in of_defense if record.spec.benchmark])

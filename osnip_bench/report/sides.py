@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._internal.errors import InputError, suggest
+from .._internal.settings import DEFAULT_OUT
 from ..assessment.assess import Assessment, assess
 from ..assessment.naming import argument, sweeps
 from ..assessment.selection import current
@@ -14,7 +15,6 @@ from ..records.store import read_record
 from .results import load_folders
 
 Source = str | Path | Record | Sequence[Record]
-DEFAULT_FOLDER = Path("results/runs")
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Side:
 def sides(a: Source, b: Source, records: Source | None) -> tuple[Side, Side]:
     """A name is looked up in `records`. Anything else holds the records of one defense itself."""
     names = [source for source in (a, b) if isinstance(source, str) and not _is_path(source)]
-    if records is None and (names or (DEFAULT_FOLDER.is_dir() and any(map(_is_bare, (a, b))))):
-        records = DEFAULT_FOLDER
+    if records is None and (names or (DEFAULT_OUT.is_dir() and any(map(_is_bare, (a, b))))):
+        records = DEFAULT_OUT
     pool = [] if records is None else _loaded(records)
     known, assessments = names + _labels(pool), assess(pool)
     first, second = (

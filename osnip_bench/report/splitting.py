@@ -1,6 +1,5 @@
 """Split records by a column of the user's data, so that each of its values reads as a dataset of its own."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,7 +7,8 @@ from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..plugins.benchmark import Measure
 from ..records.schema import Metric, Record, Sample
-from ..scoring.intervals import resample, summarize
+from ..scoring.intervals import summarize
+from ..scoring.pairing import gives
 from ..scoring.worst import is_trial
 from .results import Results
 
@@ -127,17 +127,11 @@ def _measure_behind(metric: Metric, name: str, samples: Sequence[Sample]) -> Mea
     if metric.value is None:
         return Measure(unit=metric.unit)
     counted = [sample for sample in samples if sample.values.get(name, (0, 0))[1] > 0]
-    groups, relative = sorted({sample.group for sample in counted}), metric.ratio is not None
+    relative = metric.ratio is not None
     measures = [Measure(kind, metric.unit, relative) for kind in ("mean", "median", "p95", "sum", "exp")]
     if metric.unit == "count":
         measures.insert(0, Measure("sum", metric.unit, relative))
-    for measure in measures if counted else ():
-        try:
-            if math.isclose(resample(counted, name, measure, groups).value, metric.value, rel_tol=1e-6, abs_tol=1e-9):
-                return measure
-        except OverflowError:
-            continue
-    return None
+    return next((measure for measure in measures if counted and gives(counted, name, measure, metric.value)), None)
 
 
 def _trial_size(finalist: Record, value: str, samples: Sequence[Sample], split: Sequence[tuple[Record, Parts]]) -> int:

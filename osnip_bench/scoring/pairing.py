@@ -47,12 +47,13 @@ def _measure(records: Sequence[Record], sides: Sequence[list[Sample]], name: str
     """A record does not say how its samples were aggregated. This is the way that gives both stored values."""
     for aggregate in ("mean", "median", "p95", "exp"):
         measure = Measure(aggregate, records[0].metrics[name].unit)
-        if all(_gives(side, name, measure, record.value(name)) for record, side in zip(records, sides, strict=True)):
+        if all(gives(side, name, measure, record.value(name)) for record, side in zip(records, sides, strict=True)):
             return measure
     return None
 
 
-def _gives(samples: list[Sample], name: str, measure: Measure, stored: float | None) -> bool:
+def gives(samples: list[Sample], name: str, measure: Measure, stored: float | None) -> bool:
+    """Tell whether the samples, aggregated by `measure`, give the value that a record stored."""
     try:
         value = resample(samples, name, measure, sorted({sample.group for sample in samples})).value
     except OverflowError:

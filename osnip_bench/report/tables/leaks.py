@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..._internal.printable import counted
-from ...assessment.assess import Assessment, assess, contests
+from ...assessment.assess import Assessment, assess, contests, without_control
 from ...records.schema import Estimate, Metric, Record, Sample
 from .attacks import HEADINGS
 from .notes import defense_entry, doubt_notes, pattern_notes, setting, status_notes, warnings_last
@@ -31,7 +31,7 @@ def _setting(records: Sequence[Record]) -> str:
 
 def type_tables(assessments: Sequence[Assessment]) -> list[Table]:
     """One for each set of conditions whose data marks secrets. The control is left out, unless it is alone."""
-    judged = ([a for a in rivals if a.role != "control"] or rivals for rivals in contests(assessments))
+    judged = map(without_control, contests(assessments))
     return [_type_table(marked) for rivals in judged if (marked := [a for a in rivals if a.types()])]
 
 
@@ -109,7 +109,7 @@ def _is_listed(name: str) -> bool:
 def leak_tables(records: Sequence[Record]) -> list[Table]:
     """For each model, data and defense, the prompts that leaked under any attack that lacks the user's key."""
     attacked = [assessment for assessment in assess(records) if assessment.attacks or assessment.with_key]
-    judged = ([a for a in rivals if a.role != "control"] or rivals for rivals in contests(attacked))
+    judged = map(without_control, contests(attacked))
     return [_leak_table(assessment) for rivals in judged for assessment in rivals]
 
 

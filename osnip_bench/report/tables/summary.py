@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..._internal.printable import counted
-from ...assessment.assess import Assessment, assess
+from ...assessment.assess import Assessment, assess, without_control
 from ...assessment.conditions import Conditions
 from ...assessment.naming import titled
 from ...assessment.pooling import pool_seeds
@@ -46,7 +46,7 @@ def summary(records: Sequence[Record], verbose: bool = False) -> list[Table]:
 
 def _family_tables(family: Sequence[Record], assessments: Sequence[Assessment], verbose: bool) -> list[Table]:
     recovering = [record for record in family if not record.identifies]
-    judged = [subject for subject in assessments if subject.role != "control"] or assessments
+    judged = without_control(assessments)
     contested = [subject for subject in judged if "leaked" in subject.rates and _had_contest(subject)]
     tables = list(_attack_tables(recovering, contested))
     if tables:
