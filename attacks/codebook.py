@@ -9,7 +9,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from osnip_bench import Attack, AttackContext, Index, Key, View, seeded_generator
+from osnip_bench import Attack, AttackContext, Index, Key, View
+from osnip_bench._unstable import seeded_generator
 
 from ._shared import GUESSES
 

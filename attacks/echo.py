@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 import torch
 from pydantic import Field
 
-from osnip_bench import Attack, AttackContext, Frame, NotApplicable, Recovery, View
+from osnip_bench import Attack, AttackContext, NotApplicable, Recovery, View
+from osnip_bench._unstable import Frame
 
 EXAMPLES = ("Heron zq[Omar sold 37 kites. Why?\n\nTell me]\n", "Maple vx[blue of rent, Vance the.\nif 9 sing]\n")
 BEFORE, AFTER = "Walrus kj[", "]\n"

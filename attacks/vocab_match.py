@@ -9,7 +9,8 @@ from typing import Any, Literal, Self
 import torch
 from pydantic import NonNegativeInt, model_validator
 
-from osnip_bench import Attack, AttackContext, Flag, InputError, Metric, Recovery, View, seeded_generator
+from osnip_bench import Attack, AttackContext, Flag, InputError, Metric, Recovery, View
+from osnip_bench._unstable import seeded_generator
 
 from ._shared.matching import SIZE, Match, Matcher, Shortlist
 from ._shared.split_matching import SplitMatcher

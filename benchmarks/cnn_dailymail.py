@@ -13,7 +13,8 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from osnip_bench import Answer, Benchmark, BenchmarkContext, Client, InputError, Measure, Model, Split, Value, text_hash
+from osnip_bench import Answer, Benchmark, BenchmarkContext, Client, InputError, Measure, Model, Split, Value
+from osnip_bench._unstable import text_hash
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta")
 

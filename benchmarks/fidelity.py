@@ -7,7 +7,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from osnip_bench import Benchmark, BenchmarkContext, Client, Frame, Measure, Value, seeded_generator
+from osnip_bench import Benchmark, BenchmarkContext, Client, Measure, Value
+from osnip_bench._unstable import Frame, seeded_generator
 
 
 class Fidelity(Benchmark):

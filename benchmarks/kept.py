@@ -7,7 +7,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from osnip_bench import Benchmark, BenchmarkContext, Client, Frame, Measure, NotApplicable, Value, text_hash
+from osnip_bench import Benchmark, BenchmarkContext, Client, Measure, NotApplicable, Value
+from osnip_bench._unstable import Frame, text_hash
 
 GROUP = 16
 """Clean answers are generated in fixed groups, as a batch's rounding could flip a near tie."""

@@ -6,7 +6,8 @@ from typing import ClassVar, Literal
 
 from pydantic import PositiveInt
 
-from osnip_bench import ALPACA, Benchmark, Client, Measure, Split, Value
+from osnip_bench import Benchmark, Client, Measure, Split, Value
+from osnip_bench._unstable import ALPACA
 
 PROMPTS = 2_000
 

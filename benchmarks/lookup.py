@@ -7,18 +7,8 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from osnip_bench import (
-    Benchmark,
-    BenchmarkContext,
-    Client,
-    Measure,
-    NotApplicable,
-    Prompt,
-    Secret,
-    Value,
-    holds,
-    text_hash,
-)
+from osnip_bench import Benchmark, BenchmarkContext, Client, Measure, NotApplicable, Prompt, Secret, Value
+from osnip_bench._unstable import holds, text_hash
 
 BEFORE = "Text: "
 QUESTION, OPENING = "\n\nWhat is the {} in the text?", "The {} in the text is"

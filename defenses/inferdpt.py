@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveFloat
 
-from osnip_bench import Context, Model, Request, seeded_generator
+from osnip_bench import Context, Model, Request
+from osnip_bench._unstable import seeded_generator
 
 from ._shared.word_by_word import TokenDefense, draw, exponential_mechanism, number_likelihoods, random_number
 

@@ -7,7 +7,8 @@ from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from osnip_bench import Context, Edit, InputError, Key, Request, Share, TextDefense, suggest
+from osnip_bench import Context, Edit, InputError, Key, Request, Share, TextDefense
+from osnip_bench._unstable import suggest
 
 from ._shared.presidio_engine import LANGUAGE, build_analyzer, model_version
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from osnip_bench import Model, write_text
+from osnip_bench import Model
+from osnip_bench._internal.storage import write_text
 
 BATCH, TOKENS = 128, 32
 # In turn, the model writes a user's request, and a passage of its own.

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import osnip_bench as ob
+from osnip_bench._internal.storage import write_text
 from osnip_bench.assessment.reference import POINTS, as_points
 from osnip_bench.auditing import deleting
 from osnip_bench.suites.suite import load_suite
@@ -31,4 +32,4 @@ if __name__ == "__main__":
     if failed := [record.reason for record in records if record.status == "failed"]:
         sys.exit(f"Nothing was written. {failed[0]}")
     lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in as_points(records))
-    ob.write_text(POINTS, "[\n" + ",\n".join(lines) + "\n]\n")
+    write_text(POINTS, "[\n" + ",\n".join(lines) + "\n]\n")

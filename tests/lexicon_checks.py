@@ -4,7 +4,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import chisquare
 
-from osnip_bench import Context, Key, Rewrite, seeded_generator
+from osnip_bench import Context, Key, Rewrite
+from osnip_bench.keys import seeded_generator
 from osnip_bench.plugins.base import attach
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import osnip_bench
+from osnip_bench import _unstable
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("defenses", "attacks", "benchmarks")
@@ -30,8 +31,8 @@ def imports(folder):
     return found
 
 
-def public_names():
-    stub = ast.parse((ROOT / "osnip_bench" / "__init__.pyi").read_text())
+def names_in(module):
+    stub = ast.parse((ROOT / "osnip_bench" / f"{module}.pyi").read_text())
     return {alias.name for node in stub.body if isinstance(node, ast.ImportFrom) for alias in node.names}
 
 
@@ -41,14 +42,22 @@ def test_the_harness_imports_no_plugin():
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
-def test_plugins_import_only_the_public_api_and_their_own_folder(folder):
-    public = {f"osnip_bench.{name}" for name in public_names()}
+def test_plugins_import_only_the_public_api_the_unstable_helpers_and_their_own_folder(folder):
+    allowed = {f"osnip_bench.{name}" for name in names_in("__init__")}
+    allowed |= {f"osnip_bench._unstable.{name}" for name in names_in("_unstable")}
     for path, name, relative in imports(folder):
         if relative:
             assert name.startswith(f"osnip_bench.{folder}."), path
         elif name.split(".")[0] in ("osnip_bench", *FOLDERS):
-            assert name in public, path
+            assert name in allowed, path
 
 
 def test_every_public_name_resolves():
-    assert [name for name in public_names() if not hasattr(osnip_bench, name)] == []
+    assert [name for name in names_in("__init__") if not hasattr(osnip_bench, name)] == []
+
+
+def test_every_unstable_helper_resolves_and_serves_a_built_in():
+    used = {name for folder in FOLDERS for _, name, _ in imports(folder)}
+    for name in names_in("_unstable"):
+        assert hasattr(_unstable, name) and not hasattr(osnip_bench, name)
+        assert f"osnip_bench._unstable.{name}" in used

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from osnip_bench import AttackContext, Index, Model, Network, NotApplicable, cached_tensors, progress_bar
+from osnip_bench import AttackContext, Index, Model, Network, NotApplicable, cached_tensors
+from osnip_bench._unstable import progress_bar
 
 CHUNK = 128
 """Candidates in one sequence. Attention costs the square of it, and at this size a twentieth of a small block."""

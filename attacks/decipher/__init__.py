@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import PositiveInt
 
-from osnip_bench import Attack, AttackContext, InputError, Key, PluginError, View, seeded_generator
+from osnip_bench import Attack, AttackContext, InputError, Key, PluginError, View
+from osnip_bench._unstable import seeded_generator
 
 from .._shared.traffic import word_tokens
 from .language import Language

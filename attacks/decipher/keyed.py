@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from osnip_bench import seeded_generator
+from osnip_bench._unstable import seeded_generator
 
 from .language import KINDS, Language, code_points, kinds
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import FrozenModel, Halving, Team, with_random_tokens
+from osnip_bench import FrozenModel, Halving, Team
+from osnip_bench._unstable import with_random_tokens
 
 from . import losses
 from .batches import draw_keys, draw_public

@@ -19,7 +19,8 @@ from record_claims import OSNIP, record_claims
 from sizes import size_claims, sizes_table
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
-from osnip_bench import Record, load_records, write_text
+from osnip_bench import Record, load_records
+from osnip_bench._internal.storage import write_text
 from osnip_bench.assessment.selection import grouped
 from osnip_bench.document import report_tables
 from osnip_bench.report.formats.files import as_markdown

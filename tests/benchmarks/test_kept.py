@@ -2,7 +2,9 @@ import pytest
 import torch
 from toys import PROMPTS, Words
 
-from osnip_bench import Frame, TextDefense, run, text_hash
+from osnip_bench import TextDefense, run
+from osnip_bench.data.corpora import text_hash
+from osnip_bench.model.generation import Frame
 
 
 @pytest.fixture

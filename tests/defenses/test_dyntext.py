@@ -7,8 +7,9 @@ import pytest
 import tiny_lexicon
 from lexicon_checks import counts, exact_distances, fit, ready, sent
 
-from osnip_bench import InputError, seeded_generator
+from osnip_bench import InputError
 from osnip_bench.defenses.dyntext import DynText, list_probabilities, list_sizes, noise_scale, smoothing_rate
+from osnip_bench.keys import seeded_generator
 
 
 @pytest.fixture

@@ -15,18 +15,8 @@ from click.testing import CliRunner
 from torch.nn.functional import cosine_similarity
 from torch.testing import assert_close
 
-from osnip_bench import (
-    Context,
-    InputError,
-    Key,
-    PluginError,
-    file_digest,
-    load_tensors,
-    protect,
-    run,
-    save_tensors,
-    train,
-)
+from osnip_bench import Context, InputError, Key, PluginError, file_digest, protect, run, train
+from osnip_bench._internal.tensor_files import load_tensors, save_tensors
 from osnip_bench.cli import main
 from osnip_bench.data.corpora import Corpora
 from osnip_bench.defenses.osnip import Osnip, defense

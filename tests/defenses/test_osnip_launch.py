@@ -9,7 +9,8 @@ import sys
 import pytest
 from torch.testing import assert_close
 
-from osnip_bench import load_tensors, train
+from osnip_bench import train
+from osnip_bench._internal.tensor_files import load_tensors
 from osnip_bench.training import trainer
 
 PAPER = "osnip:recipe=paper,hidden=32,tokens=8,batch=5,ramp=2,gate_low=0,gate_high=0.2,learning_rate=0.01"

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import osnip_bench
-from osnip_bench import file_digest, load_tensors
+from osnip_bench import file_digest
+from osnip_bench._internal.tensor_files import load_tensors
 from osnip_bench.defenses.osnip.defense import SHIPPED
 from osnip_bench.training.checkpoint import Checkpoint, log_path
 

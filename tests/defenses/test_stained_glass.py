@@ -7,7 +7,8 @@ import tiny
 import torch
 from torch.testing import assert_close
 
-from osnip_bench import Checkpoint, FrozenModel, InputError, Key, Model, load_tensors, protect, run, train
+from osnip_bench import Checkpoint, FrozenModel, InputError, Key, Model, protect, run, train
+from osnip_bench._internal.tensor_files import load_tensors
 from osnip_bench.defenses.stained_glass import trainer, transform
 from osnip_bench.defenses.stained_glass.defense import SHIPPED
 from osnip_bench.training.checkpoint import log_path

@@ -7,8 +7,9 @@ import tiny
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
-from osnip_bench import Frame, Model, TextDefense
+from osnip_bench import Model, TextDefense
 from osnip_bench.defenses.none import NoDefense
+from osnip_bench.model.generation import Frame
 from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
 

@@ -10,7 +10,8 @@ from click.testing import CliRunner
 from matplotlib.text import Text
 from PIL import Image
 
-from osnip_bench import InputError, save_tensors
+from osnip_bench import InputError
+from osnip_bench._internal.tensor_files import save_tensors
 from osnip_bench.cli import main
 from osnip_bench.paper.figures import frontier, training
 from osnip_bench.paper.figures.figure import Analysis, canvas

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from osnip_bench import InputError, write_text
+from osnip_bench import InputError
+from osnip_bench._internal.storage import write_text
 from osnip_bench.registry.loading import find
 
 SOURCE = """

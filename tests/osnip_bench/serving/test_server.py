@@ -5,9 +5,10 @@ import tiny
 import torch
 from toys import PROMPTS, Answering, Length
 
-from osnip_bench import Frame, InputError, Model, Question, ResizingDefense, SplitDefense, run
+from osnip_bench import InputError, Model, Question, ResizingDefense, SplitDefense, run
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.defenses.split import Split, quantized, sparsified
+from osnip_bench.model.generation import Frame
 from osnip_bench.plugins.base import Context, attach
 from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient

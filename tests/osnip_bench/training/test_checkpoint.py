@@ -8,9 +8,9 @@ import torch
 from click.testing import CliRunner
 from torch.testing import assert_close
 
-from osnip_bench import Checkpoint, Trainer, load_tensors, train
+from osnip_bench import Checkpoint, Trainer, train
 from osnip_bench._internal.storage import file_digest
-from osnip_bench._internal.tensor_files import save_tensors
+from osnip_bench._internal.tensor_files import load_tensors, save_tensors
 from osnip_bench.cli import main
 from osnip_bench.data.corpora import text_hash
 from osnip_bench.data.training_text import load_training_text

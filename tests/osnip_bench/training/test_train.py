@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from osnip_bench import InputError, PluginError, deferred_interrupts, train
+from osnip_bench import InputError, PluginError, train
+from osnip_bench._internal.interrupts import deferred_interrupts
 from osnip_bench.plugins.training_job import Budget
 from osnip_bench.suites.suite import load_suite
 

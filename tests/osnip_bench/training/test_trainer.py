@@ -8,7 +8,8 @@ import tiny
 import torch
 from torch.testing import assert_close
 
-from osnip_bench import FrozenModel, InputError, PluginError, Trainer, load_tensors, protect, train
+from osnip_bench import FrozenModel, InputError, PluginError, Trainer, protect, train
+from osnip_bench._internal.tensor_files import load_tensors
 from osnip_bench.paper.figures.training import load_logs, present
 from osnip_bench.training import trainer
 
