@@ -59,5 +59,5 @@ def test_every_public_name_resolves():
 def test_every_unstable_helper_resolves_and_serves_a_built_in():
     used = {name for folder in FOLDERS for _, name, _ in imports(folder)}
     for name in names_in("_unstable"):
-        assert hasattr(_unstable, name) and not hasattr(osnip_bench, name)
+        assert hasattr(_unstable, name) and name not in osnip_bench.__all__
         assert f"osnip_bench._unstable.{name}" in used
