@@ -18,6 +18,7 @@ from .plugins.attack import Attack
 from .plugins.benchmark import Benchmark
 from .plugins.defense import Defense
 from .report.results import Results
+from .runner.command import command_line
 from .runner.executor import Executor
 from .runner.ledger import Ledger
 from .runner.preview import Step, list_steps
@@ -117,6 +118,7 @@ def _run_parts(suite_run: SuiteRun, workers: Executor, ledger: Ledger, progress:
         for part, plan, context in suite_run.contexts(model, workers):
             if part.name:
                 log.info("%s: %s", context.model.name, part.name)
+            ledger.command_line = command_line(plan, context)
             ids += [record.id for record in plan.execute(context, workers.runner(plan.settings, ledger).run_all)]
     return list(dict.fromkeys(ids))
 

@@ -119,7 +119,7 @@ def render(
     is_withheld = not show_prompts and any(record.holds_prompts for record in records)
     if is_withheld:
         records = without_prompts(records)
-    whole, records = records, split_by(records, by) if by else records
+    records = split_by(records, by) if by else records
     if format != "html":
         chosen = chosen_tables(records, tables, leaks, min_kept)
         if format == "csv":  # `row` is then the id alone, to join on
@@ -130,7 +130,7 @@ def render(
     from .report.html.page import render_page
 
     shown = report_tables(records, min_kept) + (_leaks(records) if leaks else [])
-    return render_page(records, shown, figures, whole, is_withheld)
+    return render_page(records, shown, figures, is_withheld)
 
 
 def _rest(records: Sequence[Record], shown: set[str]) -> list[Record]:

@@ -64,7 +64,7 @@ def as_points(records: Sequence[Record]) -> list[Record]:
             method = record.details.get("attack", {}).get("method")
             environment = {"created": record.environment["created"], "reference": True}
             bare = {"samples": [], "timing": {}, "details": {"attack": {"method": method}} if method else {}}
-            points.append(record.model_copy(update=bare | {"environment": environment}))
+            points.append(record.model_copy(update=bare | {"environment": environment, "command": None}))
     return points
 
 

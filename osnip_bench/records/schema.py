@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from .._internal.flag import Flag as Flag
 from .._internal.private_data import is_private
@@ -24,6 +24,8 @@ SAMPLING = ("limit", "count", "content", "mix", "shortest")
 Status = Literal["ok", "partial", "not_applicable", "failed"]
 HUB_DATASETS = re.compile(r"\w[\w.-]*/[\w-]+(, .+)?")
 """How the spec of a benchmark names datasets of its own."""
+_IF_SET = Field(exclude_if=lambda value: value is None)
+"""Marks a field that is stored only if it is set. Any other None is stored as null."""
 
 
 class _Part(BaseModel):
@@ -42,14 +44,14 @@ class Metric(Estimate):
     n: int
     """How many tokens, words, secrets or samples the value rests on."""
     unit: Literal["rate", "number", "count"] = "rate"
-    floor: float | None = None
+    floor: Annotated[float | None, _IF_SET] = None
     """What guessing the most frequent tokens scores."""
-    baseline: float | None = None
+    baseline: Annotated[float | None, _IF_SET] = None
     """The non-private value on the same samples."""
-    difference: Estimate | None = None
-    ratio: float | None = None
+    difference: Annotated[Estimate | None, _IF_SET] = None
+    ratio: Annotated[float | None, _IF_SET] = None
     """The value over the baseline, for a measure that asks for it."""
-    by: dict[str, "Metric"] | None = None
+    by: Annotated[dict[str, "Metric"] | None, _IF_SET] = None
     seeds: list[float] | None = Field(default=None, exclude=True)
     """Never stored. Where a report has pooled several seeds, the value under each."""
 
@@ -63,18 +65,14 @@ class Sample(_Part):
     """Equal for equal prompts, which the bootstrap draws together."""
     values: dict[str, tuple[float, float]]
     """Each as (part, whole)."""
-    id: str | None = None
+    id: Annotated[str | None, _IF_SET] = None
     """The user's own id of the prompt. Only with `id_column`."""
-    place: str | None = None
+    place: Annotated[str | None, _IF_SET] = None
     """Where the prompt stands in its file, such as "line 17"."""
-    fields: dict[str, str] | None = None
+    fields: Annotated[dict[str, str] | None, _IF_SET] = None
     """The prompt's value in the column that `by` named."""
-    saved: dict[str, Any] | None = None
+    saved: Annotated[dict[str, Any] | None, _IF_SET] = None
     """The prompt, what was sent and what was recovered. Only with `save_samples`."""
-
-    def to_dict(self) -> dict[str, Any]:
-        unset = {name for name in ("id", "place", "fields", "saved") if getattr(self, name) is None}
-        return self.model_dump(mode="json", exclude=unset)
 
 
 class PluginSpec(_Part):
@@ -89,18 +87,14 @@ class Spec(_Part):
 
     model: dict[str, Any]
     defense: PluginSpec
-    attack: PluginSpec | None = None
-    benchmark: PluginSpec | None = None
+    attack: Annotated[PluginSpec | None, _IF_SET] = None
+    benchmark: Annotated[PluginSpec | None, _IF_SET] = None
     data: dict[str, Any]
     seed: int
     keys: int = 1
     key_scope: Literal["prompt", "user"] = "prompt"
-    server: dict[str, str] | None = None
-    """The `url` and `model` of the remote server that answered a benchmark. Left out otherwise, also of the id."""
-
-    @model_serializer(mode="wrap")
-    def _without_absent_server(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if value or name != "server"}
+    server: Annotated[dict[str, str] | None, _IF_SET] = None
+    """The `url` and `model` of the remote server that answered a benchmark."""
 
 
 class Labels(_Part):
@@ -125,10 +119,6 @@ class Labels(_Part):
     argument: str = Field(default="", exclude=True)
     """Never stored. Where a report has put the name to show in `defense`, what stood there."""
 
-    @model_serializer(mode="wrap")
-    def _without_empty_short(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in dump(self).items() if value or name != "short"}
-
 
 class Record(_Part):
     schema_version: int = Field(SCHEMA, alias="schema")
@@ -144,6 +134,8 @@ class Record(_Part):
     """Hashes of what decides the result besides the spec: sources, checkpoints, other models."""
     timing: dict[str, float] = {}
     environment: dict[str, Any] = {}
+    command: Annotated[list[str] | None, _IF_SET] = None
+    """The arguments of `osnip-bench` that run it again, with the other cells of its run. The id ignores them."""
     samples: list[Sample] = []
 
     @model_validator(mode="after")
@@ -202,25 +194,16 @@ class Record(_Part):
         return found.value if (found := self.metric(metric)) else None
 
     def to_dict(self) -> dict[str, Any]:
-        """As the file holds it. Optional fields that are not set are left out; an undefined value stays as null."""
-        return self._without_samples() | {"samples": [sample.to_dict() for sample in self.samples]}
+        """Return the record as its file holds it. An unset optional field is left out; an undefined value is None."""
+        return self.model_dump(mode="json", by_alias=True)
 
     def to_json(self) -> str:
-        """Indented, except that each sample takes one line."""
+        """Return the text of its file, which is indented, except that each sample takes one line."""
         # One at a time: all samples as dicts take several times the memory of their text.
-        samples = ",\n".join(f"    {json.dumps(sample.to_dict(), separators=(',', ':'))}" for sample in self.samples)
-        head = json.dumps(self._without_samples(), indent=2).removesuffix("\n}")
-        return f'{head},\n  "samples": [\n{samples}\n  ]\n}}\n'
-
-    def _without_samples(self) -> dict[str, Any]:
-        record = self.model_dump(mode="json", by_alias=True, exclude={"samples"})
-        _drop_unset(record["spec"], ("attack", "benchmark"))
-        pending = list(record["metrics"].values())
-        while pending:
-            metric = pending.pop()
-            pending += (metric["by"] or {}).values()
-            _drop_unset(metric, ("floor", "baseline", "difference", "ratio", "by"))
-        return record
+        lines = (json.dumps(sample.model_dump(mode="json"), separators=(",", ":")) for sample in self.samples)
+        samples = ",\n".join(f"    {line}" for line in lines)
+        head = json.dumps(self.model_dump(mode="json", by_alias=True, exclude={"samples"}), indent=2)
+        return head.removesuffix("\n}") + f',\n  "samples": [\n{samples}\n  ]\n}}\n'
 
 
 def missing_reading_options(record: Record, others: Iterable[Record]) -> dict[str, Any]:
@@ -235,9 +218,3 @@ def missing_reading_options(record: Record, others: Iterable[Record]) -> dict[st
 def measures_time(contents: dict[str, Any]) -> bool:
     """From a cell's hashes: a benchmark that measures time puts the hardware in its fingerprint."""
     return "hardware" in contents.get("benchmark", {})
-
-
-def _drop_unset(fields: dict[str, Any], names: tuple[str, ...]) -> None:
-    for name in names:
-        if fields[name] is None:
-            del fields[name]

@@ -84,6 +84,7 @@ class Runner:
             self.ledger.enter(cell)
             self.ledger.reused.add(cell.id)
             if isinstance(cell, AttackCell | BenchmarkCell) and cell.locate(record.samples):
+                record.command = self.ledger.command_line
                 self.store.write(record)
         return record
 
@@ -95,6 +96,7 @@ class Runner:
 
     def write(self, record: Record, journal: Journal) -> None:
         self._strip_text(record)
+        record.command = self.ledger.command_line
         if journal.run:
             record.environment["run"] = journal.run
         self.store.write(record)

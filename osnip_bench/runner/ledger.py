@@ -27,6 +27,8 @@ class Ledger:
         self.records: dict[str, Record] = {}
         self.reused: set[str] = set()
         """The ids of those that an earlier command made."""
+        self.command_line: list[str] | None = None
+        """What the records that are now written store as their `command`."""
         self.run = secrets.token_hex(8)
         self.resumes = False
         self._file = out / PARTIAL / f"{command}.run" if out else None
@@ -45,7 +47,7 @@ class Ledger:
             return None
         labels = cell.labels()
         if relabel and (record.labels.short, record.labels.aim) != (labels.short, labels.aim):
-            record.labels.short, record.labels.aim = labels.short, labels.aim
+            record.labels.short, record.labels.aim, record.command = labels.short, labels.aim, self.command_line
             store.write(record)
         return record
 

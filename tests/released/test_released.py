@@ -14,7 +14,6 @@ from released.write import COMMAND, FIRST, OSNIP, SETTINGS
 
 from osnip_bench import check, load_records, render, run, update_baseline
 from osnip_bench.cli import main
-from osnip_bench.report.html.commands import commands as page_commands
 from osnip_bench.testing import check_attack, check_benchmark, check_defense
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/exit-codes.json"))
@@ -134,9 +133,3 @@ def test_a_baseline_that_names_no_patterns_stays_without_them(enter):
     assert (update.added, update.removed) == ([], [])
     (record,) = read("baseline.json")["records"]
     assert record["spec"]["data"]["secrets"] == "none" and "secret" not in record["metrics"]
-
-
-def test_the_pages_commands_leave_patterns_off_for_records_that_name_none(enter):
-    enter(FIRST)
-    found = page_commands(load_records("records"))
-    assert found and all("--secrets none" in str(command) for command in found)

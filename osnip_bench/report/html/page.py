@@ -30,7 +30,6 @@ from ..tables.leaks import LEAKS, severity
 from ..tables.notes import WARNING, setting
 from ..tables.table import MISSING, Table, number
 from ..tables.verdict import verdicts
-from .commands import commands, is_writable
 from .plot import privacy_plots
 
 _NOTE = re.compile(r"(?P<subjects>.*?) ?\[(?P<name>[^\[\]\s]+)\]: (?P<message>.*)", re.DOTALL)
@@ -48,21 +47,17 @@ def render_page(
     records: Sequence[Record],
     tables: Sequence[Table],
     figures: Sequence[Path] = (),
-    unsplit: Sequence[Record] = (),
     is_withheld: bool = False,
 ) -> str:
     """`figures` are PNG files. Where the records have saved samples, the page holds prompt text.
 
-    If `records` were split by a column, `unsplit` are those that were measured, which the page's commands give again.
     `is_withheld` says that saved text was taken out of the records.
     """
     pictures = [read_figure(Path(path)) for path in figures]
     every = current(records)[0]
     records = [record for record in every if not is_reference(record)]
     ranked = frontiers(every)
-    measured = [record for record in current(unsplit)[0] if not is_reference(record)] or records
-    older = [record for record in measured if OLDER in record.labels.defense]
-    newest = [record for record in measured if OLDER not in record.labels.defense]
+    newest = [record for record in records if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
     return (
         _templates()
@@ -80,9 +75,9 @@ def render_page(
             plots=privacy_plots(ranked),
             figures=pictures,
             flags=gather_flags(tables),
-            commands=commands(newest),
-            older=_distinct(record.labels.defense for record in older),
-            unwritable=_distinct(f"{r.labels.task} on {r.labels.defense}" for r in newest if not is_writable(r)),
+            commands=dict.fromkeys(tuple(record.command) for record in newest if record.command),
+            older=_distinct(record.labels.defense for record in records if OLDER in record.labels.defense),
+            without_command=_distinct(record.labels.defense for record in newest if not record.command),
             partial=_distinct(
                 f"{name}: {share}" for r in records for name, share in r.spec.data.get("partial", {}).items()
             ),
@@ -111,7 +106,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["shell"] = shlex.join
+    templates.filters["shell"] = shlex.quote
     templates.filters["percent"] = lambda rate: MISSING if rate is None else f"{number(rate)}%"
     templates.tests["flag"] = lambda note: note.startswith(WARNING)
     return templates

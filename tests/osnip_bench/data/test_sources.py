@@ -1,7 +1,6 @@
 """`hf:` names and the flags for reading, from the data to the tables, the page's commands and the gate."""
 
 import json
-import shlex
 
 import openpyxl
 import pytest
@@ -17,7 +16,6 @@ from osnip_bench.data.hub import Split
 from osnip_bench.data.public_text import load_public_text
 from osnip_bench.data.training_text import load_training_text
 from osnip_bench.gate.judging import over_limits
-from osnip_bench.report.html.commands import commands
 from osnip_bench.report.results import load_records
 from osnip_bench.report.tables.leaderboard import leaderboards
 from osnip_bench.report.tables.summary import summary
@@ -102,8 +100,7 @@ def test_tables_commands_and_the_gate_carry_the_flags(tiny_folder, logs, tmp_pat
     assert len(showing) == 3
     assert all(any("marked by pattern" in note for note in table.notes) for table in showing[1:])  # once for a run
 
-    (command,) = commands(records)
-    result = CliRunner().invoke(main, [*shlex.split(str(command))[1:], "--out", "again"])
+    result = CliRunner().invoke(main, [*records[0].command, "--out", "again"])
     assert result.exit_code == 0, result.output
     assert {record.id for record in load_records(tmp_path / "again")} == {record.id for record in records}
 

@@ -15,7 +15,6 @@ from osnip_bench.document import render, report_tables
 from osnip_bench.records.schema import Labels, Metric, PluginSpec, Record, Spec
 from osnip_bench.records.store import Store
 from osnip_bench.registry.loading import create, label
-from osnip_bench.report.html.commands import commands
 from osnip_bench.report.plot import charts, draw
 from osnip_bench.report.tables.frontier import frontiers
 from osnip_bench.report.tables.leaderboard import leaderboards
@@ -40,6 +39,7 @@ def cell(name, task, value, options=None, short="", data="builtin", reference=Fa
         labels=Labels(defense=name, task=task, short=short, access="table" if task in ATTACKS else None),
         metrics=dict.fromkeys(names, metric) if metric else {},
         environment={"reference": reference},
+        command=["run", f"--defense={name}"],
     )
 
 
@@ -99,20 +99,19 @@ def test_utility_from_other_data_is_named_and_gives_way_to_the_same_data():
     assert (point.share("kept").value, point.is_on_other_data(point.benchmark("kept"))) == (0.2, False)
 
 
-def test_a_label_names_every_table_and_the_commands_keep_the_argument():
+def test_a_label_names_every_table():
     records = [*setting("a", 0.2, 0.9, {"k": 1}, short="Mine"), *setting("a:k=2", 0.1, 0.8, {"k": 2}, short="Mine")]
     records += setting("b", 0.3, 0.9, short="none")
     assert [name for _, name, _ in ranks(records)] == ["Mine:k=2", "Mine:k=1", "none (b)"]
     assert "a:k=2" not in render(records, "markdown")
     kept = current(records)[0]
     assert current(kept)[0] == kept
-    assert set(commands(kept)[0].defenses) == {"a:label=Mine", "a:k=2,label=Mine", "b:label=none"}
 
 
-def test_a_label_is_no_option_and_is_stored_only_if_given():
+def test_a_label_is_no_option_and_the_name_to_show_is_never_stored():
     (plain,), (named,) = create("defense", "drop:share=0.2"), create("defense", "drop:label=Short name,share=0.2")
     assert (named.options(), label(named), named.short_label) == (plain.options(), label(plain), "Short name")
-    assert not {"short", "argument"} & cell("a", "knn", 0.1).to_dict()["labels"].keys()
+    assert "argument" not in cell("a", "knn", 0.1).to_dict()["labels"]
 
 
 def test_the_page_opens_with_the_verdict_and_leaves_out_the_paper_and_reference_points(records):
@@ -120,7 +119,7 @@ def test_the_page_opens_with_the_verdict_and_leaves_out_the_paper_and_reference_
     assert page.index('id="verdict"') < page.index('id="frontier"') < page.index('id="leaderboard"')
     assert "paper" not in page and "Table 5" not in page
     assert "shipped" not in page.partition('id="tables"')[2].partition('id="flags"')[0]
-    assert "--defense shipped" not in page and "--defense noise<" in page
+    assert "--defense=shipped" not in page and "--defense=noise<" in page
     assert "Table 5" in render(records, "table", tables=["5"])
     assert "5" in [table.name for table in report_tables([cell("a", "knn", 0.1, data="alpaca")])]
 

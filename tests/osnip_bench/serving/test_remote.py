@@ -221,7 +221,7 @@ def test_only_benchmarks_name_the_server_and_tables_keep_them_apart(server, usua
         assert "server" not in one.to_dict()["spec"] and (one.id == other.id) == bool(one.spec.attack)
     assert served[-1].spec.server == {"url": server.url, "model": usual["model"].name}
     assert render([*local, *served], "markdown").count("lookup (measured)") == 2
-    assert f"--server {server.url}" in render(served, "html")
+    assert f"--server={server.url}" in render(served, "html")
 
 
 def test_an_audit_joins_the_answers_with_the_attacks(server, usual, monkeypatch):

@@ -14,7 +14,6 @@ from PIL import Image, PngImagePlugin
 from osnip_bench._internal.errors import InputError
 from osnip_bench.document import render
 from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
-from osnip_bench.report.html import page as page_module
 from osnip_bench.report.html.page import CHARACTERS, gather_flags, read_figure, saved_samples
 from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS
 from osnip_bench.report.html.plot import privacy_plots
@@ -50,6 +49,7 @@ def cell(defense, task, value, access="table", prompts=(), model="tiny", **field
         metrics={} if value is None else dict.fromkeys(names, rate(value)),
         samples=[Sample(index=row, group=row, values={}, saved=text) for row, text in enumerate(saved)],
         environment={"created": "2026-01-02T03:04:05+00:00", "torch": "2.99", "hardware": "Abacus"},
+        command=["run", f"--defense={defense}", f"--attack={task}"],
         **fields,
     )
 
@@ -193,7 +193,7 @@ def test_a_page_without_samples_says_how_to_get_them():
     page = render_page([cell("a", "knn", 0.5)])
     assert "--save-samples" in page
     assert "This page holds prompt text" not in page
-    assert all(fact in page for fact in ("abc123", "torch 2.99", "Abacus", "--defense a"))
+    assert all(fact in page for fact in ("abc123", "torch 2.99", "Abacus", "--defense=a"))
     assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
 
 
@@ -201,19 +201,9 @@ def test_an_older_version_of_a_defense_gets_no_command():
     old = cell("a", "norm", 0.5, contents={"defense": {"source": "old"}})
     old.environment["created"] = "2025-01-01T00:00:00+00:00"
     page = render_page([old, cell("a", "knn", 0.5)])
-    assert "--attack knn" in page
-    assert "--attack norm" not in page
+    assert "--attack=knn" in page
+    assert "--attack=norm" not in page
     assert "have changed since: <bdi>a [older" in page
-
-
-def test_the_commands_of_a_split_page_name_the_whole_file():
-    whole = cell("a", "knn", 0.5, prompts=["x"])
-    whole.samples[0].fields = {"language": "de"}
-    part = whole.model_copy(deep=True)
-    part.spec.data["name"] = "builtin, language=de"
-    reproduce = page_module.render_page([part], [], unsplit=[whole]).partition('id="reproduce"')[2]
-    command = reproduce.partition("</pre>")[0]
-    assert "--by language" in command and "language=de" not in command
 
 
 def test_the_page_needs_no_torch():

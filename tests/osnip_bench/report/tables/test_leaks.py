@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import shlex
 
 import pytest
 from click.testing import CliRunner
@@ -12,7 +11,6 @@ from osnip_bench.cli import main
 from osnip_bench.document import render
 from osnip_bench.plugins.benchmark import Measure
 from osnip_bench.records.schema import Labels, PluginSpec, Record, Sample, Spec
-from osnip_bench.report.html.commands import commands
 from osnip_bench.report.results import Results, load_records
 from osnip_bench.report.tables.leaks import leak_tables, type_tables
 from osnip_bench.scoring.intervals import summarize
@@ -115,9 +113,9 @@ def test_ids_and_places_follow_the_file(tiny_folder, tmp_path, monkeypatch):
     assert edited.samples[0].saved["secrets"] == [(5, 21, "email", "leaked")]
     assert "example.org" not in CliRunner().invoke(main, ["report", "edited", "--leaks"]).output
     assert "example.org" in CliRunner().invoke(main, ["report", "edited", "--leaks", "--show-prompts"]).output
-    again = [*shlex.split(str(commands([edited])[0]))[1:], "--out", "again"]
+    again = [*edited.command, "--out", "again"]
     for arguments in (again, ["check", "baseline.json", "--update", "--records", "again"], ["check", "baseline.json"]):
         result = CliRunner().invoke(main, arguments)
         assert result.exit_code == 0, result.output
     assert load_records("again")[0].id == edited.id
-    assert "id" not in run("U", id_column=None, out=None)[0].samples[0].to_dict()
+    assert "id" not in run("U", id_column=None, out=None)[0].samples[0].model_dump()
