@@ -69,4 +69,6 @@ def as_points(records: Sequence[Record]) -> list[Record]:
 
 
 def _utility(record: Record) -> object:
-    return record.spec.benchmark, record.spec.data["content"], record.spec.server, record.contents["benchmark"]
+    """Leave the benchmark's code out: an audit runs today's, and a test keeps the shipped points at its version."""
+    inputs = {name: value for name, value in record.contents["benchmark"].items() if name != "source"}
+    return record.spec.benchmark, record.spec.data["content"], record.spec.server, inputs

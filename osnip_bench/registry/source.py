@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import json
 import secrets
 import sys
 import time
@@ -19,8 +18,6 @@ from ..plugins.base import Plugin
 
 _HARNESS = Path(base.__file__).resolve().parent
 _run_token = secrets.token_hex(32)
-_VERSION_1: dict[str, str] = json.loads(Path(__file__).with_name("version_1.json").read_bytes())
-"""The built-ins that are older than `result_version`: the hash in their stored records stands for version 1."""
 _IMPORTED_AT = time.time()
 _sources: WeakKeyDictionary[ModuleType, dict[Path, str]] = WeakKeyDictionary()
 """For each plug-in's module that the registry imported, the hashes of its files at that time."""
@@ -29,37 +26,26 @@ _latest: dict[Path, str] = {}
 
 
 def code_identity(plugin: Plugin) -> str:
-    """It covers the plug-in's `outside_state` too."""
-    if (state := plugin.outside_state()) is None:
-        return _unknown(plugin)
-    return digest(_own_identity(plugin), state) if state else _own_identity(plugin)
+    """Hash the plug-in's `outside_state`, with the versions that its classes declare or else with its source."""
+    kind, state = type(plugin), plugin.outside_state()
+    versions = [vars(parent).get("result_version") for parent in kind.__mro__]
+    code = source_digest(plugin) if versions[0] is None else [version for version in versions if version is not None]
+    return _unknown(plugin) if state is None or code == _unknown(plugin) else digest(kind.__qualname__, code, state)
 
 
 def is_versioned(plugin: Plugin) -> bool:
-    """Whether its author or user vouches for its state. A hash of its source misses the files that it reads."""
-    if (state := plugin.outside_state()) is None:
-        return False
-    return vars(type(plugin)).get("result_version") is not None or bool(state)
+    """Tell whether its author or user vouches for a plug-in's state, as a hash of its source misses what it reads."""
+    state = plugin.outside_state()
+    return state is not None and (bool(state) or vars(type(plugin)).get("result_version") is not None)
 
 
 def outlasts_run(plugin: Plugin) -> bool:
     """Tell whether the next command gives the plug-in the same identity, so that its cells can resume."""
-    return plugin.outside_state() is not None and _own_identity(plugin) != _unknown(plugin)
-
-
-def _own_identity(plugin: Plugin) -> str:
-    """With a declared version, it also covers the versions that the plug-in's base classes declare."""
-    kind = type(plugin)
-    versions = [vars(each).get("result_version") for each in kind.__mro__]
-    if versions[0] is None:
-        return source_digest(plugin)
-    declared = [version for version in versions if version is not None]
-    released = _VERSION_1.get(f"{kind.__module__}:{kind.__qualname__}") if set(declared) == {1} else None
-    return released or digest(kind.__qualname__, declared)
+    return code_identity(plugin) != _unknown(plugin)
 
 
 def source_digest(plugin: Plugin) -> str:
-    """Covers the files of the plug-in's classes, and what they import from their own package or folder."""
+    """Hash the files of the plug-in's classes, and what they import from their own package or folder."""
     files = source_files(type(plugin))
     if files is None:
         return _unknown(plugin)  # defined in a notebook or a shell

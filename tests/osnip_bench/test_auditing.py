@@ -85,6 +85,10 @@ def test_reference_points_are_shown_only_where_they_are_comparable(tiny_model, k
     assert reference.comparable_points(same.records) == []
 
 
+MEASURED_AT = {"drop": 1, "knn": 1, "kept": 1, "lookup": 1}
+"""The `result_version` behind the shipped points whose hash is of an earlier form. New points need no entry."""
+
+
 def test_the_shipped_points_of_todays_scoring_are_those_of_todays_plugins():
     """A point of an older scoring stands beside no audit. It only names an attack that is known to work."""
     points = reference.shipped_points()
@@ -96,7 +100,9 @@ def test_the_shipped_points_of_todays_scoring_are_those_of_todays_plugins():
     for point in current:
         for role in ("defense", "attack" if point.spec.attack else "benchmark"):
             spec = getattr(point.spec, role)
-            assert point.contents[role]["source"] == code_identity(loading.build(role, spec.name, spec.options))
+            plugin = loading.build(role, spec.name, spec.options)
+            is_todays = point.contents[role]["source"] == code_identity(plugin)
+            assert is_todays or MEASURED_AT.get(spec.name) == plugin.result_version, "Run scripts/reference_points.py."
         if contest := point.contents.get("auto"):
             entrants = [each for each in auto.contestants(Auto()).attacks if not isinstance(each, ob.IdentifyingAttack)]
             suited = [each for each in entrants if point.labels.kind in each.kinds and not each.fallback]

@@ -7,7 +7,7 @@ import osnip_bench as ob
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import ROLES, installed, is_built_in
-from osnip_bench.registry.source import code_identity, source_digest
+from osnip_bench.registry.source import code_identity, is_versioned
 
 PLUGIN = """
 from osnip_bench import EmbeddingDefense
@@ -44,7 +44,8 @@ def test_a_subclass_does_not_inherit_the_version():
     class Louder(Gaussian):
         pass
 
-    assert code_identity(Louder()) == source_digest(Louder()) != code_identity(Gaussian())
+    assert is_versioned(Gaussian()) and not is_versioned(Louder())
+    assert code_identity(Louder()) != code_identity(Gaussian())
 
 
 def test_a_new_version_of_a_base_class_reaches_a_subclass_with_its_own(monkeypatch):
