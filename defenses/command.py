@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from osnip_bench import Context, Edit, InputError, Key, PluginError
 
-from ._shared.sanitizer import LiveSanitizer
+from ._shared.sanitizer import MOST_BYTES, LiveSanitizer
 
 WHO = "The program of the defense 'command'"
 SETTLE, GRACE = 0.05, 5
@@ -65,6 +65,8 @@ class Program:
                 self._fail(f"gave no line within {timeout:g} s. Flush after each line, or raise timeout=")
             if not line:
                 self._fail(self._exit_fault() or "ended with fewer lines than it was sent. It must read until the end")
+            if len(line) > MOST_BYTES:
+                self._fail(f"wrote a line of over {MOST_BYTES >> 20} MB. End each answer with a line break")
             try:
                 return json.loads(line)
             except ValueError:
@@ -126,9 +128,11 @@ class Program:
     def _read(self) -> None:
         assert self._process.stdout
         with self._process.stdout as stream:
-            for line in stream:
+            while line := stream.readline(MOST_BYTES + 1):
                 self._answered += 1
                 self._answers.put(line)
+                if len(line) > MOST_BYTES:
+                    break
         self._answers.put(b"")
 
 

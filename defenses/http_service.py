@@ -2,27 +2,39 @@
 
 import base64
 import json
+import logging
 import re
+import socket
 import ssl
 import time
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import Annotated, Self
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPException
+from threading import Timer
+from typing import Annotated, Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import Field, SecretStr, model_validator
+from urllib3 import BaseHTTPResponse, Retry, exceptions
+from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from osnip_bench import Context, Key, PluginError
 
-from ._shared.sanitizer import LiveSanitizer
+from ._shared.sanitizer import MOST_BYTES, LiveSanitizer
 
 WHO = "The service of the defense 'http'"
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30
-MOST_BYTES = 1 << 26
+BACKOFF, LONGEST_PAUSE = 0.5, 30
+
+# This warning quotes the URL and the reply's headers.
+logging.getLogger("urllib3.connection").addFilter(lambda record: "Failed to parse headers" not in str(record.msg))
+
+
+class _Transient(Exception):
+    """One try failed in a way that the next may not."""
 
 
 class Http(LiveSanitizer):
-    """Your service: a POST of {"text": ...} for each prompt, which it answers in the same form."""
+    """Posts {"text": ...} to your service for each prompt, which it answers in the same form."""
 
     result_version = 1
     slow = True
@@ -72,13 +84,13 @@ class Http(LiveSanitizer):
     def setup(self, context: Context) -> None:
         url = self.address = urlsplit(self.url.get_secret_value())
         self.tls = ssl.create_default_context() if url.scheme == "https" else None
-        self.target = quote((url.path or "/") + f"?{url.query}" * bool(url.query), safe="%/?:@!$&'()*+,;=[]")
+        self.target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe="%/?:@!$&'()*+,;=[]")
         self.headers = {"Content-Type": "application/json", "Accept": "application/json"}
         if url.username or url.password:
             login = unquote(f"{url.username}:{url.password or ''}")
             self.headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
         if self.token:
-            scheme = "Bearer " * (self.header.lower() == "authorization")
+            scheme = "Bearer " if self.header.lower() == "authorization" else ""
             self.headers[self.header] = scheme + self.token.get_secret_value().strip()
         self.outage = ""
         """Why the retries ran out. Every later prompt fails at once with it."""
@@ -86,57 +98,87 @@ class Http(LiveSanitizer):
     def rewrite(self, text: str, key: Key) -> str:
         if not text.strip():
             return text
-        content = self._answer(json.dumps(self.asked(text, json.loads(self._body()))).encode())
-        try:
-            answer = json.loads(content)
-        except ValueError:
-            raise PluginError(f"{WHO} answered with something that is not JSON.") from None
-        return self.rewrite_in(answer, WHO)
+        request = json.dumps(self.asked(text, json.loads(self._body()))).encode()
+        retry = Retry(self.retries, backoff_factor=BACKOFF, backoff_max=LONGEST_PAUSE, retry_after_max=LONGEST_PAUSE)
+        while not self.outage:
+            response = None
+            try:
+                response, content = self._post(request)
+                return self.rewrite_in(_answer(response.status, content), WHO)
+            except _Transient as fault:
+                if not retry.total:
+                    self.outage = f"{WHO} {fault}, on try {self.retries + 1} of {self.retries + 1}."
+                    break
+            retry = retry.increment()
+            try:
+                retry.sleep(response)
+            except exceptions.InvalidHeader:
+                retry.sleep()
+        raise PluginError(self.outage)
 
     def _body(self) -> str:
         return self.body.get_secret_value() if self.body else "{}"
 
-    def _answer(self, request: bytes) -> bytes:
-        tries = 0
-        while not self.outage:
-            pause, tries = FIRST_PAUSE * 2**tries, tries + 1
-            try:
-                status, wait, content = self._post(request)
-            except TimeoutError:
-                fault = f"gave no answer within {self.timeout:g} s"
-            except (OSError, HTTPException, UnicodeError) as error:
-                fault = f"could not be reached ({type(error).__name__})"
-            else:
-                if 200 <= status < 300:
-                    return content
-                fault = f"answered with the status {status}"
-                if 300 <= status < 400:
-                    raise PluginError(f"{WHO} {fault}. No redirect is followed, so give the final address.")
-                if status < 500 and status not in (408, 429):
-                    raise PluginError(f"{WHO} {fault}. Check url=, token= and input=.")
-                pause = int(wait) if wait.isdecimal() else pause
-            if tries > self.retries:
-                self.outage = f"{WHO} {fault}, on try {tries} of {tries}."
-            else:
-                time.sleep(min(pause, LONGEST_PAUSE))
-        raise PluginError(self.outage)
+    def _post(self, request: bytes) -> tuple[BaseHTTPResponse, bytes]:
+        """Try once, and return the response with its content.
 
-    def _post(self, request: bytes) -> tuple[int, str, bytes]:
-        """The status, the header Retry-After, and the content."""
+        A pool would log the URL, and its time-out applies to each read, which a reply that drips never reaches.
+        """
         host, port, deadline = self.address.hostname or "", self.address.port, time.monotonic() + self.timeout
         connection = (
-            HTTPSConnection(host, port or 443, timeout=self.timeout, context=self.tls)
+            HTTPSConnection(host, port or 443, timeout=self.timeout, ssl_context=self.tls)
             if self.tls
             else HTTPConnection(host, port or 80, timeout=self.timeout)
         )
-        with closing(connection):
-            connection.request("POST", self.target, request, self.headers)
-            with connection.getresponse() as response:
-                content = bytearray()
-                while block := response.read1(1 << 16):
-                    content += block
-                    if time.monotonic() > deadline:
-                        raise TimeoutError
-                    if len(content) > MOST_BYTES:
-                        raise PluginError(f"{WHO} answered with over {MOST_BYTES >> 20} MB.")
-                return response.status, response.getheader("Retry-After", ""), bytes(content)
+        stage, fault, content = "could not be reached", "", bytearray()
+        try:
+            with closing(connection):
+                connection.connect()
+                stage = "broke off its answer"
+                with _hanging_up(connection.sock, deadline):
+                    connection.request("POST", self.target, request, self.headers, preload_content=False)
+                    with connection.getresponse() as response:
+                        for block in response.stream(decode_content=False):
+                            content += block
+                            if len(content) > MOST_BYTES:
+                                raise PluginError(f"{WHO} answered with over {MOST_BYTES >> 20} MB.")
+        except (OSError, HTTPException, exceptions.HTTPError, UnicodeError) as error:  # whose words may quote the URL
+            fault = f"{stage} ({type(error).__name__})"
+        if time.monotonic() >= deadline:
+            fault = f"gave no answer within {self.timeout:g} s"
+        if fault:
+            raise _Transient(fault)
+        return response, bytes(content)
+
+
+@contextmanager
+def _hanging_up(connected: Any, deadline: float) -> Iterator[None]:
+    """Shut the socket down at the deadline, which ends any read that is under way."""
+
+    def hang_up() -> None:
+        with suppress(OSError):
+            connected.shutdown(socket.SHUT_RDWR)
+
+    timer = Timer(deadline - time.monotonic(), hang_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _answer(status: int, content: bytes) -> Any:
+    """Return the JSON value of a reply that succeeded."""
+    fault = f"answered with the status {status}"
+    if status >= 500 or status in (408, 429):
+        raise _Transient(fault)
+    if 300 <= status < 400:
+        raise PluginError(f"{WHO} {fault}. No redirect is followed, so give the final address.")
+    if not 200 <= status < 300:
+        raise PluginError(f"{WHO} {fault}. Check url=, token= and input=.")
+    try:
+        return json.loads(content)
+    except ValueError:
+        if content.lstrip().startswith((b"{", b"[")):  # nothing else shows the cut in a reply that states no length
+            raise _Transient("answered with JSON that breaks off or is not valid") from None
+        raise PluginError(f"{WHO} answered with something that is not JSON.") from None

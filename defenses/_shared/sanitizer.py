@@ -11,8 +11,13 @@ from osnip_bench import PluginError, TextDefense
 
 from .replies import failing_field
 
+MOST_BYTES = 1 << 26
+"""The size that one answer may have."""
+
 
 class Sanitizer(TextDefense):
+    """A defense that is the user's own, and whose state no hash covers."""
+
     aim = "secrets"
 
     version: str | None = None

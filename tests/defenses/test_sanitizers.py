@@ -7,6 +7,7 @@ import shlex
 import sys
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -258,6 +259,13 @@ class Service(BaseHTTPRequestHandler):
         status = self.server.statuses.pop(0) if self.server.statuses else 200
         if status == "hang":
             return time.sleep(0.4)
+        if isinstance(status, tuple):  # the bytes of a faulty reply, and those that follow without end
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 " + status[0])
+                while status[1]:
+                    self.wfile.write(status[1])
+                    time.sleep(0.02)
+            return None
         text = redacted(body.get("text") or body["in"]["text"])
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
@@ -270,7 +278,7 @@ class Service(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr(http_service, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(http_service, "BACKOFF", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
         server.seen, server.statuses, server.fields = [], [], {}
         server.defense = f"http:url=http://127.0.0.1:{server.server_port}/a,,b?key={TOKEN}"
@@ -307,6 +315,50 @@ def test_a_service_at_fault_fails_the_cell(settings, service, caplog, status, me
     assert record.status == "failed" and message in record.reason and not record.metrics
     assert [path for path, *_ in service.seen] == [f"/a,b?key={TOKEN}"] * 2
     assert TOKEN not in stored() + caplog.text
+
+
+def rewritten(service, options):
+    (defense,) = loading.create("defense", service.defense + options)
+    defense.setup(None)
+    return defense.rewrite("code 12", None)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ((b'200 OK\r\nContent-Length: 99\r\n\r\n{"text": "a"}', b""), "broke off its answer"),
+        ((b"200 OK\r\nTransfer-Encoding: chunked\r\n\r\n9\r\n{", b""), "broke off its answer"),
+        ((b'200 OK\r\n\r\n{"text": "a', b""), "JSON that breaks off"),
+        ((b"200 OK\r\nSlow: ", b"a"), "no answer within 1 s"),
+        ((b'200 OK\r\n\r\n{"text": "a"}', b" "), "no answer within 1 s"),
+        ((b"503 Busy\r\nRetry-After: soon\r\nno header\r\n\r\n", b""), "status 503"),
+    ],
+)
+def test_a_reply_that_breaks_off_or_drips_is_tried_again_and_named(service, caplog, reply, message):
+    caplog.set_level("DEBUG")
+    service.statuses = [reply, reply]
+    with pytest.raises(PluginError, match=message):
+        rewritten(service, ",retries=0,timeout=1")
+    assert rewritten(service, ",retries=1,timeout=1") == "code ##"
+    assert len(service.seen) == 3 and TOKEN not in caplog.text
+
+
+@pytest.mark.parametrize("wait", [b"9999", b"Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_retry_after_is_followed_up_to_a_limit(service, monkeypatch, wait):
+    monkeypatch.setattr(time, "sleep", (pauses := []).append)
+    service.statuses = [(b"429 Busy\r\nRetry-After: " + wait + b"\r\n\r\n", b"")]
+    assert (rewritten(service, ""), pauses) == ("code ##", [30])
+
+
+def test_an_answer_without_end_is_refused(service, monkeypatch, tmp_path):
+    for module in (http_service, command):
+        monkeypatch.setattr(module, "MOST_BYTES", 1 << 20)
+    service.statuses = [(b"200 OK\r\n\r\n", b" " * 2**20)]
+    with pytest.raises(PluginError, match="over 1 MB"):
+        rewritten(service, "")
+    words = [sys.executable, "-S", "-c", "input()\nwhile True: print('a' * 9999, end='')"]
+    with pytest.raises(PluginError, match="over 1 MB"), command.Program(words, False) as endless:
+        endless.ask({}, 60)
 
 
 @pytest.mark.parametrize(
