@@ -21,8 +21,8 @@ from osnip_bench.data.corpora import seeded_sample
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.registry.loading import label
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 TEN_TARGET, MMLU_TARGET = 1.2, 3.0
 
@@ -88,7 +88,7 @@ def main() -> None:
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
 
     model = Model(args.model, args.device, args.dtype)
-    client = DefendedClient(Channel(NoDefense(), model))
+    client = DefendedClient(connect(NoDefense(), model))
     # The peer loads the weights for itself, so that nothing that the harness does to a network helps or slows it.
     loaded = HFLM(str(model.files.folder), device=str(model.device), dtype=model.dtype)
     peers = {size: HFLM(loaded.model, tokenizer=loaded.tokenizer, batch_size=size) for size in args.batch_sizes}

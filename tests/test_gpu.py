@@ -16,7 +16,7 @@ from osnip_bench.model import placement
 from osnip_bench.plugins.base import Context, attach
 from osnip_bench.registry import loading
 from osnip_bench.search.faiss_engine import faiss_reaches
-from osnip_bench.serving.channel import Channel
+from osnip_bench.serving.wires import connect
 
 DEVICE = os.environ.get("OSNIP_BENCH_TEST_DEVICE", "cuda")
 pytestmark = [pytest.mark.gpu] if DEVICE == "cuda" else []
@@ -44,7 +44,7 @@ def test_a_defense_sends_what_it_does_on_the_cpu(name, everything, model, tiny_m
     for served in (model, tiny_model):
         (defense,) = loading.create("defense", spec)
         attach(defense, Context(served, seeded_generator("defense")))
-        sent.append([message.embeddings for message in Channel(defense, served).send(texts, 0)])
+        sent.append([message.embeddings for message in connect(defense, served).send(texts, 0)])
     torch.testing.assert_close(*sent, rtol=1e-4, atol=1e-4)
 
 

@@ -13,8 +13,8 @@ from osnip_bench import Model, run
 from osnip_bench.cli import main
 from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 REDACTOR = Path(__file__).parent.parent / "examples" / "redactor"
 # The names are a standard module, a keyword, an imported class and one with a hyphen.
@@ -80,7 +80,7 @@ def test_the_redactor_hides_secrets_and_not_the_topic(parent, tiny_model):
 def test_the_user_gets_the_originals_back(parent, tiny_model, monkeypatch):
     reply = "Dear [NAME_1], we will call [PHONE_1]."
     monkeypatch.setattr(Model, "generate", lambda self, *_: [self.tokenizer.encode(reply)] * 2)
-    client = DefendedClient(Channel(loading.build("defense", "redactor", {}), tiny_model))
+    client = DefendedClient(connect(loading.build("defense", "redactor", {}), tiny_model))
     answers = client.generate(["I am Ann, on 202-555-0143.", "I am Bob, on 202-555-0199."], 32)
     assert [answer.raw for answer in answers] == [reply, reply]
     assert [a.text for a in answers] == ["Dear Ann, we will call 202-555-0143.", "Dear Bob, we will call 202-555-0199."]

@@ -131,7 +131,7 @@ def _unread(subject: Measured) -> Iterator[Flag]:
     """Signs that the text is in what was sent, although no attack has read it."""
     leaked, kept = subject.value("leaked"), subject.utility("kept")
     is_hidden = leaked is not None and leaked < HIDDEN
-    if is_hidden and subject.newest.labels.kind != "text" and kept and (kept.value or 0) > READABLE:
+    if is_hidden and subject.newest.labels.sends_vectors and kept and (kept.value or 0) > READABLE:
         yield Flag("readable", f"The model still reads the prompt ({percent(kept.value)} kept), though no attack does.")
     exposed = subject.rates.get("exposed")
     if exposed and exposed.record.identifies:

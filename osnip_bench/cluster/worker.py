@@ -182,7 +182,7 @@ class Worker:
         """Raises InputError for a defense that does not fit the model."""
         builder, context = self._load(spec)
         with suppress(PluginError, NotApplicable):
-            context.channel(builder.defense(context, self._recipe(spec.defense)))
+            context.wire(builder.defense(context, self._recipe(spec.defense)))
 
     def prepare(self, spec: TaskSpec) -> int | None:
         """Set the cell up, and return its batch size. With None, it cannot run, and `finish` says why."""

@@ -126,7 +126,7 @@ def compare(expected: Record, measured: Record | str, baseline: Baseline) -> Com
 
 def is_noisy(record: Record) -> bool:
     """Tell whether rounding can decide which secrets get out, as it can wherever vectors are sent."""
-    return record.labels.kind != "text"
+    return record.labels.sends_vectors
 
 
 def is_reference(record: Record) -> bool:

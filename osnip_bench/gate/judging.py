@@ -227,7 +227,7 @@ def _lack_of_contest(subject: Assessment, attacks: Sequence[Record], rate: str) 
     is_marked = subject.value("secret") is not None
     if is_marked and finalists[0].contents["auto"]["swaps"] and not any(record.identifies for record in attacks):
         return f"a limit on {rate} needs the swap test. Run it with auto:thorough=true."
-    seems_hidden = subject.newest.labels.kind != "text" and (subject.value("leaked") or 0) < HIDDEN
+    seems_hidden = subject.newest.labels.sends_vectors and (subject.value("leaked") or 0) < HIDDEN
     if seems_hidden and subject.utility("kept") is None:
         return "no attack reads its vectors, and kept was not measured, so the model may. Add the benchmark kept."
     return None

@@ -145,11 +145,17 @@ class Attack(Plugin):
 
 
 class Sender(Protocol):
-    """A defense that is set up, as an attacker runs it."""
+    """A wire, as an attacker uses it. Its class is in a higher layer."""
 
     defense: Any
     model: Model
-    wire_dtype: torch.dtype
+    layer: int | None
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    @property
+    def reads(self) -> Reads: ...
 
     def apply(self, texts: Sequence[str], keys: Sequence[Key]) -> list[Message]: ...
 
@@ -167,18 +173,18 @@ class AttackContext(Context):
     def __init__(
         self,
         access: Access,
-        channel: Sender,
+        wire: Sender,
         traffic: Callable[[], Iterator[View]],
         public_text: Callable[[], list[str]],
     ) -> None:
-        super().__init__(channel.model, seeded_generator("attack"))
+        super().__init__(wire.model, seeded_generator("attack"))
         self.access = access
-        self.kind = channel.defense.kind
+        self.kind = wire.defense.kind
         """What arrives: `embedding`, `text`, any number of vectors (`resized`), or `states`."""
-        self.layer: int | None = channel.defense.layer if self.kind == "states" else None
+        self.layer: int | None = wire.layer
         """The block whose states arrive."""
-        self.wire_dtype: torch.dtype = channel.wire_dtype
-        self._channel, self._traffic, self._public_text = channel, traffic, public_text
+        self.wire_dtype: torch.dtype = wire.dtype
+        self._wire, self._traffic, self._public_text = wire, traffic, public_text
 
     @property
     def model(self) -> Model:
@@ -189,14 +195,13 @@ class AttackContext(Context):
     def reads(self) -> Reads:
         """What one position of the defense's output depends on."""
         self._require("defense", "the defense")
-        reads = self._channel.defense.reads
-        return "causal" if self.kind == "states" and reads == "token" else reads
+        return self._wire.reads
 
     @property
     def slow(self) -> bool:
         """Whether the defense is slow. Run it on a smaller sample then, and give the size in `details`."""
         self._require("defense", "the defense")
-        return self._channel.defense.slow
+        return self._wire.defense.slow
 
     def traffic(self) -> Iterator[View]:
         """One pass over all that the server received in this run."""
@@ -213,14 +218,12 @@ class AttackContext(Context):
     def defend(self, texts: Sequence[str], keys: Sequence[Key]) -> list[Message]:
         """Run the defense, of either kind, on the attacker's texts."""
         self._require("defense", "the defense")
-        return self._channel.apply(texts, keys)
+        return self._wire.apply(texts, keys)
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         """Run an embedding defense on token ids: `[tokens, width]` for each sequence, as the wire rounds it."""
         self._require("defense", "the defense")
-        if self.kind == "text":
-            raise PluginError("An attack called `perturb` on a text defense. `defend` takes texts.")
-        return self._channel.perturb(sequences, keys)
+        return self._wire.perturb(sequences, keys)
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
         """P(this word arrives | word), for each word that may cause it, as a text defense states it.
@@ -228,7 +231,7 @@ class AttackContext(Context):
         None, for every word, if the defense states none or one that its own sampler contradicts.
         """
         self._require("defense", "the defense")
-        return self._channel.likelihoods(received)
+        return self._wire.likelihoods(received)
 
     def _require(self, access: Access, what: str) -> None:
         if ACCESS_LEVELS.index(self.access) < ACCESS_LEVELS.index(access):

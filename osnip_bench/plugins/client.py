@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..alignment import Rewrite, Spans, trimmed
+from ..alignment import Rewrite
 from .defense import Kind, Reads, Request
 
 if TYPE_CHECKING:
@@ -31,27 +31,21 @@ class Message:
     received: Tokens | None = None
     """Under a text defense, the tokens of that text."""
     kind: Kind = "embedding"
-    """`resized` or `states` if the vectors are not one input for each token. States are those after block `layer`."""
+    """The kind of the defense that sent it."""
     layer: int | None = None
+    """Under a split defense, `embeddings` are the states after this block."""
     places: Sequence[int | None] | None = None
     """If a resizing defense gave them: the position that stands for each clean token."""
 
     @property
     def is_aligned(self) -> bool:
         """Whether `targets` is known."""
-        return self.kind != "resized" or self.places is not None
+        return True
 
     @cached_property
     def targets(self) -> list[range]:
         """For each clean token, the received positions that stand for it: none if it was deleted."""
-        rewrite = self.rewrite
-        if self.kind == "resized":
-            places = [None] * len(self.tokens) if self.places is None else self.places
-            return [range(0) if place is None else range(place, place + 1) for place in places]
-        if rewrite is None or self.received is None or not rewrite.edits:
-            return [range(place, place + 1) for place in range(len(self.tokens))]
-        received = Spans(self.received.spans)
-        return [received.overlapping(*rewrite.follow(*trimmed(rewrite.original, *span))) for span in self.tokens.spans]
+        return [range(place, place + 1) for place in range(len(self.tokens))]
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,10 @@ class Labels(_Part):
     argument: str = Field(default="", exclude=True)
     """Never stored. Where a report has put the name to show in `defense`, what stood there."""
 
+    @property
+    def sends_vectors(self) -> bool:
+        return self.kind != "text"
+
 
 class Record(_Part):
     schema_version: int = Field(SCHEMA, alias="schema")

@@ -11,11 +11,11 @@ from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.prompts import Prompt
 from ..keys import Key, seeded_generator
-from ..plugins.attack import Access, Attack, AttackContext, Recovery, View
+from ..plugins.attack import ACCESS_LEVELS, Access, Attack, AttackContext, Recovery, View
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
-from ..plugins.defense import Defense, ResizingDefense, SplitDefense, TextDefense
+from ..plugins.defense import Defense
 from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming
 from ..scoring.chance import CONFIRMED, NOTE, chance_notes
@@ -26,7 +26,7 @@ from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
 from ..scoring.rewrites import rewrite_flags
 from ..scoring.worst import LOW
-from ..serving.channel import Channel
+from ..serving.wires import connect, wire_type
 from .attacker import Attacker
 from .cell import Cell
 from .context import RunContext
@@ -54,7 +54,7 @@ class AttackCell(Cell):
     """If `auto` chose this cell as its headline: the attacks that it chose among."""
 
     def __init__(self, context: RunContext, defense: Defense, task: Attack) -> None:
-        super().__init__(context.uncut if defense.kind == "text" else context, defense, task)
+        super().__init__(context.uncut if wire_type(defense.kind).is_text else context, defense, task)
 
     def data(self) -> dict[str, Any]:
         return self.context.texts.prompt_set.description | {
@@ -84,9 +84,10 @@ class AttackCell(Cell):
 
     def prepare(self) -> None:
         if self.defense.kind in self.task.kinds:
-            self.channel = self.context.channel(self.defense)
+            self.wire = self.context.wire(self.defense)
         elif self.is_control and self.task.kinds:
-            self.channel = Channel(_CLEAR[self.task.kinds[0]](), self.context.model, self.context.settings.wire_dtype)
+            undefended = wire_type(self.task.kinds[0]).undefended()
+            self.wire = connect(undefended, self.context.model, self.context.settings.wire_dtype)
         else:
             raise NotApplicable(f"It applies to {' and '.join(self.task.kinds)} defenses only.")
         self.context.require_known(self.defense)
@@ -98,7 +99,7 @@ class AttackCell(Cell):
 
     def _set_up(self, attack: Attack, key: int) -> Attacker:
         allowed = AttackContext(
-            self._access(), self.channel, lambda: self._traffic(key), lambda: self.context.texts.public
+            self._access(), self.wire, lambda: self._traffic(key), lambda: self.context.texts.public
         )
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
             attach(attack, allowed)
@@ -117,7 +118,7 @@ class AttackCell(Cell):
     def batch_size(self) -> int:
         # Rewriting can take a second for each prompt, and an interruption loses the batch.
         size = self.task.prompts_at_once()
-        return min(size, TEXT_BATCH) if self.defense.kind == "text" else size
+        return min(size, TEXT_BATCH) if wire_type(self.defense.kind).is_text else size
 
     def release(self) -> None:
         del self.task
@@ -171,8 +172,8 @@ class AttackCell(Cell):
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self.defense.takes_new_text and self._ignores_key():
             record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
-        if not self.is_control and self.defense.kind == "embedding" and (record.value("leaked") or 0) < LOW:
-            record.details["structure"] = structure(self.channel)
+        if not self.is_control and self.wire.replaces_embeddings and (record.value("leaked") or 0) < LOW:
+            record.details["structure"] = structure(self.wire)
         if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
             record.status = "partial"
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
@@ -194,18 +195,16 @@ class AttackCell(Cell):
         return confirmed(samples, self.context.prompts, redraw if can_redraw else None)
 
     def _access(self) -> Access:
-        """States mean nothing to an attacker without the blocks that made them."""
-        access = self.task.required_access()
-        return "weights" if access == "table" and self.channel.defense.kind == "states" else access
+        return max(self.task.required_access(), self.wire.least_access, key=ACCESS_LEVELS.index)
 
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
         texts = [self.context.prompts[index].text for index in indices]
-        return self.channel.send(texts, key, [index + 1 for index in indices])
+        return self.wire.send(texts, key, [index + 1 for index in indices])
 
     def _view(self, index: int, message: Message, key_number: int) -> View:
         key = None
         if self.task.required_access() == "key":
-            key = self.channel.key(self.context.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
+            key = self.wire.key(self.context.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
         return View.of(message, key)
 
     def _traffic(self, user_key: int) -> Iterator[View]:
@@ -228,8 +227,9 @@ class AttackCell(Cell):
             found = read_guesses(recovery.guesses, positions, tokenizer, clean) if positions else _NOTHING
             matches = truth.seek(found.text)
             values = score(truth, found, matches) | chance_notes(truth, found, matches, context.pool, tokenizer)
-            embeddings = self.channel.rounded(context.model.embed([] if message.rewrite else message.tokens.ids))
-            values |= exposure(truth, embeddings)
+            if self.wire.is_text or self.wire.replaces_embeddings:  # other vectors have nothing to be compared with
+                embeddings = context.model.embed([] if self.wire.is_text else message.tokens.ids)
+                values |= exposure(truth, self.wire.rounded(embeddings))
             if message.rewrite and not self.is_control:
                 values |= context.rows.notes(truth, message.rewrite.text)
             values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
@@ -266,7 +266,7 @@ class AttackCell(Cell):
         indices = [index_of[group] for group in sorted(index_of)[:PROBED_PROMPTS]]
         texts, numbers = [self.context.prompts[index].text for index in indices], [index + 1 for index in indices]
         first, second = (
-            self.channel.apply(texts, [Key.derive(0, draw, text) for text in texts], numbers) for draw in (0, 1)
+            self.wire.apply(texts, [Key.derive(0, draw, text) for text in texts], numbers) for draw in (0, 1)
         )
         return all(a.embeddings.equal(b.embeddings) for a, b in zip(first, second, strict=True))
 
@@ -296,27 +296,6 @@ def _unscored_flag(metric: Metric) -> Flag:
         f"The rates leave out {metric.value:.0f} of the marked secrets ({types}): they lie beyond the model's "
         "context, or its tokenizer drops their characters.",
     )
-
-
-class _Clear(TextDefense):
-    reads = "token"
-
-    def rewrite(self, text: str, key: Key) -> str:
-        return text
-
-
-class _Whole(ResizingDefense):
-    def perturb(self, embeddings: Any, key: Key) -> Any:
-        return embeddings, range(len(embeddings))
-
-
-class _Unperturbed(SplitDefense):
-    def perturb(self, states: Any, key: Key) -> Any:
-        return states
-
-
-_CLEAR: dict[str, type[Defense]] = {"text": _Clear, "resized": _Whole, "states": _Unperturbed}
-"""The control, for an attack that does not read embeddings."""
 
 
 def _checked_shares(shares: Any, reserved: Collection[str]) -> dict[str, tuple[float, float]]:

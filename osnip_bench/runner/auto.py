@@ -10,7 +10,7 @@ from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..data.prompts import Prompt
 from ..plugins.attack import ACCESS_LEVELS, Attack
-from ..plugins.defense import Defense
+from ..plugins.defense import Defense, SplitDefense
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Record
 from ..registry import loading
@@ -19,6 +19,7 @@ from ..registry.calls import ask, blaming
 from ..registry.entry_points import installed, is_built_in
 from ..registry.source import code_identity
 from ..scoring.worst import BROKEN, HIDDEN, LOW, worst
+from ..serving.wires import wire_type
 from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
@@ -108,7 +109,7 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
         records += (results := run_all(finals))
         if options.thorough or _is_under(trials + results, "secret", LOW):
             to_swap.append(defense)
-        if options.thorough and defense.kind != "text" and _is_under(results, "leaked", HIDDEN):
+        if options.thorough and not wire_type(defense.kind).is_text and _is_under(results, "leaked", HIDDEN):
             seem_hidden.append(defense)
     checks = [AttackCell(small, control, attack.model_copy()) for attack in champions.values() if contested]
     records = run_all(checks) + records + run_all(_swap_tests(identifiers, to_swap, context))
@@ -153,7 +154,7 @@ def _try(
 
     def cost(attack: Attack) -> tuple[bool, float]:
         # On a split, each token of an attack's own traffic takes the client's blocks, which its work leaves out.
-        runs_blocks = defense.kind == "states" and attack.required_access() in ("defense", "key")
+        runs_blocks = isinstance(defense, SplitDefense) and attack.required_access() in ("defense", "key")
         return runs_blocks, ask(attack, "setup_work") + tokens * ask(attack, "work")
 
     for attack in sorted(attacks, key=cost):
@@ -209,7 +210,7 @@ def _finalists(trials: Sequence[Record], attacks: dict[str, Attack], defense: De
             if reached is None or best.value > reached.value + (0 if options.thorough else LEAD):
                 leaders.append(best.record)
     finalists = [ask(attacks[record.labels.task], "strong") for record in leaders]
-    if finalists and options.thorough and defense.kind == "text":  # one odd row among thousands is in no trial
+    if finalists and options.thorough and wire_type(defense.kind).is_text:  # one odd row in thousands is in no trial
         for attack in filter(_only_reads, attacks.values()):
             if type(attack) not in map(type, finalists):
                 finalists.append(attack)

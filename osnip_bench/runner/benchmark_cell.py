@@ -157,7 +157,7 @@ class BenchmarkCell(Cell):
         except PluginError as error:
             if not is_own(error):
                 raise
-            # The channel counts texts within one call of the client. Only the cell knows which sample they belong to.
+            # The wire counts texts within one call of the client. Only the cell knows which sample they belong to.
             where = f"sample {indices[0] + 1}" + (" or a later one of its batch" if len(indices) > 1 else "")
             raise PluginError(re.sub(r"prompt \d+\.$", f"{where}.", str(error))) from error.__cause__
 

@@ -42,11 +42,6 @@ _GLOBAL_RANDOMNESS = Flag(
     "A plug-in used the global generator of random, numpy or torch, so the result may not repeat. "
     "Draw from the key, or from context.generator.",
 )
-_LATER_STATES = Flag(
-    "later-states",
-    "The server also gets the states of the template and the answer after the prompt. They pass through the defense, "
-    "but they carry the prompt and no attack reads them, so more may get out than these rates show.",
-)
 log = logging.getLogger(__name__)
 
 
@@ -194,7 +189,7 @@ class Cell(ABC):
         if self._setup is None:
             started = time.perf_counter()
             try:
-                self.context.channel(self.defense)
+                self.context.wire(self.defense)
                 self.prepare()
                 self._setup = time.perf_counter() - started
             except (PluginError, NotApplicable) as fault:
@@ -206,7 +201,7 @@ class Cell(ABC):
     @contextmanager
     def guarded(self) -> Iterator[None]:
         """For the cell's work. A write to what all cells share fails this one for good, and reaches no other."""
-        self.context.channel(self.defense)
+        self.context.wire(self.defense)
         who = f"A plug-in of the cell '{self.title}'"
         try:
             with discreet_errors(), self.context.model.unwritten(who), self.draws.watching():
@@ -222,7 +217,7 @@ class Cell(ABC):
 
     @property
     def drew_globally(self) -> bool:
-        return self.draws.seen or self.context.channel(self.defense).draws.seen
+        return self.draws.seen or self.context.wire(self.defense).draws.seen
 
     def shard_size(self) -> int:
         return self.context.settings.batch_size or self.batch_size()
@@ -268,8 +263,8 @@ class Cell(ABC):
                     record.to_json()
             if drew_elsewhere or self.drew_globally:
                 record.flags.append(_GLOBAL_RANDOMNESS)
-            if self.role == "attack" and self.defense.kind == "states":
-                record.flags.append(_LATER_STATES)
+            if self.role == "attack":
+                record.flags += self.context.wire(self.defense).attack_flags
         except NotApplicable as error:
             record.status, record.reason = "not_applicable", str(error)
             if error.__cause__:

@@ -30,9 +30,10 @@ from ..scoring.recovery import guessing_floor
 from ..scoring.rewrites import Rows
 from ..scoring.secrets import WHOLE, shares_out
 from ..scoring.shared_parts import common_domains
-from ..serving.channel import Channel
 from ..serving.client import DefendedClient
 from ..serving.remote import RemoteServer, Weightless, describe_server
+from ..serving.wire import Wire
+from ..serving.wires import connect
 
 
 class Texts:
@@ -69,19 +70,19 @@ class Texts:
         return smaller
 
 
-Channels = dict[int, Channel | PluginError]
+Wires = dict[int, Wire | PluginError]
 """By the defense's `id`. Stages that share these set each defense up once."""
 
 
 class RunContext:
     def __init__(
-        self, model: Model, settings: Settings, texts: Texts, defenses: list[Defense], channels: Channels | None = None
+        self, model: Model, settings: Settings, texts: Texts, defenses: list[Defense], wires: Wires | None = None
     ) -> None:
         self.model, self.texts = model, texts
         self.settings = settings.model_copy(update={"secrets": secrets_in_effect(settings.data, settings.secrets)})
         self.defenses = defenses
         """The control first."""
-        self._channels = {} if channels is None else channels
+        self._wires = {} if wires is None else wires
         self.hardware: str | None = None
         """Where the cells run, if that is not this process."""
 
@@ -99,7 +100,7 @@ class RunContext:
         )
 
     def _with(self, prompts: PromptSet) -> "RunContext":
-        return RunContext(self.model, self.settings, self.texts.of(prompts), self.defenses, self._channels)
+        return RunContext(self.model, self.settings, self.texts.of(prompts), self.defenses, self._wires)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -136,7 +137,7 @@ class RunContext:
         given = self.texts.prompt_set.prompts
         if all(len(prompt.text) == len(whole.text) for prompt, whole in zip(self.prompts, given, strict=True)):
             return self
-        context = RunContext(self.model, self.settings, self.texts, self.defenses, self._channels)
+        context = RunContext(self.model, self.settings, self.texts, self.defenses, self._wires)
         context.prompts, context.uncut = [self._spelt(prompt) for prompt in given], context
         return context
 
@@ -157,9 +158,9 @@ class RunContext:
     def floor(self) -> dict[str, float]:
         return guessing_floor(self.prompts, self.model.tokenizer, self.texts.stop_words)
 
-    def channel(self, defense: Defense) -> Channel:
+    def wire(self, defense: Defense) -> Wire:
         """The defense, set up. If that fails, it fails alike for each of its cells."""
-        if id(defense) not in self._channels:
+        if id(defense) not in self._wires:
             settings, name = self.settings, label(defense)
             who, pristine, draws = f"The defense '{name}'", defense.model_copy(), GlobalDraws(defense)
             started = time.perf_counter()
@@ -172,12 +173,12 @@ class RunContext:
                 ):
                     attach(defense, Context(self.model, seeded_generator("defense", settings.seed)))
                     seconds = time.perf_counter() - started
-                channel = Channel(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
-                channel.setup_seconds, channel.pristine, channel.draws = seconds, pristine, draws
-                self._channels[id(defense)] = channel
+                wire = connect(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
+                wire.setup_seconds, wire.pristine, wire.draws = seconds, pristine, draws
+                self._wires[id(defense)] = wire
             except PluginError as error:
-                self._channels[id(defense)] = error
-        found = self._channels[id(defense)]
+                self._wires[id(defense)] = error
+        found = self._wires[id(defense)]
         if isinstance(found, PluginError):
             raise found
         return found
@@ -185,25 +186,25 @@ class RunContext:
     def client(self, defense: Defense, key_number: int = 0) -> DefendedClient:
         """The way through the defense to the run's server."""
         remote = RemoteServer(self.model, self.settings, name_of(defense) == CONTROL) if self.server else None
-        client = DefendedClient(self.channel(defense), key_number, remote)
+        client = DefendedClient(self.wire(defense), key_number, remote)
         client.model = self.benchmark_model
         return client
 
     def require_known(self, defense: Defense) -> None:
         """A defense that takes no new text must know every prompt, as it was before any cut."""
         if not defense.takes_new_text:
-            with blaming(self.channel(defense).who, "in require"):
+            with blaming(self.wire(defense).who, "in require"):
                 defense.require([prompt.text for prompt in self.texts.prompt_set.prompts])
 
     def reset(self, defense: Defense) -> None:
         """Its next cell sets it up anew, and finds nothing that it computed before."""
-        if isinstance(channel := self._channels.get(id(defense)), Channel):
-            del self._channels[id(defense)]
-            with suppress(PluginError, NotApplicable), blaming(channel.who, "in forget"):
+        if isinstance(wire := self._wires.get(id(defense)), Wire):
+            del self._wires[id(defense)]
+            with suppress(PluginError, NotApplicable), blaming(wire.who, "in forget"):
                 defense.forget()
             vars(defense).clear()
-            vars(defense).update(vars(channel.pristine))
-            object.__setattr__(defense, "__pydantic_private__", channel.pristine.__pydantic_private__)
+            vars(defense).update(vars(wire.pristine))
+            object.__setattr__(defense, "__pydantic_private__", wire.pristine.__pydantic_private__)
 
     def _cut(self, prompt: Prompt, room: int) -> Prompt:
         if len(prompt.text.encode()) < room:  # no token is shorter than a byte

@@ -58,7 +58,7 @@ class Runner:
         for cell, record in zip(cells, found, strict=True):
             if record is None:
                 with suppress(PluginError, NotApplicable):
-                    cell.context.channel(cell.defense)
+                    cell.context.wire(cell.defense)
         return [self.run_one(cell, record) for cell, record in zip(cells, found, strict=True)]
 
     def run_one(self, cell: Cell, known: Record | None = None) -> Record:

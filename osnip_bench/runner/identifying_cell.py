@@ -16,6 +16,7 @@ from ..records.schema import Flag, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..scoring.intervals import summarize
 from ..scoring.singling_out import Tally, required_odds
+from ..serving.text_wire import TextWire
 from .attack_cell import AttackCell
 from .context import RunContext
 from .lineups import CANDIDATES, Lineup, Lineups
@@ -69,7 +70,6 @@ class IdentifyingCell(AttackCell):
         self._secrets = {} if self._lacks_key else self._lineups.sample(None if size is None else int(size))
         self._required = required_odds(sum(map(len, self._secrets.values())) * self.spec.keys)
         self._repeats = type(self.task).identify_batch is not IdentifyingAttack.identify_batch
-        self._is_text = self.channel.defense.kind == "text"
 
     def batch_size(self) -> int:
         """Take many prompts at once, as few of them hold a sampled secret."""
@@ -105,7 +105,8 @@ class IdentifyingCell(AttackCell):
     def _together(self, indices: Sequence[int]) -> Iterator[list[Lineup]]:
         batch: list[Lineup] = []
         for lineup in (self._lineups.of(index, secret) for index in indices for secret in self._secrets.get(index, [])):
-            if batch and (not self._is_text or sum(len(other.prompt.text) for other in [*batch, lineup]) > CHARACTERS):
+            length = sum(len(other.prompt.text) for other in [*batch, lineup])
+            if batch and (not self.wire.is_text or length > CHARACTERS):
                 yield batch
                 batch = []
             batch.append(lineup)
@@ -114,7 +115,7 @@ class IdentifyingCell(AttackCell):
 
     def _screen(self, lineups: Sequence[Lineup], key: int) -> None:
         """Offer each lineup decoys until it is full, or there are no more."""
-        offers = {lineup: self._lineups.offers(lineup, self._is_text, self.defense.slow) for lineup in lineups}
+        offers = {lineup: self._lineups.offers(lineup, self.wire.is_text, self.defense.slow) for lineup in lineups}
         while batches := [(lineup, next(offers[lineup], None)) for lineup in offers if not lineup.is_full()]:
             offers = {lineup: offers[lineup] for lineup, values in batches if values is not None}
             jobs = [(lineup, value) for lineup, values in batches for value in values or []]
@@ -122,10 +123,10 @@ class IdentifyingCell(AttackCell):
                 continue
             texts = [lineup.text(value) for lineup, value in jobs]
             sent: Sequence[str | int]
-            if self._is_text:  # under one key, so that only the value can make two of a lineup's texts differ
-                keys = [self.channel.key(digest("screen", *lineup.identity), key) for lineup, _ in jobs]
+            if isinstance(self.wire, TextWire):  # under one key, so that only the value makes a lineup's texts differ
+                keys = [self.wire.key(digest("screen", *lineup.identity), key) for lineup, _ in jobs]
                 numbers = [lineup.index + 1 for lineup, _ in jobs]
-                sent = [rewrite.text for rewrite in self.channel.rewrite(texts, keys, numbers)]
+                sent = [rewrite.text for rewrite in self.wire.rewrite(texts, keys, numbers)]
             else:
                 sent = list(map(len, self.context.model.tokenizer.split_all(texts)))
             for (lineup, value), result in zip(jobs, sent, strict=True):
@@ -143,7 +144,7 @@ class IdentifyingCell(AttackCell):
             draws: dict[tuple[Lineup, int], dict[int, int]] = defaultdict(dict)
             for row, view, pick in zip(shown, views, self._picks(shown, views), strict=True):
                 draws[row.lineup, row.draw][row.sender] = row.order[pick]
-                if self._is_text and row.sender == 0 and view.text != row.lineup.sent[row.lineup.value]:
+                if self.wire.is_text and row.sender == 0 and view.text != row.lineup.sent[row.lineup.value]:
                     varied.add(row.lineup)
             for (lineup, _), picks in draws.items():
                 tallies[lineup].add([picks[sender] for sender in sorted(picks)])
@@ -169,14 +170,14 @@ class IdentifyingCell(AttackCell):
     def _views(self, shown: Sequence[_Shown], key: int) -> list[View]:
         """Send each candidate as the user would, under a draw of its own."""
         contents = [digest(*row.lineup.identity, row.draw, row.sender) for row in shown]
-        messages = self.channel.apply(
+        messages = self.wire.apply(
             [row.candidates[row.order.index(row.sender)] for row in shown],
-            [self.channel.key(content, key) for content in contents],
+            [self.wire.key(content, key) for content in contents],
             [row.lineup.index + 1 for row in shown],
         )
         if self.task.required_access() != "key":
             return list(map(View.of, messages))
-        keys = [self.channel.key(content, key).renewed(seeded_generator("oracle")) for content in contents]
+        keys = [self.wire.key(content, key).renewed(seeded_generator("oracle")) for content in contents]
         return list(map(View.of, messages, keys))
 
     def _picks(self, shown: Sequence[_Shown], views: Sequence[View]) -> list[int]:

@@ -22,6 +22,7 @@ from ..registry.arguments import auto_options, is_auto
 from ..registry.calls import ask
 from ..registry.entry_points import Role
 from ..serving.remote import check_server
+from ..serving.wires import wire_type
 from .auto import contestants, run_contest
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
@@ -77,7 +78,7 @@ class Plan:
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
             for defense in () if context.model.takes_vectors else defenses:
-                if defense.kind != "text" and loading.label(defense) not in (CONTROL, FLOOR):
+                if not wire_type(defense.kind).is_text and loading.label(defense) not in (CONTROL, FLOOR):
                     raise InputError(
                         f"{loading.label(defense)} is refused: the model {context.model.name} has per-layer "
                         "embeddings, so it needs each token's id and cannot read vectors. Use a text defense or "

@@ -12,7 +12,7 @@ from ..records.schema import Spec
 from ..serving.remote import check_server
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell, sources_of
-from .context import Channels, RunContext, Texts
+from .context import RunContext, Texts, Wires
 from .identifying_cell import attack_cell
 from .routes import check_plugins, has_own_samples
 
@@ -35,12 +35,12 @@ class CellBuilder:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._defenses: dict[Hashable, Defense] = {}
-        self._channels: Channels = {}
+        self._wires: Wires = {}
         self._benchmark: tuple[Hashable, BenchmarkData] | None = None
 
     def context(self, settings: Settings, texts: Texts) -> RunContext:
         note_reading(*sources_of(settings))
-        return RunContext(self.model, settings, texts, [], self._channels)
+        return RunContext(self.model, settings, texts, [], self._wires)
 
     def defense(self, context: RunContext, recipe: Recipe) -> Defense:
         settings = context.settings

@@ -55,7 +55,7 @@ def follow(
             try:
                 client, fitted = context.client(defense), context.prompts[0].text
                 with context.model.unwritten(f"The defense '{label(defense)}'"):
-                    (case.message,) = context.channel(defense).send([fitted], 0)
+                    (case.message,) = context.wire(defense).send([fitted], 0)
                     case.flags = list(defense.flags([])) if new_tokens else []
                     with blaming("The model", "in answering"):
                         case.answer = client.generate([fitted], new_tokens)[0] if new_tokens else None

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from .._internal.errors import NotApplicable, PluginError
 from ..keys import Key, seeded_generator
-from ..serving.channel import Channel
+from ..serving.wire import Wire
 
 TEXT = (
     "Before the old ferry left port, seven tired cooks carried bread, green apples and two heavy barrels of water "
@@ -18,30 +18,28 @@ TOKENS = 24
 EQUAL = 0.3
 """Two vectors count as equal if they are this much nearer to each other than to any other token's."""
 
-_known: WeakKeyDictionary[Channel, dict[str, float]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Wire, dict[str, float]] = WeakKeyDictionary()
 
 
-def structure(channel: Channel) -> dict[str, float]:
-    """`repeats` and `isometry` of an embedding defense, each up to 1. Empty for another kind, or if it refuses."""
-    if channel.defense.kind != "embedding":
-        return {}
-    if channel not in _known:
+def structure(wire: Wire) -> dict[str, float]:
+    """Measure `repeats` and `isometry` of an embedding defense, each up to 1. It gives none if the defense refuses."""
+    if wire not in _known:
         try:
-            _known[channel] = _probe(channel)
+            _known[wire] = _probe(wire)
         except (PluginError, NotApplicable):
-            _known[channel] = {}
-    return dict(_known[channel])
+            _known[wire] = {}
+    return dict(_known[wire])
 
 
-def _probe(channel: Channel) -> dict[str, float]:
+def _probe(wire: Wire) -> dict[str, float]:
     """The same tokens in two orders, under one secret and with fresh noise."""
     generator = seeded_generator("structure")
-    ids = list(dict.fromkeys(channel.model.tokenizer.encode(TEXT)))[:TOKENS]
+    ids = list(dict.fromkeys(wire.model.tokenizer.encode(TEXT)))[:TOKENS]
     if len(ids) < 4:
         return {}
     key, order = Key.draw(generator), torch.from_numpy(generator.permutation(len(ids)))
-    first, second = channel.perturb([ids, [ids[place] for place in order]], [key, key.renewed(generator)])
-    first, second, clean = first.double(), second[order.argsort()].double(), channel.model.embed(ids).double()
+    first, second = wire.perturb([ids, [ids[place] for place in order]], [key, key.renewed(generator)])
+    first, second, clean = first.double(), second[order.argsort()].double(), wire.model.embed(ids).double()
     return {
         "repeats": round(max(repeated(first, second), repeated(normalize(first), normalize(second))), 3),
         "isometry": round(max(alike(first, clean), alike(first - first.mean(0), clean - clean.mean(0))), 3),

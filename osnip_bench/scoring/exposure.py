@@ -16,8 +16,6 @@ def exposure(truth: Truth, clean: Tensor) -> dict[str, Ratio]:
     """`clean` is the prompt's own embeddings `[tokens, width]`, at the precision of the wire."""
     message = truth.message
     shares: dict[str, Ratio] = {}
-    if message.kind in ("resized", "states"):  # no vector has an embedding to be compared with
-        return shares
     if message.rewrite is None:
         same = (message.embeddings == clean).all(dim=1).tolist()
         tokens = Spans(message.tokens.spans)

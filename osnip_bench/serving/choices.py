@@ -14,10 +14,11 @@ from ..keys import Key, seeded_generator
 from ..model.served import Model
 from ..model.tokenizer import Tokens
 from ..plugins.client import Question, Scores
-from ..plugins.defense import TextDefense
-from .channel import Channel
 from .packing import Path, score_paths
 from .server import Server
+from .text_wire import TextWire
+from .vector_wires import EmbeddingWire
+from .wire import Wire
 
 UNSETTLED = 2
 """How the last tokens of a public text split depends on what follows, so they are not stored with the others."""
@@ -39,17 +40,18 @@ class _Layout:
     cut: bool
 
 
-def score_choices(channel: Channel, server: Server, key_number: int, questions: Sequence[Question]) -> list[Scores]:
+def score_choices(wire: Wire, server: Server, key_number: int, questions: Sequence[Question]) -> list[Scores]:
     """Each context is protected once, under the key of its text, and all its choices follow that draw."""
     model = server.model
-    if isinstance(channel.defense, TextDefense):
-        layouts = [_lay_out(model, question) for question in _rewrite(channel, key_number, questions)]
+    if isinstance(wire, TextWire):
+        layouts = [_lay_out(model, question) for question in _rewrite(wire, key_number, questions)]
         sent = model.embed([])
     else:
-        if channel.layer is not None:  # a choice's states have attended to the clean context
+        assert isinstance(wire, EmbeddingWire)
+        if wire.layer is not None:  # a choice's states have attended to the clean context
             questions = [replace(question, protect_choices=True) for question in questions]
         layouts = [_lay_out(model, question) for question in questions]
-        sent = _perturb(channel, server, key_number, questions, layouts)
+        sent = torch.cat([model.embed([]), *_perturb(wire, key_number, questions, layouts)])
     paths = [_paths(layout, model.context_length) for layout in layouts]
     found = score_paths(model, sent, [[path for path in family if path] for family in paths])
     scores = []
@@ -95,54 +97,52 @@ def _lay_out(model: Model, question: Question) -> _Layout:
     )
 
 
-def _choice_key(channel: Channel, key_number: int, context: str, choice: str) -> Key:
+def _choice_key(wire: Wire, key_number: int, context: str, choice: str) -> Key:
     """The context's secret with fresh noise, so a choice that many questions share is drawn anew for each."""
-    return channel.key(context, key_number).renewed(seeded_generator("choice", context, choice))
+    return wire.key(context, key_number).renewed(seeded_generator("choice", context, choice))
 
 
-def _rewrite(channel: Channel, key_number: int, questions: Sequence[Question]) -> list[Question]:
+def _rewrite(wire: TextWire, key_number: int, questions: Sequence[Question]) -> list[Question]:
     """The questions as the server gets them from a text defense."""
-    messages = channel.send([question.context for question in questions], key_number)
+    messages = wire.send([question.context for question in questions], key_number)
     numbers = {
         (question.context, choice): number
         for number, question in enumerate(questions, 1)
         for choice in question.choices
         if question.protect_choices and choice.strip()
     }
-    keys = [_choice_key(channel, key_number, *pair) for pair in numbers]
-    rewrites = channel.rewrite([choice for _, choice in numbers], keys, list(numbers.values()))
+    keys = [_choice_key(wire, key_number, *pair) for pair in numbers]
+    rewrites = wire.rewrite([choice for _, choice in numbers], keys, list(numbers.values()))
     # The space that a deleted choice leaves is a likely token, and would win.
     changed = {pair: new.text if new.text.strip() else "" for pair, new in zip(numbers, rewrites, strict=True)}
     received = []
     for question, message in zip(questions, messages, strict=True):
-        assert message.rewrite is not None
         choices = question.choices
         if question.protect_choices:
             choices = tuple(changed.get((question.context, choice), choice) for choice in choices)
-        received.append(replace(question, context=message.rewrite.text, choices=choices))
+        received.append(replace(question, context=wire.payload(message), choices=choices))
     return received
 
 
 def _perturb(
-    channel: Channel, server: Server, key_number: int, questions: Sequence[Question], layouts: Sequence[_Layout]
-) -> Tensor:
-    """`[rows, width]`: the server's inputs for what was sent. The layouts' private tokens are replaced by its rows."""
+    wire: EmbeddingWire, key_number: int, questions: Sequence[Question], layouts: Sequence[_Layout]
+) -> list[Tensor]:
+    """Return the server's inputs for what was sent, and replace the layouts' private tokens by their row numbers."""
     jobs: dict[_Job, int] = {}
     for number, (question, layout) in enumerate(zip(questions, layouts, strict=True), 1):
         for job in _jobs(question, layout).values():
             jobs.setdefault(job, number)
-    if channel.defense.kind == "resized" and any(job.choice is not None for job in jobs):
+    if wire.resizes and any(job.choice is not None for job in jobs):
         raise NotApplicable("It scores protected choices token by token, and the defense changes their number.")
     keys = [
-        channel.key(job.context, key_number)
+        wire.key(job.context, key_number)
         if job.choice is None
-        else _choice_key(channel, key_number, job.context, job.choice)
+        else _choice_key(wire, key_number, job.context, job.choice)
         for job in jobs
     ]
     texts, heads = [Tokens(list(job.ids), []) for job in jobs], [job.head for job in jobs]
-    messages = channel.carry(texts, keys, list(jobs.values()), heads)
-    inputs = [server.inputs(message.tokens.ids, message.embeddings) for message in messages]
-    starts = accumulate(map(len, inputs), initial=len(channel.model.table))
+    inputs = list(map(wire.receive, wire.carry(texts, keys, list(jobs.values()), heads)))
+    starts = accumulate(map(len, inputs), initial=len(wire.model.table))
     rows = {job: range(*span) for job, span in zip(jobs, pairwise(starts), strict=True)}
     for question, layout in zip(questions, layouts, strict=True):
         for place, job in _jobs(question, layout).items():
@@ -150,7 +150,7 @@ def _perturb(
                 layout.context = list(rows[job])
             else:
                 layout.inputs[place][: layout.private[place]] = rows[job][: layout.private[place]]
-    return torch.cat([server.model.embed([]), *inputs])
+    return inputs
 
 
 class _Job(NamedTuple):

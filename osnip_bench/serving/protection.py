@@ -13,7 +13,7 @@ from ..model.served import Model
 from ..plugins.base import Context, attach
 from ..plugins.defense import Defense
 from ..registry import loading
-from .channel import Channel
+from .wires import connect
 
 
 class Protector:
@@ -34,7 +34,7 @@ class Protector:
             pick_dtype(wire_dtype, model.device)
         # Draws that a defense makes once, such as DynText's noise, protect nothing if others can repeat them.
         attach(plugin, Context(model, seeded_generator(Key.random().fingerprint)))
-        self._channel = Channel(plugin, model, wire_dtype)
+        self._wire = connect(plugin, model, wire_dtype)
 
     def __call__(self, text: str, key: Key | None = None) -> Tensor | str:
         """Vectors `[tokens, width]` at the wire's precision, with no BOS; or, from a text defense, the new text."""
@@ -44,8 +44,8 @@ class Protector:
             raise InputError("The text holds a lone surrogate, often half of an emoji. Remove it.")
         if key is not None and not isinstance(key, Key):
             raise InputError(f"The key is a {type(key).__name__}. Give a Key, such as Key.random().")
-        (message,) = self._channel.apply([text], [key or Key.random()])
-        return message.rewrite.text if message.rewrite else message.embeddings.to(self._channel.wire_dtype)
+        (message,) = self._wire.apply([text], [key or Key.random()])
+        return self._wire.payload(message)
 
 
 def protect(

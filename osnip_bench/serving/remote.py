@@ -89,10 +89,11 @@ class RemoteServer(Server):
         raise NotApplicable(_ONLY_ANSWERS)
 
     def answer(self, messages: Sequence[Message], turn: Turn) -> list[str]:
-        if any(message.kind == "states" for message in messages):
+        if any(message.layer is not None for message in messages):
             raise NotApplicable("A split defense sends the states of a block, and --server takes text or embeddings.")
+        prompts = [self._prompt(message, turn) for message in messages]
         with _quiet(), self._connect() as client, ThreadPoolExecutor(self._settings.server_requests) as pool:
-            return list(pool.map(partial(self._ask, client, turn), [self._prompt(each, turn) for each in messages]))
+            return list(pool.map(partial(self._ask, client, turn), prompts))
 
     def _connect(self) -> Any:
         import openai

@@ -10,6 +10,7 @@ from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt, Secret
 from ..model.served import Model
 from ..plugins.attack import ACCESS_LEVELS, Attack
+from ..plugins.defense import SplitDefense
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Sample
 from ..runner.attack_cell import AttackCell
@@ -105,7 +106,7 @@ def _check_identifying(plugin: Any, probe: Any, context: RunContext, odd: RunCon
 
 def _fair(context: RunContext, defense: Any) -> RunContext:
     """Unlike a trained model's, the tiny one's states hardly show their own token. A split gets a calmer one."""
-    if defense.kind != "states" or (context.model.table.shape[1], context.model.layers) != (WIDTH, LAYERS):
+    if not isinstance(defense, SplitDefense) or (context.model.table.shape[1], context.model.layers) != (WIDTH, LAYERS):
         return context
     return RunContext(calm_model(), context.settings, Texts(context.settings), [defense])
 

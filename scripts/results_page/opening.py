@@ -19,7 +19,7 @@ def findings(records: Sequence[Record]) -> str:
     )
     guarded = [subject for subject in compared if subject.against_deleting.results["secret"] == "better"]
     useful = [subject for subject in judged if subject.usefulness.share.value >= MIN_KEPT]
-    vectors = [subject for subject in judged if subject.newest.labels.kind != "text"]
+    vectors = [subject for subject in judged if subject.newest.labels.sends_vectors]
     unread = [subject for subject in vectors if subject.value("leaked") < NEARLY_ALL]
     lines = [
         f"**Of {len(compared)} settings of {len({subject.newest.spec.defense.name for subject in compared})} defenses, "

@@ -12,12 +12,12 @@ from osnip_bench.attacks._shared import states as candidates
 from osnip_bench.attacks.vocab_match import VocabMatch
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.plugins.base import attach
-from osnip_bench.serving.channel import Channel
+from osnip_bench.serving.wires import connect
 
 
 def ready(model, traffic=(), **options):
-    attack, channel = VocabMatch(**options), Channel(Gaussian(), model)
-    attach(attack, AttackContext("weights", channel, lambda: iter(traffic), lambda: list(tiny.SENTENCES)))
+    attack, wire = VocabMatch(**options), connect(Gaussian(), model)
+    attach(attack, AttackContext("weights", wire, lambda: iter(traffic), lambda: list(tiny.SENTENCES)))
     return attack
 
 

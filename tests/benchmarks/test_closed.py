@@ -16,8 +16,8 @@ from osnip_bench.benchmarks.harness_task import LmEvalTask
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
 from osnip_bench.plugins.client import Answer
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 NAMES = ("arc_easy", "piqa", "hellaswag", "mmlu", "mnli", "sst2", "anli_r1", "anli_r2", "anli_r3", "wic")
 FOLDERS = ("arc", "piqa", "hellaswag", "mmlu/default", "glue", "anli", "super_glue/wic", "sciq", "winogrande")
@@ -108,7 +108,7 @@ def prepared(benchmark, model, data):
 )
 def test_no_defense_equals_lm_eval(reference, tiny_model, data, name, benchmark, shots):
     expected = [sample for samples in reference(name, shots)["samples"].values() for sample in samples]
-    client, samples = DefendedClient(Channel(NoDefense(), tiny_model)), prepared(benchmark, tiny_model, data).samples()
+    client, samples = DefendedClient(connect(NoDefense(), tiny_model)), prepared(benchmark, tiny_model, data).samples()
     assert len(samples) >= tiny_tasks.ROWS
     for sample, values, theirs in zip(samples, benchmark.evaluate(client, samples), expected, strict=True):
         questions = benchmark.document(sample).questions
@@ -154,7 +154,7 @@ def test_the_whole_question_is_protected_and_no_example(tiny_model, data, scope)
     benchmark, defense = prepared(Mmlu(shots=2, scope=scope), tiny_model, data), Listener()
     defense.heard = []
     sample = benchmark.samples()[0]
-    benchmark.evaluate(DefendedClient(Channel(defense, tiny_model)), [sample])
+    benchmark.evaluate(DefendedClient(connect(defense, tiny_model)), [sample])
     options = "".join(f"{letter}. {text}\n" for letter, text in zip("ABCD", sample["doc"]["choices"], strict=True))
     choices = [" A", " B", " C", " D"] if scope == "all" else []
     assert defense.heard == [f"{sample['doc']['question'].strip()}\n{options}Answer:", *choices]
@@ -205,7 +205,7 @@ def test_the_control_runs_once_for_two_defenses(running, monkeypatch, capfd):
     callers, score = [], DefendedClient.score
 
     def noting(client, questions):
-        callers.append(type(client._channel.defense))
+        callers.append(type(client._wire.defense))
         return score(client, questions)
 
     monkeypatch.setattr(DefendedClient, "score", noting)
@@ -218,7 +218,7 @@ def test_the_control_runs_once_for_two_defenses(running, monkeypatch, capfd):
 
 def test_a_generation_is_cut_at_the_stop_strings(tiny_model, data):
     benchmark = prepared(LmEvalTask(task="gsm8k", shots=0), tiny_model, data)
-    client = DefendedClient(Channel(NoDefense(), tiny_model))
+    client = DefendedClient(connect(NoDefense(), tiny_model))
     texts = ["So #### 2", "Question: #### 4", "#### 7"]
     client.generate = lambda *_: [Answer(text, text, None, False) for text in texts]
     results = benchmark.evaluate(client, benchmark.samples())

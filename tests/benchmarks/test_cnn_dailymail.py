@@ -11,8 +11,8 @@ from osnip_bench.benchmarks import cnn_dailymail
 from osnip_bench.benchmarks.cnn_dailymail import AFTER, BEFORE, TEST, CnnDailyMail
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 ROWS = [{"article": text, "highlights": " ".join(text.split()[:6])} for text in tiny.SENTENCES]
 SAMPLE = {"article": tiny.SENTENCES[0], "highlights": "the fox jumps over dogs"}
@@ -52,7 +52,7 @@ def prepare(tiny_model, options, tmp_path):
 
 @pytest.fixture
 def evaluate(prepare, tiny_model):
-    return lambda defense, *samples: prepare().evaluate(DefendedClient(Channel(defense, tiny_model)), samples)
+    return lambda defense, *samples: prepare().evaluate(DefendedClient(connect(defense, tiny_model)), samples)
 
 
 def test_a_worked_case(evaluate):

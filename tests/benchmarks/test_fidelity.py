@@ -11,8 +11,8 @@ from osnip_bench.benchmarks.fidelity import Fidelity
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 PROMPTS = list(tiny.SENTENCES[:4])
 LONG = " ".join(tiny.SENTENCES * 3)
@@ -33,7 +33,7 @@ def prepared(model, **options):
 
     def evaluate(defense, prompts):
         """Without the floor, which has a test of its own."""
-        results = benchmark.evaluate(DefendedClient(Channel(defense, model)), prompts)
+        results = benchmark.evaluate(DefendedClient(connect(defense, model)), prompts)
         return [{name: value for name, value in each.items() if "/" not in name} for each in results]
 
     return evaluate

@@ -8,8 +8,10 @@ import torch
 from osnip_bench import EmbeddingDefense, InputError, PluginError, TextDefense, run
 from osnip_bench.benchmarks.latency import Latency
 from osnip_bench.serving import stopwatch
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.text_wire import TextWire
+from osnip_bench.serving.vector_wires import EmbeddingWire
+from osnip_bench.serving.wires import connect
 
 TEXT = "The quick brown fox jumps over the lazy dog."
 
@@ -33,8 +35,8 @@ def clock(monkeypatch, tiny_model):
 
     state.step = step
     monkeypatch.setattr(stopwatch, "perf_counter", lambda: state.now)
-    monkeypatch.setattr(Channel, "aligned", slow(Channel.aligned))
-    monkeypatch.setattr(Channel, "checked", slow(Channel.checked))
+    for wire in (TextWire, EmbeddingWire):
+        monkeypatch.setattr(wire, "message", slow(wire.message))
     monkeypatch.setattr(tiny_model, "generate", generate)
     return state
 
@@ -61,8 +63,8 @@ def defense(clock, kind, change):
 )
 @pytest.mark.parametrize("tokens", [4, 64])
 def test_each_part_is_timed_alone_on_one_shape(clock, tiny_model, kind, change, tokens):
-    channel = Channel(defense(clock, kind, change), tiny_model, "float16")
-    first, again = Latency(tokens=tokens, new_tokens=3).evaluate(DefendedClient(channel), [TEXT, TEXT])
+    wire = connect(defense(clock, kind, change), tiny_model, "float16")
+    first, again = Latency(tokens=tokens, new_tokens=3).evaluate(DefendedClient(wire), [TEXT, TEXT])
     assert first == again
     assert list(first) == list(Latency.measures)
     assert list(first.values())[:7] == [2000, 2000, 10_000, 10_000, 3000, 3000, 0.2]
@@ -75,12 +77,12 @@ def test_each_part_is_timed_alone_on_one_shape(clock, tiny_model, kind, change, 
 @pytest.mark.parametrize(("kind", "change"), [(EmbeddingDefense, lambda given: given / 0), (TextDefense, len)])
 def test_a_broken_defense_gets_no_time(clock, tiny_model, kind, change):
     with pytest.raises(PluginError, match="returned"):
-        DefendedClient(Channel(defense(clock, kind, change), tiny_model)).time(TEXT, 8, 2)
+        DefendedClient(connect(defense(clock, kind, change), tiny_model)).time(TEXT, 8, 2)
 
 
 def test_a_request_beyond_the_context_is_refused(clock, tiny_model):
     with pytest.raises(InputError, match="do not fit"):
-        DefendedClient(Channel(defense(clock, TextDefense, str), tiny_model)).time(TEXT, 100_000, 2)
+        DefendedClient(connect(defense(clock, TextDefense, str), tiny_model)).time(TEXT, 100_000, 2)
 
 
 def test_a_run_records_every_metric(tiny_folder, mirror, tmp_path):

@@ -16,8 +16,8 @@ from osnip_bench.benchmarks.wikitext import TEST, WikiText
 from osnip_bench.defenses.gaussian import Gaussian
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.plugins.base import attach
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 ROWS = [*tiny.SENTENCES, "", " = Zoë in 東京 🙂 = \n", *(sentence.upper() for sentence in tiny.SENTENCES[:3])]
 
@@ -34,7 +34,7 @@ class Apply(TextDefense):
 def client(model, change):
     defense = Apply()
     defense._change = change
-    return DefendedClient(Channel(defense, model))
+    return DefendedClient(connect(defense, model))
 
 
 @pytest.fixture(scope="module")
@@ -110,11 +110,11 @@ def test_a_stride_that_leaves_gaps_is_refused():
 
 def test_only_a_defense_that_changes_something_moves_the_perplexity(model, data):
     benchmark = prepared(model, data, window=64, stride=37)
-    clean = totals(benchmark, DefendedClient(Channel(NoDefense(), model)))
+    clean = totals(benchmark, DefendedClient(connect(NoDefense(), model)))
     assert sum(count for _, count in clean) == len(benchmark.tokens) - 1
     for change in (str, lambda text: [], lambda text: [Edit(0, 3, text[:3])]):
         assert totals(benchmark, client(model, change)) == clean
-    for other in (DefendedClient(Channel(Gaussian(), model)), client(model, str.swapcase)):
+    for other in (DefendedClient(connect(Gaussian(), model)), client(model, str.swapcase)):
         changed = totals(benchmark, other)
         assert [count for _, count in changed] == [count for _, count in clean]
         assert changed != clean
@@ -162,4 +162,4 @@ def test_no_clean_text_of_other_words_gets_through(model, change):
 
 def test_a_defense_that_reads_ahead_is_flagged(tiny_model):
     assert "reads-ahead" in str(WikiText().flags(client(tiny_model, str)))
-    assert WikiText().flags(DefendedClient(Channel(Gaussian(), tiny_model))) == []
+    assert WikiText().flags(DefendedClient(connect(Gaussian(), tiny_model))) == []

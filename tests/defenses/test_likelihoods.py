@@ -13,7 +13,7 @@ from osnip_bench.defenses.custext import CusText
 from osnip_bench.defenses.dyntext import DynText
 from osnip_bench.defenses.inferdpt import InferDpt
 from osnip_bench.defenses.santext import SanText
-from osnip_bench.serving.channel import Channel
+from osnip_bench.serving.wires import connect
 from osnip_bench.testing import check_defense
 
 
@@ -69,8 +69,8 @@ def test_words_that_are_not_sampled(lexicon):
 def test_a_subclass_with_another_sampler_is_caught(lexicon, tiny_model, caplog):
     with pytest.raises(AssertionError, match=r"`likelihoods` is truthful.*arrived as"):
         check_defense(Resampled(lexicon=lexicon), tiny_model)
-    assert Channel(ready(SanText(lexicon=lexicon)), tiny_model).likelihoods("fox")
-    assert Channel(ready(Resampled(lexicon=lexicon)), tiny_model).likelihoods("fox") is None
+    assert connect(ready(SanText(lexicon=lexicon)), tiny_model).likelihoods("fox")
+    assert connect(ready(Resampled(lexicon=lexicon)), tiny_model).likelihoods("fox") is None
     assert caplog.text.count("states a wrong likelihood") == 1
 
 
@@ -82,4 +82,4 @@ def test_a_bad_likelihood_is_caught(fault, said, tiny_model):
 
 def test_nan_fails_an_attack(tiny_model):
     with pytest.raises(PluginError, match="NaN"):
-        Channel(Stating(), tiny_model).likelihoods("fox")
+        connect(Stating(), tiny_model).likelihoods("fox")

@@ -38,7 +38,7 @@ class Wire(Benchmark):
     def evaluate(self, client, batch):
         values = []
         # A benchmark is refused a split's states, which are no input of the model.
-        for message in client._channel.send(batch, 0) if client.kind == "states" else client.send(batch):
+        for message in client._wire.send(batch, 0) if client.kind == "states" else client.send(batch):
             sent = message.embeddings.double().flatten()
             angles = torch.arange(len(sent), dtype=torch.float64) ** 2
             sums = {"sine": float(sent @ angles.sin()), "cosine": float(sent @ angles.cos())}

@@ -11,6 +11,7 @@ from ...registry import loading
 from ...registry.calls import ask
 from ...runner.context import RunContext, Texts
 from ...runner.routes import check_plugins
+from ...serving.wires import wire_type
 
 
 def embedding_defenses(arguments: Sequence[str]) -> list[EmbeddingDefense]:
@@ -18,11 +19,10 @@ def embedding_defenses(arguments: Sequence[str]) -> list[EmbeddingDefense]:
     created = (defense for argument in arguments for defense in loading.create("defense", argument))
     found = {loading.label(defense): defense for defense in created}
     for name, defense in found.items():
-        if defense.kind != "embedding":
-            sends = {"resized": "any number of vectors", "states": "a block's states"}.get(defense.kind, "text")
+        if not (wire := wire_type(defense.kind)).replaces_embeddings:
             raise InputError(
-                f"The defense '{name}' sends {sends}, and this figure compares vectors with the embeddings that they "
-                "replace. Give an embedding defense, such as osnip or gaussian."
+                f"The defense '{name}' sends {wire.carries}, and this figure compares vectors with the embeddings "
+                "that they replace. Give an embedding defense, such as osnip or gaussian."
             )
         ask(defense, "fingerprint")  # names a file that is missing
     return list(found.values())

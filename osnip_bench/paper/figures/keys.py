@@ -49,9 +49,9 @@ def measure(
     ids = nearness.argsort(descending=True, stable=True)[: 1 + neighbours].tolist()
     sent = {}
     for defense in context.defenses:
-        channel = context.channel(defense)
+        wire = context.wire(defense)
         clouds = [
-            channel.perturb([[token_id]] * keys, [channel.key(str(token_id), number) for number in range(keys)])
+            wire.perturb([[token_id]] * keys, [wire.key(str(token_id), number) for number in range(keys)])
             for token_id in ids
         ]
         sent[label(defense)] = torch.stack([torch.cat(cloud) for cloud in clouds])

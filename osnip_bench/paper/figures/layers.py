@@ -135,7 +135,7 @@ def measure(
     room = min(MOST_TOKENS, frame.room(served.context_length, new_tokens))
     if len(ids) > room:
         raise InputError(f"--text has {len(ids):,} tokens, and at most {room} fit. Give a shorter one.")
-    channel = context.channel(plugin)
+    wire = context.wire(plugin)
     (answer,) = served.generate([served.embed(frame.head + ids + frame.tail)], new_tokens, stop=False)
     head, clean, rest = served.embed(frame.head), served.embed(ids), served.embed(frame.tail + answer)
     reference, _ = activations(served.network, torch.cat([head, clean, rest]))
@@ -151,8 +151,8 @@ def measure(
     draws: dict[str, list[tuple[np.ndarray, float]]] = {condition: [] for condition in CONDITIONS}
     with progress_bar("Following the states", keys) as advance:
         for key in range(keys):
-            sent, generator = channel.send([text], key)[0].embeddings, seeded_generator("layers", settings.seed, key)
-            noisy = channel.rounded(matched_noise(clean, sent, generator))
+            sent, generator = wire.send([text], key)[0].embeddings, seeded_generator("layers", settings.seed, key)
+            noisy = wire.rounded(matched_noise(clean, sent, generator))
             unrelated = served.embed(generator.integers(len(served.table), size=len(ids)))
             for condition, prompt in zip(CONDITIONS, (sent, noisy, unrelated), strict=True):
                 draws[condition].append(compare(prompt))

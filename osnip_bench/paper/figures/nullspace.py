@@ -117,16 +117,16 @@ def measure(defense: Sequence[str], model: str | Path | Model, settings: Setting
     """Take one token from each prompt, and try `count` random directions in its place."""
     context = run_context(defense, model, settings, single=True)
     prompts, served, (plugin,) = context.prompts, context.model, context.defenses
-    channel, sites, width = context.channel(plugin), [], served.table.shape[1]
+    wire, sites, width = context.wire(plugin), [], served.table.shape[1]
     with progress_bar("Trying directions", len(prompts)) as advance:
         for index, prompt in enumerate(prompts):
-            (message,) = channel.send([prompt.text], 0, [index + 1])
+            (message,) = wire.send([prompt.text], 0, [index + 1])
             generator = seeded_generator("coverage", settings.seed, prompt.text)
             # Content words, as nothing is learnt from a token that the model can do without.
             content = Truth(prompt, message, context.texts.stop_words).content_tokens
             if places := [at for at in content if 0 < at <= LONGEST_CONTEXT]:
                 at, clean = int(generator.choice(places)), served.embed(message.tokens.ids)
-                random = channel.rounded(clean[at].norm() * directions(count, width, generator))
+                random = wire.rounded(clean[at].norm() * directions(count, width, generator))
                 sites.append(_site(served, index + 1, clean[: at + 1], message.embeddings[: at + 1], random))
             advance(1)
     if not sites:

@@ -10,8 +10,8 @@ from transformers import PreTrainedTokenizerFast
 from osnip_bench import Model, TextDefense
 from osnip_bench.defenses.none import NoDefense
 from osnip_bench.model.generation import Frame
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 USER = "{{ messages[0]['content'] }}"
 
@@ -34,7 +34,7 @@ def around(tiny_model, monkeypatch, template):
         ("A:<think>{{ '\\n' }}", "A:<think>\n\n</think>\n\n"),
         ("A:[THINK]", "A:[THINK][/THINK]"),
         ("A:<think></think>", "A:<think></think>"),
-        ("{# <|channel|>final<|message|> #}<|start|>assistant", "<|start|>assistant<|channel|>final<|message|>"),
+        ("{# <|wire|>final<|message|> #}<|start|>assistant", "<|start|>assistant<|wire|>final<|message|>"),
     ],
 )
 def test_reasoning_that_the_template_opens_is_closed(tiny_model, monkeypatch, written, tail):
@@ -80,7 +80,7 @@ def test_a_sentencepiece_prompt_is_that_of_the_chat_template(spaced, monkeypatch
     else:
         expected = hf(before + text + after)["input_ids"]
     for defense in (NoDefense(), Same()):
-        DefendedClient(Channel(defense, spaced)).generate([text], 1, before, after)
+        DefendedClient(connect(defense, spaced)).generate([text], 1, before, after)
     if not before:
         spaced.answer([text], 1)
     assert len(seen) >= 2 and all(prompt.equal(spaced.embed(expected)) for prompt in seen)

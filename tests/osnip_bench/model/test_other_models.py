@@ -19,8 +19,8 @@ from osnip_bench.defenses.none import NoDefense
 from osnip_bench.model.files import ModelFiles
 from osnip_bench.paper.figures.nullspace import predictions
 from osnip_bench.plugins.evidence import Decoder, Evidence
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 TEXT = "My name is Alice and I live in a small house"
 TABLE = "model.embed_tokens.weight"
@@ -88,7 +88,7 @@ def test_a_rewritten_text_is_scored_as_by_a_pass_for_each_token(built, kind):
         ids = encode(word := " " * bool(number) + word)
         expected += [plain(model, encode(before) + ids[:at])[ids[at]] for at in range(len(ids)) if before or at]
         before += word.replace("Alice", "Mercury")
-    found = DefendedClient(Channel(Renamed(), model)).log_probabilities(TEXT, first=1)
+    found = DefendedClient(connect(Renamed(), model)).log_probabilities(TEXT, first=1)
     torch.testing.assert_close(found, torch.stack(expected), atol=1e-3, rtol=0)
 
 
@@ -109,7 +109,7 @@ def test_a_padded_batch_generates_as_plain_passes_do(built, kind):
 
 @pytest.mark.parametrize("kind", ["lfm2", "qwen3_5_text"])
 def test_a_recurrent_model_can_be_split(built, kind):
-    whole, split = (DefendedClient(Channel(defense, built(kind))) for defense in (NoDefense(), Unchanged()))
+    whole, split = (DefendedClient(connect(defense, built(kind))) for defense in (NoDefense(), Unchanged()))
     torch.testing.assert_close(split.log_probabilities(TEXT), whole.log_probabilities(TEXT), atol=1e-3, rtol=0)
     assert split.generate([TEXT], 3)[0].text == whole.generate([TEXT], 3)[0].text
 

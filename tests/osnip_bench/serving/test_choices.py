@@ -9,12 +9,12 @@ from osnip_bench import EmbeddingDefense, InputError, TextDefense
 from osnip_bench.model.served import Model
 from osnip_bench.plugins.client import Question
 from osnip_bench.serving import packing
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 
-def score_choices(channel, key_number, questions):
-    return DefendedClient(channel, key_number).score(questions)
+def score_choices(wire, key_number, questions):
+    return DefendedClient(wire, key_number).score(questions)
 
 
 SHOTS = "\n\n".join(tiny.SENTENCES[:4]) + "\n\n"
@@ -61,7 +61,7 @@ def digits(text, key):
 
 
 def score(model, defense, questions, key_number=0):
-    return score_choices(Channel(defense, model, "float32"), key_number, questions)
+    return score_choices(connect(defense, model, "float32"), key_number, questions)
 
 
 def values(scores):

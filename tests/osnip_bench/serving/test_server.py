@@ -10,8 +10,8 @@ from osnip_bench.defenses.none import NoDefense
 from osnip_bench.defenses.split import Split, quantized, sparsified
 from osnip_bench.model.generation import Frame
 from osnip_bench.plugins.base import Context, attach
-from osnip_bench.serving.channel import Channel
 from osnip_bench.serving.client import DefendedClient
+from osnip_bench.serving.wires import connect
 
 QUESTIONS = [
     Question("The sky is", (" blue today", " red"), "Question: why?\n" * 9, protect) for protect in (False, True)
@@ -19,7 +19,7 @@ QUESTIONS = [
 
 
 def client(defense, model):
-    return DefendedClient(Channel(defense, model))
+    return DefendedClient(connect(defense, model))
 
 
 @pytest.mark.parametrize("layer", [1, tiny.LAYERS - 1])

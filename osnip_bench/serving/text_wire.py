@@ -1,0 +1,138 @@
+"""The wire of a defense that sends text. This module does not import torch."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from .._internal.errors import PluginError
+from ..alignment import Rewrite, Spans, trimmed
+from ..keys import Key
+from ..model.tokenizer import Tokens
+from ..plugins.client import Message
+from ..plugins.defense import TextDefense
+from ..registry.calls import blaming, call_batch
+from .likelihoods import disagreement, fault_in, probe_words
+from .wire import Wire
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+
+class _Clear(TextDefense):
+    reads = "token"
+
+    def rewrite(self, text: str, key: Key) -> str:
+        return text
+
+
+class TextMessage(Message):
+    rewrite: Rewrite
+    received: Tokens
+
+    @cached_property
+    def targets(self) -> list[range]:
+        if not self.rewrite.edits:
+            return super().targets
+        received, rewrite = Spans(self.received.spans), self.rewrite
+        return [received.overlapping(*rewrite.follow(*trimmed(rewrite.original, *span))) for span in self.tokens.spans]
+
+
+class TextWire(Wire):
+    """This wire carries a rewritten text, which the server tokenizes. A text is rewritten once for each key."""
+
+    carries = "text"
+    is_text = True
+    undefended = _Clear
+    defense: TextDefense
+
+    @cached_property
+    def _rewrites(self) -> dict[tuple[int, str], Rewrite]:
+        return {}
+
+    def send(
+        self,
+        texts: Sequence[str],
+        key_number: int,
+        numbers: Sequence[int] | None = None,
+        head: Sequence[int] | None = None,
+    ) -> list[Message]:
+        numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
+        fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
+        for rewrite in self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values())):
+            self._rewrites[key_number, rewrite.original] = rewrite
+        return self._messages([self._rewrites[key_number, text] for text in texts], head)
+
+    def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
+        return self._messages(self.rewrite(texts, keys, numbers))
+
+    def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Rewrite]:
+        """Protect each text as `apply` does, without tokenizing it."""
+        numbers = numbers or range(1, len(texts) + 1)
+        with self.draws.watching():
+            changes = call_batch(self.who, numbers, self.defense.rewrite_batch, texts, keys)
+        return [self._checked(*row) for row in zip(texts, changes, numbers, strict=True)]
+
+    def raw_output(self, text: str, key: Key) -> Any:
+        with blaming(self.who, "on prompt 1"):
+            return self.defense.rewrite(text, key)
+
+    def message(self, text: str, output: Any) -> Message:
+        return self._messages([self._checked(text, output, 1)])[0]
+
+    def payload(self, message: Message) -> str:
+        assert message.rewrite is not None
+        return message.rewrite.text
+
+    def size(self, message: Message) -> int:
+        return len(self.payload(message).encode())
+
+    def receive(self, message: Message) -> Tensor:
+        return self.model.embed(self.model.tokenizer.encode(self.payload(message)))
+
+    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Sequence[int]) -> Message:
+        return replace(self.send([text], key_number)[0], tokens=tokens)
+
+    def likelihoods(self, received: str) -> Mapping[str, float] | None:
+        return (self.stated(received) or {}) if self._states_truly else None
+
+    def stated(self, received: str) -> Mapping[str, float] | None:
+        """Return the likelihoods that the defense states, checked for their form alone."""
+        with blaming(self.who, "in likelihoods"):
+            stated = self.defense.likelihoods(received)
+        if stated is not None and (fault := fault_in(stated)):
+            raise PluginError(f"{self.who} returned {fault}.")
+        return stated
+
+    @cached_property
+    def _states_truly(self) -> bool:
+        """Whether the defense's sampler agrees with the likelihoods that it states, as a subclass's may not."""
+        words = probe_words(self.model.tokenizer)
+        if all(self.stated(word) is None for word in words):
+            return False
+        if fault := disagreement(self.stated, self.rewrite, words, 8 if self.defense.slow else 64):
+            log.warning("%s states a wrong likelihood, so attacks sample it instead. %s", self.who, fault)
+        return not fault
+
+    def _checked(self, text: str, change: Any, number: int) -> Rewrite:
+        try:
+            rewrite = Rewrite(text, change)
+            rewrite.text.encode()
+        except ValueError as error:
+            fault = "a lone surrogate, which is not text" if isinstance(error, UnicodeError) else error
+            raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
+        return rewrite
+
+    def _messages(self, rewrites: Sequence[Rewrite], head: Sequence[int] | None = None) -> list[Message]:
+        tokenizer = self.model.tokenizer.after(head)
+        clean = tokenizer.split_all([rewrite.original for rewrite in rewrites])
+        received = tokenizer.split_all([rewrite.text for rewrite in rewrites])
+        return [
+            TextMessage(tokens, self.model.embed(arrived.ids), rewrite, arrived, kind=self.defense.kind)
+            for tokens, rewrite, arrived in zip(clean, rewrites, received, strict=True)
+        ]

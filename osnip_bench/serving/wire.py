@@ -1,0 +1,138 @@
+"""The wire between a defense and the server. `text_wire.py` and `vector_wires.py` have a class for each kind."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .._internal.errors import PluginError
+from .._internal.plugin_process import GlobalDraws
+from ..keys import Key, KeyScope
+from ..plugins.attack import Access
+from ..plugins.client import Message
+from ..plugins.defense import Defense, Reads, Request
+from ..records.schema import Flag
+from ..registry.calls import blaming
+from ..registry.loading import label
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from ..model.served import Model
+    from ..model.tokenizer import Tokens
+    from .server import Server
+
+
+class Wire(ABC):
+    """A wire applies a defense that is set up, checks its output, and leads it into the server of one model.
+
+    Wherever a method takes `numbers`, they name the prompts in errors.
+    """
+
+    carries: ClassVar[str]
+    """What crosses it, in words for the user."""
+    is_text: ClassVar[bool] = False
+    replaces_embeddings: ClassVar[bool] = False
+    """Whether each vector stands in the place of one token's embedding, and can be compared with it."""
+    resizes: ClassVar[bool] = False
+    """Whether any number of vectors may stand for a prompt."""
+    least_access: ClassVar[Access] = "table"
+    """What an attacker must have for the messages to mean anything."""
+    attack_flags: ClassVar[tuple[Flag, ...]] = ()
+    """The reasons why any attack on this kind of wire may mislead."""
+    undefended: ClassVar[type[Defense]]
+    """The defense that sends this kind unchanged. It is the control for an attack that reads no embeddings."""
+    layer: int | None = None
+    """The block after which the model is split, if it is."""
+
+    def __init__(
+        self, defense: Any, model: Model, dtype: str | None = None, seed: int = 0, key_scope: KeyScope = "prompt"
+    ) -> None:
+        self.defense, self.model = defense, model
+        self.who = f"The defense '{label(defense)}'"
+        self.setup_seconds = 0.0
+        self.draws = GlobalDraws(defense)
+        self.pristine = defense
+        """The defense as it was before its set-up, where a run keeps that."""
+        self._dtype, self._seed, self._key_scope = dtype, seed, key_scope
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """The precision in which vectors are sent."""
+        from .._internal.hardware import DTYPES
+
+        return DTYPES[self._dtype] if self._dtype else self.model.stored_dtype
+
+    @property
+    def reads(self) -> Reads:
+        """What one position of a message depends on."""
+        return self.defense.reads
+
+    def key(self, content: str, key_number: int) -> Key:
+        return Key.derive(self._seed, key_number, content, self._key_scope)
+
+    @abstractmethod
+    def send(
+        self,
+        texts: Sequence[str],
+        key_number: int,
+        numbers: Sequence[int] | None = None,
+        head: Sequence[int] | None = None,
+    ) -> list[Message]:
+        """Protect each text under the run's key of that number, as it follows the public tokens `head`."""
+
+    @abstractmethod
+    def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
+        """Protect each text under the key in the same place."""
+
+    @abstractmethod
+    def raw_output(self, text: str, key: Key) -> Any:
+        """Do the client's work on one text, through the defense's method for a single prompt. Nothing is checked."""
+
+    @abstractmethod
+    def message(self, text: str, output: Any) -> Message:
+        """Check the `raw_output` for a text, and make its message."""
+
+    @abstractmethod
+    def payload(self, message: Message) -> Tensor | str:
+        """Return what crosses the wire for a message."""
+
+    @abstractmethod
+    def size(self, message: Message) -> int:
+        """Count the bytes of a message's payload."""
+
+    @abstractmethod
+    def receive(self, message: Message) -> Tensor:
+        """Do the local server's work from the payload to the inputs of its model."""
+
+    @abstractmethod
+    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Sequence[int]) -> Message:
+        """Protect a text that is to be predicted token by token. The message holds the local server's inputs."""
+
+    def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
+        """Protect sequences of token ids, which only a wire of vectors can."""
+        raise PluginError("An attack called `perturb` on a text defense. `defend` takes texts.")
+
+    def likelihoods(self, received: str) -> Mapping[str, float] | None:
+        """Return P(`received` arrives | word) for each word that may cause it, if the defense states it truly."""
+        return None
+
+    def server(self, texts: Sequence[str] = (), key_number: int = 0) -> Server:
+        """Make the local server that takes this wire's messages. To have answers generated, give the batch's texts."""
+        from .server import Server
+
+        return Server(self.model)
+
+    def finish(self, answer: str, request: Request) -> str:
+        """Run the defense's last step on the server's answer, and check the result."""
+        with self.draws.watching(), blaming(self.who, "in finish"):
+            final = self.defense.finish(answer, request)
+        if not isinstance(final, str):
+            raise PluginError(f"{self.who} finished with a {type(final).__name__}, not a text.")
+        return final
+
+    def rounded(self, vectors: Tensor) -> Tensor:
+        return vectors.to(self.dtype).float()
