@@ -21,7 +21,7 @@ from click.testing import CliRunner
 from osnip_bench._internal.storage import digest
 from osnip_bench.cli import main
 from osnip_bench.cli.compare import FORMATS
-from osnip_bench.cli.report import SUFFIXES
+from osnip_bench.cli.output import SUFFIXES
 from osnip_bench.data.corpora import text_hash
 from osnip_bench.runner import auto
 

@@ -67,7 +67,7 @@ def _writing(make: Callable[..., Analysis]) -> Callable[..., None]:
         require_writable(folder, reads_private_text())
         with style(bare):
             with showing_progress(), running_plugins():
-                analysis = replace(make(folder, bare, **arguments), shows_prompt=shows_prompt)
+                analysis = replace(make(bare, **arguments), shows_prompt=shows_prompt)
             paths = analysis.save(folder, [kind] if kind else _KINDS if bare else ["png"], bare, reads_private_text())
         caption = [f"Caption: {analysis.title}. {analysis.note}"] if bare else []
         for line in [*(f"Wrote {path}" for path in paths), *caption, *analysis.findings]:
@@ -86,7 +86,7 @@ def command() -> None:
 @command.command()
 @_defenses("osnip:checkpoint=paper", help="An encryptor. Repeat it for a row of panels each.")
 @_writing
-def training(_: Path, bare: bool, defense: tuple[str, ...]) -> Analysis:
+def training(bare: bool, defense: tuple[str, ...]) -> Analysis:
     """Losses and held-out figures by step (Figures 2 and 8)."""
     from ..paper.figures.training import load_logs, present
 
@@ -99,24 +99,16 @@ def training(_: Path, bare: bool, defense: tuple[str, ...]) -> Analysis:
 @click.option("--text", default=PROMPT, show_default=True, help="The prompt. The image and the CSV show it.")
 @_count("--new-tokens", 16, "Tokens to generate after it.")
 @_count("--keys", 4, "Draws of the defense and of the noise to average.")
-@click.option("--no-template", is_flag=True, help="Leave out the model's chat template.")
+@click.option("--no-template", "template", flag_value=False, default=True, help="Leave out the model's chat template.")
 @flags_of(Settings, only=_SERVING)
 @_writing
 def layers(
-    _: Path,
-    bare: bool,
-    defense: tuple[str, ...],
-    model: str,
-    text: str,
-    new_tokens: int,
-    keys: int,
-    no_template: bool,
-    **rest: Any,
+    bare: bool, defense: tuple[str, ...], model: str, text: str, new_tokens: int, keys: int, template: bool, **rest: Any
 ) -> Analysis:
     """Clean against perturbed states (Figures 3 and 7)."""
     from ..paper.figures.layers import measure, present
 
-    return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, not no_template), bare)
+    return present(measure(defense, model, Settings(**given(rest)), text, new_tokens, keys, template), bare)
 
 
 @command.command()
@@ -124,7 +116,7 @@ def layers(
 @_defenses(help="An encryptor, as osnip:checkpoint=NAME. Repeat it for more.  [default: all that are shipped]")
 @click.option("--utility", type=click.Choice(["kl", "ppl_ratio"]), default="kl", show_default=True, help="The x axis.")
 @_writing
-def frontier(_: Path, bare: bool, folders: tuple[Path, ...], defense: tuple[str, ...], utility: str) -> Analysis:
+def frontier(bare: bool, folders: tuple[Path, ...], defense: tuple[str, ...], utility: str) -> Analysis:
     """Privacy against utility, from records or along training (Figure 4).
 
     With folders that `run` wrote, it draws what leaks against what is kept, with a line for each sweep. Without, it
@@ -154,7 +146,7 @@ def frontier(_: Path, bare: bool, folders: tuple[Path, ...], defense: tuple[str,
 @flags_of(Settings, only=("seed", "device", "wire_dtype"))
 @_writing
 def keys(
-    _: Path, bare: bool, defense: tuple[str, ...], model: str, token: str, neighbours: int, keys: int, **rest: Any
+    bare: bool, defense: tuple[str, ...], model: str, token: str, neighbours: int, keys: int, **rest: Any
 ) -> Analysis:
     """A token and its neighbours under many keys (Figure 5)."""
     from ..paper.figures.keys import measure, present
@@ -184,7 +176,7 @@ def keys(
 @flags_of(Settings, only=(*_SERVING, *_DATA, "public_data", "keys", "key_scope", "batch_size", "force"))
 @_writing
 def cosine(
-    folder: Path, bare: bool, defense: tuple[str, ...], attack: tuple[str, ...], model: str, cosines: str, **rest: Any
+    bare: bool, defense: tuple[str, ...], attack: tuple[str, ...], model: str, cosines: str, **rest: Any
 ) -> Analysis:
     """Attack success against cosine (Figure 6).
 
@@ -192,6 +184,7 @@ def cosine(
     """
     from ..paper.figures.cosine import measure, present
 
+    folder = Path(click.get_current_context().params["out"]).expanduser()
     return present(measure(defense, attack, cosines, model, out=folder / "records", **given(rest)), bare)
 
 
@@ -202,7 +195,7 @@ def cosine(
 @_count("--directions", 128, "Random directions for each token.")
 @flags_of(Settings, only=(*_SERVING, *_DATA))
 @_writing
-def nullspace(_: Path, bare: bool, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
+def nullspace(bare: bool, defense: tuple[str, ...], model: str, directions: int, **rest: Any) -> Analysis:
     """The bound of Theorem 2.5, and the measured coverage rate."""
     from ..paper.figures.nullspace import measure, present
 

@@ -1,14 +1,24 @@
 """Tables 1 to 7 of the OSNIP paper in its own layout, from measured records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..assessment.selection import CLOSED_TASKS, by_defense, current, grouped, samples, task_name
 from ..records.schema import CONTROL, FLOOR, Estimate, Record
-from ..report.tables.attacks import LAYER_NOTE, LAYER_ROWS, attack_notes
+from ..report.tables.attacks import attack_notes
 from ..report.tables.benchmarks import truncation_notes
-from ..report.tables.costs import POSTPROCESS_MS, ClosedGrid, Run, benchmark_runs, change, closed_grids, column, runs_of
+from ..report.tables.costs import (
+    POSTPROCESS_MS,
+    ClosedGrid,
+    Run,
+    benchmark_runs,
+    change,
+    closed_grids,
+    column,
+    run_setting,
+    runs_of,
+)
 from ..report.tables.notes import (
     conditions,
     data_notes,
@@ -44,12 +54,12 @@ def _method(record: Record) -> Entry:
     return Entry("floor", "random tokens") if record.spec.defense.name == FLOOR else defense_entry(record)
 
 
-def _stacked(tables: Sequence[tuple[Table, Sequence[Record]]]) -> list[Table]:
-    """Join the tables, each given with its records, that differ in the model alone."""
+def _stacked(tables: Iterable[Table]) -> list[Table]:
+    """Join the tables that have a column for the model, and differ in the model alone."""
     stacks: dict[object, list[Table]] = {}
-    for place, (table, records) in enumerate(tables):
-        key: object = table.subtitle, tuple(table.columns), frozenset(r.spec.data.get("content") for r in records)
-        if any(other.rows[0][0] == table.rows[0][0] for other in stacks.get(key, [])):
+    for place, table in enumerate(tables):
+        key: object = table.subtitle, tuple(table.columns), frozenset(r.spec.data.get("content") for r in table.shown)
+        if table.columns[:2] != list(NAMES[:2]) or any(t.rows[0][0] == table.rows[0][0] for t in stacks.get(key, [])):
             key = place
         stacks.setdefault(key, []).append(table)
     return [_joined(stack) for stack in stacks.values()]
@@ -66,7 +76,7 @@ def _joined(tables: Sequence[Table]) -> Table:
         tables[0],
         rows=[row for table in tables for row in table.rows],
         notes=list(dict.fromkeys(notes)),
-        shown={cell for table in tables for cell in table.shown},
+        shown=[record for table in tables for record in table.shown],
     )
 
 
@@ -78,41 +88,8 @@ def _configuration(record: Record) -> str:
     return next(f"{name}={value:g}" for name, value in numbers.items()) if len(numbers) == 1 else "/"
 
 
-def table_1(records: Sequence[Record]) -> list[Table]:
-    return _stacked([(_main_results(grid, records), grid.records) for grid in closed_grids(records)])
-
-
-def table_2(records: Sequence[Record]) -> list[Table]:
-    tables = []
-    for shown in _defended_runs(records, "wikitext"):
-        title = "perplexity on WikiText-2 (measured; 95% intervals)"
-        table = _table(2, title, _benchmark_setting(shown), [*NAMES, "Non-P", "Priv.", "Δ (%)"], 3)
-        for record in _defended(shown):
-            numbers = [_baseline(record, "ppl"), metric_entry(record, "ppl"), change(record, "ppl")]
-            table.rows.append(_names(record, table) + numbers)
-        table.notes = ["Non-P is the non-private value on the same text. The interval of Δ is paired."]
-        tables.append((_with_utility_notes(table, shown), shown))
-    return _stacked(tables)
-
-
-def table_3(records: Sequence[Record]) -> list[Table]:
-    tables = []
-    for shown in _defended_runs(records, "cnn_dailymail"):
-        title = "summaries of CNN/DailyMail (measured; 95% intervals)"
-        columns = [f"{metric} {side}" for metric in ("ROUGE-L", "BERTScore") for side in ("Non-P", "Priv.")]
-        table = _table(3, title, _benchmark_setting(shown), [*NAMES[:2], *columns, "RP (%)"], 2)
-        for record in _defended(shown):
-            row = _names(record, table)[:2]
-            for name in ("rouge_l", "bertscore"):
-                row += [_baseline(record, name), metric_entry(record, name)]
-            score = record.metrics.get("bertscore")
-            table.rows.append([*row, share(Estimate(value=score.ratio if score else None))])
-        table.notes = [
-            "Non-P is the non-private value, and RP the share of its BERTScore. Unrelated texts also get a high "
-            "BERTScore, so RP flatters: read ROUGE-L too."
-        ]
-        tables.append((_with_utility_notes(table, shown), shown))
-    return _stacked(tables)
+def table_1(records: Sequence[Record]) -> Iterator[Table]:
+    return (_main_results(grid, records) for grid in closed_grids(records))
 
 
 def _main_results(grid: ClosedGrid, records: Sequence[Record]) -> Table:
@@ -139,17 +116,41 @@ def _main_results(grid: ClosedGrid, records: Sequence[Record]) -> Table:
     return _with_utility_notes(table, grid.records)
 
 
+def table_2(records: Sequence[Record]) -> Iterator[Table]:
+    for shown in _defended_runs(records, "wikitext"):
+        title = "perplexity on WikiText-2 (measured; 95% intervals)"
+        table = _table(2, title, run_setting(shown), [*NAMES, "Non-P", "Priv.", "Δ (%)"], 3)
+        for record in _defended(shown):
+            numbers = [_baseline(record, "ppl"), metric_entry(record, "ppl"), change(record, "ppl")]
+            table.rows.append(_names(record, table) + numbers)
+        table.notes = ["Non-P is the non-private value on the same text. The interval of Δ is paired."]
+        yield _with_utility_notes(table, shown)
+
+
+def table_3(records: Sequence[Record]) -> Iterator[Table]:
+    for shown in _defended_runs(records, "cnn_dailymail"):
+        title = "summaries of CNN/DailyMail (measured; 95% intervals)"
+        columns = [f"{metric} {side}" for metric in ("ROUGE-L", "BERTScore") for side in ("Non-P", "Priv.")]
+        table = _table(3, title, run_setting(shown), [*NAMES[:2], *columns, "RP (%)"], 2)
+        for record in _defended(shown):
+            row = _names(record, table)[:2]
+            for name in ("rouge_l", "bertscore"):
+                row += [_baseline(record, name), metric_entry(record, name)]
+            score = record.metrics.get("bertscore")
+            table.rows.append([*row, share(Estimate(value=score.ratio if score else None))])
+        table.notes = [
+            "Non-P is the non-private value, and RP the share of its BERTScore. Unrelated texts also get a high "
+            "BERTScore, so RP flatters: read ROUGE-L too."
+        ]
+        yield _with_utility_notes(table, shown)
+
+
 def _defended_runs(records: Sequence[Record], name: str) -> list[list[Record]]:
-    runs = [list(run.values()) for run in benchmark_runs(records, name)]
-    return [run for run in runs if _defended(run)]
+    return [run for run in benchmark_runs(records, name) if _defended(run)]
 
 
 def _defended(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if not record.is_control]
-
-
-def _benchmark_setting(records: Sequence[Record]) -> str:
-    return " · ".join(filter(None, [records[0].labels.task.partition(":")[2], conditions(records)]))
 
 
 def _baseline(record: Record, name: str) -> Entry:
@@ -160,14 +161,13 @@ def _baseline(record: Record, name: str) -> Entry:
 def _with_utility_notes(table: Table, records: Sequence[Record]) -> Table:
     table.notes += dict.fromkeys(note for record in records for note in data_notes([record]))
     table.notes += status_notes(records) + flag_notes(records, with_size=True)
-    table.shown = {record.id for record in records}
+    table.shown = list(records)
     return table
 
 
-def table_4(records: Sequence[Record]) -> list[Table]:
-    benchmarks = [record for record in records if record.spec.benchmark]
-    tables = [_overview(shown) for shown in grouped(benchmarks, lambda record: record.spec.model)]
-    return [table for table in tables if table.rows]
+def table_4(records: Sequence[Record]) -> Iterator[Table]:
+    of_models = grouped((record for record in records if record.spec.benchmark), lambda record: record.spec.model)
+    return (table for table in map(_overview, of_models) if table.rows)
 
 
 def _overview(records: Sequence[Record]) -> Table:
@@ -245,8 +245,7 @@ def knn_runs(records: Sequence[Record]) -> list[dict[str, Record]]:
     return [by_defense(run) for run in _preferred(grouped(knn, samples), KNN_DATA)]
 
 
-def table_5(records: Sequence[Record]) -> list[Table]:
-    tables = []
+def table_5(records: Sequence[Record]) -> Iterator[Table]:
     for run in knn_runs(records):
         shown = list(run.values())
         title = "the KNN attack (measured; ASR in % with 95% interval)"
@@ -254,13 +253,11 @@ def table_5(records: Sequence[Record]) -> list[Table]:
         for record in shown:
             table.rows.append(_names(record, table) + [metric_entry(record, f"top{k}") for k in (1, 5, 10)])
         table.notes = ["knn is a weak attack: a low rate here is not privacy. See the leaderboard."]
-        tables.append((_with_attack_notes(table, shown), shown))
-    return _stacked(tables)
+        yield _with_attack_notes(table, shown)
 
 
-def table_6(records: Sequence[Record]) -> list[Table]:
+def table_6(records: Sequence[Record]) -> Iterator[Table]:
     matching = [record for record in records if task_name(record) == "vocab-match" and "layer" in _options(record)]
-    tables = []
     for run in _preferred(
         grouped(matching, lambda record: (samples(record), _options(record) | {"layer": None})), MATCHING_DATA
     ):
@@ -272,16 +269,14 @@ def table_6(records: Sequence[Record]) -> list[Table]:
         columns = ["Model", "Method", "Metric", *(f"L{layer}" for layer in layers)]
         table = _table(6, title, conditions(shown, "prompt") + variant, columns, 3)
         for defense, record in by_defense(run).items():
-            for name, heading in LAYER_ROWS.items():
+            for name, heading in (("top1", "Total"), ("content", "Clean")):
                 labels = _names(record, table)[:2] if name == "top1" else [Entry(""), Entry("")]
                 table.rows.append([*labels, Entry(heading), *(metric_entry(cell.get(defense), name) for cell in cells)])
-        table.notes = [LAYER_NOTE]
-        tables.append((_with_attack_notes(table, shown), shown))
-    return _stacked(tables)
+        table.notes = ["Total counts all tokens. Clean leaves out stop words, punctuation and white space."]
+        yield _with_attack_notes(table, shown)
 
 
-def table_7(records: Sequence[Record]) -> list[Table]:
-    tables = []
+def table_7(records: Sequence[Record]) -> Iterator[Table]:
     for run in grouped((record for record in records if record.spec.attack), samples):
         keyed = by_defense(record for record in run if record.labels.task in list(ABLATION)[1:])
         if not keyed:
@@ -303,8 +298,7 @@ def table_7(records: Sequence[Record]) -> list[Table]:
         ]
         if "inverter" in headings:
             table.notes.append("Inverter is not in the paper: it learns to undo the encryptor, and has no user's key.")
-        tables.append(_with_attack_notes(table, shown))
-    return tables
+        yield _with_attack_notes(table, shown)
 
 
 def _preferred(runs: Sequence[list[Record]], data: str) -> list[list[Record]]:
@@ -324,7 +318,7 @@ def _with_attack_notes(table: Table, records: Sequence[Record]) -> Table:
         keys = ", ".join(dict.fromkeys(f"{record.labels.defense} {record.spec.keys}" for record in scored))
         table.notes.append(f"Keys for each prompt: {keys}.")
     table.notes += [note for note in attack_notes(records) if not note.startswith("Secret ")]
-    table.shown = {record.id for record in records}
+    table.shown = list(records)
     return table
 
 
@@ -361,7 +355,7 @@ def follows_paper(records: Sequence[Record]) -> bool:
 def paper_tables(records: Sequence[Record]) -> list[Table]:
     """Build the paper's tables, each once for each set of conditions."""
     kept = current(records)[0]
-    return [table for build, _ in MAKERS.values() for table in build(kept)]
+    return [table for build, _ in MAKERS.values() for table in _stacked(build(kept))]
 
 
 def absent_note(names: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def write_or_stop(path: Path, text: str, private: bool = False) -> None:
-    """To go on with nowhere to write would only make more work to lose."""
+    """Write a file, or stop the run: to go on with nowhere to write would only make more work to lose."""
     try:
         write_text(path, text, private)
     except InputError as error:
@@ -46,7 +46,7 @@ def is_abandoned(folder: Path, open_runs: Collection[str]) -> bool:
 
 
 class Journal:
-    """A folder of pages. Each is whole in itself, so any that a kill leaves behind are safe to resume from.
+    """A journal is a folder of pages. Each is whole, so any that a kill leaves behind are safe to resume from.
 
     With None for `folder`, it lives in memory alone. With a `run`, it discards the pages that another run wrote.
     """

@@ -33,7 +33,7 @@ class _Part(BaseModel):
 
 
 class Estimate(_Part):
-    """A value and its 95% interval. What is undefined is None, never 0."""
+    """An estimate is a value with its 95% interval. What is undefined is None, never 0."""
 
     value: float | None
     low: float | None = None
@@ -41,6 +41,8 @@ class Estimate(_Part):
 
 
 class Metric(Estimate):
+    """A metric is one measured value of a cell, with its 95% interval from `low` to `high`."""
+
     n: int
     """How many tokens, words, secrets or samples the value rests on."""
     unit: Literal["rate", "number", "count"] = "rate"
@@ -57,7 +59,7 @@ class Metric(Estimate):
 
 
 class Sample(_Part):
-    """The numbers of one prompt under one key."""
+    """A sample holds the numbers of one prompt under one key."""
 
     index: int
     key: int = 0
@@ -83,7 +85,7 @@ class PluginSpec(_Part):
 
 
 class Spec(_Part):
-    """All that the user chose, with the defaults resolved."""
+    """A spec holds all that the user chose, with the defaults resolved."""
 
     model: dict[str, Any]
     defense: PluginSpec
@@ -98,7 +100,7 @@ class Spec(_Part):
 
 
 class Labels(_Part):
-    """How tables name the cell."""
+    """The labels say how tables name the cell."""
 
     defense: str
     task: str
@@ -125,6 +127,8 @@ class Labels(_Part):
 
 
 class Record(_Part):
+    """A record is the stored result of one cell: one model and one defense, under one attack or benchmark."""
+
     schema_version: int = Field(SCHEMA, alias="schema")
     id: str
     status: Status
@@ -159,11 +163,12 @@ class Record(_Part):
 
     @property
     def is_control(self) -> bool:
+        """Tell whether the cell ran with no defense."""
         return self.labels.role == "control"
 
     @property
     def is_private(self) -> bool:
-        """Whether it was measured on the user's own text. An older record does not say, so its names decide."""
+        """Tell whether it was measured on the user's text. An older record does not say, so its names decide."""
         data = self.spec.data
         if self.environment.get("private") or self.spec.defense.name == "pairs":
             return True
@@ -173,12 +178,12 @@ class Record(_Part):
 
     @property
     def holds_prompts(self) -> bool:
-        """Whether it holds saved text of private data."""
+        """Tell whether the record holds saved text of private data."""
         return self.is_private and any(sample.saved for sample in self.samples)
 
     @property
     def identifies(self) -> bool:
-        """Whether its attack was handed candidates for each secret, and recovered no text."""
+        """Tell whether the attack picked each secret out of candidates, and recovered no text."""
         return "candidates" in self.contents
 
     def __repr__(self) -> str:
@@ -189,12 +194,13 @@ class Record(_Part):
         return f"<Record {self.id!r}: {self.labels.task!r} on {self.labels.defense!r}, {self.status}{headline}>"
 
     def metric(self, name: str) -> Metric | None:
-        """The metric of that name. `secret/email` is the entry `email` in the breakdown of `secret`."""
+        """Return the metric of that name, or None. `secret/email` is the entry `email` in `secret`'s breakdown."""
         parent, slash, entry = name.partition("/")
         metric = self.metrics.get(parent)
         return (metric.by or {}).get(entry) if metric and slash else metric
 
     def value(self, metric: str) -> float | None:
+        """Return the value of the metric of that name, or None if it is absent or undefined."""
         return found.value if (found := self.metric(metric)) else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -210,6 +216,11 @@ class Record(_Part):
         return head.removesuffix("\n}") + f',\n  "samples": [\n{samples}\n  ]\n}}\n'
 
 
+def flattened(metrics: dict[str, Metric]) -> dict[str, Metric]:
+    """Return the metrics, and after them each entry of their breakdowns under a name such as `secret/email`."""
+    return metrics | {f"{name}/{key}": entry for name, top in metrics.items() for key, entry in (top.by or {}).items()}
+
+
 def missing_reading_options(record: Record, others: Iterable[Record]) -> dict[str, Any]:
     """Return how a benchmark's file was read, where its record is too old to say. An attack on the same file says."""
     data = record.spec.data
@@ -220,5 +231,5 @@ def missing_reading_options(record: Record, others: Iterable[Record]) -> dict[st
 
 
 def measures_time(contents: dict[str, Any]) -> bool:
-    """From a cell's hashes: a benchmark that measures time puts the hardware in its fingerprint."""
+    """Tell from a cell's hashes whether it measures time: its benchmark's fingerprint then names the hardware."""
     return "hardware" in contents.get("benchmark", {})

@@ -27,7 +27,7 @@ _DESCRIBED: dict[str, dict[str, type]] = {
 
 
 class DamagedRecord(InputError):
-    """A file that should hold a record, and does not."""
+    """A file should hold a record, and does not."""
 
 
 def read_record(path: Path) -> Record:
@@ -65,7 +65,7 @@ def read_or_skip(path: Path) -> Record | None:
 
 
 class Store:
-    """The output folder. With None for `folder`, nothing is kept."""
+    """A store keeps records in the output folder. With None for `folder`, nothing is kept."""
 
     def __init__(self, folder: Path | None, private: bool = False) -> None:
         self.folder = folder
@@ -73,7 +73,7 @@ class Store:
             require_writable(folder, private)
 
     def finished(self, cell_id: str) -> Record | None:
-        """The record of that id, unless it is absent, damaged or failed."""
+        """Return the record of that id, unless it is absent, damaged or failed."""
         for path in self._files(cell_id):
             record = read_or_skip(path)
             if record and record.id == cell_id and record.status != "failed":
@@ -81,7 +81,7 @@ class Store:
         return None
 
     def write(self, record: Record) -> None:
-        """A failure never takes the place of a finished result."""
+        """Store the record, unless it is a failure and a finished result has its id."""
         if self.folder is None:
             return
         if record.status == "failed":

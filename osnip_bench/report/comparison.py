@@ -13,7 +13,7 @@ from .formats.notebook import as_html
 from .formats.terminal import as_text
 from .gaps import Gap, Gaps, percent_range
 from .sides import Side, Source, sides
-from .tables.notes import status_notes
+from .tables.notes import status_notes, warning_notes
 from .tables.table import Entry, Table, figure, interval, number
 
 MEANING = (
@@ -26,7 +26,7 @@ _COLUMNS = ["Finding", "A", "B", "A − B"]
 
 @dataclass(repr=False)
 class Comparison:
-    """What `compare` returns. It prints as a table, and `comparison["leaked"]` is one of its `differences`."""
+    """A comparison is what `compare` returns. It prints as a table, and `comparison["leaked"]` gives one row."""
 
     a: str
     b: str
@@ -46,6 +46,7 @@ class Comparison:
         return found[0]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the comparison as `compare --json` prints it."""
         return {
             "a": self.a,
             "b": self.b,
@@ -133,9 +134,8 @@ def _doubt_notes(compared: Sequence[tuple[Side, Assessment]]) -> Iterator[str]:
         if len({model for model, _ in places}) > 1:
             name += f" with {assessment.conditions.model}"
         doubted += [(name, doubt) for doubt in assessment.doubts]
-    for same in grouped(sorted(doubted, key=lambda entry: not entry[1].blocks_pass), lambda entry: entry[1].text):
-        names, doubt = dict.fromkeys(name for name, _ in same), same[0][1]
-        yield f"! {', '.join(names)} [{doubt.name}]: {doubt.text}"
+    doubted.sort(key=lambda entry: not entry[1].blocks_pass)
+    yield from warning_notes((name, doubt.name, doubt.text) for name, doubt in doubted)
     benchmarks = {run.id: run for _, assessment in compared for run in assessment.benchmarks}
     yield from (f"! {note}" for note in status_notes([*benchmarks.values()]))
 

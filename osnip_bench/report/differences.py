@@ -35,7 +35,7 @@ _PLURALS = {
 
 @dataclass(frozen=True)
 class Contrast:
-    """One metric of A and of B, and what follows from their difference. Rates are fractions."""
+    """A contrast holds one metric of A and of B, and what follows from their difference. Rates are fractions."""
 
     kind: str
     """`privacy`, or `utility` for any benchmark."""
@@ -52,13 +52,13 @@ class Contrast:
 
     @property
     def clear(self) -> bool | None:
-        """Whether the interval leaves out 0. None if there is no interval."""
+        """Tell whether the interval leaves out 0, or return None if there is no interval."""
         low, high = self.difference.low, self.difference.high
         return None if low is None or high is None else low > 0 or high < 0
 
     @property
     def finding(self) -> str:
-        """The conclusion in words. It speaks of the defenses only if no doubt stands in the way."""
+        """Word the conclusion. It speaks of the defenses only if no doubt stands in the way."""
         if not self.clear:
             return "too little to tell" if self.clear is None else "no clear difference"
         higher = (self.difference.value or 0) > 0
@@ -76,7 +76,7 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Difference(Contrast):
-    """One metric of two settings, paired by prompt. Under several seeds, it is their mean."""
+    """A difference contrasts two settings, paired by prompt. Under several seeds, it is their mean."""
 
     prompts: int
     """The distinct prompts or samples that were paired, under the seed with the fewest."""
@@ -89,7 +89,7 @@ class Difference(Contrast):
 
     @property
     def measure(self) -> str:
-        """Its name in the table."""
+        """Return the name of its row in the table."""
         is_plain = self.kind == "privacy" or self.tasks[0] == self.metric
         return self.metric if is_plain else f"{self.tasks[0]}/{self.metric}"
 
@@ -100,7 +100,7 @@ def leading_rate(assessments: Sequence[Assessment]) -> str:
 
 
 def doubts_of_lower(difference: Estimate, a: Sequence[Assessment], b: Sequence[Assessment]) -> tuple[str, ...]:
-    """A doubt can only raise a leak, so those about the side that leaks more leave a finding standing."""
+    """Name the blocking doubts about the side that leaks less. Those about the other can only widen the gap."""
     doubted = [assessment for assessment in (b if (difference.value or 0) > 0 else a) if not assessment.is_trusted]
     return tuple(sorted({doubt.name for assessment in doubted for doubt in assessment.doubts if doubt.blocks_pass}))
 
@@ -132,7 +132,7 @@ def mismatch(a: Record, b: Record, names: Sequence[str], any_size: bool = False)
 
 
 class Differences:
-    """The differences between the settings that two sides name, and notes on what could not be compared."""
+    """This finds the differences between two sides' settings, and notes what could not be compared."""
 
     def __init__(self, first: Side, second: Side) -> None:
         self.rows: list[Difference] = []

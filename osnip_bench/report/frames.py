@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import stdev
 
 from ..assessment.assess import Assessment, assess
-from ..records.schema import Metric, Record
+from ..records.schema import Metric, Record, flattened
+from .tables.table import interval_columns
 
 Row = dict[str, object]
 
@@ -23,7 +24,7 @@ def cell_rows(records: Sequence[Record]) -> Iterator[Row]:
 
 
 def defense_rows(records: Sequence[Record]) -> list[Row]:
-    """One for each defense, model and attacked dataset. An option that a column's name would hide gets `option_`."""
+    """List a row for each defense, model and attacked dataset. An option named as a column gets `option_`."""
     found = [(_head(subject), subject.newest.spec.defense.options, _results(subject)) for subject in assess(records)]
     taken = {name for head, _, results in found for name in head | results}
     columns = {name: f"option_{name}" if name in taken else name for _, options, _ in found for name in options}
@@ -68,16 +69,12 @@ def _results(subject: Assessment) -> Row:
 
 
 def _metrics(record: Record) -> Row:
-    metrics, row = dict(record.metrics), Row()
-    for name, metric in record.metrics.items() if record.spec.attack else ():
-        metrics |= {f"{name}/{entry}": part for entry, part in (metric.by or {}).items()}
-    for name, metric in metrics.items():
-        row |= _columns(name, metric)
-    return row
+    metrics = flattened(record.metrics) if record.spec.attack else record.metrics
+    return {column: value for name, metric in metrics.items() for column, value in _columns(name, metric).items()}
 
 
 def _columns(name: str, metric: Metric) -> Row:
-    row: Row = {name: metric.value, f"{name}_low": metric.low, f"{name}_high": metric.high}
+    row = interval_columns(name, metric)
     if metric.baseline is not None:
         row[f"{name}_baseline"] = metric.baseline
     if metric.seeds:

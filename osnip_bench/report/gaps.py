@@ -21,7 +21,7 @@ from .tables.table import number
 
 @dataclass(frozen=True)
 class Gap(Contrast):
-    """The leak of two sweeps where they are equally useful."""
+    """A gap contrasts the leaks of two sweeps where they are equally useful."""
 
     measure: str
     """The measure of usefulness: `kept` or `lookup`, as a share of its value with no defense."""
@@ -30,7 +30,7 @@ class Gap(Contrast):
 
 
 class Gaps:
-    """The gaps between the curves of two sides, for each set of conditions that both were measured under."""
+    """This finds the gaps between two sides' curves, for each set of conditions that both were measured under."""
 
     def __init__(self, first: Side, second: Side) -> None:
         self.rows: list[Gap] = []

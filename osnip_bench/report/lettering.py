@@ -21,7 +21,7 @@ _OVER_TEXT, _OVER_LINE, _LEADER_OVER_TEXT = 50, 1, 2.5
 
 
 def plain(text: str, wrap: int | None = None) -> str:
-    """Text that matplotlib draws as it is: `$` starts no formula, and what the font lacks shows as its escape."""
+    """Escape text for matplotlib, so that `$` starts no formula and what the font lacks shows as its escape."""
     shown = "".join(letter if ord(letter) in _glyphs() else ascii(letter)[1:-1] for letter in printable(text))
     shown = textwrap.fill(shown, wrap, break_on_hyphens=False) if wrap else shown
     if shown.startswith("_"):  # a legend drops such a label
@@ -42,7 +42,7 @@ class Name:
 
 
 def write_names(axes: Axes, names: Sequence[Name]) -> None:
-    """Writes each name clear of the others and of the points, with a thin line to its own. The first choose first.
+    """Write each name clear of the others and of the points, with a thin line to its point. The first choose first.
 
     The figure's layout must be final.
     """

@@ -39,7 +39,7 @@ Ends = list[float]
 
 @dataclass(frozen=True)
 class Mark:
-    """A plotted setting."""
+    """A mark is one plotted setting of a defense."""
 
     point: Assessment
     utility: Ends
@@ -52,12 +52,12 @@ class Mark:
 
     @property
     def across(self) -> Ends:
-        """Where its utility is drawn. As in the comparison with deleting words, less than nothing is nothing."""
+        """Return where its utility is drawn. As in the comparison with deleting words, a negative share is 0."""
         return [max(end, 0) for end in self.utility]
 
     @property
     def role(self) -> str:
-        """`control`, `reference` or `own`."""
+        """Return `control`, `reference`, or `own` for a defense that the user measured."""
         return "control" if self.point.role != "defense" else "reference" if self.point.is_reference else "own"
 
     @property
@@ -77,7 +77,7 @@ class Chart:
 
     @property
     def caption(self) -> list[str]:
-        """Its sentences. The last says what was measured, and the others how to read the picture."""
+        """List the caption's sentences. The last says what was measured, and the others how to read the picture."""
         parts = ["The bottom right is best, and pale bars are 95% intervals."]
         if any(mark.point.role == "deleting" for mark in self.marks):
             parts.append("A dashed line simply deletes words, and a defense must lie below it.")
@@ -98,7 +98,7 @@ class Chart:
 
     @property
     def warnings(self) -> list[str]:
-        """The doubts that block a pass, as the leaderboard words them, and the defenses that are not drawn."""
+        """List the doubts that block a pass, as the leaderboard words them, and the defenses that are not drawn."""
         points, shown = self.frontier.points, [mark.point for mark in self.marks]
         notes = doubt_notes(points, blocking=True)
         if self.utility not in USEFULNESS:
@@ -109,7 +109,7 @@ class Chart:
 
 
 def charts(frontiers: Sequence[Frontier]) -> list[Chart]:
-    """One for each frontier in which a defense has both its aim's rate and a utility.
+    """Make a chart for each frontier in which a defense has both its aim's rate and a utility.
 
     One whose utility all rests on other data gives way to any that has its own.
     """
@@ -162,12 +162,12 @@ def _ends(found: Estimate | None, scale: float) -> Ends:
 
 
 def height(chart: Chart, width: float) -> float:
-    """In inches, with room for every name at that width."""
+    """Return the height in inches that leaves room for every name at that width."""
     return min(0.8 * width, 3.2) + 0.42 * len(_names(chart)) / width
 
 
 def draw(figure: Figure, panels: Sequence[tuple[Axes, Chart]]) -> None:
-    """Draws each chart into its axes. It fixes the figure's layout, so everything else must be there already."""
+    """Draw each chart into its axes. This fixes the figure's layout, so everything else must be there already."""
     for axes, chart in panels:
         _draw_points(axes, chart)
     figure.draw_without_rendering()
@@ -202,7 +202,7 @@ def _draw_points(axes: Axes, chart: Chart) -> None:
 
 def _looks(chart: Chart) -> dict[Assessment, dict[str, Any]]:
     """How each setting is drawn. The settings of a sweep look alike."""
-    first = {point: sweep.points[0] for sweep in chart.frontier.sweeps for point in sweep.points}
+    first = {point: sweep[0] for _, sweep in chart.frontier.sweeps for point in sweep}
     colours: dict[Assessment, str] = {}
     found: dict[Assessment, dict[str, Any]] = {}
     for mark in chart.marks:
@@ -218,7 +218,7 @@ def _looks(chart: Chart) -> dict[Assessment, dict[str, Any]]:
 def _lines(chart: Chart) -> list[list[Mark]]:
     """The sweeps, and each way of deleting words, which starts at no defense. Utility from other data is on no line."""
     marks = {mark.point: mark for mark in chart.marks if not mark.other_data}
-    lines = [sweep.points for sweep in chart.frontier.sweeps if sweep.points[0].role != "deleting"]
+    lines = [sweep for _, sweep in chart.frontier.sweeps if sweep[0].role != "deleting"]
     joined = [[marks[point] for point in line if point in marks] for line in lines]
     controls = [mark for point, mark in marks.items() if point.role == "control"]
     joined += [[*controls, *way] for way in _ways(list(marks.values()))]

@@ -14,15 +14,17 @@ from ..records.store import read_or_skip
 if TYPE_CHECKING:
     import pandas as pd
 
+_ADVICE = "Name the folder that `run` wrote to, or make records with: osnip-bench run --defense osnip --attack knn"
+
 
 class Results(list[Record]):
-    """A list of records, which prints as the command's tables."""
+    """Results are a list of records that prints as the tables of `osnip-bench run`."""
 
     reused: frozenset[str] = frozenset()
     """The ids of those that a run took from an earlier one."""
 
     def to_frame(self, by: Literal["cell", "defense"] = "cell") -> pd.DataFrame:
-        """A row for each cell. Each metric has the columns NAME, NAME_low and NAME_high.
+        """Return a DataFrame with a row for each cell. Each metric has the columns NAME, NAME_low and NAME_high.
 
         Secrets by type have theirs too, as in `secret/email` and `exposed/email_high`.
 
@@ -74,22 +76,17 @@ class Results(list[Record]):
 
 
 def load_records(folder: str | Path) -> Results:
-    """The records in a folder. A damaged one is skipped, with a warning that names it."""
+    """Read the records in a folder. A damaged one is skipped, with a warning that names it."""
     if not Path(folder).is_dir():
-        raise InputError(f"There is no folder {folder}.")
+        raise InputError(f"There is no folder {folder}. {_ADVICE}")
     return Results(record for path in sorted(Path(folder).glob("*.json")) if (record := read_or_skip(path)))
 
 
 def load_folders(folders: Sequence[Path]) -> Results:
-    """The records in several folders. One that holds none is an error, as a report would silently lack it."""
+    """Read the records in several folders. An empty one is an error, as a report would silently lack it."""
     records = Results()
     for folder in folders:
-        found = load_records(folder) if folder.is_dir() else None
-        if not found:
-            fault = f"There is no folder {folder}" if found is None else f"There are no records in {folder}"
-            raise InputError(
-                f"{fault}. Name the folder that `run` wrote to, or make records with: "
-                "osnip-bench run --defense osnip --attack knn"
-            )
+        if not (found := load_records(folder)):
+            raise InputError(f"There are no records in {folder}. {_ADVICE}")
         records += found
     return records

@@ -19,7 +19,7 @@ Source = str | Path | Record | Sequence[Record]
 
 @dataclass(frozen=True)
 class Side:
-    """A or B: one setting of a defense, a sweep, or a sweep together with the setting that bears its name."""
+    """A side is A or B: one setting of a defense, a sweep, or a sweep with the setting that bears its name."""
 
     name: str
     setting: str | None
@@ -34,7 +34,7 @@ class Side:
 
     @property
     def setting_name(self) -> str:
-        """What to call the one setting. The name of a sweep would not say which it is."""
+        """Return what to call the one setting. The name of a sweep would not say which it is."""
         return self.setting if self.setting and len(self.sweep) > 1 else self.name
 
     def assessed(self, labels: Sequence[str | None]) -> list[Assessment]:
@@ -43,7 +43,7 @@ class Side:
 
 
 def sides(a: Source, b: Source, records: Source | None) -> tuple[Side, Side]:
-    """A name is looked up in `records`. Anything else holds the records of one defense itself."""
+    """Find the two sides. A name is looked up in `records`, and any other source holds one defense's records."""
     names = [source for source in (a, b) if isinstance(source, str) and not _is_path(source)]
     if records is None and (names or (DEFAULT_OUT.is_dir() and any(map(_is_bare, (a, b))))):
         records = DEFAULT_OUT

@@ -6,7 +6,7 @@ from typing import Any
 from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..plugins.benchmark import Measure
-from ..records.schema import Metric, Record, Sample
+from ..records.schema import Metric, Record, Sample, flattened
 from ..scoring.intervals import summarize
 from ..scoring.pairing import gives
 from ..scoring.worst import is_trial
@@ -122,7 +122,7 @@ def _measures(record: Record) -> dict[str, Measure] | None:
 
 def _measure_behind(metric: Metric, name: str, samples: Sequence[Sample]) -> Measure | None:
     """A record does not store the aggregate, so this finds the one that gives the stored value."""
-    entries = {name: metric} | {f"{name}/{entry}": inner for entry, inner in (metric.by or {}).items()}
+    entries = flattened({name: metric})
     name, metric = next((pair for pair in entries.items() if pair[1].value is not None), (name, metric))
     if metric.value is None:
         return Measure(unit=metric.unit)

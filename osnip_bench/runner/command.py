@@ -38,7 +38,9 @@ def _argument(role: Role, plugin: Plugin) -> str | None:
     name, options = name_of(plugin), plugin.changed_options()
     if name not in installed(role) and ".py:" not in name:
         return None
-    if any(isinstance(value, list | dict | None) or not str(value).strip() for value in options.values()):
+    if any(isinstance(value, list | dict | None) for value in options.values()):
+        return None
+    if any(not text or text != text.strip() for text in map(str, options.values())):
         return None
     if (short := getattr(plugin, "short_label", "")) and "label" not in type(plugin).model_fields:
         options["label"] = short

@@ -33,15 +33,15 @@ def perplexity_claim(found: Found, defense: str) -> Claim:
 
 
 def accuracy_claim(found: Found, defense: str, tasks: Sequence[str]) -> Claim:
-    own, control, floor = ([found.one(name, task) for task in tasks] for name in (defense, CONTROL, FLOOR))
-    kept, chance = retention(own, control, floor), retention(floor, control, None)
+    defended, control, floor = ([found.one(name, task) for task in tasks] for name in (defense, CONTROL, FLOOR))
+    kept, chance = retention(defended, control, floor), retention(floor, control, None)
     blind = f"{UNTESTED}: the non-private interval includes the floor"
     return Claim(
         "OSNIP retains nearly all accuracy on ten tasks (RP)",
         "Table 1",
         "98.49 to 101.48%",
         f"{percent(share(kept.retained))}. Random tokens retain {percent(share(chance.retained))}",
-        f"{sample(own[0], 'questions')} a task",
+        f"{sample(defended[0], 'questions')} a task",
         blind if kept.above_floor.value is None else within(kept.retained, low=0.9849),
     )
 
@@ -129,8 +129,8 @@ def _utility(found: Found) -> Iterator[Claim]:
 
 def _latency(found: Found) -> Iterator[Claim]:
     record = found.one(OSNIP, "latency")
-    own, size = record.metrics["perturb_ms"], sample(record)
-    measured = f"{shown(figure(own, 'number'), ' ms')} on a CPU"
+    time, size = record.metrics["perturb_ms"], sample(record)
+    measured = f"{shown(figure(time, 'number'), ' ms')} on a CPU"
     yield Claim("OSNIP's overhead", "Table 4", "0.96 ms on an A100", measured, size, f"{UNTESTED}: it takes that GPU")
     others = {name: found.one(label, "latency") for name, label in BASELINES.items()}
     yield Claim(
@@ -140,9 +140,9 @@ def _latency(found: Found) -> Iterator[Claim]:
         ", ".join(f"{name} {other.value('perturb_ms'):.3g}" for name, other in others.items())
         + " ms. Our baselines are vectorised",
         size,
-        all_of([within(other.metrics["perturb_ms"], low=own.high) for other in others.values()]),
+        all_of([within(other.metrics["perturb_ms"], low=time.high) for other in others.values()]),
     )
-    after = [each.value("postprocess_ms") for each in (record, others["InferDPT"])]
+    after = [run.value("postprocess_ms") for run in (record, others["InferDPT"])]
     yield Claim(
         "OSNIP needs no post-processing, and InferDPT does (test: over 1 ms)",
         "Table 4",

@@ -17,6 +17,7 @@ from ...records.schema import Record
 from ...registry.loading import label
 from ...report.lettering import plain
 from ...report.tables.notes import data_notes, setting, status_notes
+from ...report.tables.table import interval_columns
 from .defenses import embedding_defenses
 from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, legend_below, marker
 
@@ -127,6 +128,5 @@ def _row(record: Record, is_noise: bool) -> Row:
     row: Row = {"defense": record.labels.defense, "attack": record.labels.task, "on_curve": int(is_noise)}
     row |= {"status": record.status, "prompts": record.spec.data["count"], "cosine": record.value("cosine")}
     for name in (*_METRICS, "top10"):
-        found = record.metrics.get(name)
-        row |= {name: record.value(name), f"{name}_low": found and found.low, f"{name}_high": found and found.high}
+        row |= interval_columns(name, record.metrics.get(name))
     return row | {"record": record.id}

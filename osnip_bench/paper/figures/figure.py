@@ -81,7 +81,7 @@ def decimal_ticks(axis: Axis, percent: bool = False) -> None:
 
 @dataclass(frozen=True)
 class Analysis:
-    """A finished figure with its numbers."""
+    """An analysis is a finished figure with its numbers."""
 
     figure: Figure
     title: str

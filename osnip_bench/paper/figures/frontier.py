@@ -30,7 +30,7 @@ class State:
 
 @dataclass(frozen=True)
 class Series:
-    """The states of one model that were validated alike."""
+    """A series holds the states of one model that were validated alike."""
 
     model: str
     validation: str

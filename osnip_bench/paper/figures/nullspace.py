@@ -38,7 +38,7 @@ _DELTAS = {"kl_alone": "that token alone protected", "kl_whole": "the whole prom
 
 @dataclass(frozen=True)
 class Site:
-    """One token in one prompt. Each KL is between the predictions for the token that follows it."""
+    """A site is one token in one prompt. Each KL is between the predictions for the token that follows it."""
 
     prompt: int
     position: int

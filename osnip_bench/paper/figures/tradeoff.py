@@ -9,6 +9,7 @@ from ...report.lettering import plain
 from ...report.plot import RATES, Chart, charts, draw, height
 from ...report.tables.frontier import frontiers
 from ...report.tables.notes import WARNING, doubt_notes
+from ...report.tables.table import interval_columns
 from .figure import COLUMN, PAGE, Analysis, Row, canvas
 
 _ENDS = ("", "_low", "_high")
@@ -53,7 +54,7 @@ def present(records: Sequence[Record], bare: bool = False) -> Analysis:
 
 def _rows(chart: Chart) -> list[Row]:
     """Give the rows of the CSV file. Rates are from 0 to 1, as in the other figures' files."""
-    options = {point: sweep.option for sweep in chart.frontier.sweeps for point in sweep.points}
+    options = {point: option for option, sweep in chart.frontier.sweeps for point in sweep}
     rows = []
     for number, mark in enumerate(chart.marks, 1):
         point, option = mark.point, options.get(mark.point, "")
@@ -63,9 +64,7 @@ def _rows(chart: Chart) -> list[Row]:
         row |= {"option": option, "value": record.spec.defense.options.get(option, "")}
         row |= {"attack": record.labels.task, "prompts": record.spec.data["count"]}
         for rate in RATES:
-            metric = point.rates[rate].metric if rate in point.rates else None
-            ends = (metric.value, metric.low, metric.high) if metric else (None, None, None)
-            row |= {rate + suffix: end for suffix, end in zip(_ENDS, ends, strict=True)}
+            row |= interval_columns(rate, point.rates[rate].metric if rate in point.rates else None)
         row |= {f"utility{suffix}": end / 100 for suffix, end in zip(_ENDS, mark.utility, strict=True)}
         row |= {"measure": chart.utility, "other_data": mark.other_data, "aim": chart.frontier.aim}
         rows.append(row | {"doubts": " ".join(doubt.name for doubt in point.doubts)})

@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
 from ..._internal.errors import InputError
 from ..._internal.tensor_files import load_tensors
@@ -34,7 +33,7 @@ _SWITCH = " The utility loss is a state error before the dashed line (estimated)
 
 
 class Validation(BaseModel):
-    """A row of the log: the mean training losses since the last one, and the figures on held-out text.
+    """A row of the log holds the mean training losses since the last row, and the figures on held-out text.
 
     A defense adds its own terms and figures.
     """
@@ -51,23 +50,22 @@ class Validation(BaseModel):
     top10: float
 
 
-@dataclass(frozen=True)
-class TrainingLog:
-    """What `osnip-bench train` wrote beside an encryptor. docs/training.md describes the files."""
+class TrainingLog(BaseModel):
+    """A log holds a checkpoint's metadata and the rows that `osnip-bench train` wrote. See docs/training.md."""
 
     name: str
-    model: str
-    fingerprint: str
-    recipe: str
+    model: str = Field(validation_alias=AliasPath("model", "name"))
+    fingerprint: str = Field(validation_alias=AliasPath("model", "fingerprint"))
+    recipe: str = Field("", validation_alias=AliasPath("recipe", "recipe"))
     """Empty for a defense that has only one."""
-    polish: float
-    openings: float
-    tokens: int
-    text: str
+    polish: float = Field(0.0, validation_alias=AliasPath("recipe", "polish"))
+    openings: float = Field(0.0, validation_alias=AliasPath("recipe", "openings"))
+    tokens: int = Field(validation_alias=AliasPath("recipe", "tokens"))
+    text: str = Field(validation_alias=AliasPath("data", "content"))
     """A hash of the training and validation text."""
-    train_texts: int
-    kept_step: int
-    rows: list[Validation]
+    train_texts: int = Field(validation_alias=AliasPath("data", "train_texts"))
+    kept_step: int = Field(validation_alias=AliasPath("training", "kept_step"))
+    rows: list[Validation] = []
 
 
 def load_logs(arguments: Sequence[str]) -> list[TrainingLog]:
@@ -93,24 +91,12 @@ def _shipped(defense: type) -> dict[str, Path]:
 
 
 def _read(name: str, checkpoint: Path) -> TrainingLog:
-    facts = load_tensors(checkpoint)[1]
     try:
-        model, recipe, data = facts["model"], facts["recipe"], facts["data"]
-        return TrainingLog(
-            name=name,
-            model=model["name"],
-            fingerprint=model["fingerprint"],
-            recipe=recipe.get("recipe", ""),
-            polish=recipe.get("polish", 0.0),
-            openings=recipe.get("openings", 0.0),
-            tokens=recipe["tokens"],
-            text=data["content"],
-            train_texts=data["train_texts"],
-            kept_step=facts["training"]["kept_step"],
-            rows=_rows(checkpoint.with_name(f"{checkpoint.name.removesuffix('.safetensors')}.log.jsonl")),
-        )
-    except (KeyError, TypeError):
+        log = TrainingLog.model_validate(load_tensors(checkpoint)[1] | {"name": name})
+    except ValidationError:
         raise InputError(f"{checkpoint} was not written by an `osnip_bench.Trainer`.") from None
+    log.rows = _rows(checkpoint.with_name(f"{checkpoint.name.removesuffix('.safetensors')}.log.jsonl"))
+    return log
 
 
 def _rows(path: Path) -> list[Validation]:
@@ -145,7 +131,7 @@ def switch_step(log: TrainingLog) -> float | None:
 def present(logs: Sequence[TrainingLog], bare: bool = False) -> Analysis:
     models = ", ".join(dict.fromkeys(log.model for log in logs))
     title = f"Training, measured on {models}: {sum(len(log.rows) for log in logs)} validations"
-    note = _NOTE + _SWITCH * any(switch_step(log) is not None for log in logs)
+    note = _NOTE + _SWITCH if any(switch_step(log) is not None for log in logs) else _NOTE
     figure = canvas(title, note, (12, 1 + 3 * len(logs)), (PAGE, 2.3 * len(logs)) if bare else None)
     for log, part in zip(logs, figure.subfigures(len(logs), 1, squeeze=False)[:, 0], strict=True):
         recipe = f"{log.recipe} recipe, " if log.recipe else ""

@@ -11,11 +11,26 @@ from tabulate import tabulate
 from ..._internal.errors import InputError
 from ..._internal.printable import printable
 from ...records.schema import Estimate
+from ..tables.leaks import LEAKS
 from ..tables.table import Entry, Table
+from .terminal import as_text
 
 # An underscore inside a word is no markup. The last three would turn a bare address into a link.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@", re.IGNORECASE)
 _MARKDOWN_BLOCK = re.compile(r"^(\d*)([-+]|(?<=\d)[.)])")
+
+
+def check_bare(format: str, bare: bool) -> None:
+    """Refuse `bare` with any format but LaTeX."""
+    if bare and format != "latex":
+        raise InputError(f"--bare is a form of LaTeX, and not of {format}. Add --format latex, or end --out in .tex.")
+
+
+def as_format(tables: Sequence[Table], format: str, bare: bool = False) -> str:
+    """Write the tables as `table`, `markdown`, `csv` or `latex`."""
+    if format == "table":
+        return as_text(tables) + "\n"
+    return as_latex(tables, bare) if format == "latex" else {"markdown": as_markdown, "csv": as_csv}[format](tables)
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
@@ -23,7 +38,7 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    """`text` on one line, as it will be read."""
+    """Put the text on one line, and escape all that Markdown would read as markup."""
     plain = printable(text).strip().replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _MARKDOWN_MARKUP.sub(r"\\\g<0>", plain)
 
@@ -86,7 +101,7 @@ _LATIN = re.compile("[ -~À-ÖØ-öø-ÿ]")
 
 
 def as_latex(tables: Sequence[Table], bare: bool = False) -> str:
-    """A whole document with booktabs, for pdflatex. Each table has a caption, and a label of its own.
+    """Write a whole document with booktabs, for pdflatex. Each table has a caption and a unique label.
 
     With `bare`, it is each table's `tabular` alone, for a paper's own float and caption. Comments tell several apart.
     """
@@ -134,7 +149,7 @@ def _latex_lines(table: Table, labels: set[str]) -> Iterator[str]:
     # LaTeX numbers the captions itself.
     title = re.sub(r"^(Table \d+)\W+(.+)", r"\2 (as the paper's \1)", table.title)
     for start in range(0, max(len(table.rows), 1), ROWS_A_PAGE) if table.columns else ():
-        caption = ". ".join(filter(None, [title + ", continued" * bool(start), table.subtitle]))
+        caption = ". ".join(filter(None, [f"{title}, continued" if start else title, table.subtitle]))
         yield r"\begin{table}[H]\centering"
         yield rf"\caption[]{{{_tex(caption)}}}\label{{{_new_label(table, labels)}}}\smallskip"
         yield r"\fitted{" + "\n".join(_tabular(table, table.rows[start : start + ROWS_A_PAGE])) + "}"
@@ -159,11 +174,10 @@ def _latex_row(row: Sequence[Entry]) -> Iterator[str]:
 
 
 CSV_FIELDS = ("table", "title", "setting", "row", "column", "value", "low", "high", "text", "detail")
-CsvLine = tuple[str | float | None, ...]
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """A line for each cell and each note. `value`, `low` and `high` are unrounded, in the table's unit, or empty."""
+    """Write a line for each cell and note. `value`, `low` and `high` are unrounded, in the table's unit, or empty."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(CSV_FIELDS)
@@ -173,8 +187,9 @@ def as_csv(tables: Sequence[Table]) -> str:
     return stream.getvalue()
 
 
-def _csv_lines(table: Table) -> Iterator[CsvLine]:
-    above = [""] * table.labels
+def _csv_lines(table: Table) -> Iterator[tuple[str | float | None, ...]]:
+    labels = 1 if table.name == LEAKS else table.labels  # `row` is then the prompt's id alone, to join on
+    above = [""] * labels
     for row in table.rows:
         # A blank name repeats the one above it, and an indented one qualifies it.
         names = [
@@ -182,7 +197,7 @@ def _csv_lines(table: Table) -> Iterator[CsvLine]:
             for entry, last in zip(row, above, strict=False)
         ]
         above = names
-        for column, entry in zip(table.columns[table.labels :], row[table.labels :], strict=True):
+        for column, entry in zip(table.columns[labels:], row[labels:], strict=True):
             found = entry.estimate or Estimate(value=None)
             yield " | ".join(names), column, found.value, found.low, found.high, entry.text, entry.detail
     for note in table.notes:
@@ -190,7 +205,7 @@ def _csv_lines(table: Table) -> Iterator[CsvLine]:
 
 
 def spreadsheet_field(content: str | float | None) -> str:
-    """A spreadsheet would run text that starts like a formula. Tabs and line ends are written as their escapes."""
+    """Write a CSV field that no spreadsheet runs as a formula. Tabs and line ends are written as their escapes."""
     if not isinstance(content, str):
         return "" if content is None else f"{content:.10g}"
     text = printable(content)

@@ -8,7 +8,7 @@ from ..tables.table import Table
 
 
 def as_html(tables: Sequence[Table]) -> str:
-    """The classes keep MathJax from reading dollar signs in a name as a formula."""
+    """Write the tables as HTML. The classes keep MathJax from reading dollar signs in a name as a formula."""
     lines = "\n".join(line for table in tables for line in _lines(table))
     return f'<div class="tex2jax_ignore mathjax_ignore">\n{lines}\n</div>'
 

@@ -3,90 +3,77 @@
 import base64
 import hashlib
 import io
+import logging
 import re
 import shlex
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 from PIL import Image
 
 from ..._internal.errors import InputError
 from ..._internal.printable import counted, printable
+from ..._internal.quoting import note_reading
 from ...assessment.conditions import Conditions
 from ...assessment.measured import AIM_RATES
 from ...assessment.naming import OLDER
 from ...assessment.selection import current, is_reference
 from ...records.schema import Record, Sample
 from ...scoring.worst import FAIR_LEVELS
+from ..plot import charts
 from ..tables.frontier import Frontier, frontiers
-from ..tables.leaks import LEAKS, severity
+from ..tables.leaks import leak_tables, severity
 from ..tables.notes import WARNING, setting
 from ..tables.table import MISSING, Table, number
 from ..tables.verdict import verdicts
-from .plot import privacy_plots
+from .plot import panels
 
 _NOTE = re.compile(r"(?P<subjects>.*?) ?\[(?P<name>[^\[\]\s]+)\]: (?P<message>.*)", re.DOTALL)
 ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 """The most that are shown of each defense, of each attack, and of each text."""
-OPEN_VERDICTS, LISTED_VERDICTS = 2, 6
-"""Beyond the first number of verdicts, each is folded to its sentence. Beyond the second, so is their list."""
 SHOWS_PROMPT = "This figure shows a private text."
 STATES = ("hidden", "exposed", "leaked")
 _WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
+log = logging.getLogger(__name__)
 
 
 def render_page(
-    records: Sequence[Record],
-    tables: Sequence[Table],
-    figures: Sequence[Path] = (),
-    is_withheld: bool = False,
+    records: Sequence[Record], tables: list[Table], figures: Sequence[Path], leaks: bool, show_prompts: bool
 ) -> str:
-    """`figures` are PNG files. Where the records have saved samples, the page holds prompt text.
+    """Return the page of these records and their tables. Where the records have saved samples, it holds prompt text.
 
-    `is_withheld` says that saved text was taken out of the records.
+    `figures` are PNG files, and `leaks` adds the lists of the prompts that leaked.
     """
-    pictures = [read_figure(Path(path)) for path in figures]
-    every = current(records)[0]
-    records = [record for record in every if not is_reference(record)]
-    ranked = frontiers(every)
+    pictures = [figure for path in figures if (figure := read_figure(Path(path), show_prompts))]
+    ranked = current(records)[0]
+    contests, records = frontiers(ranked), [record for record in ranked if not is_reference(record)]
+    tables = tables + (leak_tables(records) if leaks else [])
     newest = [record for record in records if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            style=Markup(style),
-            style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-            scope=_scope(records),
-            leaderboards=[(place, table) for place, table in enumerate(tables) if table.name == "leaderboard"],
-            others=[(place, table) for place, table in enumerate(tables) if table.name not in ("leaderboard", LEAKS)],
-            leaks=[(place, table) for place, table in enumerate(tables) if table.name == LEAKS],
-            verdicts=verdicts(_judged(every, ranked), Path("DIR")),
-            open_verdicts=OPEN_VERDICTS,
-            listed_verdicts=LISTED_VERDICTS,
-            plots=privacy_plots(ranked),
-            figures=pictures,
-            flags=gather_flags(tables),
-            commands=dict.fromkeys(tuple(record.command) for record in newest if record.command),
-            older=_distinct(record.labels.defense for record in records if OLDER in record.labels.defense),
-            without_command=_distinct(record.labels.defense for record in newest if not record.command),
-            partial=_distinct(
-                f"{name}: {share}" for r in records for name, share in r.spec.data.get("partial", {}).items()
-            ),
-            environment=_environment(records),
-            samples=saved_samples(records),
-            is_withheld=is_withheld,
-            most_attacks=ATTACKS,
-            most_prompts=PROMPTS,
-        )
+    return _template().render(
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        scope=_scope(records),
+        tables=list(enumerate(tables)),
+        verdicts=verdicts(_judged(ranked, contests), Path("DIR")),
+        charts=charts(contests),
+        figures=pictures,
+        flags=gather_flags(tables),
+        commands=dict.fromkeys(tuple(record.command) for record in newest if record.command),
+        older=_distinct(record.labels.defense for record in records if OLDER in record.labels.defense),
+        without_command=_distinct(record.labels.defense for record in newest if not record.command),
+        partial=_distinct(f"{name}: {part}" for r in records for name, part in r.spec.data.get("partial", {}).items()),
+        environment=_environment(records),
+        samples=saved_samples(records),
+        most_attacks=ATTACKS,
+        most_prompts=PROMPTS,
     )
 
 
@@ -97,7 +84,7 @@ def _judged(records: Sequence[Record], ranked: Sequence[Frontier]) -> list[Recor
     return [r for r in records if not r.spec.attack or Conditions.of(r) in contests or r.labels.defense in unranked]
 
 
-def _templates() -> Environment:
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -107,9 +94,10 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["shell"] = shlex.quote
+    templates.filters["panels"] = panels
     templates.filters["percent"] = lambda rate: MISSING if rate is None else f"{number(rate)}%"
     templates.tests["flag"] = lambda note: note.startswith(WARNING)
-    return templates
+    return templates.get_template("page.html")
 
 
 def _visible(value: object) -> object:
@@ -129,14 +117,14 @@ def _scope(records: Sequence[Record]) -> str:
 
 
 def _environment(records: Sequence[Record]) -> dict[str, list[str]]:
-    models, found = [record.spec.model for record in records], [record.environment for record in records]
+    models, places = [record.spec.model for record in records], [record.environment for record in records]
     return {
         "Model": _distinct(f"{model['name']}, revision {model.get('revision')}" for model in models),
         "Versions": _distinct(
-            ", ".join(f"{name} {each[key]}" for key, name in _LIBRARIES.items() if key in each) for each in found
+            ", ".join(f"{name} {place[key]}" for key, name in _LIBRARIES.items() if key in place) for place in places
         ),
         "Hardware": _distinct(
-            "; ".join(str(each[key]) for key in ("hardware", "device", "system") if key in each) for each in found
+            "; ".join(str(place[key]) for key in ("hardware", "device", "system") if key in place) for place in places
         ),
     }
 
@@ -147,7 +135,7 @@ def _distinct(lines: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Figure:
-    """A PNG file, ready to sit inside the page."""
+    """A figure is a PNG file, ready to sit inside the page."""
 
     title: str
     description: str
@@ -156,7 +144,8 @@ class Figure:
     size: tuple[int, int]
 
 
-def read_figure(path: Path) -> Figure:
+def read_figure(path: Path, show_prompts: bool = False) -> Figure | None:
+    """Read a PNG file. One in which `analyze` drew a text of the user's gives None, unless `show_prompts`."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -167,20 +156,18 @@ def read_figure(path: Path) -> Figure:
             notes, size = image.info, image.size
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"The figure {path} is not a whole PNG file. Make it with `osnip-bench analyze`.") from error
+    if notes.get("Warning") == SHOWS_PROMPT:
+        if not show_prompts:
+            log.warning("%s is left out, as it shows your text. --show-prompts adds it.", path)
+            return None
+        note_reading(path)
     source = f"data:image/png;base64,{base64.b64encode(content).decode()}"
     return Figure(str(notes.get("Title") or path.name), str(notes.get("Description", "")), source, size)
 
 
-def shows_prompt(path: Path) -> bool:
-    """Tell whether `analyze` drew a text of the user's in this PNG file."""
-    with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
-        return image.info.get("Warning") == SHOWS_PROMPT
-    return False
-
-
 @dataclass
 class GatheredFlag:
-    """One flag, over all tables."""
+    """This holds every use of one flag, over all tables."""
 
     name: str
     anchor: str
@@ -223,7 +210,7 @@ class Attempt:
 
 
 def saved_samples(records: Sequence[Record]) -> dict[str, list[Attempt]]:
-    """By defense, with the control last."""
+    """Choose the worst saved samples of each defense, with the control last."""
     recovering = [record for record in records if record.spec.attack and not record.identifies]
     saved = [record for record in recovering if any(sample.saved for sample in record.samples)]
     found: dict[str, list[Attempt]] = {}

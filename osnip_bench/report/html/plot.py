@@ -2,15 +2,12 @@
 
 import io
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from ..plot import COLOURS, Chart, charts, draw, height
-from ..tables.frontier import Frontier
+from ..plot import COLOURS, Chart, draw, height
 
 _STYLE = {
     "svg.hashsalt": "osnip-bench",  # the same ids every time
@@ -22,18 +19,10 @@ _WIDTHS = {"wide": 7.6, "narrow": 3.5}
 """In inches. The page shows the one that suits the screen, so that names are never scaled out of legibility."""
 
 
-@dataclass(frozen=True)
-class Plot:
-    chart: Chart
-    panels: dict[str, Markup]
-    """The same picture at each of the widths."""
-
-
-def privacy_plots(frontiers: Sequence[Frontier]) -> list[Plot]:
+def panels(chart: Chart) -> dict[str, Markup]:
+    """Draw the chart at each of the widths."""
     with style.context(["default", _STYLE]):
-        return [
-            Plot(chart, {name: _panel(chart, width) for name, width in _WIDTHS.items()}) for chart in charts(frontiers)
-        ]
+        return {name: _panel(chart, width) for name, width in _WIDTHS.items()}
 
 
 def _panel(chart: Chart, width: float) -> Markup:

@@ -1,21 +1,13 @@
-"""Tables of attack success: by attack, by layer, and the strongest at each access level."""
+"""Tables of attack success: by attack, and the strongest at each access level."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..._internal.printable import counted
 from ...assessment.assess import Assessment
 from ...assessment.measured import AIM_RATES
 from ...records.schema import Estimate, Record
-from ...registry.arguments import unparse
 from ...scoring.worst import FAIR_LEVELS, LOW
-from .notes import (
-    data_notes,
-    defense_entry,
-    metric_entry,
-    pattern_notes,
-    setting,
-    status_entry,
-)
+from .notes import data_notes, defense_entry, pattern_notes, setting, status_entry
 from .table import Entry, Table, figure, number, whole
 
 HEADINGS = {
@@ -27,18 +19,12 @@ HEADINGS = {
     "secret": "Secret",
     "exposed": "Exposed",
 }
-LAYER_ROWS = {"top1": "Total", "content": "Clean"}
-LAYER_NOTE = "Total counts all tokens. Clean leaves out stop words, punctuation and white space."
 _HEADLINE_METRICS = ("top1", "leaked", "secret", "exposed")
 
 
-def _measured(names: Iterable[str], records: Sequence[Record]) -> list[str]:
-    """Exposed takes no room where the data marks no secrets, or the records are older than that rate."""
-    return [name for name in names if name != "exposed" or any(r.value(name) is not None for r in records)]
-
-
 def attack_table(records: Sequence[Record]) -> Table:
-    names = _measured(HEADINGS, records)
+    """Build a table with a row for each record. Exposed is left out where no record has that rate."""
+    names = [name for name in HEADINGS if name != "exposed" or any(r.value(name) is not None for r in records)]
     table = Table(
         "What the server recovers (measured; % with 95% interval; lower is more private)",
         setting(records, "prompt"),
@@ -56,7 +42,7 @@ def attack_table(records: Sequence[Record]) -> Table:
 
 
 def attack_notes(records: Sequence[Record]) -> list[str]:
-    """For records of the same model and prompts."""
+    """List the notes on the data of attacks that share a model and prompts."""
     notes = []
     if scored := next((record for record in records if record.metrics), None):
         if scored.metrics["secret"].n:
@@ -72,7 +58,7 @@ def attack_notes(records: Sequence[Record]) -> list[str]:
 
 
 def rewrite_table(records: Sequence[Record]) -> Table | None:
-    """What each text defense does to the prompts, whatever the attack."""
+    """Build the table of what each text defense does to the prompts, whatever the attack."""
     rewriting = {record.labels.defense: record for record in records if "deleted" in record.metrics}
     if not rewriting:
         return None
@@ -81,46 +67,14 @@ def rewrite_table(records: Sequence[Record]) -> Table | None:
         [defense_entry(record), *(figure(record.metrics.get(name)) for name in headings)]
         for record in rewriting.values()
     ]
-    notes = ["A prompt that is deleted whole counts as hidden."] * any(r.value("deleted") for r in rewriting.values())
+    deletes = any(record.value("deleted") for record in rewriting.values())
+    notes = ["A prompt that is deleted whole counts as hidden."] if deletes else []
     title = "What the text defenses send (measured; % with 95% interval)"
     return Table(title, "", ["Defense", *headings.values()], rows=rows, notes=notes)
 
 
-def layer_sweeps(records: Sequence[Record]) -> list[list[Record]]:
-    """The groups of records whose attacks differ in the option `layer` alone."""
-    groups: dict[str, list[Record]] = {}
-    for record in records:
-        attack = record.spec.attack
-        if attack and isinstance(attack.options.get("layer"), int):
-            groups.setdefault(unparse(attack.name, attack.options | {"layer": None}), []).append(record)
-    return [group for group in groups.values() if len(set(map(_layer, group))) > 1]
-
-
-def layer_table(records: Sequence[Record]) -> Table:
-    layers, attack = sorted(set(map(_layer, records))), records[0].spec.attack
-    variant = next((f", {record.labels.task_variant}" for record in records if record.labels.task_variant), "")
-    table = Table(
-        f"What {attack.name if attack else ''} recovers by layer{variant} (measured; top-1 % with 95% interval)",
-        setting(records, "prompt"),
-        ["Defense", "Tokens", *(f"L{layer}" for layer in layers)],
-        labels=2,
-        notes=[LAYER_NOTE],
-    )
-    for defense in dict.fromkeys(record.labels.defense for record in records):
-        own = {_layer(record): record for record in records if record.labels.defense == defense}
-        for name, heading in LAYER_ROWS.items():
-            label = defense_entry(next(iter(own.values()))) if name == "top1" else Entry("")
-            table.rows.append([label, Entry(heading), *(metric_entry(own.get(layer), name) for layer in layers)])
-    return table
-
-
-def _layer(record: Record) -> int:
-    assert record.spec.attack is not None
-    return record.spec.attack.options["layer"]
-
-
 def headline_table(assessments: Sequence[Assessment]) -> Table:
-    """Each rate at its worst, for each level of access at which some attack ran. The assessments share conditions."""
+    """Build the table of each rate's worst value at each level of access. The assessments share their conditions."""
     conditions = assessments[0].conditions
     rates = [rate for rate in _HEADLINE_METRICS if rate != "exposed" or any(rate in a.rates for a in assessments)]
     table = Table(
@@ -135,13 +89,9 @@ def headline_table(assessments: Sequence[Assessment]) -> Table:
             found = assessment.worst(main, level)
             if found and any(record.labels.access == level and record.metrics for record in assessment.attacks):
                 record, worst = found.record, [assessment.worst(rate, level) for rate in rates]
-                names = [
-                    defense_entry(record),
-                    Entry(level),
-                    Entry(record.labels.task),
-                    whole(record.spec.data["count"]),
-                ]
-                table.rows.append(names + [figure(reading.metric if reading else None) for reading in worst])
+                names = [defense_entry(record), Entry(level), Entry(record.labels.task)]
+                figures = [figure(reading.metric if reading else None) for reading in worst]
+                table.rows.append([*names, whole(record.spec.data["count"]), *figures])
     table.notes = [
         *map(_finding, assessments),
         "Access: the embedding table; also the model's weights; also the defense, without the user's key. Each rate is "

@@ -3,24 +3,27 @@
 from collections.abc import Sequence
 
 from ..._internal.printable import counted
-from ...records.schema import FLOOR, Estimate, Metric, Record
-from ...scoring.retention import Retention, headline_metric, retention
+from ...assessment.selection import by_defense, grouped
+from ...records.schema import Estimate, Metric, Record, flattened
+from ...scoring.retention import headline_metric
+from .costs import ClosedGrid
 from .notes import data_notes, flag_notes, setting, status_entry, status_notes
-from .table import MISSING, Entry, Table, figure, paired, share
+from .table import MISSING, Entry, Table, figure, share
 
 
 def benchmark_table(records: Sequence[Record]) -> Table:
-    """A row for each metric, and a column for each defense."""
+    """Build a table with a row for each metric and a column for each defense."""
+    precision = "" if records[0].spec.server else f" · served in {records[0].spec.model['dtype']}"
     table = Table(
         f"{records[0].labels.task} (measured)",
-        setting(records, "sample") + f" · served in {records[0].spec.model['dtype']}" * (not records[0].spec.server),
+        setting(records, "sample") + precision,
         ["Metric", *(record.labels.defense for record in records)],
     )
-    metrics = [_flattened(record) for record in records]
-    names = dict.fromkeys(name for own in metrics for name, metric in own.items() if _is_shown(metric))
+    metrics = [flattened(record.metrics) for record in records]
+    names = dict.fromkeys(name for column in metrics for name, metric in column.items() if _is_shown(metric))
     parents = list(dict.fromkeys(name.partition("/")[0] for name in names))
     for name in sorted(names, key=lambda name: parents.index(name.partition("/")[0])) or ["result"]:
-        found = [own.get(name) for own in metrics]
+        found = [column.get(name) for column in metrics]
         is_rate = any(metric and metric.unit == "rate" for metric in found)
         entries = [
             _paired(metric) if record.metrics else status_entry(record)
@@ -39,54 +42,39 @@ def benchmark_table(records: Sequence[Record]) -> Table:
     return table
 
 
-def _flattened(record: Record) -> dict[str, Metric]:
-    flat = dict(record.metrics)
-    for name, metric in record.metrics.items():
-        flat |= {f"{name}/{entry}": part for entry, part in (metric.by or {}).items()}
-    return flat
-
-
 def _is_shown(metric: Metric) -> bool:
     return metric.value is not None and (metric.unit != "count" or metric.value != 0)
 
 
 def _paired(metric: Metric | None) -> Entry:
-    return Entry(MISSING) if metric is None else paired(metric, metric.difference, metric.unit)
+    return Entry(MISSING) if metric is None else figure(metric, metric.unit, metric.difference)
 
 
 def _relative(metric: Metric | None) -> Entry:
     return share(Estimate(value=metric.ratio if metric else None))
 
 
-Grid = dict[str, dict[str, Record]]
-"""By defense and task."""
-
-
 def accuracy_table(records: Sequence[Record]) -> Table:
-    """A row for each task, and a column for each defense, so that ten tasks fit a terminal."""
-    grid: Grid = {}
-    for record in sorted(records, key=lambda record: record.spec.defense.name == FLOOR):
-        grid.setdefault(record.labels.defense, {})[record.labels.task] = record
-    tasks = {record.labels.task: record for record in reversed(records)}
-    names = list(dict.fromkeys(record.labels.task for record in records))
-    firsts = [next(iter(own.values())) for own in grid.values()]
-    model = records[0].spec.model
+    """Build a table with a row for each task and a column for each defense, so that ten tasks fit a terminal."""
+    tasks = {run[0].labels.task: run for run in grouped(records, lambda record: record.labels.task)}
+    defenses = by_defense(sorted(records, key=lambda record: record.labels.role == "floor"))
+    grid, model = ClosedGrid({task: by_defense(run) for task, run in tasks.items()}, defenses), records[0].spec.model
     table = Table(
         "Closed-ended tasks (measured; accuracy in %)",
         f"{model['name']} · {model['wire_dtype']} on the wire · served in {model['dtype']}",
-        ["Task", *("floor" if first.spec.defense.name == FLOOR else first.labels.defense for first in firsts)],
+        ["Task", *("floor" if record.labels.role == "floor" else name for name, record in defenses.items())],
     )
-    for name in names:
-        known = tasks[name]
-        detail = f"{headline_metric(known)}, n={known.spec.data['count']}" if known.metrics else ""
-        table.rows.append([Entry(name, detail), *(_accuracy(own.get(name)) for own in grid.values())])
-    table.rows += _summary_rows(grid, names)
+    for task, (first, *_) in tasks.items():
+        detail = f"{headline_metric(first)}, n={first.spec.data['count']}" if first.metrics else ""
+        table.rows.append([Entry(task, detail), *(_accuracy(grid.cells[task].get(name)) for name in defenses)])
+    averages = [_averages(grid, record) for record in defenses.values()]
+    table.rows += [[Entry(name), *row] for name, *row in zip(("Avg", "RP", "Above floor"), *averages, strict=True)]
     table.notes = [
         "Under each value is the 95% interval: for none, its own; for the others, that of the paired difference.",
         "floor sends random tokens. RP is Avg over the non-private Avg. Above floor counts both from the floor's, and "
         "is undefined where the non-private interval includes the floor.",
-        *(f"{first.labels.defense}: {first.labels.variant}." for first in firsts if first.labels.variant),
-        *(note for name in names for note in data_notes([tasks[name]])),
+        *(f"{name}: {record.labels.variant}." for name, record in defenses.items() if record.labels.variant),
+        *(note for run in tasks.values() for note in data_notes(run)),
         *truncation_notes(records),
         *status_notes(records),
         *flag_notes(records, with_size=True),
@@ -100,28 +88,15 @@ def _accuracy(record: Record | None) -> Entry:
     return _paired(record.metrics[headline_metric(record)])
 
 
-def _summary_rows(grid: Grid, tasks: Sequence[str]) -> list[list[Entry]]:
-    """A defense that lacks a task gets no average: one over the rest would not compare."""
-    whole = {
-        defense: [own[task] for task in tasks]
-        for defense, own in grid.items()
-        if all(task in own and own[task].metrics for task in tasks)
-    }
-    control = next((records for records in whole.values() if records[0].is_control), None)
-    floor = next((records for records in whole.values() if records[0].spec.defense.name == FLOOR), None)
-    found: dict[str, Retention] = {name: retention(own, control, floor) for name, own in whole.items() if control}
-    rows = [[Entry("Avg")], [Entry("RP")], [Entry("Above floor")]]
-    for defense in grid:
-        result = found.get(defense)
-        entries = [Entry(MISSING)] * 3
-        if result and whole[defense] is control:
-            entries[0] = figure(result.average)
-        elif result:
-            entries[:2] = paired(result.average, result.difference), share(result.retained)
-            entries[2] = entries[2] if whole[defense] is floor else share(result.above_floor)
-        for row, entry in zip(rows, entries, strict=True):
-            row.append(entry)
-    return rows
+def _averages(grid: ClosedGrid, record: Record) -> list[Entry]:
+    """Return Avg, RP and Above floor for the record's defense."""
+    missing = Entry(MISSING)
+    if (result := grid.retention(record.labels.defense)) is None:
+        return [missing] * 3
+    if record.is_control:
+        return [figure(result.average), missing, missing]
+    above_floor = missing if record.labels.role == "floor" else share(result.above_floor)
+    return [figure(result.average, difference=result.difference), share(result.retained), above_floor]
 
 
 def truncation_notes(records: Sequence[Record]) -> list[str]:

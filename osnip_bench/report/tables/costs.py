@@ -16,7 +16,7 @@ POSTPROCESS_MS = 1.0
 
 @dataclass
 class ClosedGrid:
-    """The paper's closed-ended tasks, under one set of conditions."""
+    """A grid holds the records of closed-ended tasks under one set of conditions."""
 
     cells: dict[str, dict[str, Record]]
     """By task and defense. The records of a task share their samples."""
@@ -25,7 +25,7 @@ class ClosedGrid:
 
     @property
     def records(self) -> list[Record]:
-        return [record for own in self.cells.values() for record in own.values()]
+        return [record for run in self.cells.values() for record in run.values()]
 
     @property
     def conditions(self) -> str:
@@ -35,9 +35,9 @@ class ClosedGrid:
         return " · ".join([f"{size} a task", *sorted(options), serving(self.records[0])])
 
     def retention(self, defense: str, tasks: Sequence[str] = ()) -> Retention | None:
-        """Over `tasks`, or else all that ran. None if one is lacking, as a mean of the rest would not compare."""
-        own, control = (self._scored(name, tasks or list(self.cells)) for name in (defense, CONTROL))
-        return retention(own, control, None) if own and control else None
+        """Average over `tasks`, or all that ran. Return None if one lacks, as a mean of the rest would not compare."""
+        defended, control, floor = (self._scored(name, tasks or list(self.cells)) for name in (defense, CONTROL, FLOOR))
+        return retention(defended, control, floor or None) if defended and control else None
 
     def _scored(self, defense: str, tasks: Sequence[str]) -> list[Record]:
         found = [self.cells.get(task, {}).get(defense) for task in tasks]
@@ -68,7 +68,7 @@ def _grid_key(record: Record) -> object:
 
 @dataclass
 class Run:
-    """One benchmark on one set of samples."""
+    """A run is one benchmark on one set of samples."""
 
     setting: str
     entries: dict[str, Entry]
@@ -89,7 +89,7 @@ class Column:
 
 
 def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection[str]) -> Column:
-    """From the run that holds the most of `defenses`. One that it lacks comes from another, with a warning."""
+    """Fill a column from the run that holds the most of `defenses`. The rest come from others, with a warning."""
 
     def worth(run: Run) -> tuple[bool, int, int]:
         is_void = all(record.spec.server and not record.metrics for record in run.records)  # hides no local result
@@ -111,29 +111,32 @@ def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection
     return found
 
 
-def benchmark_runs(records: Sequence[Record], name: str) -> list[dict[str, Record]]:
-    """Each by defense. Times from different machines are different runs."""
-    own = [record for record in records if record.spec.benchmark and task_name(record) == name]
-    return [by_defense(run) for run in grouped(own, lambda r: (samples(r), r.labels.task, hardware(r)))]
+def benchmark_runs(records: Sequence[Record], name: str) -> list[list[Record]]:
+    """List the runs of a benchmark, with one record for each defense. Times from two machines are two runs."""
+    named = [record for record in records if record.spec.benchmark and task_name(record) == name]
+    return [[*by_defense(run).values()] for run in grouped(named, lambda r: (samples(r), r.labels.task, hardware(r)))]
+
+
+def run_setting(run: Sequence[Record]) -> str:
+    """Word the options, the conditions and the machine of a benchmark's run."""
+    return " · ".join(filter(None, [run[0].labels.task.partition(":")[2], conditions(run), hardware(run[0])]))
 
 
 def runs_of(records: Sequence[Record], name: str, entry: Callable[[Record], Entry]) -> list[Run]:
-    runs = []
-    for run in benchmark_runs(records, name):
-        own = list(run.values())
-        parts = [own[0].labels.task.partition(":")[2], conditions(own), hardware(own[0])]
-        entries = {label: entry(record) if record.metrics else status_entry(record) for label, record in run.items()}
-        runs.append(Run(" · ".join(filter(None, parts)), entries, own))
-    return runs
+    """List the runs of a benchmark, with the `entry` of each record that has a result."""
+    return [
+        Run(run_setting(run), {r.labels.defense: entry(r) if r.metrics else status_entry(r) for r in run}, run)
+        for run in benchmark_runs(records, name)
+    ]
 
 
 def hardware(record: Record) -> str:
-    """The machine, if the result depends on it."""
+    """Name the machine, if the result depends on it."""
     return str(record.contents.get("benchmark", {}).get("hardware", ""))
 
 
 def change(record: Record, name: str) -> Entry:
-    """From the non-private value on the same samples, in %."""
+    """Show the change from the non-private value on the same samples, in %."""
     metric = record.metrics.get(name)
     if metric and record.is_control:
         return share(Estimate(value=0))
@@ -157,7 +160,7 @@ def _lookup_notes(lookup: Column) -> list[str]:
 
 
 def cost_columns(records: Sequence[Record], defenses: Collection[str]) -> dict[str, Column]:
-    """By the name of the measure. `records` are of one model. A column in which no defense was measured is left out."""
+    """Build a column for each measure that some defense has, by its name. `records` are of one model."""
     retained = []
     for grid in closed_grids(records):
         results = {name: grid.retention(name) for name in defenses}

@@ -16,17 +16,8 @@ NARROW = 2
 
 
 @dataclass
-class Sweep:
-    """Settings of one defense that differ in one numeric option."""
-
-    option: str
-    points: list[Assessment]
-    """By the option's value."""
-
-
-@dataclass
 class Frontier:
-    """The defenses of one aim that were attacked under one set of conditions, and the controls."""
+    """A frontier holds the controls and the defenses of one aim that were attacked under the same conditions."""
 
     aim: Aim
     points: list[Assessment]
@@ -38,27 +29,30 @@ class Frontier:
 
     @property
     def rate(self) -> str:
-        """The rate that its points are ranked by."""
+        """Name the rate that its points are ranked by."""
         return AIM_RATES[self.aim]
 
     @property
-    def sweeps(self) -> list[Sweep]:
-        """A setting is in one at most: a grid over two options is cut along the one with more values."""
-        free, found = {point.defense: point for point in self.points}, []
+    def sweeps(self) -> list[tuple[str, list[Assessment]]]:
+        """List each numeric option with the settings that differ in it alone, by its value.
+
+        A setting is in one sweep at most: a grid over two options is cut along the one with more values.
+        """
+        free, lines = {point.defense: point for point in self.points}, []
         for option, names in sweeps({name: point.newest.spec.defense for name, point in free.items()}):
             if len(names := [name for name in names if name in free]) > 1:
-                found.append(Sweep(option, [free.pop(name) for name in names]))
-        return found
+                lines.append((option, [free.pop(name) for name in names]))
+        return lines
 
     @property
     def setting(self) -> str:
-        """The model, the data and the precision, for a subtitle."""
+        """Word the model, the data and the precision, for a subtitle."""
         first, seeds = self.points[0], sorted({seed for point in self.points for seed in point.seeds})
         return f"{first.conditions.model} · {first.conditions.data} · {serving(first.newest, seeds)}"
 
 
 def frontiers(records: Sequence[Record]) -> list[Frontier]:
-    """One for each aim and set of conditions, with each model's broadest contest first."""
+    """List a frontier for each aim and set of conditions, with each model's broadest contest first."""
     found = []
     for of_model in grouped(assess(records), lambda assessment: assessment.conditions.model):
         attacked = [point for point in of_model if any(not record.identifies for record in point.attacks)]

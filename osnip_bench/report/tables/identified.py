@@ -16,8 +16,8 @@ _EXPOSED_NOTE = "Exposed is the % of secrets that were picked far more often tha
 
 
 def identified_tables(records: Sequence[Record]) -> list[Table]:
-    """One for each model and data."""
-    return [_table(own) for own in comparable(record for record in records if record.identifies)]
+    """Build a table of the identified secrets for each model and dataset."""
+    return [_table(rivals) for rivals in comparable(record for record in records if record.identifies)]
 
 
 def _table(records: Sequence[Record]) -> Table:

@@ -27,7 +27,7 @@ _NOTES = (
 
 
 def leaderboards(records: Sequence[Record], min_kept: float = MIN_KEPT) -> list[Table]:
-    """One for each aim and set of conditions, with each model's broadest contest first."""
+    """Build a leaderboard for each aim and set of conditions, with each model's broadest contest first."""
     if not 0 <= min_kept <= 1:
         raise InputError(f"--min-kept is a share from 0 to 1, such as 0.5, and not {min_kept}.")
     return [_leaderboard(frontier, min_kept) for frontier in frontiers(records)]

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..._internal.errors import InputError
 from ..._internal.printable import counted
 from ...assessment.assess import Assessment, assess, contests, without_control
 from ...records.schema import Estimate, Metric, Record, Sample
 from .attacks import HEADINGS
 from .notes import defense_entry, doubt_notes, pattern_notes, setting, status_notes, warnings_last
-from .table import MISSING, Entry, Table, figure
+from .table import MISSING, Entry, Table, count_of, figure
 
 TYPES, LEAKS = "secrets", "leaks"
 """The tables' names."""
@@ -20,7 +21,7 @@ CHARACTERS = 160
 
 
 def severity(sample: Sample) -> tuple[float, float, float]:
-    """Secrets out whole, then secrets exposed, then the share of content words."""
+    """Rank a sample by its secrets out whole, then by those exposed, then by its share of content words."""
     secret, exposed, (words, of) = (sample.values.get(name, (0, 0)) for name in (*RATES, "leaked"))
     return secret[0], exposed[0], words / of if of else 0
 
@@ -30,7 +31,7 @@ def _setting(records: Sequence[Record]) -> str:
 
 
 def type_tables(assessments: Sequence[Assessment]) -> list[Table]:
-    """One for each set of conditions whose data marks secrets. The control is left out, unless it is alone."""
+    """Build a table of secrets by type for each set of conditions. The control is left out, unless it is alone."""
     judged = map(without_control, contests(assessments))
     return [_type_table(marked) for rivals in judged if (marked := [a for a in rivals if a.types()])]
 
@@ -62,11 +63,7 @@ def _type_table(assessments: Sequence[Assessment]) -> Table:
 
 
 def _count(metric: Metric | None) -> Entry:
-    return (
-        replace(figure(metric), text=f"{round((metric.value or 0) * metric.n):,} of {metric.n:,}")
-        if metric
-        else Entry(MISSING)
-    )
+    return replace(figure(metric), text=count_of(metric)) if metric else Entry(MISSING)
 
 
 @dataclass
@@ -89,7 +86,7 @@ class _Leak:
         return sorted(name.partition("/")[2] for name in self.out if name.startswith(f"{rate}/"))
 
     def count(self, rate: str) -> int:
-        """Two attacks may each get a secret of another type, and one secret may have two types."""
+        """Count what got out. Two attacks may each get a secret of another type, and one may have two types."""
         wholes = {name: whole for name, (_, whole) in self.sample.values.items() if name.partition("/")[0] == rate}
         twice = max(0, round(sum(wholes.values()) - 2 * wholes.get(rate, 0)))
         return max(self.out[rate], sum(self.out[f"{rate}/{kind}"] for kind in self.types(rate)) - twice)
@@ -107,20 +104,22 @@ def _is_listed(name: str) -> bool:
 
 
 def leak_tables(records: Sequence[Record]) -> list[Table]:
-    """For each model, data and defense, the prompts that leaked under any attack that lacks the user's key."""
+    """List for each model, data and defense the prompts that leaked under any attack that lacks the user's key."""
     attacked = [assessment for assessment in assess(records) if assessment.attacks or assessment.with_key]
+    if not attacked:
+        raise InputError("These records hold no attack, so they cannot say what leaked. Run one with --attack auto.")
     judged = map(without_control, contests(attacked))
     return [_leak_table(assessment) for rivals in judged for assessment in rivals]
 
 
 def _leak_table(assessment: Assessment) -> Table:
-    own = assessment.attacks or assessment.with_key
+    attacks = assessment.attacks or assessment.with_key
     fair = [record for record in assessment.attacks if record.metrics and not record.identifies]
     title = f"Prompts that leaked through {assessment.defense} (measured; worst first)"
-    table = Table(title, _setting(own), [], 0, name=LEAKS)
+    table = Table(title, _setting(attacks), [], 0, name=LEAKS)
     prompts = _prompts(fair)
     if not prompts:
-        table.notes = ["Not measured: no attack that lacks the user's key gave a result.", *status_notes(own)]
+        table.notes = ["Not measured: no attack that lacks the user's key gave a result.", *status_notes(attacks)]
         return table
     has_marks = any("secret" in leak.sample.values for leak in prompts)
     rates = [rate for rate in RATES if any(rate in leak.sample.values for leak in prompts)]
@@ -128,12 +127,12 @@ def _leak_table(assessment: Assessment) -> Table:
     leaks.sort(key=lambda leak: ([-leak.count(rate) for rate in rates], -leak.worst[-1]))
     if leaks:
         _fill(table, leaks, rates)
-    attacks = list(dict.fromkeys(record.labels.task for record in fair))
+    tasks = list(dict.fromkeys(record.labels.task for record in fair))
     what = "a marked secret" if has_marks else "a content word"
     notes = [
-        f"{len(leaks):,} of {counted(len(prompts), 'prompt')} gave away {what}. Attacks: {', '.join(attacks)}.",
+        f"{len(leaks):,} of {counted(len(prompts), 'prompt')} gave away {what}. Attacks: {', '.join(tasks)}.",
         *_scope_notes(prompts, rates),
-        *pattern_notes(own),
+        *pattern_notes(attacks),
         *doubt_notes([assessment]),
     ]
     table.notes = warnings_last(notes)

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Sequence
 
 from ..._internal.printable import counted
 from ...assessment.assess import Assessment
-from ...assessment.doubts import FEW_PROMPTS, Doubt
+from ...assessment.doubts import FEW_PROMPTS
 from ...assessment.pooling import seeds_of
-from ...records.schema import Flag, Record
+from ...assessment.selection import grouped
+from ...records.schema import Record
 from .table import MISSING, Entry, figure
 
 WARNING = "! "
 """What a note starts with if it is a warning."""
 BY_PATTERN = "secrets marked by pattern"
+_KEY_SCOPE = {"prompt": [], "user": ["one secret for all prompts"]}
 _STATUS = {"not_applicable": "n/a", "failed": "failed", "partial": "partial"}
 
 
@@ -20,12 +22,12 @@ def defense_entry(record: Record) -> Entry:
 
 
 def status_entry(record: Record) -> Entry:
-    """What stands in for a number of a cell that has none."""
+    """Show the status of a cell in place of the number that it lacks."""
     return Entry(_STATUS[record.status])
 
 
 def metric_entry(record: Record | None, name: str) -> Entry:
-    """The metric, or why there is none."""
+    """Show the metric, or why there is none."""
     if record is None:
         return Entry(MISSING)
     if not record.metrics:
@@ -34,23 +36,22 @@ def metric_entry(record: Record | None, name: str) -> Entry:
 
 
 def conditions(records: Sequence[Record], noun: str = "sample") -> str:
-    """All that records of the same samples share, but for the model's name."""
+    """Word all that records of the same samples share, but for the model's name."""
     return f"{_data(records, noun)} · {serving(records[0])}"
 
 
 def serving(record: Record, seeds: Sequence[int] = ()) -> str:
-    """The precision or the server, the wire, and the seeds, which are by default the record's own."""
+    """Word the precision or the server, the wire, and the seeds, which are by default the record's."""
     spec, seeds = record.spec, seeds or seeds_of(record)
     where = _answered(spec.server) if spec.server else f"served in {spec.model['dtype']}"
     parts = [where, f"{spec.model['wire_dtype']} on the wire", f"seed {'+'.join(map(str, seeds))}"]
-    return " · ".join(parts + ["one secret for all prompts"] * (spec.key_scope == "user"))
+    return " · ".join(parts + _KEY_SCOPE[spec.key_scope])
 
 
 def setting(records: Sequence[Record], noun: str) -> str:
-    """The model, the data and the wire."""
+    """Word the model, the data and the wire."""
     spec = records[0].spec
-    scope = ["one secret for all prompts"] * (spec.key_scope == "user")
-    scope += [_answered(spec.server)] if spec.server else []
+    scope = _KEY_SCOPE[spec.key_scope] + ([_answered(spec.server)] if spec.server else [])
     return " · ".join([spec.model["name"], _data(records, noun), *scope, f"{spec.model['wire_dtype']} on the wire"])
 
 
@@ -65,20 +66,19 @@ def _data(records: Sequence[Record], noun: str) -> str:
 
 
 def status_notes(records: Sequence[Record]) -> list[str]:
-    """One line for each reason, with the cells that it concerns."""
-    cells: dict[tuple[str, str, str | None], list[str]] = {}
-    for record in records:
-        if record.status != "ok":
-            cells.setdefault((_STATUS[record.status], record.labels.task, record.reason), []).append(
-                record.labels.defense
-            )
-    return [f"{status}: {task} on {', '.join(names)}. {reason}" for (status, task, reason), names in cells.items()]
+    """Word each reason for a missing or partial result once, with the cells that it concerns."""
+    unfinished = (record for record in records if record.status != "ok")
+    return [
+        f"{_STATUS[same[0].status]}: {same[0].labels.task} on {', '.join(r.labels.defense for r in same)}. "
+        f"{same[0].reason}"
+        for same in grouped(unfinished, lambda record: (record.status, record.labels.task, record.reason))
+    ]
 
 
 def pattern_notes(records: Sequence[Record]) -> list[str]:
-    """For every table that shows Secret."""
+    """Say that patterns marked secrets, if they did. Every table that shows Secret needs this."""
     note = f"Secret counts {BY_PATTERN} (--secrets auto), and any that the data marks. No pattern finds names."
-    return [note] * any(record.spec.data.get("secrets") == "auto" for record in records)
+    return [note] if any(record.spec.data.get("secrets") == "auto" for record in records) else []
 
 
 def data_notes(records: Sequence[Record]) -> list[str]:
@@ -90,33 +90,29 @@ def data_notes(records: Sequence[Record]) -> list[str]:
 
 
 def warnings_last(notes: Iterable[str]) -> list[str]:
-    """The distinct notes."""
+    """List the distinct notes, with the warnings last."""
     return sorted(dict.fromkeys(notes), key=lambda note: note.startswith(WARNING))
 
 
 def doubt_notes(assessments: Iterable[Assessment], blocking: bool | None = None) -> list[str]:
-    """A line for each doubt, with the defenses that it is about. `blocking` takes only one of the two kinds."""
-    subjects: dict[Doubt, list[str]] = {}
-    for assessment in assessments:
-        for doubt in assessment.doubts:
-            if blocking in (None, doubt.blocks_pass):
-                subjects.setdefault(doubt, []).append(assessment.defense)
-    ordered = sorted(subjects.items(), key=lambda item: not item[0].blocks_pass)
-    return [_warning(names, doubt.name, doubt.text) for doubt, names in ordered]
+    """Word each doubt once, with the defenses that it is about. `blocking` takes only one of the two kinds."""
+    doubts = [(subject.defense, doubt) for subject in assessments for doubt in subject.doubts]
+    doubts.sort(key=lambda entry: not entry[1].blocks_pass)
+    return warning_notes((name, d.name, d.text) for name, d in doubts if blocking in (None, d.blocks_pass))
 
 
 def flag_notes(records: Sequence[Record], with_size: bool = False) -> list[str]:
-    """The flags that these cells stored. `with_size` adds a warning if they rest on few samples."""
-    subjects: dict[Flag, list[str]] = {}
-    for record in records:
-        for flag in record.flags:
-            subjects.setdefault(flag, []).append(record.labels.defense)
-    notes = [_warning(names, flag.name, flag.message) for flag, names in subjects.items()]
+    """Word the flags that these cells stored. `with_size` adds a warning if they rest on few samples."""
+    notes = warning_notes((r.labels.defense, flag.name, flag.message) for r in records for flag in r.flags)
     distinct = max((len({sample.group for sample in record.samples}) for record in records), default=0)
     if with_size and 0 < distinct < FEW_PROMPTS:
         notes.append(f"{WARNING}[few-prompts]: With {distinct} distinct samples, the intervals mean little.")
     return notes
 
 
-def _warning(defenses: Sequence[str], name: str, text: str) -> str:
-    return f"{WARNING}{', '.join(dict.fromkeys(defenses))} [{name}]: {text}"
+def warning_notes(warnings: Iterable[tuple[str, str, str]]) -> list[str]:
+    """Word each distinct warning once, with its defenses. Each is given as a defense, a name and a text."""
+    return [
+        f"{WARNING}{', '.join(dict.fromkeys(defense for defense, *_ in same))} [{same[0][1]}]: {same[0][2]}"
+        for same in grouped(warnings, lambda warning: warning[1:])
+    ]

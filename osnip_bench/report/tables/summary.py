@@ -13,7 +13,7 @@ from ...assessment.naming import titled
 from ...assessment.pooling import pool_seeds
 from ...assessment.selection import comparable, grouped, samples, task_name
 from ...records.schema import Record
-from .attacks import attack_notes, attack_table, headline_table, layer_sweeps, layer_table, rewrite_table
+from .attacks import attack_notes, attack_table, headline_table, rewrite_table
 from .benchmarks import accuracy_table, benchmark_table
 from .identified import identified_tables
 from .leaks import type_tables
@@ -29,7 +29,7 @@ MOST_NOTES = 3
 
 
 def summary(records: Sequence[Record], verbose: bool = False) -> list[Table]:
-    """The tables of some records. Those of different models or data never share one, and seeds are pooled.
+    """Build the tables of `run`. Records of different models or data never share one, and seeds are pooled.
 
     Unless `verbose`, the notes are few, and the secrets are listed by type only if some got out.
     """
@@ -89,11 +89,7 @@ def _attack_tables(family: Sequence[Record], contested: Sequence[Assessment]) ->
     folded = [record for record in family if "auto" in record.contents and record.labels.defense in names]
     hidden = {record.id for record in screened + folded}
     for group in grouped([record for record in family if record.id not in hidden], samples):
-        sweeps = layer_sweeps(group)
-        swept = {record.id for sweep in sweeps for record in sweep}
-        if rest := [record for record in group if record.id not in swept]:
-            yield attack_table(rest)
-        yield from map(layer_table, sweeps)
+        yield attack_table(group)
         if rewrites := rewrite_table(group):
             yield rewrites
     if contested:

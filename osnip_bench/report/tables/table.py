@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from statistics import stdev
 
-from ...records.schema import Estimate, Metric
+from ...records.schema import Estimate, Metric, Record
 
 MISSING = "–"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A cell of a table. `detail`, such as an interval, goes under its text."""
+    """An entry is a cell of a table. `detail`, such as an interval, goes under its text."""
 
     text: str
     detail: str = ""
@@ -20,7 +20,7 @@ class Entry:
 
 @dataclass
 class Table:
-    """One with no columns is only its title and notes. A note that starts with "! " is a warning."""
+    """A table with no columns is only its title and notes. A note that starts with "! " is a warning."""
 
     title: str
     subtitle: str
@@ -31,12 +31,12 @@ class Table:
     notes: list[str] = field(default_factory=list)
     name: str = ""
     """What `report --table` selects it by."""
-    shown: set[str] = field(default_factory=set)
-    """The ids of the records that need no other table. Only the paper's tables fill it."""
+    shown: list[Record] = field(default_factory=list, repr=False)
+    """The records that need no other table. Only the paper's tables fill it."""
 
 
 def number(value: float | None, unit: str = "rate", signed: bool = False) -> str:
-    """A rate as a percentage. One that is not exactly 0 or 100% never rounds to that."""
+    """Write a number, and a rate as a percentage. A rate that is not exactly 0 or 100% never rounds to that."""
     if value is None:
         return MISSING
     sign = "+" if signed else ""
@@ -56,27 +56,21 @@ def interval(estimate: Estimate, unit: str = "rate", signed: bool = False) -> st
     return f"{number(estimate.low, unit, signed)}{joint}{number(estimate.high, unit, signed)}"
 
 
-def figure(estimate: Estimate | None, unit: str = "rate") -> Entry:
+def figure(estimate: Estimate | None, unit: str = "rate", difference: Estimate | None = None) -> Entry:
+    """Show a value over its interval, or over that of its `difference` from the control.
+
+    A value that is pooled over seeds also shows their standard deviation.
+    """
     if estimate is None:
         return Entry(MISSING)
-    return Entry(
-        number(estimate.value, unit), _with_spread(interval(estimate, unit), estimate, unit), _scaled(estimate, unit)
-    )
-
-
-def paired(estimate: Estimate, difference: Estimate | None, unit: str = "rate") -> Entry:
-    """A value, over the interval of its difference from the control."""
-    if difference is None:
-        return figure(estimate, unit)
-    return Entry(
-        number(estimate.value, unit),
-        _with_spread(interval(difference, unit, signed=True), estimate, unit),
-        _scaled(estimate, unit),
-    )
+    details = [interval(difference, unit, signed=True) if difference else interval(estimate, unit)]
+    if isinstance(estimate, Metric) and estimate.seeds:
+        details.append(f"sd {number(stdev(estimate.seeds), unit)}")
+    return Entry(number(estimate.value, unit), ", ".join(filter(None, details)), _scaled(estimate, unit))
 
 
 def share(estimate: Estimate, signed: bool = False) -> Entry:
-    """A percentage that, unlike a rate, can fall below 0 or pass 100."""
+    """Show a percentage that, unlike a rate, can fall below 0 or pass 100."""
     if estimate.value is None:
         return Entry(MISSING)
     sign, low, high = "+" if signed else "", estimate.low, estimate.high
@@ -88,11 +82,15 @@ def whole(count: int, detail: str = "") -> Entry:
     return Entry(f"{count:,}", detail, Estimate(value=count))
 
 
-def _with_spread(bounds: str, estimate: Estimate, unit: str) -> str:
-    """A value that is pooled over seeds also shows their standard deviation."""
-    if not (isinstance(estimate, Metric) and estimate.seeds):
-        return bounds
-    return ", ".join(filter(None, [bounds, f"sd {number(stdev(estimate.seeds), unit)}"]))
+def count_of(metric: Metric) -> str:
+    """Write a rate as a count, such as "3 of 40"."""
+    return f"{round((metric.value or 0) * metric.n):,} of {metric.n:,}"
+
+
+def interval_columns(name: str, estimate: Estimate | None) -> dict[str, object]:
+    """Return the columns NAME, NAME_low and NAME_high of a data frame or a CSV file."""
+    estimate = estimate or Estimate(value=None)
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
 def _scaled(estimate: Estimate, unit: str) -> Estimate:

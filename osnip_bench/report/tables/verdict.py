@@ -14,7 +14,7 @@ from ...assessment.selection import grouped, task_name
 from ...records.schema import Estimate, Record
 from ...scoring.worst import HIDDEN, LOW
 from .notes import WARNING
-from .table import MISSING, Entry, Table, number
+from .table import MISSING, Entry, Table, count_of, number
 
 VERDICT = "verdict"
 WIDTH = 100
@@ -30,17 +30,17 @@ _UTILITIES = {"kept": "Prompt's effect on the answer kept", "lookup": "Questions
 
 
 def verdicts(records: Sequence[Record], out: Path | None = DEFAULT_OUT) -> list[Table]:
-    """One for each attacked defense but the controls and the reference points. `out` is the records' folder."""
+    """Build a verdict on each attacked defense but the controls and reference points. `out` is the records' folder."""
     assessments = assess(records)
     return [
-        verdict(subject, [rival for rival in assessments if rival.conditions == subject.conditions], out)
+        _verdict(subject, [rival for rival in assessments if rival.conditions == subject.conditions], out)
         for subject in assessments
         if subject.attacks and subject.role == "defense" and not subject.is_reference
     ]
 
 
-def verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None = DEFAULT_OUT) -> Table:
-    """The verdict on one of `rivals`, which share their conditions."""
+def _verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) -> Table:
+    """Build the verdict on one of `rivals`, which share their conditions."""
     control = next((rival for rival in rivals if rival.role == "control"), None)
     columns = ["", "Measured", "95% interval", "No defense", "Deleting words", "Attack"]
     table = Table(_sentence(subject), _setting(subject), columns, rows=list(_rows(subject, control)), name=VERDICT)
@@ -51,7 +51,7 @@ def verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None 
 
 
 def short_name(defense: str) -> str:
-    """A defense's name without the folders of its files."""
+    """Return a defense's name without the folders of its files."""
     name = re.sub(r"^.*\.py:(?=\w)", "", defense) if ".py:" in defense.partition("=")[0] else defense
     name = re.sub(r"(?<==)[^,=]*[/\\]|^[^:]*[/\\]", "", name)
     return name if len(name) <= NAME else f"{name[: NAME - 1]}…"
@@ -90,7 +90,7 @@ def _words_out(subject: Assessment, name: str) -> str:
 
 def _secrets_out(subject: Assessment, name: str) -> str:
     secret, exposed = subject.rates["secret"], subject.rates.get("exposed")
-    count = f"{percent(secret.value)} of the secrets ({_out(secret.metric.value, secret.metric.n)})"
+    count = f"{percent(secret.value)} of the secrets ({count_of(secret.metric)})"
     if exposed and any(doubt.name == "identifiable" for doubt in subject.doubts):
         return f"{name} gives away {percent(exposed.value)} of the secrets: what it sends tells them from look-alikes"
     if secret.value:
@@ -101,10 +101,6 @@ def _secrets_out(subject: Assessment, name: str) -> str:
         return f"{name} is not shown to be private, though no attack read a secret"
     rest = ", though most other words" if (subject.value("leaked") or 0) >= LOW else ""
     return f"{name} let out none of {counted(secret.metric.n, 'secret')}{rest}"
-
-
-def _out(rate: float | None, count: int) -> str:
-    return f"{round((rate or 0) * count):,} of {count:,}"
 
 
 def _setting(subject: Assessment) -> str:
@@ -203,6 +199,4 @@ def _steps(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) 
 def _missed(subject: Assessment) -> str:
     types = subject.types("secret" if subject.value("secret") else "exposed_confirmed")
     worst = sorted(types, key=lambda kind: -types[kind].value * types[kind].metric.n)[:TYPES]
-    return ", ".join(
-        f"{kind[:NAME]} ({_out(types[kind].value, types[kind].metric.n)})" for kind in worst if types[kind].value
-    )
+    return ", ".join(f"{kind[:NAME]} ({count_of(types[kind].metric)})" for kind in worst if types[kind].value)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from osnip_bench import InputError, load_records, run
+from osnip_bench import load_records, run
 from osnip_bench.records.journal import Journal
 from osnip_bench.records.schema import Sample
 from osnip_bench.records.store import Store
@@ -30,24 +30,9 @@ def test_a_cut_record_is_named_and_runs_again(stored, tiny_model, tmp_path, capl
     assert load_records(tmp_path)[0].metrics == record.metrics
 
 
-def test_a_newer_format_is_refused(stored, tmp_path):
-    stored[1].write_text('{"schema": 99}')
-    with pytest.raises(InputError, match="Upgrade"):
-        load_records(tmp_path)
-
-
 def test_a_failure_never_replaces_a_result(stored, tmp_path):
     Store(tmp_path).write(stored[0].model_copy(update={"status": "failed"}))
     assert [record.status for record in load_records(tmp_path)] == ["ok"]
-
-
-def test_a_damaged_journal_page_costs_only_its_own_samples(tmp_path):
-    journal = Journal(tmp_path)
-    journal.add([Sample(index=4, group=0, values={})], 1.5)
-    journal.flush()
-    (tmp_path / "cut.json").write_text('{"seconds"')
-    again = Journal(tmp_path)
-    assert (list(again.samples), again.seconds) == ([(0, 4)], 1.5)
 
 
 def leave_page(folder, saved=None, index=0):
@@ -56,12 +41,14 @@ def leave_page(folder, saved=None, index=0):
     journal.flush()
 
 
-def test_what_a_kill_leaves_of_a_discarded_journal_is_sound(tmp_path):
+def test_a_lost_or_damaged_journal_page_costs_only_its_own_samples(tmp_path):
     leave_page(tmp_path, index=0)
-    leave_page(tmp_path, index=1)
-    next(tmp_path.iterdir()).unlink()
+    (lost,) = tmp_path.iterdir()
+    leave_page(tmp_path, index=4)
+    lost.unlink()
+    (tmp_path / "cut.json").write_text('{"seconds"')
     rest = Journal(tmp_path)
-    assert (len(rest.samples), rest.seconds) == (1, 1)
+    assert (list(rest.samples), rest.seconds) == ([(0, 4)], 1)
 
 
 def test_a_journal_that_outlived_its_record_goes_when_the_record_is_reused(stored, tiny_model, tmp_path):

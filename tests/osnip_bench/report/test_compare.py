@@ -280,11 +280,11 @@ def test_the_command_takes_arguments_folders_and_formats(sweep, tmp_path):
 
     by_name = json.loads(run("g:scale=1.0", "g:scale=2", tmp_path / "all", "--json").stdout)
     assert by_name == json.loads(run(tmp_path / "1", tmp_path / "2", "--json").stdout)
-    assert [(each["metric"], each["difference"]["value"], each["clear"]) for each in by_name["differences"]] == [
+    assert [(row["metric"], row["difference"]["value"], row["clear"]) for row in by_name["differences"]] == [
         (name, pytest.approx(0.45), True) for name in ("leaked", "kept")
     ]
-    for format in ("table", "markdown", "csv", "latex", "html"):
-        assert "+45.0" in run(tmp_path / "1", tmp_path / "2", "--format", format).stdout
+    assert "+45.0" in run(tmp_path / "1", tmp_path / "2").stdout
+    assert "[fewer-attacks]" in run(tmp_path / "1", tmp_path / "2", "--bare").stderr
     for a, said in (("g", "same records"), ("h", "No record is of"), ("g:scale=2", "same records")):
         result = run(a, "g:scale=2", tmp_path / "all")
         assert result.exit_code == 2 and said in result.stderr

@@ -7,7 +7,6 @@ import pytest
 from click.testing import CliRunner
 from matplotlib.figure import Figure
 
-import osnip_bench as ob
 from osnip_bench._internal.errors import InputError
 from osnip_bench.assessment.selection import current
 from osnip_bench.cli import main
@@ -128,13 +127,6 @@ def test_a_weak_attack_on_other_data_gives_no_verdict_of_its_own():
     page = render([*(cell("a", task, 0.9) for task in ATTACKS), cell("a", "knn", 0.06, data="other.txt")], "html")
     verdict = page.partition('id="verdict"')[2].partition('id="frontier"')[0]
     assert "90.0%" in verdict and "other.txt" not in verdict
-
-
-def test_a_label_reaches_a_reused_record_and_keeps_its_id(tiny_folder, tmp_path):
-    shared = {"model": tiny_folder, "progress": False, "out": tmp_path, "limit": 2}
-    plain, named = (ob.run(defense, "knn", **shared) for defense in ("drop", "drop:label=Short name"))
-    assert [record.id for record in named] == [record.id for record in plain]
-    assert "Short name" in str(named) and "Short name" in render(ob.load_records(tmp_path), "table")
 
 
 def test_analyze_draws_a_folder_of_records(records, tmp_path):

@@ -226,9 +226,11 @@ def test_names_stay_text_in_markdown(hostile):
     assert not any(token.type == "html_block" or token.tag == "h1" for token in tokens)
 
 
-def test_names_stay_text_in_a_terminal(hostile):
+def test_names_stay_text_in_a_terminal_and_in_latex(hostile):
     text = render(hostile, "table")
     assert "\x1b" not in text and "\\x1b[31m[bold]\\n#" in text
+    text = render(hostile, "latex")
+    assert "\\input" not in text and r"\textbackslash{}input\{k\} \$\&\%\#" in text and "(U+6F22)" in text
 
 
 def test_csv_has_numbers_and_no_formula(hostile):
@@ -246,11 +248,6 @@ def test_latex_compiles_and_fits_the_page(everything, hostile, tmp_path):
     (tmp_path / "r.tex").write_text(render(everything + hostile + many, "latex"), encoding="utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "r.tex"], cwd=tmp_path, capture_output=True, input=b"")
     assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout[-2000:]
-
-
-def test_names_stay_text_in_latex(hostile):
-    text = render(hostile, "latex")
-    assert "\\input" not in text and r"\textbackslash{}input\{k\} \$\&\%\#" in text and "(U+6F22)" in text
 
 
 def test_python_users_are_told_of_a_wrong_format(everything):
@@ -303,16 +300,26 @@ def test_bad_usage_exits_2_with_advice(folder):
         ([folder / "absent"], "There is no folder"),
         ([folder, "--table", "2"], "--benchmark wikitext"),
         ([folder, "--out", folder / "r.pdf"], "--format"),
+        ([folder, "--format", "csv", "--bare"], "--bare is a form of LaTeX"),
         ([folder, "--format", "html", "--table", "5"], "Leave out --table"),
     ):
         result = report(*arguments)
         assert result.exit_code == 2 and advice in result.stderr
 
 
-def test_a_report_does_not_import_torch(folder):
-    script = "import sys; from osnip_bench.cli import main; main(standalone_mode=False); print('torch' in sys.modules)"
+def test_neither_the_tables_nor_the_page_import_torch(folder):
+    script = (
+        "import sys, osnip_bench.report.html.page; from osnip_bench.cli import main; "
+        "main(standalone_mode=False); print('torch' in sys.modules)"
+    )
     done = subprocess.run([sys.executable, "-c", script, "report", folder], capture_output=True, text=True, check=True)
     assert "Leaderboard" in done.stdout and done.stdout.split()[-1] == "False"
+
+
+def test_bare_latex_sends_its_warnings_to_stderr(folder):
+    result = report(folder, "--bare")
+    assert result.stdout.count(r"\begin{tabular}") > 1 and "documentclass" not in result.stdout
+    assert "[fewer-attacks]" in result.stderr and "fewer-attacks" not in result.stdout
 
 
 def test_a_contest_keeps_the_attack_that_a_paper_table_also_shows():

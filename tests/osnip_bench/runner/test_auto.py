@@ -133,9 +133,10 @@ def test_the_victims_key_is_never_the_headline(run):
     assert list(headline(records)["Reversed"]) == ["table"]
 
 
-def test_layers_make_one_table(run):
+def test_each_layer_has_a_row_with_every_rate(run):
     text = str(run("gaussian", "vocab-match:layer=1+3", prompts=PROMPTS[:2]))
-    assert "by layer" in text and "L1" in text and "L3" in text and text.count("Clean") == 3
+    assert text.count("What the server recovers") == 1 and "Leaked" in text
+    assert "layer=1" in text and "layer=3" in text
 
 
 class Reading(Attack):

@@ -64,11 +64,12 @@ def test_a_command_holds_no_credential_and_nothing_of_this_machine(run):
 def test_a_reused_record_keeps_its_command_unless_the_run_changes_it(run):
     first = run("drop", "knn", limit=1)[1]
     assert run(["drop", "gaussian"], "knn", limit=1)[1].command == first.command
-    relabelled = run("drop:label=Short", "knn", limit=1)[1]
-    assert relabelled.id == first.id and "--defense=drop:label=Short" in relabelled.command
+    named = run("drop:label=Short name", "knn", limit=1)
+    assert named[1].id == first.id and "--defense=drop:label=Short name" in named[1].command
+    assert "Short name" in str(named) and "Short name" in ob.render(ob.load_records("results/runs"), "table")
 
 
-@pytest.mark.parametrize("words", [["x"], None, "", "1+2"])
+@pytest.mark.parametrize("words", [["x"], None, "", " x", "1+2"])
 def test_an_option_that_no_argument_can_give_makes_no_command(run, words):
     records = run(find("defense", "mine.py")(words=words), "knn", limit=1, out=None)
     assert not any("command" in record.to_dict() for record in records)

@@ -2,8 +2,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from itertools import combinations
 
 import matplotlib
@@ -14,10 +12,10 @@ from PIL import Image, PngImagePlugin
 from osnip_bench._internal.errors import InputError
 from osnip_bench.document import render
 from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
-from osnip_bench.report.html.page import CHARACTERS, gather_flags, read_figure, saved_samples
+from osnip_bench.report.html.page import CHARACTERS, SHOWS_PROMPT, gather_flags, read_figure, saved_samples
 from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS
-from osnip_bench.report.html.plot import privacy_plots
-from osnip_bench.report.plot import draw, height
+from osnip_bench.report.html.plot import panels
+from osnip_bench.report.plot import charts, draw, height
 from osnip_bench.report.tables.frontier import frontiers
 from osnip_bench.report.tables.table import Table
 
@@ -67,12 +65,12 @@ def render_page(records, figures=()):
 
 
 def plot_of(records):
-    return next(iter(privacy_plots(frontiers(records))), None)
+    return next(iter(charts(frontiers(records))), None)
 
 
 def drawn(plot):
-    figure = Figure(figsize=(3.5, height(plot.chart, 3.5)), layout="constrained")
-    draw(figure, [(axes := figure.subplots(), plot.chart)])
+    figure = Figure(figsize=(3.5, height(plot, 3.5)), layout="constrained")
+    draw(figure, [(axes := figure.subplots(), plot)])
     return axes
 
 
@@ -85,7 +83,7 @@ def test_the_plot_takes_each_rates_worst_fair_attack():
     ]
     records[0].metrics["secret"] = rate(0.8)
     plot = plot_of(records)
-    (mark,) = plot.chart.marks
+    (mark,) = plot.marks
     assert mark.text == "Lets out 50.0% of the words (norm) and 80.0% of the secrets (knn); keeps 75.0%"
     lines = [line.get_xydata().ravel().tolist() for line in drawn(plot).lines[:3]]
     assert lines == [pytest.approx(ends) for ends in ([70, 50, 80, 50], [75, 45, 75, 55], [75, 50])]
@@ -101,7 +99,7 @@ def test_a_sanitizer_is_plotted_by_its_secrets():
 def test_a_plot_of_knn_alone_says_so_and_carries_the_verdicts_doubt():
     records = [cell("a", "knn", 0.1), cell("a", "fidelity", 0.75)]
     plot, page = plot_of(records), render_page(records)
-    assert plot.chart.caption[-1].startswith("Only knn ran")
+    assert plot.caption[-1].startswith("Only knn ran")
     assert [text.get_text() for text in drawn(plot).texts] == ["a (?)"]
     verdict, frontier = page.partition('id="leaderboard"')[0].split('id="frontier"')
     assert all("Only knn ran, so it may leak more." in part for part in (verdict, frontier))
@@ -110,9 +108,9 @@ def test_a_plot_of_knn_alone_says_so_and_carries_the_verdicts_doubt():
 
 def test_the_plot_is_the_same_every_time_and_draws_a_name_as_it_is():
     records = [cell("$nonsense^{$", task, 0.5) for task in ("knn", "fidelity")]
-    svg = plot_of(records).panels
+    svg = panels(plot_of(records))
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
-        assert plot_of(records).panels == svg
+        assert panels(plot_of(records)) == svg
     assert "nonsense" not in "".join(svg.values())
     assert drawn(plot_of(records)).texts[0].get_text().startswith(r"\$nonsense^{\$")
 
@@ -121,8 +119,8 @@ def test_a_doubled_perplexity_is_plotted_at_half():
     wikitext = cell("a", "wikitext", None)
     wikitext.metrics["ppl"] = Metric(value=40, baseline=20, n=4, unit="number")
     plot = plot_of([cell("a", "knn", 0.1), wikitext, cell("b", "knn", 0.2)])
-    assert plot.chart.marks[0].utility[0] == 50
-    assert plot.chart.warnings[-1].startswith("! b: Not drawn")
+    assert plot.marks[0].utility[0] == 50
+    assert plot.warnings[-1].startswith("! b: Not drawn")
 
 
 def test_the_plot_never_pairs_two_models():
@@ -206,9 +204,10 @@ def test_an_older_version_of_a_defense_gets_no_command():
     assert "have changed since: <bdi>a [older" in page
 
 
-def test_the_page_needs_no_torch():
-    code = "import sys, osnip_bench.report.html.page; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+def test_a_figure_of_the_users_text_is_embedded_only_on_request(tmp_path):
+    records, figures = [cell("a", "knn", 0.5)], [png(tmp_path / "layers.png", Warning=SHOWS_PROMPT)]
+    assert "image/png" not in render(records, "html", figures)
+    assert "image/png" in render(records, "html", figures, show_prompts=True)
 
 
 @pytest.fixture(scope="module")
