@@ -9,11 +9,12 @@ from typing import Any
 from .._internal.errors import InputError, suggest
 from .._internal.flag import Flag
 from .._internal.private_data import is_private
+from .._internal.settings import FILE_OPTIONS
 from .._internal.storage import digest
 from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
 from .prompts import Prompt, type_key
-from .readers import BUILTIN, read_prompts, warn_of
+from .readers import BUILTIN, read_prompts
 from .secret_patterns import with_patterns
 
 NAMES = ("builtin", "alpaca", "composite")
@@ -23,6 +24,8 @@ _COMPOSITE_KEYS = 5
 
 @dataclass(frozen=True)
 class PromptSet:
+    """The prompts of a run, with what its records say about them."""
+
     prompts: list[Prompt]
     description: dict[str, Any]
     """For the record: the name, the count and a hash of the contents. It holds no text."""
@@ -32,7 +35,7 @@ class PromptSet:
     """What the readers could not read or score, in the whole file. Each blocks a pass."""
 
     def sample(self, limit: int | None, seed: int, default: int | None = None) -> "PromptSet":
-        """A seeded sample of `limit` prompts, or else of `default`, or else all."""
+        """Return a seeded sample of `limit` prompts, or else of `default`, or else all."""
         prompts = seeded_sample(self.prompts, limit or default, seed, lambda prompt: prompt.text)
         content = digest(list(map(_content, prompts)))
         description = self.description | {"limit": limit, "count": len(prompts), "content": content}
@@ -61,35 +64,26 @@ def load_prompts(
     limit: int | None = None,
     seed: int = 42,
     data_dir: str | Path | None = None,
-    column: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    delimiter: str | None = None,
     secrets: str | None = None,
-    id_column: str | None = None,
-    secrets_column: str | None = None,
-    roles: str | None = None,
-    reader: str | None = None,
     by: str | None = None,
     warn: bool = True,
+    **reading: str | None,
 ) -> PromptSet:
-    """`limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
+    """Load the prompts of a built-in set, a file or a Hub dataset.
+
+    `limit` takes a seeded sample. Without it, `alpaca` has 1,000 prompts and `composite` 200, as in the paper.
+    `reading` takes the flags that describe a file: `column`, `encoding`, `sheet`, `delimiter`, `roles`, `reader`,
+    `id_column` and `secrets_column`.
 
     On your own data, secrets are marked by pattern too, unless `secrets="none"`. `by` names the column that fills each
     prompt's `fields`. What was not read is in the result's `flags`, and is also logged unless `warn` is false.
     """
-    description: dict[str, Any] = {"name": str(data)}
-    given = {"column": column, "encoding": encoding, "sheet": sheet, "delimiter": delimiter, "roles": roles}
-    given["reader"] = reader
-    reading = {name: value for name, value in given.items() if value}
-    if data in NAMES and reading:
-        raise InputError(
-            f"--column, --encoding, --sheet, --roles, --reader and --delimiter describe a file, and '{data}' is none."
-        )
-    columns = {name: value for name, value in (("id_column", id_column), ("secrets_column", secrets_column)) if value}
-    if data in NAMES and columns:
-        flag = next(iter(columns)).replace("_", "-")
-        raise InputError(f"--{flag} names a column of a file, and '{data}' is none. Drop it.")
+    for name in reading.keys() - FILE_OPTIONS:
+        raise TypeError(f"load_prompts() has no keyword '{name}'. {suggest(name, FILE_OPTIONS)}")
+    given: dict[str, Any] = {name: value for name, value in reading.items() if value}
+    if data in NAMES and given:
+        raise InputError(f"--{next(iter(given)).replace('_', '-')} describes a file, and '{data}' is none. Drop it.")
+    description = {"name": str(data)} | given
     if secrets := secrets_in_effect(data, secrets):
         description["secrets"] = secrets
     mirror = None if data_dir is None else Path(data_dir)
@@ -109,24 +103,7 @@ def load_prompts(
         path = BUILTIN if data == "builtin" else Path(data).expanduser()
         if not is_hub_name(data) and not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
-        source = data if is_hub_name(data) else path
-        pool = read_prompts(
-            source,
-            column,
-            encoding,
-            sheet=sheet,
-            delimiter=delimiter,
-            roles=roles or None,
-            data_dir=mirror,
-            id_column=id_column or None,
-            secrets_column=secrets_column or None,
-            reader=reader or None,
-            by=by or None,
-            flags=flags,
-        )
-        if warn:
-            warn_of(source, flags)
-        description |= reading | columns
+        pool = read_prompts(data if is_hub_name(data) else path, flags, warn, data_dir=mirror, by=by, **given)
     if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1, flags)
@@ -155,7 +132,7 @@ def _respelt(prompt: Prompt, spellings: Mapping[str, str]) -> Prompt:
 
 
 def _composite(corpora: Corpora, seed: int) -> list[Passage]:
-    """The paper's pool (C.2), but of the held-out parts alone."""
+    """Return the paper's pool (C.2), but of the held-out parts alone."""
     wikitext = seeded_sample(corpora.wikitext(), 150_000, seed, lambda passage: passage.prompt)
     pool = corpora.alpaca("evaluation") + corpora.science("evaluation") + wikitext
     return seeded_sample(pool, 300_000, seed, lambda passage: passage.prompt)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Secret:
     """The characters `text[start:end]` of a prompt, and what kind of secret they are."""
 

@@ -160,7 +160,7 @@ def with_patterns(prompt: Prompt) -> Prompt:
                 matched[start:end] = b"\1" * (end - start)
                 if not all(covered[kind][start:end]):
                     secrets.append(Secret(start, end, kind))
-    return replace(prompt, secrets=tuple(sorted(secrets, key=lambda secret: (secret.start, secret.end, secret.type))))
+    return replace(prompt, secrets=tuple(sorted(secrets)))
 
 
 def _matches(text: str) -> Iterator[tuple[str, int, int]]:

@@ -1,11 +1,15 @@
-"""The names of columns and fields: which could be the prompt's, and which a message may show."""
+"""Columns and fields: which could be the prompt's, which a message may show, and the paths that lead to them."""
 
 import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
+import jmespath
+
+from ..._internal.errors import InputError
 from ..words import fold
-from .source import Cells
+from .source import Cells, Fields, parsed, readable
 
 PROMPT_NAMES = ("text", "prompt", "question", "query", "instruction", "input", "message", "content")
 CHAT_NAMES = ("messages", "conversation", "conversations")
@@ -21,6 +25,7 @@ _COMMON = """
     value
 """
 _WORDS = frozenset(_COMMON.split())
+_Trail = tuple[tuple[Fields, str], ...]
 
 
 @lru_cache(maxsize=1024)  # every row asks about the same names
@@ -29,6 +34,12 @@ def folded(name: Hashable) -> str:
     return fold(str(name).strip())
 
 
+@lru_cache(maxsize=1024)
+def last_name(path: str) -> str:
+    return folded(str(path).rpartition(".")[2])
+
+
+@lru_cache(maxsize=1024)
 def path_below(name: str, path: str) -> str | None:
     """Return what is left of a path such as `body.messages` or `turns[]`, if it leads into the field `name`."""
     if not name.strip() or not folded(path).startswith((f"{folded(name)}.", f"{folded(name)}[")):
@@ -75,3 +86,66 @@ def listing(names: Iterable[str]) -> str:
         return f"It has {len(given)} name(s), which may be data: if they are, add a header above them."
     others = f", and {len(given) - len(shown)} whose name may be data" if len(shown) < len(given) else ""
     return f"The columns are {', '.join(shown[:30])}{others}."
+
+
+class MissingError(InputError):
+    """The row has nothing at the path."""
+
+
+def follow(value: Any, path: str, flag: str) -> tuple[Any, Fields, list[Fields] | None]:
+    """Return what a path such as `body.messages` leads to, and the other fields on the way, by dotted name.
+
+    Names are followed in any letter case, and through cells that hold JSON. What they cannot say is JMESPath.
+    If that gives a list, the third result has the fields around each of its items.
+    """
+    fields: Fields = {}
+    above, rest = "", path
+    has_operator = "|" in path and "|" in re.sub(r"\[[^]]*]", "", path)  # whose sides both begin at the row
+    while rest:
+        value = parsed(value)
+        inner = {str(number): item for number, item in enumerate(value)} if isinstance(value, list) else value
+        names = prompt_columns(inner, rest) if isinstance(inner, dict) else []
+        if len(names) > 1:
+            raise InputError(f"{len(names)} columns have the name that {flag} gives. Rename all but one.")
+        if not names or (has_operator and path_below(names[0], rest)):
+            found, around = _search(value, rest, flag)
+            if found is None:
+                others = listing(value) if isinstance(value, dict) else "No object is there."
+                raise MissingError(f"no single column is '{rest}'. {others} Pick one with {flag}.")
+            if isinstance(value, dict):
+                fields |= {f"{above}{name}": other for name, other in value.items() if not is_named_in(name, rest)}
+            if isinstance(found, list):
+                return found, fields, [around.get(id(item), {}) for item in found]
+            return found, fields | around.get(id(found), {}), None
+        fields |= {f"{above}{name}": other for name, other in inner.items() if name != names[0]}
+        above, value, rest = f"{above}{names[0]}.", readable(inner[names[0]]), path_below(names[0], rest) or ""
+    return value, fields, None
+
+
+def _search(value: Any, path: str, flag: str) -> tuple[Any, dict[int, Fields]]:
+    """Return JMESPath's result, and the fields around each of its items, by the item's identity."""
+    if isinstance(value, dict):
+        value = {name: parsed(inner) if is_named_in(name, path) else inner for name, inner in value.items()}
+    try:
+        found = jmespath.search(path, value)
+    except (ValueError, TypeError):  # whose words may quote the row
+        if re.search(r"[\[|]", path):
+            raise InputError(f"{flag} is no column, and no JMESPath that fits this row. Correct it.") from None
+        return None, {}
+    wanted = set(map(id, found if isinstance(found, list) else [found]))
+    return found, {
+        key: {name: other for fields, step in trail for name, other in fields.items() if name != step}
+        for inner in (value.values() if isinstance(value, dict) else [value])
+        for key, trail in _trails(inner, ())
+        if key in wanted
+    }
+
+
+def _trails(value: Any, trail: _Trail) -> Iterator[tuple[int, _Trail]]:
+    yield id(value), trail
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _trails(inner, (*trail, (value, name)))
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _trails(inner, trail)

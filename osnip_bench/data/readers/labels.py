@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from ..._internal.errors import InputError
 from .. import limits
-from ..prompts import Prompt, is_unicode
-from .columns import prompt_columns
+from ..prompts import is_unicode
+from .columns import MissingError, follow, last_name, prompt_columns
 from .mark_fields import has_marks
-from .paths import Fields, follow
+from .source import Fields, PromptFile, Row
 
 MOST_VALUES, FEW_VALUES = 50, 10
 """Above `FEW_VALUES`, each value must have two rows on average."""
@@ -17,20 +18,24 @@ EMPTY = "(empty)"
 BY_REMEDY = "Give --by a column of a few short values, such as a language."
 
 
-def id_of(fields: Fields, column: str, prompts: Sequence[Prompt]) -> str:
-    """Return the row's own id."""
-    value, remedy = follow(fields, column, "--id-column")[0], "Pick another field with --id-column."
-    if isinstance(value, bool) or not (text := _label(value, prompts, "the id", limits.ID_CHARACTERS, remedy)):
-        raise InputError("the id is empty, true or false. Fill it in, or pick another field with --id-column.")
-    return text
-
-
-def group_of(fields: Fields, by: str, secrets_column: str | None, prompts: Sequence[Prompt]) -> str:
-    """Return the row's value in the column `by`."""
-    value, remedy = follow(fields, by, "--by")[0], "Give --by another column: the prompts' own cannot split them."
-    if has_marks({by: value}) or (secrets_column and prompt_columns([by], secrets_column)):
-        raise InputError(f"the column '{by}' marks the secrets, which the records would then hold. {BY_REMEDY}")
-    return _label(value, prompts, "the value for --by", MOST_CHARACTERS, remedy) or EMPTY
+def labels_of(file: PromptFile, row: Row, beside: Fields, texts: Sequence[str]) -> tuple[str | None, str | None]:
+    """Return a row's id and group. They lie in the row, in what --reader made of it, or beside a nested prompt."""
+    fields = {last_name(name): value for name, value in beside.items() if "." in name}
+    for whole in (row.origin, row.value):
+        fields = type(whole)(fields | whole) if isinstance(whole, dict) else fields
+    row_id = group = None
+    if file.id_column and texts:
+        value, remedy = follow(fields, file.id_column, "--id-column")[0], "Pick another field with --id-column."
+        if isinstance(value, bool) or not (row_id := _label(value, texts, "the id", limits.ID_CHARACTERS, remedy)):
+            raise InputError("the id is empty, true or false. Fill it in, or pick another field with --id-column.")
+    if by := file.by:
+        with suppress(MissingError):
+            value = follow(fields, by, "--by")[0]
+            if has_marks({by: value}) or (file.secrets_column and prompt_columns([by], file.secrets_column)):
+                raise InputError(f"the column '{by}' marks the secrets, which the records would then hold. {BY_REMEDY}")
+            remedy = "Give --by another column: the prompts' own cannot split them."
+            group = _label(value, texts, "the value for --by", MOST_CHARACTERS, remedy) or EMPTY
+    return row_id, group
 
 
 def require_few(path: object, by: str, groups: Collection[str]) -> None:
@@ -41,7 +46,7 @@ def require_few(path: object, by: str, groups: Collection[str]) -> None:
         )
 
 
-def _label(value: object, prompts: Sequence[Prompt], what: str, most: int, remedy: str) -> str:
+def _label(value: object, texts: Sequence[str], what: str, most: int, remedy: str) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     elif isinstance(value, float):  # as pandas writes a column of whole numbers that has a gap
@@ -49,6 +54,6 @@ def _label(value: object, prompts: Sequence[Prompt], what: str, most: int, remed
     text = "" if value is None else str(value).strip()
     if isinstance(value, list | dict) or not is_unicode(text):
         raise InputError(f"{what} is neither a number nor valid text. {remedy}")
-    if len(text) > most or any(text == prompt.text.strip() for prompt in prompts):
+    if len(text) > most or any(text == prompt.strip() for prompt in texts):
         raise InputError(f"{what} is the prompt or has over {most} characters, and the records would hold it. {remedy}")
     return text

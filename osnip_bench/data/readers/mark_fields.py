@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from ..._internal.errors import InputError
-from .columns import folded
-from .secrets import FORMS, Mark, holds
+from ..occurrences import holds
+from .columns import folded, last_name
+from .secrets import FORMS, Mark
 from .source import parse_cell, parsed, readable
 
 SECRET_FIELDS = ("secrets", "secret", "privacy_mask", "pii_units", "pii", "pii_spans", "pii_entities")
@@ -23,10 +24,6 @@ _TELLING_NAME = re.compile(r"pii|secret|sensitiv|priva|(?<!id)entit|(?<![a-z])(p
 _MISSING = ("", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "None", "none", "NULL", "null")
 _FLAGS = ("true", "false", "yes", "no", "y", "n", "0", "1", "0.0", "1.0")
 _JSON_OPENING = re.compile(r"""\s*[\[{]\s*["'\[{(]""")
-
-
-def last_name(path: str) -> str:
-    return folded(str(path).rpartition(".")[2])
 
 
 def marks_in(name: str, value: Any, is_chosen: bool = False) -> list[Mark]:
@@ -101,16 +98,15 @@ def _value(item: object) -> str:
 
 def looks_like_marks(name: str, value: Any, prompt: str) -> bool:
     """Return whether a field from which no mark was read may yet mark secrets in `prompt`."""
-    value = parsed(value)
-    telling, of_spans = bool(_TELLING_NAME.search(folded(name))), last_name(name) in SPAN_FIELDS
-    if type(value) in (str, int, float):
-        pieces = [piece.strip() for piece in re.split("[|,;]", _value(value))[:1000]] if telling else []
+    value, telling = parsed(value), bool(_TELLING_NAME.search(folded(name)))
+    if telling and type(value) in (str, int, float):
+        pieces = [piece.strip() for piece in re.split("[|,;]", _value(value))[:1000]]
         shortest = 1 if isinstance(value, str) else 3  # a count or a level may well occur in a prompt
         values = (piece for piece in pieces if piece not in _MISSING and folded(piece) not in _FLAGS)
         return any(len(piece) >= shortest and holds(prompt, piece) for piece in values)
     if not isinstance(value, list | dict) or not value:
         return False
-    parts = _parts(value, takes_values=of_spans)
+    parts = _parts(value, takes_values=(of_spans := last_name(name) in SPAN_FIELDS))
     has_offsets = all(_value(parts.get(end)).isdecimal() for end in ("start", "end"))
     is_filled = any(value.values() if isinstance(value, dict) else value)
     if (is_filled and (telling or last_name(name) in ("spans", "ents"))) or (

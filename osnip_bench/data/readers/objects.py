@@ -1,6 +1,7 @@
 """The rows of plain text, JSON Lines, JSON and Parquet."""
 
 from collections.abc import Iterator
+from json import JSONDecodeError
 from typing import Any
 
 from ..._internal.errors import InputError
@@ -8,7 +9,7 @@ from .. import limits
 from .chats import chat_in
 from .columns import listing, path_below, prompt_columns
 from .mark_fields import has_marks
-from .source import NotJsonError, PromptFile, Row, at, parse_json, parsed
+from .source import PromptFile, Row, at, parse_json, parsed
 
 
 def read_text(file: PromptFile) -> Iterator[Row]:
@@ -34,12 +35,12 @@ def read_json(file: PromptFile) -> Iterator[Row]:
     text = file.text()
     try:
         value = parse_json(text) if text.strip() else []
-    except NotJsonError as error:
+    except InputError as error:
+        if not isinstance(error.__cause__, JSONDecodeError):
+            raise InputError(f"{file.path}: {error}") from None
         if isinstance(parsed(first := text.lstrip().partition("\n")[0]), dict | list) or first.startswith('"'):
             return read_json_lines(file, text)
-        raise file.error(error.line, str(error)) from None
-    except InputError as error:
-        raise InputError(f"{file.path}: {error}") from None
+        raise file.error(error.__cause__.lineno, str(error)) from None
     with at(str(file.path)):
         items, file.column = _unwrapped(value, file.column) or ([value], file.column)
     limits.require_within(file.path, rows=len(items))
@@ -74,21 +75,9 @@ def _unwrapped(value: Any, column: str | None) -> tuple[list[Any], str | None] |
 
 
 def read_parquet(file: PromptFile) -> Iterator[Row]:
-    import pyarrow
-
-    file.unit = "row"
-    try:
-        yield from _parquet_rows(file)
-    except InputError:
-        raise
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError):  # their messages may quote a value
-        raise InputError(f"{file.path} is damaged, cut short or not Parquet. Export it again.") from None
-
-
-def _parquet_rows(file: PromptFile) -> Iterator[Row]:
-    import pyarrow
     import pyarrow.parquet
 
+    file.unit = "row"
     metadata = pyarrow.parquet.read_metadata(pyarrow.BufferReader(file.content))
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
@@ -108,14 +97,20 @@ def _parquet_rows(file: PromptFile) -> Iterator[Row]:
         table = reader.read_row_group(number, use_threads=False)
         size += sum(_arrow_size(array) for column in table.columns for array in column.chunks)
         limits.require_within(file.path, size=size)
-        for row, values in enumerate(zip(*map(_arrow_values, table.columns), strict=True), start=first + 1):
+        columns = [
+            [valid or None for valid in column.is_valid().to_pylist()]
+            if pyarrow.types.is_temporal(column.type)  # never a prompt, and Python cannot hold every one
+            else column.to_pylist()
+            for column in table.columns
+        ]
+        for row, values in enumerate(zip(*columns, strict=True), start=first + 1):
             if any(value not in (None, "") for value in values):
                 yield Row(file.place(row), dict(zip(names, values, strict=True)))
         first += table.num_rows
 
 
 def _arrow_size(array: Any) -> int:
-    """In bytes, with each dictionary written out."""
+    """Return the size in bytes, with each dictionary written out."""
     import pyarrow.compute
 
     if pyarrow.types.is_dictionary(array.type):
@@ -124,11 +119,3 @@ def _arrow_size(array: Any) -> int:
     if pyarrow.types.is_struct(array.type):
         return sum(map(_arrow_size, array.flatten()))
     return _arrow_size(array.values) if hasattr(array, "values") else int(array.nbytes)
-
-
-def _arrow_values(column: Any) -> list[Any]:
-    import pyarrow
-
-    if pyarrow.types.is_temporal(column.type):  # never a prompt, and Python cannot hold every one
-        return [valid or None for valid in column.is_valid().to_pylist()]
-    return list(column.to_pylist())

@@ -4,6 +4,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,21 @@ from ..hub import is_hub_name, rows_named
 from .columns import listing
 from .objects import read_json, read_json_lines, read_parquet, read_text
 from .source import PromptFile, Row, at, readable
-from .tables import read_csv, read_excel, read_tsv
+from .tables import read_delimited, read_excel
 
-FORMATS: dict[tuple[str, ...], tuple[Callable[[PromptFile], Iterator[Row]], limits.Layout]] = {
+_Format = tuple[Callable[[PromptFile], Iterator[Row]], limits.Layout]
+FORMATS: dict[tuple[str, ...], _Format] = {
     (".txt", ".text"): (read_text, "lines"),
     (".json",): (read_json, "json"),
     (".jsonl", ".ndjson"): (read_json_lines, "json lines"),
-    (".csv",): (read_csv, "table"),
-    (".tsv", ".tab"): (read_tsv, "table"),
+    (".csv",): (partial(read_delimited, delimiters=",;\t|"), "table"),
+    (".tsv", ".tab"): (partial(read_delimited, delimiters="\t,;|"), "table"),
     (".parquet", ".pq"): (read_parquet, "binary"),
     (".xlsx", ".xlsm"): (read_excel, "binary"),
+}
+_DAMAGED: dict[object, str] = {
+    read_parquet: "is damaged, cut short or not Parquet. Export it again",
+    read_excel: "is damaged, has a password or is not an .xlsx workbook. Save it again as .xlsx or CSV",
 }
 _SUFFIXES = {suffix: reading for suffixes, reading in FORMATS.items() for suffix in suffixes}
 
@@ -42,7 +48,7 @@ def read_rows(
     `choose` gets a row's names and returns those that it needs. An `InputError` from it gains the row's place, and the
     names that cannot be data. `header` has names by which a table's header is found below a title.
     """
-    for row in rows_of(PromptFile(path, None, encoding, sheet, delimiter, tuple(header))):
+    for row in rows_of(PromptFile(path, None, encoding, sheet, delimiter, header=tuple(header))):
         with at(row.place):
             if not isinstance(row.value, dict):
                 raise InputError("the row has no named fields. Write a table with a header, or JSON objects.")
@@ -54,23 +60,30 @@ def read_rows(
         yield row.place, fields
 
 
-def rows_of(file: PromptFile, data_dir: Path | None = None) -> Iterator[Row]:
-    """Return the rows of a file or of `hf:NAME`."""
-    read = None if is_hub_name(file.path) else _load(file)
+def rows_of(file: PromptFile) -> Iterator[Row]:
+    """Yield the rows of a file or of `hf:NAME`."""
+    read, layout = (_read_dataset, "binary") if is_hub_name(file.path) else _load(file)
     if file.sheet is not None and read is not read_excel:
         raise InputError(f"{file.path} is no workbook, and has no sheets. Drop --sheet.")
-    if file.delimiter is not None and read not in (read_csv, read_tsv):
+    if file.delimiter is not None and layout != "table":
         raise InputError(f"{file.path} is not CSV or TSV, and has no delimiter. Drop --delimiter.")
-    if file.encoding is not None and read in (None, read_excel, read_parquet):
+    if file.encoding is not None and layout == "binary":
         raise InputError(f"{file.path} is no text file, and states its own encoding. Drop --encoding.")
-    if read is not None:
-        return read(file)
+    try:
+        yield from read(file)
+    except Exception as error:  # the libraries' errors share no base class, and may quote a cell
+        if isinstance(error, InputError) or read not in _DAMAGED:
+            raise
+        raise InputError(f"{file.path} {_DAMAGED[read]}.") from None
+
+
+def _read_dataset(file: PromptFile) -> Iterator[Row]:
     file.unit = "row"
-    return file.numbered(rows_named(str(file.path), data_dir))
+    return file.numbered(rows_named(str(file.path), file.data_dir))
 
 
-def _load(file: PromptFile) -> Callable[[PromptFile], Iterator[Row]]:
-    """Fill in the file's content, and return the function that reads it."""
+def _load(file: PromptFile) -> _Format:
+    """Fill in the file's content, and return its format."""
     path = Path(file.path).expanduser()
     suffix = (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix.lower()
     try:
@@ -98,4 +111,4 @@ def _load(file: PromptFile) -> Callable[[PromptFile], Iterator[Row]]:
     refuse_lfs_pointer(path, file.content)
     if file.content.startswith(b"PK\3\4") and read is not read_excel:
         raise InputError(f"{path} is a workbook or a zip archive, not {suffix}. Rename it to .xlsx, or unpack it.")
-    return read
+    return read, layout

@@ -4,18 +4,22 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import regex
 
 from ..._internal.errors import InputError
-from ..prompts import Prompt, Secret, is_unicode
+from ..occurrences import Occurrences
+from ..prompts import Secret, is_unicode
 from ..words import UNSPACED, fold, folded_words
 from .columns import is_common_name
 from .source import with_lf
 
 FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
+_MANY_VALUES = 100
+"""From about this many values on, an index of the prompt costs less than a scan for each."""
 
 # Korean has spaces, but joins its particles to a name.
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}\p{{Lm}}\p{{Variation_Selector}}]]"
@@ -30,32 +34,39 @@ class Mark(NamedTuple):
     """False for another tool's list, which often holds a value in other words than the prompt's."""
 
 
-def marked(texts: Sequence[str], marks: Sequence[Mark], written: str | None = None) -> list[Prompt]:
-    """Return the turns of one row with their secrets. `written` is a sole turn as its file has it, with CRLF."""
+def marked(
+    texts: Sequence[str], marks: Sequence[Mark], written: str | None = None
+) -> tuple[list[set[Secret]], list[tuple[str, str]]]:
+    """Return the secrets of each turn of a row, and the value and the type of each mark that is in none.
+
+    `written` is a sole turn as its file has it, with CRLF.
+    """
+    secrets: list[set[Secret]] = [set() for _ in texts]
     if not marks:
-        return list(map(Prompt, texts))
+        return secrets, []
     joined = "\0".join(texts)
     starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
-    placed = []
+    occurrences = Occurrences(joined, is_indexed=sum("start" not in mark.parts for mark in marks) > _MANY_VALUES)
+    placed, unplaced = {}, []
     for number, mark in enumerate(marks, start=1):
+        if repr(mark) in placed:  # a value is often listed once for each time that it occurs
+            continue
         try:
             if len(texts) > 1 and ("start" in mark.parts or "\0" in str(mark.parts.get("text"))):
                 raise InputError("does not say which turn it is in. Move it to that message's secrets.")
-            spans = _spans(joined, mark, written or joined)
+            spans = _spans(joined, mark, written or joined, occurrences)
         except InputError as error:
             raise InputError(f"secret {number} {error}") from None
-        placed.append((mark.parts, spans, joined[slice(*spans[0])] if spans else mark.parts["text"]))
-    values = {_words(value) for _, _, value in placed}
-    secrets: list[list[Secret]] = [[] for _ in texts]
-    unplaced = []
-    for parts, spans, value in placed:
+        placed[repr(mark)] = mark.parts, spans, joined[slice(*spans[0])] if spans else mark.parts["text"]
+    values = {_words(value) for _, _, value in placed.values()}
+    for parts, spans, value in placed.values():
         kind = _type(parts, value, values, joined)
         if not spans:
             unplaced.append((value, kind))
         for start, end in spans:
             turn = bisect_right(starts, start) - 1
-            secrets[turn].append(Secret(start - starts[turn], end - starts[turn], kind))
-    return [Prompt(text, tuple(found), unplaced=tuple(unplaced)) for text, found in zip(texts, secrets, strict=True)]
+            secrets[turn].add(Secret(start - starts[turn], end - starts[turn], kind))
+    return secrets, unplaced
 
 
 def _type(parts: dict[str, Any], value: str, values: set[str], prompt: str) -> str:
@@ -73,13 +84,10 @@ def _words(text: str) -> str:
     return f" {' '.join(folded_words(text))} "
 
 
+@lru_cache(maxsize=64)  # a long prompt has many marks of one type
 def _is_quoted(label: str, prompt: str) -> bool:
     """Return whether `label` is copied from the prompt. A word in one letter case may stand in both by chance."""
     return not re.fullmatch("[a-z_ ]+|[A-Z_]+", label) and not is_common_name(label) and label in prompt
-
-
-def holds(prompt: str, value: str) -> bool:
-    return _pattern(value).search(prompt) is not None
 
 
 def is_shifted(text: str, secret: Secret) -> bool:
@@ -95,12 +103,12 @@ def _is_whole(text: str, start: int, end: int) -> bool:
 
 
 def _from_units(text: str, offset: int, encoding: str) -> int:
-    """The position in `text` of an offset that counts the units of `encoding`."""
+    """Return the position in `text` of an offset that counts the units of `encoding`."""
     size = offset * len("a".encode(encoding))
     return len(text[:offset].encode(encoding)[:size].decode(encoding, errors="ignore"))
 
 
-def _spans(prompt: str, mark: Mark, written: str) -> list[tuple[int, int]]:
+def _spans(prompt: str, mark: Mark, written: str, occurrences: Occurrences) -> list[tuple[int, int]]:
     parts = mark.parts
     if parts.keys() - {"type", "label"} not in ({"text"}, {"start", "end"}, {"start", "end", "text"}):
         raise InputError(f"has missing or unknown fields. {FORMS}")
@@ -110,7 +118,7 @@ def _spans(prompt: str, mark: Mark, written: str) -> list[tuple[int, int]]:
     if "start" not in parts:
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"has a text that is empty or not a string. {FORMS}")
-        spans = [match.span() for match in _pattern(text).finditer(prompt)]
+        spans = occurrences.of(text)
         if mark.strict and not spans:
             raise InputError("does not occur in the prompt. Copy it exactly.")
         return [span for span in spans if _is_whole(prompt, *span)] or spans  # "Ann" must not mark "Annual" too
@@ -131,7 +139,7 @@ def _spans(prompt: str, mark: Mark, written: str) -> list[tuple[int, int]]:
 
 
 def _located(prompt: str, written: str, start: int, end: int, text: object) -> tuple[int, int] | None:
-    """The span in `prompt` of offsets into `written`. A mark's text may prove that they count in another way."""
+    """Return the span in `prompt` of offsets into `written`. A mark's text may prove that they count otherwise."""
 
     def in_prompt(a: int, b: int) -> tuple[int, int]:
         return (a, b) if written == prompt else (a - written.count("\r\n", 0, a), b - written.count("\r\n", 0, b))
@@ -160,10 +168,3 @@ def _offset(value: object) -> int:
     if found := re.fullmatch(r"(-?\d{1,18})(\.0)?", str(value).strip()):
         return int(found[1])
     raise InputError("has a start or an end that is not a whole number. Correct it.")
-
-
-def _pattern(value: str) -> re.Pattern[str]:
-    forms = dict.fromkeys([value, unicodedata.normalize("NFD", value), unicodedata.normalize("NFC", value)])
-    # An editor may change a line break, a space or an apostrophe in the prompt and not in its marks.
-    spellings = (r"\s+".join(map(re.escape, form.split())) or "(?!)" for form in forms)
-    return re.compile(re.sub("['’]", "['’]", "|".join(spellings)), re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""What all readers share: the file, its decoding, JSON parsing, and the rows that they yield."""
+"""What all readers share: the file with its options and doubts, its decoding, JSON parsing, and rows."""
 
 import ast
 import codecs
@@ -9,13 +9,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_args
 
 from ..._internal.errors import InputError
+from ..._internal.flag import Flag
 from .. import limits
-from .doubts import Doubts
 
 logger = logging.getLogger(__name__)
+
+Doubt = Literal["unread-marks", "absent-marks", "unread-text", "joined-rows", "mixed-roles"]
+Fields = dict[str, Any]
+_CAUSES_SHOWN = 4
 
 
 class Cells(dict[str, Any]):
@@ -25,21 +29,14 @@ class Cells(dict[str, Any]):
     """For each cell that had CRLF, its text as the file has it, which the offsets of marks count."""
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands for a cell that has no one value. It is a fault only where it is needed."""
-
-    problem: str
-
-
-def readable(value: Any) -> Any:
-    if isinstance(value, Unreadable):
-        raise InputError(value.problem)
-    return value
+def readable(cell: Any) -> Any:
+    """Return a cell that is needed. One that has no single value holds an error, which is raised only now."""
+    if isinstance(cell, InputError):
+        raise InputError(str(cell))
+    return cell
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """A line of text, a JSON value or a table's `Cells`. `origin` is the row from which `--reader` made it."""
 
     place: str
@@ -49,18 +46,42 @@ class Row:
 
 @dataclass
 class PromptFile:
-    """A file, and the user's choices about how to read it. `unit` is what its messages count."""
+    """A file, with the flags of docs/prompt-files.md that say how to read it. `unit` is what its messages count."""
 
     path: Path | str
     column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     delimiter: str | None = None
+    roles: str | None = None
+    reader: str | None = None
+    secrets_column: str | None = None
+    id_column: str | None = None
+    by: str | None = None
+    data_dir: Path | None = None
     header: tuple[str, ...] = ()
     """Names that show a table's header, in place of `column` and the customary ones."""
     unit: str = "line"
     content: bytes = field(default=b"", repr=False)
-    doubts: Doubts = field(default_factory=Doubts, repr=False)
+    _doubts: dict[tuple[Doubt, str, str], list[str]] = field(default_factory=dict, init=False)
+
+    def doubt(self, name: Doubt, place: str, cause: str, remedy: str, count: int = 1) -> None:
+        """Count what was not read. `cause` is a plural such as "Rows with an image", and may not quote the data."""
+        if count:
+            self._doubts.setdefault((name, cause, remedy), []).extend([place] * count)
+
+    def flags(self) -> Iterator[Flag]:
+        """Yield a flag for each kind of doubt, with the count and the first place of each cause."""
+        for name in get_args(Doubt):
+            causes = [
+                f"{cause}: {len(places):,} (first: {places[0].rpartition(', ')[2]}). {remedy}"
+                for (kind, cause, remedy), places in self._doubts.items()
+                if kind == name
+            ]
+            if hidden := causes[_CAUSES_SHOWN:]:
+                causes[_CAUSES_SHOWN:] = [f"Further causes: {len(hidden):,}."]
+            if causes:
+                yield Flag(name, " ".join(causes))
 
     def place(self, number: int) -> str:
         return f"{self.path}, {self.unit} {number}"
@@ -101,7 +122,7 @@ class PromptFile:
 
 @contextmanager
 def at(place: str) -> Iterator[None]:
-    """Puts the place in front of any complaint about the input."""
+    """Put the place in front of any complaint about the input."""
     try:
         yield
     except InputError as error:
@@ -114,13 +135,8 @@ def with_lf(text: str, keep_crlf: bool = False) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-class NotJsonError(InputError):
-    """The syntax is wrong on `line`."""
-
-    line = 1
-
-
 def parse_json(source: str) -> Any:
+    """Parse JSON within the limits. Only an error of syntax has a cause, which knows its line."""
     too_deep = f"the JSON is nested too deeply, past the limit of {limits.NESTING} levels. Flatten it."
     limits.require_parsable("the text", limits.json_weight(source), len(source))
     try:
@@ -128,12 +144,10 @@ def parse_json(source: str) -> Any:
     except InputError:
         raise
     except json.JSONDecodeError as error:
-        fault = NotJsonError(
+        raise InputError(
             f"not valid JSON ({error.msg.removesuffix(' at')} at character {error.colno}). "
             "Write one whole value, with strings in double quotes."
-        )
-        fault.line = error.lineno
-        raise fault from None
+        ) from error
     except RecursionError:
         raise InputError(too_deep) from None
     except ValueError:
@@ -144,11 +158,11 @@ def parse_json(source: str) -> Any:
 
 
 def parse_cell(source: str) -> Any:
-    """JSON, or the Python literal that pandas writes for a list or a dict."""
+    """Parse JSON, or the Python literal that pandas writes for a list or a dict."""
     try:
         return parse_json(source)
-    except NotJsonError:
-        if source.lstrip().startswith(("[", "{")) and len(source) <= limits.PROMPT_CHARACTERS:
+    except InputError as error:
+        if error.__cause__ and source.lstrip().startswith(("[", "{")) and len(source) <= limits.PROMPT_CHARACTERS:
             with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
                 return ast.literal_eval(source.strip())
         raise
@@ -157,9 +171,11 @@ def parse_cell(source: str) -> Any:
 def parsed(value: Any) -> Any:
     """Return the list or the object that a cell spells, however often it was encoded, or else the cell."""
     inner = value
-    with suppress(InputError):
-        while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
+    while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
+        try:
             inner = parse_cell(inner)
+        except InputError:
+            return value
     return inner if isinstance(inner, list | dict) else value
 
 

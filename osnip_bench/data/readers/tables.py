@@ -9,15 +9,13 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._internal.errors import InputError, suggest
 from .. import limits
 from .columns import PROMPT_NAMES, folded, is_named_in, listing, prompt_columns
-from .source import Cells, PromptFile, Row, Unreadable, with_lf
+from .source import Cells, PromptFile, Row, with_lf
 
 logger = logging.getLogger(__name__)
 
@@ -26,17 +24,16 @@ _NO_DELIMITER = "\0"  # which decoded text never holds
 _LINE = re.compile(r"[^\n]*+\n+|[^\n]+")
 _SENTENCE_END = re.compile(r"\s\S*[.?!]$|[。？！]$")
 _PLAIN_NAME = re.compile(r"([^\W\d][\w.:()/%-]{0,59}( [\w.:()/%#-]{1,20}){0,3}(?<!\.)|#)?")
-_TWICE = Unreadable("two columns have the name of one that is needed. Rename all but one.")
+_TWICE = InputError("two columns have the name of one that is needed. Rename all but one.")
 _NO_VALUE = "\0#"  # which no workbook's text holds
-_UNCALCULATED = Unreadable(
+_UNCALCULATED = InputError(
     "the cell holds an error, or a formula with no saved result. Recalculate and save the workbook. If it is a prompt "
     "that begins with =, + or -, type an apostrophe before it."
 )
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=\r?\n)', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     """The cells of a row that is not empty, and the line on which it starts."""
 
     number: int
@@ -49,14 +46,6 @@ class Line:
     @property
     def has_plain_names(self) -> bool:
         return all(_PLAIN_NAME.fullmatch(folded(cell)) for cell in self.cells)
-
-
-def read_csv(file: PromptFile) -> Iterator[Row]:
-    return _read_delimited(file, ",;\t|")
-
-
-def read_tsv(file: PromptFile) -> Iterator[Row]:
-    return _read_delimited(file, "\t,;|")
 
 
 def _find_header(file: PromptFile, rows: Sequence[Line]) -> Line | None:
@@ -91,7 +80,7 @@ def _table(file: PromptFile, first: Line, header: Line, rows: Iterable[Line]) ->
     if header != first and first.filled >= header.filled:  # too wide to be surely a title
         cause = f"{file.unit.capitalize()}s above the header, which may be prompts and are not read"
         remedy = "Move the header to the top, or remove what is above it."
-        file.doubts.add("unread-text", file.place(first.number), cause, remedy, header.number - first.number)
+        file.doubt("unread-text", file.place(first.number), cause, remedy, header.number - first.number)
     elif header != first:
         logger.warning("%s: the header is on %s %d, so what is above is not read.", file.path, file.unit, header.number)
     is_prose = any(len(name.split()) > 6 or _SENTENCE_END.search(name.strip()) for name in header.cells)
@@ -101,11 +90,11 @@ def _table(file: PromptFile, first: Line, header: Line, rows: Iterable[Line]) ->
     named = max(i for i, name in enumerate(header.cells) if name.strip()) + 1
     names = [name if name.strip() else f"column_{i}" for i, name in enumerate(header.cells[:named], start=1)]
     repeated = {name: _TWICE for name, count in Counter(names).items() if count > 1}
-    again = list(map(folded, header.cells))
+    again = list(map(folded, header.cells)) if header.filled > 1 else None
     for row in rows:
-        if header.filled > 1 and folded(row.cells[0]) == again[0] and list(map(folded, row.cells)) == again:
+        if again and folded(row.cells[0]) == again[0] and list(map(folded, row.cells)) == again:
             continue  # Exports joined end to end repeat their header.
-        if len(row.cells) != len(header.cells) or any(cell.strip() for cell in row.cells[named:]):
+        if len(row.cells) != len(header.cells) or "".join(row.cells[named:]).strip():
             expected = named if len(row.cells) == len(header.cells) else len(header.cells)
             raise file.error(
                 row.number,
@@ -118,7 +107,8 @@ def _table(file: PromptFile, first: Line, header: Line, rows: Iterable[Line]) ->
         yield Row(file.place(row.number), cells)
 
 
-def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[Row]:
+def read_delimited(file: PromptFile, delimiters: str) -> Iterator[Row]:
+    """Yield the rows of CSV or TSV. Of two `delimiters` that fit the header equally well, the first is taken."""
     text = file.text(keep_crlf=True)
     limits.require_within(file.path, rows=text.count("\n"))
     if hint := _EXCEL_HINT.match(text):
@@ -129,7 +119,7 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[Row]:
             raise InputError(f"--delimiter {file.delimiter!r} is not one character, such as ';', or the word tab.")
     # The limit is global, and its default of 128 kB is less than a long prompt.
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
-    tops = {delimiter: _top(file, text, delimiter) for delimiter in delimiters}
+    tops = {sign: list(islice(_rows(file, text, sign, is_trial=True), HEADER_WITHIN)) for sign in delimiters}
     if not any(tops.values()) and not any(_rows(file, text, delimiters[0])):
         return
     delimiter, header = _layout(file, tops)
@@ -142,25 +132,22 @@ def _read_delimited(file: PromptFile, delimiters: str) -> Iterator[Row]:
 
 
 def _minding_quotes(file: PromptFile, rows: Iterable[Line], delimiter: str, spaced: bool) -> Iterator[Line]:
-    """The rows, with a doubt where a quote that was meant as text may have joined several into one."""
+    """Yield the rows, with a doubt where a quote that was meant as text may have joined several into one."""
     # In prose, a space or the line's end follows a comma.
     cut = re.compile(re.escape(delimiter) + ("" if spaced or delimiter == "\t" else "(?! |$)"))
     for row in rows:
         if "\n" in (written := delimiter.join(row.cells)) and (len(row.cells) > 1 or delimiter == "\t"):
             lines = [line for line in written.split("\n") if line.strip()]
             if len(lines) > 1 and all(len(cut.findall(line)) >= len(row.cells) - 1 for line in lines):
-                file.doubts.add(
-                    "joined-rows",
-                    file.place(row.number),
-                    "Rows in which a quoted cell runs over lines that look like rows of their own",
-                    'If its quotes are text, put double quotes around the cell, and write those inside as "". '
-                    "If it is one cell, pass --accept joined-rows.",
-                )
+                cause = "Rows in which a quoted cell runs over lines that look like rows of their own"
+                remedy = 'If its quotes are text, put double quotes around the cell, and write those inside as "". '
+                remedy += "If it is one cell, pass --accept joined-rows."
+                file.doubt("joined-rows", file.place(row.number), cause, remedy)
         yield row
 
 
 def _layout(file: PromptFile, tops: dict[str, list[Line]]) -> tuple[str, Line]:
-    """The delimiter and the header, from the first rows as each delimiter splits them."""
+    """Return the delimiter and the header, from the first rows as each delimiter splits them."""
     named = {delimiter: row for delimiter, top in tops.items() if (row := _find_header(file, top))}
     wide = {delimiter: row for delimiter, row in named.items() if row.filled > 1}
     # These name no column of prompts. They are chosen so that the error can list the columns that they have.
@@ -177,7 +164,7 @@ def _layout(file: PromptFile, tops: dict[str, list[Line]]) -> tuple[str, Line]:
 
 
 def _top_of_grid(top: Sequence[Line]) -> Line | None:
-    """The first row of several cells, if they read as names and every row below has as many."""
+    """Return the first row of several cells, if they read as names and every row below has as many."""
     header = next((row for row in top if row.filled > 1), None)
     # A space after the delimiter is how prose looks: "Hello, world".
     if header is None or not header.has_plain_names or any(cell.startswith(" ") for cell in header.cells):
@@ -185,31 +172,19 @@ def _top_of_grid(top: Sequence[Line]) -> Line | None:
     return header if {len(row.cells) for row in top if row.number > header.number} == {len(header.cells)} else None
 
 
-def _top(file: PromptFile, text: str, delimiter: str) -> list[Line]:
-    top: list[Line] = []
-    # A wrong delimiter makes sound quoting look broken. Under the right one, the full read reports the fault.
-    with suppress(_QuotingError):
-        for row in islice(_rows(file, text, delimiter), HEADER_WITHIN):
-            top.append(row)
-    return top
-
-
-class _QuotingError(InputError):
-    """The quotes of a row do not pair up, under one delimiter."""
-
-
-def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> Iterator[Line]:
+def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False, is_trial: bool = False) -> Iterator[Line]:
+    """Yield the rows under one delimiter. A trial ends quietly at bad quoting, which a wrong delimiter causes too."""
     too_wide = f"the row is over the limit of {limits.COLUMNS:,} cells. Keep only the columns that you need."
     line, cuts, passed = 1, 0, 0
 
     def lines() -> Iterator[str]:
         nonlocal cuts, passed
-        for found in _LINE.finditer(text):
+        for written in map(re.Match.group, _LINE.finditer(text)):
             # Before the row is built. The bound is looser, as these may lie inside a quoted cell.
-            if (cuts := cuts + (each := found[0]).count(delimiter)) > 50 * limits.COLUMNS:
+            if (cuts := cuts + written.count(delimiter)) > 50 * limits.COLUMNS:
                 raise file.error(line, too_wide)
-            passed += each.count("\n")
-            yield each
+            passed += written.count("\n")
+            yield written
 
     reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     try:
@@ -220,22 +195,16 @@ def _rows(file: PromptFile, text: str, delimiter: str, spaced: bool = False) -> 
                 yield Line(line, cells)
             line, cuts = passed + 1, 0
     except csv.Error:
-        raise _QuotingError(
-            f"{file.place(line)}: a quoted cell is not closed within {limits.LINE_BYTES:,} characters, or goes on "
-            'after its closing quote. Put double quotes around the whole cell, and write each one inside it as "".'
-        ) from None
+        if not is_trial:
+            raise InputError(
+                f"{file.place(line)}: a quoted cell is not closed within {limits.LINE_BYTES:,} characters, or goes on "
+                'after its closing quote. Put double quotes around the whole cell, and write each one inside it as "".'
+            ) from None
 
 
 def read_excel(file: PromptFile) -> Iterator[Row]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no text
-            name, rows = _chosen_sheet(file)
-    except InputError:
-        raise
-    except Exception:  # openpyxl's errors share no base class, and may quote a cell
-        raise InputError(
-            f"{file.path} is damaged, has a password or is not an .xlsx workbook. Save it again as .xlsx or CSV."
-        ) from None
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no text
+        name, rows = _chosen_sheet(file)
     if not rows:
         return
     file.path, file.unit = f"{file.path}, sheet '{name}'", "row"
@@ -244,7 +213,7 @@ def read_excel(file: PromptFile) -> Iterator[Row]:
     width, below = len(header.cells), [row for row in rows if row.number > header.number]
     if wider := [file.place(row.number) for row in below if len(row.cells) > width]:
         cause = "Rows with cells to the right of the header, which are not read"
-        file.doubts.add("unread-text", wider[0], cause, "Name their column in the header, or clear them.", len(wider))
+        file.doubt("unread-text", wider[0], cause, "Name their column in the header, or clear them.", len(wider))
     cut = (Line(row.number, (row.cells + [""] * width)[:width]) for row in below)
     yield from _table(file, rows[0], header, (row for row in cut if row.filled))
 
@@ -279,7 +248,7 @@ def _chosen_sheet(file: PromptFile) -> tuple[str, list[Line]]:
         )
     if unread := [name for name in filled if name not in found]:
         place, remedy = f"sheet {names.index(unread[0]) + 1}", "Name the one to read with --sheet."
-        file.doubts.add("unread-text", place, "Sheets, hidden or not, that are not read", remedy, len(unread))
+        file.doubt("unread-text", place, "Sheets, hidden or not, that are not read", remedy, len(unread))
     return (found[0], list(rows(found[0]))) if found else ("", [])
 
 
@@ -316,7 +285,7 @@ def _cell_text(cell: Any, is_formula: bool) -> str:
 
 
 def _number_text(value: float, shown: str) -> str:
-    """With the 15 digits that Excel keeps. Formats that change the meaning, 000 and %, are followed."""
+    """Write the 15 digits that Excel keeps. Formats that change the meaning, 000 and %, are followed."""
     if shown.endswith("%"):
         return f"{100 * value:.15g}%"
     if abs(value) < 1e21 and value == int(value):

@@ -1,20 +1,23 @@
-"""The second step: from a row to the texts that it sends."""
+"""The second step: from a row to the texts that it sends, with doubts about what it sends beside them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
 from ..._internal.errors import InputError
 from .. import limits
 from ..prompts import is_unicode
-from .chats import Message, chat_in, is_tree, messages_of, quotes_chat, system_beside
-from .columns import CHAT_NAMES, PROMPT_NAMES, folded, is_field_name, listing, prompt_columns
-from .paths import Fields, MissingError, follow
-from .source import Cells, parsed
+from ..words import fold
+from .chats import ROLE_OF, ROLES, SYSTEM_FIELD, Message, chat_in, is_tree, messages_of, quotes_chat, system_beside
+from .columns import CHAT_NAMES, PROMPT_NAMES, MissingError, follow, is_field_name, last_name, listing, prompt_columns
+from .mark_fields import has_marks
+from .source import Cells, Fields, PromptFile, parsed
 from .user_reader import reader_hint
 
 _ANSWER = re.compile("output|response|completion", re.IGNORECASE)
+_SPEAKER_FIELDS = ("role", "from", "sender", "author", "speaker")
+_SENT_FIELDS = (*CHAT_NAMES, "history", "image", "images", "attachments")
 
 
 def default_column(row: Fields) -> str:
@@ -59,7 +62,7 @@ def messages_in(row: Any, column: str | None, is_first: bool) -> tuple[list[Mess
                 f"a JSON {type(row).__name__}, and no string, object or list of messages. If it is a list of prompts, "
                 f"name the file .json. {reader_hint('isinstance(row, str | dict)', 'row')}"
             )
-        return [Message(None, "user", row)] if isinstance(row, str) else messages_of(row), {}
+        return [Message(None, "user", row, {})] if isinstance(row, str) else messages_of(row), {}
     if isinstance(row, str):
         raise InputError(f"plain text, which has no field '{column}'. Drop --column, or rename a table to .csv.")
     try:
@@ -78,7 +81,7 @@ def messages_in(row: Any, column: str | None, is_first: bool) -> tuple[list[Mess
 
 def _messages(value: Any, column: str, row: Any, beside: Fields) -> list[Message]:
     """Each cell is read by its own shape, as a trace has calls of models among calls of tools."""
-    is_log = folded(column.rpartition(".")[2]) in CHAT_NAMES
+    is_log = last_name(column) in CHAT_NAMES
     if value in ([], {}, "[]", "{}") or (is_log and value in (None, "", "null")):
         return []
     if chat_in(parsed(value)) or (is_log and isinstance(value, str) and quotes_chat(value)):
@@ -107,3 +110,34 @@ def checked(text: object) -> str:
     if not is_unicode(text):
         raise InputError("the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it.")
     return text
+
+
+def doubt_message(file: PromptFile, place: str, message: Message, roles: Collection[str] | None) -> None:
+    """Note what is not scored of a conversation's message. Roles that the user left out with --roles are no doubt."""
+    if message.role in (roles or ["user"]):
+        if message.has_unread_part:
+            cause = "Messages with a part that is not scored, such as an image, a file or a tool call"
+            remedy = "Write it as a text part, or pass --accept unread-text if it holds nothing private."
+            file.doubt("unread-text", place, cause, remedy)
+    elif roles is None and message.role not in ROLES:
+        remedy = "Name every role that is sent with --roles."
+        file.doubt("unread-text", place, "Messages of an unknown role, which are not scored", remedy)
+    elif roles is None and (has_marks(message.fields) or not message.is_blank or message.has_unread_part):
+        cause = "System, tool and assistant messages, which the server sees too but are not scored"
+        remedy = f"--roles {','.join(ROLES)} scores them too, and --roles user says that only the user's turns count."
+        file.doubt("unread-text", place, cause, remedy)
+        if has_marks(message.fields):
+            file.doubt("unread-text", place, "Those of them that mark secrets", "Add their role to --roles.")
+
+
+def doubt_row(file: PromptFile, place: str, fields: Fields) -> None:
+    """Note what shows that a row with a plain prompt is not the user's, or not all that was sent."""
+    named = [(last_name(name), value) for name, value in fields.items() if isinstance(value, str | list | dict)]
+    speakers = (ROLE_OF.get(fold(str(value).strip())) for name, value in named if name in _SPEAKER_FIELDS)
+    if next(filter(None, speakers), "user") != "user":
+        cause = "Rows of the model, the system or a tool, which are scored as the user's prompts"
+        remedy = "Remove them, or pass --accept mixed-roles if the defense is meant to protect them too."
+        file.doubt("mixed-roles", place, cause, remedy)
+    if not file.column and any(name in _SENT_FIELDS or SYSTEM_FIELD.fullmatch(name) for name, value in named if value):
+        cause = "Rows with a system prompt, a conversation or an attachment beside the prompt, which is not scored"
+        file.doubt("unread-text", place, cause, "Name the one column to score with --column.")

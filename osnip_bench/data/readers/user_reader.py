@@ -40,7 +40,7 @@ def through_reader(reader: str, file: PromptFile, rows: Iterable[Row]) -> Iterat
         items = [asdict(item) if isinstance(item, Prompt) else item for item in items]
         if is_marked and items and all(isinstance(item, str) for item in items):
             remedy = 'Yield {"text": ..., "secrets": [...]} in place of the text.'
-            file.doubts.add("unread-marks", row.place, "Rows whose marks --reader leaves out", remedy)
+            file.doubt("unread-marks", row.place, "Rows whose marks --reader leaves out", remedy)
         yield from (Row(row.place, item, row.value) for item in items)
 
 

@@ -23,5 +23,10 @@ def test_the_papers_sets(mirror, tmp_path, name, keys):
 
 
 def test_a_column_is_only_for_files():
-    with pytest.raises(InputError, match="describe a file"):
+    with pytest.raises(InputError, match="describes a file"):
         load_prompts("builtin", column="text")
+
+
+def test_a_misspelt_keyword_is_refused():
+    with pytest.raises(TypeError, match="Did you mean 'column'"):
+        load_prompts(colum=None)

@@ -87,7 +87,7 @@ def test_the_flag_picks_the_field(write, caplog, column):
     assert load_prompts(path, **options).description["secrets_column"] == column
     with pytest.raises(InputError, match=r"no prompt has the field 'silver'.*--secrets-column"):
         read_prompts(path, secrets_column="silver")
-    with pytest.raises(InputError, match="--secrets-column names a column of a file"):
+    with pytest.raises(InputError, match="--secrets-column describes a file"):
         load_prompts("builtin", **options)
 
 
