@@ -166,7 +166,7 @@ def probabilities(utilities: Vector, epsilon: float, buckets: int) -> Vector:
 
 
 def sample(utilities: Vector, epsilon: float, buckets: int, generator: np.random.Generator) -> int:
-    """The number of one candidate."""
+    """Return the number of one candidate."""
     return int(generator.choice(len(utilities), p=probabilities(utilities, epsilon, buckets)))
 
 

@@ -22,7 +22,7 @@ def laplace_noise(tokens: int, width: int, epsilon: float, generator: np.random.
 
 
 def matching_epsilon(table: Tensor) -> float:
-    """The ε at which the noise's mean length, width / ε, is that of the rows of `table` [tokens, width]."""
+    """Return the ε at which the noise's mean length, width / ε, is that of the rows of `table` [tokens, width]."""
     return table.shape[1] / float(table.norm(dim=1).mean())
 
 

@@ -34,12 +34,12 @@ def noise_divisor(epsilon: float) -> float:
 
 
 def random_radius(scales: np.ndarray, generator: np.random.Generator) -> float:
-    """The length of a vector whose coordinates are Laplace(0, scale), for `scales` [width]."""
+    """Return the length of a vector whose coordinates are Laplace(0, scale), for `scales` [width]."""
     return float(np.linalg.norm(scales * generator.laplace(size=len(scales))))
 
 
 def adjacency(distances: np.ndarray, radius: float, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
-    """The places [candidates] in `distances` [words] that are within the radius, and the probability of each."""
+    """Return the places [candidates] in `distances` [words] that are within the radius, and the probability of each."""
     candidates = np.flatnonzero(distances < radius)
     return candidates, exponential_mechanism(1 - distances[candidates] / radius, epsilon)
 

@@ -17,17 +17,17 @@ _PLACEHOLDER = re.compile(r"<([A-Z][A-Z_]*_\d+)>|\b([A-Z][A-Z_]*_\d+)\b")
 
 
 def placeholders(text: str, findings: Iterable[Any]) -> list[Edit]:
-    """Findings that overlap become one, of the surest one's type. Equal values of a type share a number."""
+    """Replace each finding by a placeholder. Overlaps become one, of the surest type; equal values share a number."""
     groups: list[list[Any]] = []
     for finding in sorted(findings, key=lambda each: each.start):
-        if not groups or finding.start >= max(each.end for each in groups[-1]):
+        if not groups or finding.start >= max(member.end for member in groups[-1]):
             groups.append([])
         groups[-1].append(finding)
     counts: Counter[str] = Counter()
     names: dict[tuple[str, str], str] = {}
     edits = []
     for group in groups:
-        start, end = group[0].start, max(each.end for each in group)
+        start, end = group[0].start, max(member.end for member in group)
         kind = max(group, key=lambda each: (each.score, each.end - each.start, each.entity_type)).entity_type
         while (kind, text[start:end]) not in names:
             counts[kind] += 1
@@ -74,7 +74,7 @@ class Presidio(TextDefense):
         return list(self.edits(text))
 
     def finish(self, answer: str, request: Request) -> str:
-        """A placeholder counts without its brackets too, as models often drop them."""
+        """Put the values back into an answer. A placeholder counts without its brackets too, as models drop them."""
         text = request.rewrite.original if request.rewrite else ""
         values = {edit.text[1:-1]: text[edit.start : edit.end] for edit in self.edits(text)}
         return _PLACEHOLDER.sub(lambda found: values.get(found[1] or found[2], found[0]), answer)

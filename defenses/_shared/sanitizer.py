@@ -61,13 +61,13 @@ class LiveSanitizer(Sanitizer):
         return options
 
     def state_of(self, *places: str) -> str | None:
-        """One version of two sanitizers is not one sanitizer. The hash is slow, as a place may hold a password."""
+        """Hash the version with the sanitizer's address. The hash is slow, as an address may hold a password."""
         if self.version is None:
             return None
         return hashlib.pbkdf2_hmac("sha256", repr(places).encode(), self.version.encode(), 100_000).hex()
 
     def asked(self, text: str, others: dict[str, Any]) -> dict[str, Any]:
-        """The object to send: `others`, with the prompt in it."""
+        """Return the object to send: `others`, with the prompt in it."""
         *outer, last = self.input.split(".")
         inner = others
         for name in outer:

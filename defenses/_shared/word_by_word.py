@@ -63,14 +63,14 @@ class LexiconDefense(TextDefense):
 
     @abstractmethod
     def sample(self, word: int, generator: np.random.Generator) -> int:
-        """The mechanism: from a word's row in the lexicon to that of its replacement."""
+        """Return the mechanism: from a word's row in the lexicon to that of its replacement."""
 
     def chances(self, received: int) -> np.ndarray | None:
         """For each row of the lexicon [words], the probability that `sample` turns it into the row `received`."""
         return None
 
     def is_sampled(self, word: str) -> bool:
-        """Whether the word goes to `sample`."""
+        """Tell whether the word goes to `sample`."""
         return word in self.vocabulary.ids
 
     def other_likelihoods(self, received: str) -> dict[str, float]:
@@ -93,7 +93,7 @@ class LexiconDefense(TextDefense):
         return np.array([self.is_sampled(word) for word in self.vocabulary.words])
 
     def substitute(self, word: str, generator: np.random.Generator) -> str:
-        """The replacement of a word that is in the lexicon."""
+        """Return the replacement of a word that is in the lexicon."""
         return self.vocabulary.words[self.sample(self.vocabulary.ids[word], generator)]
 
 

@@ -46,7 +46,7 @@ class Entry:
 
 
 def entries() -> list[Entry]:
-    """Links are not followed. Lock files are left out: they are empty, and a run may hold one."""
+    """List what the cache holds, following no link. Lock files are left out: they are empty, and may be held."""
     hashed, drafts = "?*-" + "[0-9a-f]" * 24, DRAFT.format("*")
     found = [
         *_files("tables", f"{hashed}.safetensors", _is_table),

@@ -7,22 +7,22 @@ from typing import Any
 
 
 class OsnipBenchError(Exception):
-    """A failure whose message is complete without a traceback."""
+    """Is the base of the errors whose message is complete without a traceback."""
 
     before_prompts = False
     """A plug-in raised it before it had any prompt, so its text is safe to print."""
 
 
 class InputError(OsnipBenchError, ValueError):
-    """Bad usage or input. It stops the run, and the command exits with 2."""
+    """Reports bad usage or input. It stops the run, and the command exits with 2."""
 
 
 class PluginError(OsnipBenchError):
-    """A plug-in broke its contract. Its cell fails, the others go on, and the command exits with 3."""
+    """Reports that a plug-in broke its contract. Its cell fails, the others go on, and the command exits with 3."""
 
 
 class NotApplicable(OsnipBenchError):
-    """Raised by an attack or a benchmark that cannot judge this defense. The cell reads "n/a", with the reason."""
+    """Says that an attack or a benchmark cannot judge this defense. The cell reads "n/a", with the reason."""
 
 
 class SharedWrite(PluginError):
@@ -38,13 +38,18 @@ class Interrupted(KeyboardInterrupt):
 
 
 def is_own(error: BaseException) -> bool:
-    """Whether the harness or a built-in raised it. The text of any other may quote a prompt."""
+    """Tell whether the harness or a built-in raised it. The text of any other may quote a prompt."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     return not modules or modules[-1].startswith("osnip_bench.")
 
 
+def first_line(error: BaseException) -> str:
+    """Return the first line of a library's error, or its type if it has no text."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The sentence that follows an unknown name: the nearest known one, and the full list."""
+    """Return the sentence that follows an unknown name in an error: the nearest known name, and the full list."""
     names = sorted(known)
     if not names:
         return "There are none."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from .errors import InputError, suggest
+from .errors import InputError, first_line, suggest
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -19,24 +19,20 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0]
+        cause = first_line(error)
         raise InputError(f"The device '{name}' cannot be used ({cause}). Try --device auto or cpu.") from error
     return device
 
 
 def _mps_works() -> bool:
     """Try an allocation, as a virtual Mac, such as GitHub's runner, reports an MPS device that has no memory."""
-    if not torch.backends.mps.is_available():
-        return False
-    try:
-        torch.zeros(1, device="mps").item()
-    except RuntimeError:
-        return False
-    return True
+    with suppress(RuntimeError):
+        return torch.backends.mps.is_available() and torch.zeros(1, device="mps").item() == 0
+    return False
 
 
 def native_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bfloat16 itself. Emulation can be 100 times slower than float32."""
+    """Tell whether the hardware multiplies bfloat16 itself. Emulation can be 100 times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
@@ -44,7 +40,7 @@ def native_bfloat16(device: torch.device) -> bool:
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
-    """The precision of that name; for `auto`, the fastest that `device` does natively."""
+    """Return the precision of that name; for `auto`, the fastest that `device` does natively."""
     if name == "auto":
         return torch.bfloat16 if native_bfloat16(device) else torch.float32
     if name not in DTYPES:
@@ -63,7 +59,7 @@ def synchronize(device: torch.device) -> None:
 
 
 def describe(device: torch.device) -> str:
-    """The name of the processor or accelerator."""
+    """Return the name of the processor or accelerator."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     name = platform.processor() or platform.machine()

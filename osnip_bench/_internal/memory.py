@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether an allocation failed, also inside a call to a plug-in."""
+    """Tell whether an allocation failed, also inside a call to a plug-in."""
     if isinstance(error, PluginError):
         return is_out_of_memory(error.__cause__)
     if isinstance(error, WithheldText):
@@ -50,14 +50,14 @@ class Halving:
         self._most: int | None = None
 
     def map(self, work: Callable[[slice], T], count: int, size: int, weight: int = 1) -> list[T]:
-        """`work` on consecutive slices of `count` items, `size` at most. A call that fails must change nothing.
+        """Call `work` on consecutive slices of `count` items, `size` at most. A call that fails must change nothing.
 
         Give each item's `weight`, such as its tokens, if it differs between calls.
         """
         return list(self.each(work, range(count), size, weight))
 
     def each(self, work: Callable[[slice], T], rows: range, size: int, weight: int = 1) -> Iterator[T]:
-        """As `map` on slices of `rows`, with one result in memory at a time."""
+        """Yield the result of `work` on each slice of `rows`, with one result in memory at a time."""
         start, before = rows.start, self._most
         while start < rows.stop:
             step = min(size, rows.stop - start, size if self._most is None else max(1, self._most // weight))

@@ -13,7 +13,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Options(BaseModel):
-    """Fields are options, and the string under a field is its help. Unknown or bad values raise InputError."""
+    """Holds typed options: each field is one, and the string under it is its help. Bad values raise InputError."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -49,11 +49,11 @@ class Options(BaseModel):
         return list(sentences.values())
 
     def options(self) -> dict[str, Any]:
-        """Every option with its value, defaults included, as JSON holds them."""
+        """Return every option with its value, defaults included, as JSON holds them."""
         return self.model_dump(mode="json", include=set(type(self).model_fields))
 
     def changed_options(self) -> dict[str, Any]:
-        """The options that differ from their defaults, but for credentials."""
+        """Return the options that differ from their defaults, but for credentials."""
         fields = type(self).model_fields
         return {
             name: value
@@ -64,7 +64,7 @@ class Options(BaseModel):
 
 
 def credentials(kind: type[BaseModel]) -> list[str]:
-    """The options that hold a `SecretStr`, whose value is stored and shown nowhere."""
+    """Return the options that hold a `SecretStr`, whose value is stored and shown nowhere."""
     return [name for name, field in kind.model_fields.items() if _holds_secret(field.annotation, (kind,))]
 
 

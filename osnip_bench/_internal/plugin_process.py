@@ -14,7 +14,7 @@ from .resources import closing_resources
 
 @contextmanager
 def running_plugins() -> Iterator[None]:
-    """For all of a command's work but its output. Whatever prints inside, even a child process, prints to stderr.
+    """Wrap all of a command's work but its output. Whatever prints inside, even a child process, prints to stderr.
 
     A plug-in's `sys.exit` becomes an error.
     """

@@ -7,7 +7,7 @@ _STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str, keep: str = "") -> str:
-    """`text` with each such character written as its escape, except those in `keep`."""
+    """Write each character that could steer a terminal as its escape, except those in `keep`."""
     return _STEERING.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
@@ -20,7 +20,7 @@ def in_bytes(count: int) -> str:
 
 
 def percent(rate: float | None) -> str:
-    """A rate as a whole percentage, for a sentence. One that is near 0 or 100% keeps a decimal, and never rounds."""
+    """Write a rate as a whole percentage. One that is near 0 or 100% keeps a decimal, and never rounds to it."""
     if rate is None:
         return "undefined"
     if rate in (0, 1) or not (0 < rate < 0.1 or 0.99 < rate < 1):

@@ -8,5 +8,5 @@ PUBLIC = ("builtin", "alpaca", "composite", "public", "paper")
 
 
 def is_private(*sources: object) -> bool:
-    """Whether any of these sources of text, as `--data` or `--public-data` names them, is the user's own."""
+    """Tell whether any of these sources of text, as `--data` or `--public-data` names them, is the user's own."""
     return any(not (isinstance(source, str) and source in PUBLIC) for source in sources)

@@ -57,7 +57,7 @@ def log_progress(line: str) -> None:
 
 @contextmanager
 def progress_bar(description: str, total: float | None, done: float = 0) -> Iterator[Callable[[float], None]]:
-    """A bar, and the function that advances it. With no `total`, it only shows that work goes on."""
+    """Show a bar, and yield the function that advances it. With no `total`, it only shows that work goes on."""
     display = _display.get()
     if display is None:
         yield lambda _: None

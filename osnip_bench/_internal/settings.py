@@ -26,12 +26,17 @@ _SERVER_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w
 Precision = Literal["float32", "bfloat16", "float16"]
 
 
+def is_folder_name(model: str) -> bool:
+    """Tell whether a model's name can only mean a folder, and not a model on the Hub."""
+    return model.startswith((".", "/", "~")) or model.count("/") > 1 or Path(model).is_dir()
+
+
 def split_revision(model: str) -> tuple[str, str | None]:
-    """`NAME@REVISION` as its two parts. A folder keeps its whole name, and no Hub id holds an @."""
+    """Split `NAME@REVISION` into its two parts. A folder keeps its whole name, and no Hub id holds an @."""
     name, at, revision = model.partition("@")
     if not at or os.path.isdir(os.path.expanduser(model)):  # noqa: PTH111, PTH112 (pathlib raises on long or odd text)
         return model, None
-    if not name or name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir():
+    if not name or is_folder_name(name):
         raise InputError(f"There is no model folder {model}. Only a model on the Hub takes @REVISION.")
     if not re.fullmatch(r"\w[\w./+-]*", revision) or ".." in revision:
         raise InputError(f"'{model}' names no revision. After the @, give a commit, a tag or a branch.")
@@ -142,7 +147,7 @@ class Settings(Options):
         return is_private(self.data)
 
     def file_options(self) -> dict[str, str]:
-        """Those that are set, of the flags that say how to read the file of prompts."""
+        """Return the flags that say how to read the file of prompts, as far as they are set."""
         return {name: value for name in FILE_OPTIONS if (value := getattr(self, name))}
 
 

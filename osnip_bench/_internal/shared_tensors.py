@@ -30,7 +30,7 @@ class SharedTensors:
         return self._read() != self._marks
 
     def restore(self, originals: Mapping[str, Tensor]) -> None:
-        """In place, as other plug-ins hold views."""
+        """Copy the originals back in place, as other plug-ins hold views."""
         import torch
 
         for name, tensor in self.tensors.items():
@@ -40,11 +40,11 @@ class SharedTensors:
         self._marks = self._read()
 
     def _read(self) -> list[object]:
-        return [(each.shape, each.dtype, each.device, self._mark(each)) for each in self.tensors.values()]
+        return [(tensor.shape, tensor.dtype, tensor.device, self._mark(tensor)) for tensor in self.tensors.values()]
 
 
 def any_written() -> bool:
-    return any(each.were_written() for each in list(_watched))
+    return any(tensors.were_written() for tensors in list(_watched))
 
 
 def _checksum(tensor: Tensor) -> list[int]:

@@ -28,7 +28,7 @@ _created: set[Path] = set()
 
 
 def digest(*parts: object) -> str:
-    """The SHA-256, in hex, of values that JSON can hold. The order of a dict's keys does not matter."""
+    """Return the SHA-256, in hex, of values that JSON can hold. The order of a dict's keys does not matter."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -62,7 +62,7 @@ def _content_digest(file: BinaryIO) -> str:
 
 
 def cache_folder() -> Path:
-    """Where tables that are slow to build are kept: `OSNIP_BENCH_CACHE`, or the user's cache folder."""
+    """Return where tables that are slow to build are kept: `OSNIP_BENCH_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("OSNIP_BENCH_CACHE") or platformdirs.user_cache_dir("osnip-bench"))
 
 
@@ -115,7 +115,7 @@ def write_text(path: Path, text: str, private: bool = False) -> None:
 
 
 def remembered(name: str, inputs: object, build: Callable[[], Any]) -> Any:
-    """The JSON value that `build` returns, kept in the cache folder. `inputs` must cover all that decides it."""
+    """Return the JSON value that `build` returns, kept in the cache folder. `inputs` must cover all that decides it."""
     path = cache_folder() / "notes" / f"{name}-{digest(inputs)[:24]}.checked.json"
     with suppress(OSError, ValueError, TypeError):
         checksum, value = json.loads(path.read_bytes())

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Team:
-    """The processes of one `accelerate launch`, and what the launcher asks of them. By default, one process.
+    """Joins the processes of one `accelerate launch`, with what the launcher asks of them. By default, there is one.
 
     All must call `gather`, `share` and `add_up` in the same order. Each of these raises if a process has failed or
     was interrupted since the last one, so that none waits for it.
@@ -171,7 +171,7 @@ def device_for(device: str, team: Team) -> str:
 
 
 def precision_for(dtype: str, team: Team) -> str:
-    """A frozen model needs no float32 copy, so mixed precision loads it in the lower one."""
+    """Return the precision to load a frozen model in, which needs no float32 copy under mixed precision."""
     if team.mixed_precision and dtype not in ("auto", "float32", team.mixed_precision):
         raise InputError(f"--dtype {dtype} contradicts the mixed precision, {team.mixed_precision}. Leave one out.")
     return team.mixed_precision if team.mixed_precision and dtype == "auto" else dtype

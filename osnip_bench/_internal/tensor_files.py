@@ -32,7 +32,7 @@ def save_tensors(
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and the metadata of a file. A missing or damaged one is an InputError that names it."""
+    """Return a file's tensors and metadata. A missing or damaged file is an InputError that names it."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -44,14 +44,14 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def damaged(path: Path, error: Exception) -> InputError:
-    """The error for a safetensors file that does not open."""
+    """Return the error for a safetensors file that does not open."""
     with path.open("rb") as file:
         refuse_lfs_pointer(path, file.read(64))
     return InputError(f"{path} is cut short or is not a safetensors file ({error}). Fetch or make it again.")
 
 
 def cached_tensors(name: str, inputs: object, build: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """What `build` returns, computed once for these `inputs` and kept in the cache folder.
+    """Return the tensors that `build` makes, computed once for these `inputs` and kept in the cache folder.
 
     `inputs` is anything that JSON can hold. It must cover all that decides the result, by content. A cache folder that
     is full or read-only costs a warning and time, and nothing else.

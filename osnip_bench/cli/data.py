@@ -106,9 +106,11 @@ def _table(needs: Needs, source: Path | None, notes: list[str]) -> Table:
     table = Table("Datasets", where, ["Split", "Needed by", "State"], labels=3, notes=notes)
     for split, users in needs.items():
         if source:
-            state = _described(split, hub.holding(split, source))
+            state = hub.state_in(split, source)
+        elif split.is_cached():
+            state = "cached"
         else:
-            state = "cached" if split.is_cached() else "would be downloaded"
+            state = "would be downloaded"
         table.rows.append([Entry(str(split)), Entry(", ".join(users)), Entry(state)])
     return table
 
@@ -118,8 +120,7 @@ def _write(splits: Sequence[Split], target: Path, source: Path | None, notes: li
     failed = []
     for split in splits:
         try:
-            held, wrote = hub.add(split, target, source)
-            click.echo(printable(f"{'Wrote' if wrote else 'Kept'} {split}: {_described(split, held)}"))
+            click.echo(printable(hub.add(split, target, source)))
         except InputError as error:
             click.echo(printable(f"Failed: {error}"), err=True)
             failed.append(str(split))
@@ -128,11 +129,3 @@ def _write(splits: Sequence[Split], target: Path, source: Path | None, notes: li
     if failed:
         raise InputError(f"Could not write {', '.join(failed)}. The same command tries these again and keeps the rest.")
     click.echo(printable(f"Use the mirror with --data-dir {target}, or set OSNIP_BENCH_DATA."))
-
-
-def _described(split: Split, held: hub.Holding) -> str:
-    if held.state == "partial":
-        return f"partial ({held.rows:,} of {split.size:,} rows)"
-    if held.state == "complete":
-        return f"{'complete' if split.size else 'present'} ({held.rows:,} rows)"
-    return held.state

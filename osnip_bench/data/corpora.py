@@ -25,19 +25,19 @@ _PART_ENDS: tuple[tuple[Part, int], ...] = (("train", 70), ("validation", 73), (
 
 
 def text_hash(text: str) -> int:
-    """63 bits that identify a text, whatever its letter case and spacing."""
+    """Return 63 bits that identify a text, whatever its letter case and spacing."""
     plain = " ".join(text.casefold().split())
     return int.from_bytes(hashlib.sha256(plain.encode()).digest()[:8]) >> 1
 
 
 def part_of(text: str) -> Part:
-    """The part that a text belongs to, on every machine and in every copy of its dataset."""
+    """Return the part that a text belongs to, on every machine and in every copy of its dataset."""
     bucket = text_hash(text) % 100
     return next(part for part, end in _PART_ENDS if bucket < end)
 
 
 def seeded_sample(items: Sequence[T], limit: int | None, seed: int, content: Callable[[T], object] = str) -> list[T]:
-    """`limit` of the items, in their order. The choice ignores that order, and a larger limit only adds to it."""
+    """Choose `limit` of the items, in their order. The choice ignores that order, and a larger limit adds to it."""
     if limit is None or limit >= len(items):
         return list(items)
     ranked = sorted(range(len(items)), key=lambda row: digest("sample", seed, content(items[row])))
@@ -61,7 +61,7 @@ class Corpora:
     partial: dict[str, str] = field(default_factory=dict)
 
     def alpaca(self, part: Part) -> list[Passage]:
-        """Instruction and input, joined by a line break (paper C.1)."""
+        """Return Alpaca's instructions, each joined to its input by a line break (paper C.1)."""
         passages = (
             Passage(f"{row['instruction']}\n{row['input']}".strip(), "alpaca", row["output"])
             for row in self._read(ALPACA, "instruction", "input", "output")
@@ -69,22 +69,22 @@ class Corpora:
         return [passage for passage in passages if part_of(passage.prompt) == part]
 
     def science(self, part: Part) -> list[Passage]:
-        """The training questions of ARC and SciQ with their options; SciQ's are shuffled (paper C.2)."""
-        passages = []
-        for row in (
-            row for split in ARC for row in self._read(split, "question", "choices") if part_of(row["question"]) == part
-        ):
-            passages.append(Passage(_with_options(row["question"], row["choices"]["text"]), "arc"))
-        for row in (
-            row for row in self._read(SCIQ, "question", "support", *_SCIQ_OPTIONS) if part_of(row["question"]) == part
-        ):
-            options = [row[name] for name in _SCIQ_OPTIONS]
-            seeded_generator("options", row["question"]).shuffle(options)
-            passages.append(Passage(_with_options(row["question"], options), "sciq", row["support"]))
+        """Return the training questions of ARC and SciQ with their options; SciQ's are shuffled (paper C.2)."""
+        arc = [row for split in ARC for row in self._read(split, "question", "choices")]
+        passages = [
+            Passage(_with_options(row["question"], row["choices"]["text"]), "arc")
+            for row in arc
+            if part_of(row["question"]) == part
+        ]
+        for row in self._read(SCIQ, "question", "support", *_SCIQ_OPTIONS):
+            if part_of(row["question"]) == part:
+                options = [row[name] for name in _SCIQ_OPTIONS]
+                seeded_generator("options", row["question"]).shuffle(options)
+                passages.append(Passage(_with_options(row["question"], options), "sciq", row["support"]))
         return passages
 
     def wikitext(self) -> list[Passage]:
-        """WikiText-103's rows of over 50 characters. Nothing here trains on WikiText, so it is not split."""
+        """Return WikiText-103's rows of over 50 characters. Nothing here trains on them, so they are not split."""
         if self.data_dir is None or WIKITEXT_103.mirror_path(self.data_dir).is_file():
             rows = self._read(WIKITEXT_103, "text")
         else:  # the training split is 500 MB, which a mirror may well leave out

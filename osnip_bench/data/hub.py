@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from .._internal.errors import InputError
+from .._internal.errors import InputError, first_line
 from .._internal.storage import atomic_path, cache_folder, mark_used
 from . import limits
 
@@ -26,7 +26,7 @@ _SCRIPT_SIGNS = ("scripts are no longer supported", "contains custom code")  # s
 
 @dataclass(frozen=True)
 class Split:
-    """One split of a Hub dataset. `dataset` may end in @REVISION. `size` is the official number of rows, if known."""
+    """Names one split of a Hub dataset. `dataset` may end in @REVISION. `size` is its official number of rows."""
 
     dataset: str
     config: str | None
@@ -37,14 +37,16 @@ class Split:
         return "/".join(part for part in (self.dataset, self.config, self.split) if part)
 
     def mirror_path(self, data_dir: Path) -> Path:
+        """Return where the mirror `data_dir` keeps this split."""
         folder = _MIRROR_NAMES.get(self.dataset, self.dataset).replace("/", "__")
         return data_dir / folder / (self.config or "default") / f"{self.split}.jsonl.gz"
 
     def read(self, data_dir: Path | None, limited: bool = False) -> list[Row]:
-        """Every row, from the mirror `data_dir`, or from the Hub if that is None. `limited` applies `limits`."""
-        rows = (
-            self._from_hub(limited) if data_dir is None else self._gather(self._from_mirror(data_dir, limited), limited)
-        )
+        """Return every row, from the mirror `data_dir` or else the Hub. `limited` applies a prompt file's limits."""
+        if data_dir is None:
+            rows = self._from_hub(limited)
+        else:
+            rows = self._gather(self._from_mirror(data_dir, limited), limited)
         if not rows:
             raise InputError(f"The dataset {self} has no rows.")
         return rows
@@ -59,7 +61,7 @@ class Split:
             self.read(None)
 
     def count(self, data_dir: Path) -> int:
-        """How many rows the mirror has."""
+        """Count the rows that the mirror has."""
         if rows := sum(1 for _ in self._from_mirror(data_dir)):
             return rows
         raise InputError(f"The dataset {self} has no rows.")
@@ -73,20 +75,25 @@ class Split:
                 raise InputError(f"A mirror cannot hold the dataset {self}: {error}.") from error
 
     def is_cached(self) -> bool:
-        """Whether `read(None)` works with no network."""
+        """Tell whether `read(None)` works with no network."""
         return self.mirror_path(downloads()).is_file() or bool(self._arrow_files())
 
     def shortfall(self, rows: int) -> dict[str, str]:
-        """For a record: a note if `rows` is only part of the official split."""
+        """Return a note for a record, if `rows` is only part of the official split."""
         return {str(self): f"{rows:,} of {self.size:,} rows"} if self.size and rows < self.size else {}
 
     def _from_mirror(self, data_dir: Path, limited: bool = False) -> Iterator[Row]:
         path = self.mirror_path(data_dir)
         remedy = f"`osnip-bench data --write {data_dir} NAME`, with the name of what needs it"
         if not path.is_file():
+            held = [
+                f"hf:{self.dataset}:{other.parent.name}:{other.name.removesuffix('.jsonl.gz')}"
+                for other in sorted(path.parent.parent.glob("*/*.jsonl.gz"))
+            ]
+            others = f"It has {', '.join(held[:8])}. " if held else ""
             raise InputError(
-                f"The mirror has no {self}: {path} is missing. Add it with {remedy}, or leave out --data-dir and "
-                "OSNIP_BENCH_DATA to use the Hub."
+                f"The mirror has no {self}: {path} is missing. {others}Add the split with {remedy}, or leave out "
+                "--data-dir and OSNIP_BENCH_DATA to use the Hub."
             )
         try:
             with gzip.open(path, "rb") as file:
@@ -121,8 +128,7 @@ class Split:
         except InputError:
             raise
         except Exception as error:  # its errors share no base class
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-            remedy = self._remedy(error)
+            cause, remedy = first_line(error), self._remedy(error)
             raise InputError(f"Cannot get the dataset {self} from the Hub ({cause}). {remedy}") from error
         if rows:
             with suppress(InputError):  # the copy only saves time, so a read-only cache folder is no reason to stop
@@ -169,7 +175,7 @@ class Split:
         )
 
     def _arrow_files(self) -> list[str]:
-        """The files of the copy that another program left in the cache of `datasets`, if any."""
+        """List the files of the copy that another program left in the cache of `datasets`, if any."""
         import datasets
 
         if "@" in self.dataset or Path(self.dataset).exists():  # offline, `datasets` takes any cached revision
@@ -187,7 +193,7 @@ class Split:
 
 
 def downloads() -> Path:
-    """What came from the Hub, laid out as a mirror."""
+    """Return the folder that holds what came from the Hub, laid out as a mirror."""
     return cache_folder() / "datasets"
 
 
@@ -208,50 +214,26 @@ def split_named(name: str) -> Split:
     return Split(match[1], match[2], match[3] or "train")
 
 
-def rows_named(name: str, data_dir: Path | None) -> list[Row]:
-    """Return the rows of `hf:NAME`, within the limits on a user's data."""
-    split = split_named(name)
-    if data_dir is not None and not (path := split.mirror_path(data_dir)).is_file():
-        held = [
-            f"hf:{split.dataset}:{other.parent.name}:{other.name.removesuffix('.jsonl.gz')}"
-            for other in sorted(path.parent.parent.glob("*/*.jsonl.gz"))
-        ]
-        others = f"It has {', '.join(held[:8])}. " if held else ""
-        raise InputError(
-            f"The mirror has no {name}: {path} is missing. {others}"
-            "To use the Hub, leave out --data-dir and OSNIP_BENCH_DATA."
-        )
-    return split.read(data_dir, limited=True)
-
-
-@dataclass(frozen=True)
-class Holding:
-    """How much of a split a mirror has. One whose official size is unknown counts as complete."""
-
-    state: Literal["complete", "partial", "missing", "damaged"]
-    rows: int = 0
-
-
-def holding(split: Split, data_dir: Path) -> Holding:
-    if not split.mirror_path(data_dir).is_file():
-        return Holding("missing")
+def state_in(split: Split, data_dir: Path) -> str:
+    """Say in words how much of a split a mirror has."""
     try:
-        return _of_size(split, split.count(data_dir))
+        return _described(split, split.count(data_dir))
     except InputError:
-        return Holding("damaged")
+        return "damaged" if split.mirror_path(data_dir).is_file() else "missing"
 
 
-def add(split: Split, target: Path, source: Path | None) -> tuple[Holding, bool]:
-    """Copy a split from the mirror `source` or the Hub, if that adds rows. Returns the result, and whether it wrote."""
-    before = holding(split, target)
-    if before.state == "complete":
-        return before, False
-    rows = split.read(source)
-    if len(rows) <= before.rows:
-        return before, False
+def add(split: Split, target: Path, source: Path | None) -> str:
+    """Copy a split from the mirror `source` or the Hub, if that adds rows, and say what was done."""
+    held = 0
+    with suppress(InputError):
+        held = split.count(target)
+    if (held and not split.shortfall(held)) or len(rows := split.read(source)) <= held:
+        return f"Kept {split}: {_described(split, held)}"
     split.write(target, rows)
-    return _of_size(split, len(rows)), True
+    return f"Wrote {split}: {_described(split, len(rows))}"
 
 
-def _of_size(split: Split, rows: int) -> Holding:
-    return Holding("partial" if split.shortfall(rows) else "complete", rows)
+def _described(split: Split, rows: int) -> str:
+    if split.shortfall(rows):
+        return f"partial ({rows:,} of {split.size:,} rows)"
+    return f"{'complete' if split.size else 'present'} ({rows:,} rows)"

@@ -24,14 +24,14 @@ Layout = Literal["lines", "json", "json lines", "table", "binary"]
 
 
 def require_within(source: object, *, size: int = 0, rows: int = 0, cells: int = 0) -> None:
-    """`size` is in bytes, once unpacked."""
+    """Refuse a source that is over a limit. `size` is in bytes, once unpacked."""
     for count, limit, unit in ((size, BYTES, "bytes, unpacked"), (rows, ROWS, "rows"), (cells, CELLS, "cells")):
         if count > limit:
             raise InputError(f"{source} is over the limit of {limit:,} {unit}. Put a sample of it in a smaller file.")
 
 
 def json_weight(source: str) -> int:
-    """About how many values parsing would make. An object or a list counts as four, for the memory that it takes."""
+    """Estimate how many values parsing would make. An object or a list counts as four, for its memory."""
     return 4 * (source.count("{") + source.count("[")) + source.count(",")
 
 
@@ -45,7 +45,7 @@ def require_parsable(source: object, weight: int, size: int) -> None:
 
 
 def blocks_within(source: object, stream: io.BufferedIOBase, layout: Layout, stored: int) -> Iterator[bytes]:
-    """The blocks of a file that takes `stored` bytes on disk. It stops at a limit, before any decoding or parsing."""
+    """Yield the blocks of a file that takes `stored` bytes on disk, and stop at a limit before any parsing."""
     size = weight = piece = line = 0
     seen: Counter[str] = Counter()
     counted = {"binary": "", "json": "", "table": "\n\r,;\t|"}.get(layout, "\n\r")

@@ -24,7 +24,7 @@ _COMPOSITE_KEYS = 5
 
 @dataclass(frozen=True)
 class PromptSet:
-    """The prompts of a run, with what its records say about them."""
+    """Holds the prompts of a run, and what its records say about them."""
 
     prompts: list[Prompt]
     description: dict[str, Any]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, order=True)
 class Secret:
-    """The characters `text[start:end]` of a prompt, and what kind of secret they are."""
+    """Marks the characters `text[start:end]` of a prompt as a secret of some type."""
 
     start: int
     end: int
@@ -15,7 +15,7 @@ class Secret:
 
 @dataclass(frozen=True)
 class Prompt:
-    """One text that a user would send. `source` names the corpus that it came from, in a mix."""
+    """Holds one text that a user would send, with its secrets. In a mix, `source` names the text's corpus."""
 
     text: str
     secrets: tuple[Secret, ...] = ()
@@ -36,5 +36,5 @@ def type_key(kind: str) -> str:
 
 
 def is_unicode(text: str) -> bool:
-    """False for a string with a lone surrogate, which JSON can spell and no tokenizer accepts."""
+    """Tell whether a string is free of lone surrogates, which JSON can spell and no tokenizer accepts."""
     return re.search("[\ud800-\udfff]", text) is None

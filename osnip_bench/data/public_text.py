@@ -12,7 +12,7 @@ NAMES = ("public", "alpaca")
 
 
 def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
-    """The shipped `public` text, the attacker's part of `alpaca`, a file or `hf:NAME`, in order of hashes."""
+    """Load the shipped `public` text, the attacker's part of `alpaca`, a file or `hf:NAME`, in order of hashes."""
     if source == "alpaca":
         texts = [passage.prompt for passage in Corpora(data_dir).alpaca("public")]
     else:
@@ -32,7 +32,7 @@ def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
 
 
 def without(public: Sequence[str], evaluated: Sequence[str]) -> list[str]:
-    """The public texts that are not evaluated. An attacker who had read those would look too strong."""
+    """Return the public texts that are not evaluated. An attacker who had read those would look too strong."""
     hashes = set(map(text_hash, evaluated))
     if kept := [text for text in public if text_hash(text) not in hashes]:
         return kept

@@ -16,17 +16,17 @@ _UNIT = regex.compile(rf"{_WORD.pattern}|\S")
 
 
 def words(text: str) -> list[tuple[int, int]]:
-    """The span of each word or number."""
+    """Return the span of each word or number."""
     return [found.span() for found in _WORD.finditer(text)]
 
 
 def units(text: str) -> list[tuple[int, int]]:
-    """The span of each word, and of each other character that is not white space."""
+    """Return the span of each word, and of each other character that is not white space."""
     return [found.span() for found in _UNIT.finditer(text)]
 
 
 def fold(text: str) -> str:
-    """`text` without the differences that hide nothing: letter case, and Unicode's several forms of one letter."""
+    """Remove the differences that hide nothing: letter case, and Unicode's several forms of one letter."""
     return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
@@ -35,13 +35,13 @@ def folded_words(text: str) -> list[str]:
 
 
 def is_stop_word(word: str, stop_words: Collection[str]) -> bool:
-    """A contraction is one if all its parts are."""
+    """Tell whether a word is a stop word. A contraction is one if all its parts are."""
     folded = fold(word)
     return folded in stop_words or all(part in stop_words for part in folded.split("'"))
 
 
 def load_stop_words(source: str | Path) -> frozenset[str]:
-    """`english`, `nltk:LANGUAGE`, or a file of words between white space. Lines that begin with # are comments."""
+    """Load `english`, `nltk:LANGUAGE`, or a file of words. Lines that begin with # are comments."""
     if str(source).startswith("nltk:"):
         return _from_nltk(str(source).removeprefix("nltk:"))
     path = Path(__file__).with_name("stop_words.txt") if source == "english" else Path(source)

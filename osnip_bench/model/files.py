@@ -13,8 +13,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from .._internal.errors import InputError
-from .._internal.settings import split_revision
+from .._internal.errors import InputError, first_line
+from .._internal.settings import is_folder_name, split_revision
 from .._internal.storage import digest, file_digest, remembered
 
 _TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
@@ -45,7 +45,7 @@ class ModelFiles:
             if not (folder / "config.json").is_file():
                 raise InputError(f"The model folder {self.name} has no config.json.")
             return folder
-        if self.name.startswith((".", "/", "~")) or self.name.count("/") > 1:
+        if is_folder_name(self.name):
             raise InputError(f"There is no model folder {self.name}.")
         config = self._download("config.json", self._pin)
         if config is None and self._download(_ADAPTER, self._pin):
@@ -72,7 +72,7 @@ class ModelFiles:
         return digest(marks)[:40]
 
     def find(self, filename: str) -> Path | None:
-        """The path of a file that the model may lack. With no answer from the Hub, only an earlier one shows that."""
+        """Return the path of a file that the model may lack. Only an answer of the Hub, now or earlier, shows that."""
         if (self.folder / filename).is_file():
             return self.folder / filename
         if self._unreachable and self._is_known_absent(filename):  # each further try could wait for a timeout
@@ -121,7 +121,7 @@ class ModelFiles:
             raise InputError(f"{path} is cut short or is not JSON ({error}). Delete it and fetch it again.") from error
 
     def fetch_tokenizer(self) -> Path:
-        """The folder, with the tokenizer's files in it."""
+        """Return the folder, with the tokenizer's files in it."""
         for filename in _TOKENIZER_FILES + (() if self.find("tokenizer.json") else _VOCABULARY_FILES):
             self.find(filename)
         self.find("tokenizer_config.json")
@@ -131,7 +131,7 @@ class ModelFiles:
         return self.folder
 
     def remembered(self, name: str, build: Callable[[], Any], tokenizer: bool = False) -> Any:
-        """A JSON value that follows from the configuration, and with `tokenizer` from the tokenizer's files too.
+        """Keep a JSON value that follows from the configuration, and with `tokenizer` from the tokenizer's files too.
 
         Importing transformers takes seconds. With what it found noted, a run on the table alone does without it.
         """
@@ -143,12 +143,12 @@ class ModelFiles:
         return remembered(name, [contents, version("transformers"), version("tokenizers")], build)
 
     def shards(self) -> dict[str, str] | None:
-        """The file of each weight, if the weights are split over several safetensors files."""
+        """Return the file of each weight, if the weights are split over several safetensors files."""
         index = None if (self.folder / "model.safetensors").is_file() else self.find("model.safetensors.index.json")
         return self.read_json(index)["weight_map"] if index else None
 
     def fetch_weights(self) -> list[Path]:
-        """The files of all weights, beside the configuration in `folder`."""
+        """Return the files of all weights, beside the configuration in `folder`."""
         self.find("generation_config.json")
         if shards := self.shards():
             return [self.require(filename) for filename in sorted(set(shards.values()))]
@@ -185,8 +185,7 @@ class ModelFiles:
             status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
             if isinstance(error, errors.RemoteEntryNotFoundError) or (no_answer and status == 404):
                 return None
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-            pin = f"@{self._pin}" if self._pin else ""
+            cause, pin = first_line(error), f"@{self._pin}" if self._pin else ""
             raise (_Unreachable if no_answer else InputError)(
                 f"Cannot get {filename} of the model '{self.name}{pin}': it is not a folder, is not in the Hub's "
                 f"cache, and did not download ({cause}). Check the name and the network, run `hf auth login` for "

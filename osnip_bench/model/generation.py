@@ -23,13 +23,14 @@ _HARMONY_TURN, _HARMONY_ANSWER = "<|start|>assistant", "<|channel|>final<|messag
 
 @dataclass(frozen=True)
 class Frame:
-    """The public tokens around a private text: the chat template or else the BOS, and any instruction."""
+    """Holds the public tokens around a private text: the chat template or else the BOS, and any instruction."""
 
     head: list[int]
     tail: list[int]
 
     @classmethod
     def around(cls, tokenizer: Tokenizer, before: str = "", after: str = "") -> "Frame":
+        """Build the frame of a user's turn, with the public instructions `before` and `after` the private text."""
         hf = tokenizer.hf
 
         def split(text: str) -> Tokens:
@@ -45,7 +46,7 @@ class Frame:
         return cls(*_cut_from_whole(tokenizer, split, prefix, head, tail))
 
     def room(self, context_length: int, new_tokens: int) -> int:
-        """How many tokens the private text may have."""
+        """Return how many tokens the private text may have."""
         room = context_length - len(self.head) - len(self.tail) - new_tokens
         if room < 1:
             raise InputError(f"{new_tokens} new tokens leave no room for a prompt in a context of {context_length}.")
@@ -56,10 +57,10 @@ def _cut_from_whole(
     tokenizer: Tokenizer, split: Callable[[str], Tokens], prefix: list[int], head: str, tail: str
 ) -> tuple[list[int], list[int]]:
     """The tokens of `head` and `tail` as they are around a text. Apart, SentencePiece would put a space before each."""
-    whole, own = split(head + _PROBE + tail), tokenizer.encode(_PROBE)
+    whole, probe = split(head + _PROBE + tail), tokenizer.encode(_PROBE)
     end = sum(start < len(head + _PROBE) for start, _ in whole.spans)
-    if whole.ids[:end][-len(own) :] == own:  # the text's own space is the template's
-        return prefix + whole.ids[: end - len(own)], whole.ids[end:]
+    if whole.ids[:end][-len(probe) :] == probe:  # the text's own space is the template's
+        return prefix + whole.ids[: end - len(probe)], whole.ids[end:]
     return Unspaced(prefix + split(head).ids), whole.ids[end:]
 
 
@@ -82,7 +83,7 @@ def _past_reasoning(tail: str, template: str) -> str:
 
 
 def template_around(tokenizer: Tokenizer, before: str, after: str) -> tuple[str, str]:
-    """The public texts on either side of a private one, with the chat template if there is one."""
+    """Return the public texts on either side of a private one, with the chat template if there is one."""
     if not tokenizer.hf.chat_template:
         return before, after
     turn, template = [{"role": "user", "content": before + _SLOT + after}], tokenizer.hf.get_chat_template()
@@ -104,7 +105,7 @@ def template_around(tokenizer: Tokenizer, before: str, after: str) -> tuple[str,
 def generate(
     network: Network, prompts: Sequence[Tensor], new_tokens: int, stop: Collection[int], vocabulary: int
 ) -> list[list[int]]:
-    """For each prompt `[positions, width]`, up to `new_tokens` ids below `vocabulary`, without the stopping one."""
+    """Continue each prompt `[positions, width]` by up to `new_tokens` ids below `vocabulary`, less the stopping one."""
     if not prompts:
         return []
     # Padding goes on the left, so that every prompt's next token comes from the last column.

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .._internal.errors import InputError
+from .._internal.errors import InputError, first_line
 from .._internal.memory import Halving, is_out_of_memory
 from .._internal.tensor_files import damaged
 from .files import ModelFiles
@@ -33,7 +33,7 @@ class _Reached(Exception):
 def load_pretrained(
     files: ModelFiles, auto_class: str, dtype: torch.dtype, device: torch.device, device_map: DeviceMap | None = None
 ) -> Any:
-    """The frozen model, through the transformers class named `auto_class`. Each weight loads straight to its place."""
+    """Load the frozen model through the transformers class `auto_class`. Each weight goes straight to its place."""
     import transformers
 
     unplain: dict[str, str] = {}
@@ -74,10 +74,9 @@ def load_pretrained(
                 f"The model {files.name} does not fit in the memory of {device}. Try --dtype bfloat16 or a smaller "
                 "model. --device cuda, with no number, spreads a model over all GPUs and the CPU's memory."
             ) from error
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         if method:
-            raise not_loaded(files.name, method, cause) from error
-        raise InputError(f"Cannot load the model {files.name}: {cause}") from error
+            raise not_loaded(files.name, method, first_line(error)) from error
+        raise InputError(f"Cannot load the model {files.name}: {first_line(error)}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
     if folder := placing.get("offload_folder"):
@@ -103,7 +102,7 @@ def _is_known(method: str) -> bool:
 
 
 class Network:
-    """A frozen causal language model. `hf` is transformers' own object.
+    """Runs a frozen causal language model on embeddings. `hf` is transformers' own object.
 
     Methods take `[batch, positions, width]` embeddings of any precision, on any device. Their other keywords go to
     the model: `attention_mask`, `position_ids`, and `cache`, which the call extends. What they return is on `device`,
@@ -120,7 +119,7 @@ class Network:
         self.device: torch.device = device or hf.get_input_embeddings().weight.device
         self._halving = Halving(f"The model {name}")
         keywords = inspect.signature(hf.forward).parameters
-        self._cache_keyword = next((each for each in ("cache", "cache_params") if each in keywords), "past_key_values")
+        self._cache_keyword = next((word for word in ("cache", "cache_params") if word in keywords), "past_key_values")
         self._head = hf.get_output_embeddings()
         self._head_is_last = True
         self._check_embeddings_are_read()
@@ -128,14 +127,14 @@ class Network:
 
     @cached_property
     def blocks(self) -> nn.ModuleList:
-        """The transformer blocks, in order."""
+        """Give the transformer blocks, in order."""
         for module in self.hf.get_decoder().modules():
             if isinstance(module, nn.ModuleList) and len(module) == self.config.num_hidden_layers:
                 return module
         raise InputError(f"Cannot find the {self.config.num_hidden_layers} blocks of the model {self.name}.")
 
     def new_cache(self, update: Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None) -> Any:
-        """An empty store of keys and values, for the keyword `cache`.
+        """Return an empty store of keys and values, for the keyword `cache`.
 
         With `update` it stores nothing: `update(block, keys, values)` gives what that block attends to.
         """
@@ -147,19 +146,19 @@ class Network:
         return cache
 
     def varying_shapes(self) -> AbstractContextManager[Any]:
-        """For many passes that each have their own shape: it rules out cuDNN's attention, which plans anew for each."""
+        """Wrap many passes of different shapes. It rules out cuDNN's attention, which plans anew for each shape."""
         return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
     def in_batches(self, work: Callable[[slice], T], sequences: int, at_once: int, tokens: int) -> list[T]:
-        """`work` on slices of that many `sequences` of `tokens` each: `at_once`, or fewer if memory has run out."""
+        """Call `work` on slices of `sequences`, of `tokens` each: `at_once`, or fewer if memory has run out."""
         return self._halving.map(work, sequences, at_once, tokens)
 
     def states(self, embeddings: Tensor, layer: int, **inputs: Any) -> Tensor:
-        """F_l: the raw output of block `layer`, counted from 1. No later block runs."""
+        """Return F_l, the raw output of block `layer`, counted from 1. No later block runs."""
         return self.states_at(embeddings, [layer], **inputs)[0]
 
     def states_at(self, embeddings: Tensor, layers: Sequence[int], **inputs: Any) -> list[Tensor]:
-        """`states` for several layers in one pass."""
+        """Return the raw outputs of several blocks, from one pass."""
         found: dict[int, Tensor] = {}
 
         def keep(layer: int, output: Any) -> None:
@@ -177,7 +176,7 @@ class Network:
         return [found[layer].to(self.device) for layer in layers]
 
     def final_states(self, embeddings: Tensor, **inputs: Any) -> Tensor:
-        """What the output layer would receive. Give `logits` only the positions that matter."""
+        """Return what the output layer would receive. Give `logits` only the positions that matter."""
         found = []
 
         def keep(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
@@ -189,7 +188,7 @@ class Network:
         return found[0].to(self.device)
 
     def logits(self, final_states: Tensor) -> Tensor:
-        """`[..., width]` to `[..., vocabulary]`, in float32."""
+        """Turn final states `[..., width]` into logits `[..., vocabulary]`, in float32."""
         if self._head_is_last:
             return self._head(final_states).to(self.device).float()
         # Some models cap or scale their logits. A pass over one dummy token reaches that code, whatever it is.

@@ -18,7 +18,7 @@ HEADROOM, LEAST_HEADROOM = 0.15, 2**30
 
 
 def served_class(config: Any) -> str:
-    """The class of transformers that serves the model. Some, such as `mistral3`, are listed only as reading images."""
+    """Name the class of transformers that serves the model. Some, such as `mistral3`, are listed only with images."""
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING as causal
     from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING as with_images
 
@@ -27,7 +27,7 @@ def served_class(config: Any) -> str:
 
 
 def skeleton(config: Any, name: str, dtype: torch.dtype) -> Any:
-    """The causal language model with no weights."""
+    """Return the causal language model with no weights."""
     import transformers
     from accelerate import init_empty_weights
 
@@ -40,7 +40,7 @@ def skeleton(config: Any, name: str, dtype: torch.dtype) -> Any:
 
 
 def plan(config: Any, name: str, dtype: torch.dtype, device: torch.device) -> DeviceMap | None:
-    """None if the model goes on `device` whole. Only `cuda` with no number spreads: over the GPUs, then the CPU."""
+    """Return a device map, or None if the model fits whole. Only `cuda` with no number spreads: GPUs, then the CPU."""
     if device.type != "cuda" or device.index is not None:
         return None
     from accelerate import infer_auto_device_map
@@ -65,12 +65,12 @@ def plan(config: Any, name: str, dtype: torch.dtype, device: torch.device) -> De
 
 
 def free_bytes(device: torch.device) -> int:
-    """A GPU's free memory, with what torch holds for reuse."""
+    """Return a GPU's free memory, with what torch holds for reuse."""
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def free_everywhere() -> dict[int | str, int]:
-    """The free bytes of each GPU, by its number, and of `cpu`."""
+    """Return the free bytes of each GPU, by its number, and of `cpu`."""
     from accelerate.utils import get_max_memory
 
     torch.cuda.empty_cache()

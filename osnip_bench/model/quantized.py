@@ -11,7 +11,7 @@ _ADVICE = "give the model that it was quantized from"
 
 
 def method_of(config: Any) -> str | None:
-    """How the configuration says that the weights are quantized, if it does."""
+    """Return how the configuration says that the weights are quantized, if it does."""
     for part in (config, config.get_text_config()):
         if stated := getattr(part, "quantization_config", None):
             stated = stated if isinstance(stated, dict) else stated.to_dict()

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._internal.errors import InputError, SharedWrite
+from .._internal.errors import InputError, SharedWrite, first_line
 from .._internal.hardware import DTYPES, dtype_name, pick_device, pick_dtype
 from .._internal.settings import DEFAULT_MODEL, split_revision
 from .._internal.shared_tensors import SharedTensors
@@ -19,7 +19,7 @@ from .files import ModelFiles
 from .generation import Frame, generate
 from .network import Network, load_pretrained
 from .placement import DeviceMap, announcement, is_offloaded, plan, served_class
-from .table import embed_vocabulary, plain_weight, read_rows, read_table
+from .table import read_table
 from .token_rows import TokenRows
 from .tokenizer import Tokenizer
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Model:
-    """A model of transformers, by Hub id or folder. `dtype` governs the weights alone: the table is float32.
+    """Loads a model of transformers, by Hub id or folder. `dtype` governs the weights alone: the table is float32.
 
     On `cuda`, a network too large for one GPU is spread. `device_map`, in Accelerate's form, places it by hand.
     """
@@ -51,36 +51,38 @@ class Model:
 
     @property
     def revision(self) -> str:
-        """The Hub's commit, or a hash that follows the folder's files."""
+        """Give the Hub's commit, or a hash that follows the folder's files."""
         return self.files.revision
 
     @cached_property
     def config(self) -> Any:
+        """Give transformers' configuration of the model."""
         from transformers import AutoConfig
 
         self.files.read_json(self.files.require("config.json"))
         try:
             return AutoConfig.from_pretrained(self.files.folder, local_files_only=True, trust_remote_code=False)
         except Exception as error:  # a field of the wrong type raises almost anything
-            raise InputError(f"Cannot read the configuration of {self.name}: {str(error).splitlines()[0]}") from error
+            raise InputError(f"Cannot read the configuration of {self.name}: {first_line(error)}") from error
 
     @property
     def layers(self) -> int:
+        """Give the number of transformer blocks."""
         return self._facts["layers"]
 
     @property
     def context_length(self) -> int:
-        """How many positions the model takes."""
+        """Give the number of positions that the model takes."""
         return self._facts["context_length"]
 
     @property
     def stored_dtype(self) -> torch.dtype:
-        """The precision that the weights were published in, which is the default for what is sent."""
+        """Give the precision that the weights were published in, which is the default for what is sent."""
         return DTYPES.get(self._facts["dtype"], torch.float32)
 
     @property
     def takes_vectors(self) -> bool:
-        """False if each block looks up the token's id too, as in Gemma 3n and the small Gemma 4."""
+        """Tell whether the model reads any vector. In Gemma 3n and the small Gemma 4, blocks need the token's id."""
         return self._facts["takes_vectors"]
 
     @cached_property
@@ -98,36 +100,30 @@ class Model:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
+        """Give the model's tokenizer."""
         return Tokenizer(self.files)
 
     @cached_property
     def table(self) -> Tensor:
-        """The embedding of every token: `[tokens, width]`, float32, on the CPU."""
+        """Give the embedding of every token: `[tokens, width]`, float32, on the CPU."""
         table = self._read_table()
         self._shared["table"] = table, SharedTensors({"table": table}, whole=True)
         return table
 
     def _read_table(self) -> Tensor:
-        tokens = len(self.tokenizer)
-        if weight := self.files.remembered("embedding-weight", lambda: plain_weight(self.files, self.config)):
-            table = read_rows(self.files, tokens, **weight)
-        else:
-            table = read_table(self.files, self.config, tokens)
-        if table is None:  # not through `network`, whose precision would round the table
-            whole = load_pretrained(self.files, served_class(self.config), torch.float32, torch.device("cpu"))
-            table = embed_vocabulary(whole.get_input_embeddings(), tokens)
+        table = read_table(self.files, len(self.tokenizer), lambda: self.config)
         if not table.sum(dim=1).isfinite().all():
             raise InputError(f"The embedding table of {self.name} holds NaN or infinite values.")
         return table
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the table. It tells apart two models of one width, and not two copies of one model."""
+        """Give a hash of the table. It tells apart two models of one width, and not two copies of one model."""
         return hashlib.sha256(self.table.contiguous().numpy().data).hexdigest()[:32]
 
     @cached_property
     def network(self) -> Network:
-        """The weights, as a causal language model."""
+        """Give the weights, as a causal language model."""
         device_map = self._device_map or plan(self.config, self.name, self.dtype, self.device)
         if device_map:
             log.log(logging.WARNING if is_offloaded(device_map) else logging.INFO, announcement(self.name, device_map))
@@ -140,7 +136,7 @@ class Model:
 
     @contextmanager
     def unwritten(self, who: str) -> Iterator[None]:
-        """Raises SharedWrite if the table or the weights change inside, once it has read them from disk again."""
+        """Raise SharedWrite if the table or the weights change inside the block, after reading them from disk again."""
         try:
             yield
         except BaseException as error:
@@ -166,15 +162,15 @@ class Model:
         return written
 
     def load(self, auto_class: str) -> Any:
-        """The frozen weights through another class of transformers, such as `AutoModelForMaskedLM`. Never spread."""
+        """Load the frozen weights, on one device, through a class of transformers such as `AutoModelForMaskedLM`."""
         return load_pretrained(self.files, auto_class, self.dtype, self.device)
 
     def embed(self, ids: Any) -> Tensor:
-        """The table's rows for a list or a tensor of ids."""
+        """Return the table's rows for a list or a tensor of ids."""
         return self.table[torch.as_tensor(ids, dtype=torch.long, device="cpu")]
 
     def generate(self, prompts: Sequence[Tensor], new_tokens: int, stop: bool = True) -> list[list[int]]:
-        """The greedy continuation of each of the embedded `prompts`. Without `stop`, it runs past an end of text."""
+        """Continue each of the embedded `prompts` greedily. Without `stop`, it runs past an end of text."""
         hf, eos = self.network.hf, self.tokenizer.hf.eos_token_id
         ends = getattr(hf.generation_config, "eos_token_id", None)
         stops = {eos, *(ends if isinstance(ends, list) else [ends])} - {None} if stop else set()
@@ -183,16 +179,16 @@ class Model:
 
     @torch.no_grad()
     def predict(self, prompt: Tensor, count: int) -> Tensor:
-        """Log-probabilities `[count, tokens]` after the last positions of an embedded prompt, on the CPU."""
+        """Return log-probabilities `[count, tokens]` after the last positions of an embedded prompt, on the CPU."""
         return self.log_probabilities(self.network.final_states(prompt[None])[0, -count:])
 
     def log_probabilities(self, states: Tensor) -> Tensor:
-        """Final states `[n, width]` to `[n, tokens]`, on the CPU. In float64, a small KL is not lost to rounding."""
+        """Turn final states `[n, width]` into `[n, tokens]`, on the CPU. In float64, a small KL survives rounding."""
         logits = self.network.logits(states.to(self.network.device))[:, : len(self.tokenizer)]
         return logits.cpu().double().log_softmax(-1)
 
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
-        """The greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""
+        """Return the greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""
         frame = Frame.around(self.tokenizer)
         room, tokenizer = frame.room(self.context_length, new_tokens), self.tokenizer.after(frame.head)
         prompts = [self.embed(frame.head + tokens.ids[:room] + frame.tail) for tokens in tokenizer.split_all(texts)]

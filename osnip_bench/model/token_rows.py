@@ -16,7 +16,7 @@ class TokenRows:
         self._squares = table.norm(dim=1).square()
 
     def ids(self, embeddings: Tensor) -> Tensor:
-        """`[..., width]` to `[...]`. Zeros are padding, and may get any id."""
+        """Turn embeddings `[..., width]` into ids `[...]`. Zeros are padding, and may get any id."""
         vectors = embeddings.detach().flatten(0, -2).float().cpu()
         parts = vectors.split(max(1, _DISTANCES_AT_ONCE // len(self._table)))
         ids = torch.cat([(self._squares - 2 * part @ self._table.T).argmin(1) for part in parts])

@@ -24,7 +24,7 @@ class Unspaced(list[int]):
 
 @dataclass(frozen=True)
 class Tokens:
-    """Token ids, and the characters `text[start:end]` that each stands for."""
+    """Holds token ids, and the characters `text[start:end]` that each stands for."""
 
     ids: list[int]
     spans: list[tuple[int, int]]
@@ -34,7 +34,7 @@ class Tokens:
 
 
 class Tokenizer:
-    """A model's tokenizer, for users' text: it adds no special token, and reads `<|im_end|>` as plain characters.
+    """Tokenizes users' text: it adds no special token, and reads `<|im_end|>` as plain characters.
 
     `prefix` is what the tokenizer puts before every text (its BOS, if any), and `hf` is transformers' own object.
     """
@@ -50,6 +50,7 @@ class Tokenizer:
 
     @cached_property
     def hf(self) -> Any:
+        """Give transformers' own tokenizer."""
         from transformers import AutoTokenizer
 
         files, folder = self._files, self._files.folder
@@ -66,8 +67,8 @@ class Tokenizer:
         if not getattr(hf, "is_fast", False):
             raise InputError(f"The tokenizer of {files.name} gives no character spans. It needs a tokenizer.json.")
         if not hf.chat_template and "vision_config" in files.read_json(files.require("config.json")):
-            own = files.find("chat_template.json")  # the processor's, which transformers' tokenizers do not read
-            hf.chat_template = files.read_json(own).get("chat_template") if own else None
+            template = files.find("chat_template.json")  # the processor's, which transformers' tokenizers do not read
+            hf.chat_template = files.read_json(template).get("chat_template") if template else None
         if is_tekken and not hf.chat_template:
             log.warning(
                 "%s has no chat template, so it is served as a base model. Add a chat_template.jinja if it chats.",
@@ -93,12 +94,12 @@ class Tokenizer:
 
     @property
     def opening(self) -> list[int]:
-        """`prefix`, or an end of text if there is none: a model needs some token before the first that it predicts."""
+        """Give `prefix`, or else an end of text: a model needs some token before the first that it predicts."""
         return self.prefix or [self.hf.eos_token_id or 0]
 
     @cached_property
     def continuing(self) -> "Tokenizer":
-        """For the middle of a text: it puts no space in front. It is this one, unless this one does."""
+        """Give the tokenizer for the middle of a text, which puts no space in front. It may be this one."""
         pipeline = json.loads(self._backend.to_str())
         steps = {name: pipeline[name] for name in ("normalizer", "pre_tokenizer")}
         if (unspaced := _without_space(steps)) == steps:
@@ -108,36 +109,40 @@ class Tokenizer:
         return other
 
     def after(self, head: Sequence[int] | None) -> "Tokenizer":
-        """The tokenizer for a text that follows a frame's `head`."""
+        """Return the tokenizer for a text that follows a frame's `head`."""
         return self.continuing if isinstance(head, Unspaced) else self
 
     def __len__(self) -> int:
         return self._size
 
     def split(self, text: str) -> Tokens:
+        """Return a text's token ids, with the span of each."""
         return self.split_all([text])[0]
 
     def split_all(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return each text's token ids and spans, from one batch."""
         self._backend.encode_special_tokens = True  # set here, as a pickle drops it
         encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
         return [Tokens(encoding.ids, encoding.offsets) for encoding in encodings]
 
     def encode(self, text: str) -> list[int]:
+        """Return a text's token ids."""
         return self.split(text).ids
 
     def cut(self, text: str, tokens: int) -> str:
-        """The beginning of `text`, up to where its token number `tokens` would begin."""
+        """Return the beginning of `text`, up to where its token number `tokens` would begin."""
         spans = self.split(text).spans
         return text[: spans[tokens][0]] if len(spans) > tokens else text
 
     def decode(self, ids: Sequence[int], skip_special: bool = False) -> str:
+        """Return the text that the ids spell."""
         return self._backend.decode([int(token) for token in ids], skip_special_tokens=skip_special)
 
 
 def _without_space(step: Any) -> Any:
     """A part of tokenizer.json, without whatever puts a space before a text."""
     if isinstance(step, list):
-        return [_without_space(each) for each in step]
+        return [_without_space(inner) for inner in step]
     if not isinstance(step, dict):
         return step
     if step.get("type") == "Prepend":

@@ -26,7 +26,7 @@ class Choice:
 
 
 def parse(argument: str) -> list[Choice]:
-    """One choice for each combination of swept values: `a=1+2` sweeps, and `+` in anything but numbers is text."""
+    """Return a choice for each combination of swept values: `a=1+2` sweeps, and `+` outside numbers is text."""
     match = _NAME.fullmatch(argument.strip())
     if not match:
         raise InputError(
@@ -50,12 +50,12 @@ def parse(argument: str) -> list[Choice]:
 
 
 def items(options: str) -> list[str]:
-    """Each option=value as it is written. Two commas stand for one within a value, and end no item."""
+    """Return each option=value as it is written. Two commas stand for one within a value, and end no item."""
     return [item.replace("\0", ",,") for item in options.replace(",,", "\0").split(",")]
 
 
 def unparse(name: str, options: Mapping[str, object]) -> str:
-    """The argument that gives these options."""
+    """Return the argument that gives these options."""
     return name + (":" if options else "") + ",".join(f"{option}={_show(value)}" for option, value in options.items())
 
 
@@ -85,7 +85,7 @@ def is_auto(attack: Any) -> bool:
 
 
 def thorough(attack: Any) -> Any:
-    """The argument of `auto` as a limit needs it, with no option that weakens it. Any other attack stays as it is."""
+    """Return the argument of `auto` as a limit needs it, with no option that weakens it. Other attacks stay."""
     if not is_auto(attack):
         return attack
     prompts = max(options.prompts for options in [Auto(), *auto_options(attack)])

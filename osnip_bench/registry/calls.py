@@ -20,7 +20,7 @@ _halvings: dict[int, Halving] = {}
 
 @contextmanager
 def blaming(who: str, when: str, before_prompts: bool = False) -> Iterator[None]:
-    """The message names only the error's type, as its text may quote a prompt.
+    """Blame a plug-in for any error inside. The message names only the error's type, as its text may quote a prompt.
 
     On public data the error stays as the cause. On any other, the cause tells only where it was raised.
 
@@ -52,13 +52,13 @@ def blaming(who: str, when: str, before_prompts: bool = False) -> Iterator[None]
 
 
 def ask(plugin: Plugin, method: str, *arguments: Any) -> Any:
-    """For planning. With no answer there are no cells to fail, so a fault stops the run."""
+    """Call a plug-in's method while planning. With no answer there are no cells to fail, so a fault stops the run."""
     with blaming(f"The plug-in '{label(plugin)}'", f"in {method}", before_prompts=True):
         return getattr(plugin, method)(*arguments)
 
 
 def call_batch(who: str, numbers: Sequence[int], method: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-    """One result of `method` for each row of `columns`.
+    """Return one result of `method` for each row of `columns`.
 
     Out of memory halves the batch, for later calls too. After another failure it runs row by row, to name the prompt.
     """

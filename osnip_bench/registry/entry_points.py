@@ -15,7 +15,7 @@ ROLES: tuple[Role, ...] = ("defense", "attack", "benchmark")
 
 @cache
 def installed(role: Role) -> dict[str, list[EntryPoint]]:
-    """The entry points of each name. More than one is a clash, and an error once the name is used."""
+    """Return the entry points of each name. More than one is a clash, and an error once the name is used."""
     found: dict[str, dict[str, EntryPoint]] = {}
     for point in entry_points(group=f"osnip_bench.{role}s"):
         found.setdefault(point.name, {})[point.value] = point
@@ -23,7 +23,7 @@ def installed(role: Role) -> dict[str, list[EntryPoint]]:
 
 
 def owner(point: EntryPoint) -> str:
-    """The package that registers it, by the name that pip knows."""
+    """Return the package that registers it, by the name that pip knows."""
     return point.dist.name if point.dist else "?"
 
 
@@ -32,7 +32,7 @@ def is_built_in(point: EntryPoint) -> bool:
 
 
 def module_file(module: str) -> Path | None:
-    """The source file of a module, found without running it or the packages above it."""
+    """Return the source file of a module, found without running it or the packages above it."""
     locations: list[str] | None = None
     parts = module.split(".")
     for depth in range(1, len(parts) + 1):
@@ -49,7 +49,7 @@ def module_file(module: str) -> Path | None:
 
 
 def summary(point: EntryPoint) -> str:
-    """The first line of the class's docstring, or else of its module's, read from the source."""
+    """Return the first line of the class's docstring, or else of its module's, read from the source."""
     try:
         path = module_file(point.module)
         tree = ast.parse(path.read_bytes() if path else "")

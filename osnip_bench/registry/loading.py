@@ -1,6 +1,5 @@
 """From a name to a plug-in: through the entry points, or from a file."""
 
-import ast
 import importlib.util
 import inspect
 import sys
@@ -17,8 +16,8 @@ from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
 from .arguments import items, parse, unparse
-from .entry_points import ROLES, Role, installed, is_built_in
-from .source import forget_edited, note_import, read_sources
+from .entry_points import ROLES, Role, installed, is_built_in, owner
+from .source import forget_edited, imports_in, note_import, read_sources
 
 _BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}
 FILE_MODULE = "osnip_bench_file_"
@@ -26,12 +25,8 @@ FILE_MODULE = "osnip_bench_file_"
 _names: dict[type, str] = {}
 
 
-class _NameTaken(InputError):
-    """A file beside a plug-in file has the name of another module."""
-
-
 def find(role: Role, name: str) -> Any:
-    """The class of the plug-in `name`, which is registered, or is `file.py:Class`, or is a file with one such class."""
+    """Return the class of a plug-in that is registered, or is `file.py:Class`, or is the only one in a file."""
     if name.endswith(".py") or ".py:" in name:
         found, name = _from_file(role, name)
     else:
@@ -50,7 +45,7 @@ def remember(kind: type, name: str) -> None:
 
 
 def create(role: Role, argument: str | Plugin) -> list[Any]:
-    """The plug-ins that an argument stands for, with their options checked. None is set up yet."""
+    """Return the plug-ins that an argument stands for, with their options checked. None is set up yet."""
     if isinstance(argument, _BASES[role]):
         return [argument.model_copy()]
     if not isinstance(argument, str):
@@ -77,27 +72,27 @@ def build(role: Role, name: str, options: Mapping[str, Any]) -> Any:
 
 
 def without_credentials(argument: str) -> str:
-    """A defense's argument, as it may be shown."""
+    """Return a defense's argument, as it may be shown."""
     name = parse(argument)[0].name
     kind = find("defense", name)
     hidden = {*credentials(kind), *credentials(kind.training_options)}
     given = items(argument.strip().removeprefix(name).removeprefix(":"))
     kept = [item for item in given if item and item.partition("=")[0].strip().replace("-", "_") not in hidden]
-    return name + ":" * bool(kept) + ",".join(kept)
+    return f"{name}:{','.join(kept)}" if kept else name
 
 
 def name_of(plugin: Plugin) -> str:
-    """The name that the plug-in was found by, or is registered under, or else its class's."""
+    """Return the name that the plug-in was found by, or is registered under, or else its class's."""
     kind = type(plugin)
     if kind not in _names:
         points = (point for role in ROLES for group in installed(role).values() for point in group)
-        mine = (point for point in points if getattr(sys.modules.get(point.module), point.attr, None) is kind)
-        _names[kind] = next((point.name for point in mine), kind.__name__)
+        matches = (point for point in points if getattr(sys.modules.get(point.module), point.attr, None) is kind)
+        _names[kind] = next((point.name for point in matches), kind.__name__)
     return _names[kind]
 
 
 def label(plugin: Plugin) -> str:
-    """The shortest argument that gives this plug-in."""
+    """Return the shortest argument that gives this plug-in."""
     return unparse(name_of(plugin), plugin.changed_options())
 
 
@@ -105,12 +100,11 @@ def _from_entry_point(role: Role, name: str) -> Any:
     points = installed(role).get(name)
     if not points:
         other = next((other for other in ROLES if name in installed(other)), None)
-        hint = (
-            f"Give it with --{other}." if other else suggest(name, [*installed(role), *["auto"] * (role == "attack")])
-        )
+        known = [*installed(role), "auto"] if role == "attack" else installed(role)
+        hint = f"Give it with --{other}." if other else suggest(name, known)
         raise InputError(f"Unknown {role} '{name}'. {hint}")
     if len(points) > 1:
-        owners = " and ".join(f"{point.value} (from {point.dist.name if point.dist else '?'})" for point in points)
+        owners = " and ".join(f"{point.value} (from {owner(point)})" for point in points)
         raise InputError(f"Two {role}s are named '{name}': {owners}. Uninstall or rename one.")
     try:
         earlier = set(sys.modules)
@@ -126,16 +120,17 @@ def _from_entry_point(role: Role, name: str) -> Any:
 def _from_file(role: Role, name: str) -> tuple[Any, str]:
     file, class_name = (name, "") if name.endswith(".py") else name.rsplit(":", 1)
     module = import_file(Path(file).expanduser())
-    own = [
+    defined = [
         attribute
         for attribute, value in vars(module).items()
         if isinstance(value, type) and issubclass(value, _BASES[role]) and value.__module__ == module.__name__
     ]
-    if not class_name and len(own) != 1:
-        raise InputError(f"{file} defines {len(own)} {role}s ({', '.join(own) or 'none'}). Write {file}:ClassName.")
-    class_name = class_name or own[0]
+    if not class_name and len(defined) != 1:
+        names = ", ".join(defined) or "none"
+        raise InputError(f"{file} defines {len(defined)} {role}s ({names}). Write {file}:ClassName.")
+    class_name = class_name or defined[0]
     if not hasattr(module, class_name):
-        raise InputError(f"{file} has no {role} '{class_name}'. {suggest(class_name, own)}")
+        raise InputError(f"{file} has no {role} '{class_name}'. {suggest(class_name, defined)}")
     return getattr(module, class_name), f"{file}:{class_name}"
 
 
@@ -150,20 +145,18 @@ def import_file(path: Path) -> ModuleType:
         raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
     name = f"{FILE_MODULE}{digest(str(path), [sources[file] for file in sorted(sources)])[:16]}"
     if forget_edited({file: content for file, content in sources.items() if file != path}) or name not in sys.modules:
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        _require_own_neighbours(path, {path})
         earlier = set(sys.modules)
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
         try:
-            _require_own_neighbours(path, {path})
             # Not through the loader: its bytecode cache misses an edit of equal size within one second.
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
             del sys.modules[name]
-            if isinstance(error, _NameTaken):
-                raise
             raise InputError(f"The plug-in file {path} failed to import: {error!r}") from error
         note_import(module, earlier, sources)
     return sys.modules[name]
@@ -171,13 +164,8 @@ def import_file(path: Path) -> ModuleType:
 
 def _require_own_neighbours(path: Path, seen: set[Path]) -> None:
     """Python holds one module for each name, so another folder's `helper.py` would silently stand in for this one's."""
-    names: set[str] = set()
-    for node in ast.walk(ast.parse(path.read_bytes(), path)):
-        if isinstance(node, ast.Import):
-            names |= {alias.name.partition(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module.partition(".")[0])
-    for name in sorted(names - sys.stdlib_module_names - {"osnip_bench"}):
+    names = {parts[0] for level, parts in imports_in(path) if not level}
+    for name in sorted(names - sys.stdlib_module_names - {"osnip_bench", "__main__"}):
         beside = next(filter(Path.is_file, [path.parent / name / "__init__.py", path.parent / f"{name}.py"]), None)
         if beside is None or beside in seen:
             continue
@@ -185,7 +173,7 @@ def _require_own_neighbours(path: Path, seen: set[Path]) -> None:
         importlib.invalidate_caches()
         spec = importlib.util.find_spec(name)
         if spec and spec.origin and not _same_module(Path(spec.origin), beside):
-            raise _NameTaken(f"{path} imports '{name}', which is {spec.origin} and not {beside}. Rename one of them.")
+            raise InputError(f"{path} imports '{name}', which is {spec.origin} and not {beside}. Rename one of them.")
         if beside.parent == path.parent:
             _require_own_neighbours(beside, seen)
 

@@ -66,7 +66,7 @@ def begin_run() -> None:
 
 
 def read_sources(files: Iterable[Path]) -> dict[Path, str]:
-    """The hashes of these files, and of what they import from their own package or folder."""
+    """Return the hashes of these files, and of what they import from their own package or folder."""
     return {file: file_digest(file) for file in _with_imports(list(files))}
 
 
@@ -157,27 +157,28 @@ def _with_imports(pending: list[Path]) -> set[Path]:
     return seen
 
 
+def imports_in(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield the level and the parts of each dotted name that a file imports, at any depth of its code."""
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            stem = node.module.split(".") if node.module else []
+            yield from ((node.level, parts) for parts in [stem, *([*stem, alias.name] for alias in node.names)])
+
+
 def _own_imports(path: Path) -> Iterator[Path]:
     top = path.parent
     while (top / "__init__.py").exists():
         top = top.parent
     # Beside an installed package lie all the others, so from inside a package only that package counts.
-    own = path.relative_to(top).parts[0] if top != path.parent else None
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            level, modules = 0, [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            stem = node.module or ""
-            level, modules = node.level, [stem, *(f"{stem}.{alias.name}".lstrip(".") for alias in node.names)]
-        else:
+    package = path.relative_to(top).parts[0] if top != path.parent else None
+    for level, parts in imports_in(path):
+        if level:
+            roots = list(path.parents)[level - 1 : level]
+        elif parts[0] == "osnip_bench":
             continue
-        for parts in (module.split(".") if module else [] for module in modules):
-            if level:
-                roots = list(path.parents)[level - 1 : level]
-            elif parts[0] == "osnip_bench":
-                continue
-            else:  # a plug-in file can import the files beside it, even inside a package
-                roots = [path.parent, top] if own == parts[0] else [path.parent]
-            for target in (root.joinpath(*parts) for root in roots):
-                files = [target / "__init__.py", *([target.with_suffix(".py")] if parts else [])]
-                yield from filter(Path.is_file, files)
+        else:  # a plug-in file can import the files beside it, even inside a package
+            roots = [path.parent, top] if package == parts[0] else [path.parent]
+        for target in (root.joinpath(*parts) for root in roots):
+            yield from filter(Path.is_file, [target / "__init__.py", *([target.with_suffix(".py")] if parts else [])])

@@ -49,13 +49,13 @@ class Node:
         return value
 
     def items(self) -> list[Node]:
-        """A list. One value counts as a list of one, and no value as an empty one."""
+        """Read a list. One value counts as a list of one, and no value as an empty one."""
         if isinstance(self.raw, yaml.SequenceNode):
             return [Node(item, self.file, f"{self.key}[{number}]") for number, item in enumerate(self.raw.value)]
         return [] if self.raw.tag.endswith(":null") else [self]
 
     def mapping(self, known: Collection[str] | None = None) -> dict[str, Node]:
-        """With `known`, other keys are refused, and `-` in a key reads as `_`, as in a flag."""
+        """Read a mapping. With `known`, other keys are refused, and `-` in a key reads as `_`, as in a flag."""
         if not isinstance(self.raw, yaml.MappingNode):
             raise self.fault("it should be a mapping, with lines such as `key: value`.")
         found: dict[str, Node] = {}

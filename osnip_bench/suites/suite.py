@@ -64,7 +64,7 @@ class Suite:
     trainings: dict[str, Training] = field(default_factory=dict)
 
     def extended(self, attacks: list[Any], benchmarks: list[Any]) -> "Suite":
-        """The suite with one more part, for the attacks and benchmarks that a command adds."""
+        """Return the suite with one more part, for the attacks and benchmarks that a command adds."""
         if not (attacks or benchmarks):
             return self
         name = "your attacks and benchmarks" if self.parts else ""
@@ -72,7 +72,10 @@ class Suite:
 
     def trainings_for(self, model: str) -> dict[str, Training]:
         plain = split_revision(model)[0]
-        return {name: each.by_model.get(model, each.by_model.get(plain, each)) for name, each in self.trainings.items()}
+        return {
+            name: training.by_model.get(model, training.by_model.get(plain, training))
+            for name, training in self.trainings.items()
+        }
 
 
 _FOLDER = Path(__file__).parent
@@ -142,7 +145,7 @@ def _training(name: str, node: Node, general: Training | None = None) -> Trainin
     with node.blamed():
         TrainingSettings(**training.settings)
     special = keys["by_model"].mapping() if "by_model" in keys else {}
-    return replace(training, by_model={model: _training(name, own, training) for model, own in special.items()})
+    return replace(training, by_model={model: _training(name, entry, training) for model, entry in special.items()})
 
 
 def _plugins(role: Role, nodes: list[Node], trainings: Collection[str] = ()) -> list[str]:
@@ -156,12 +159,12 @@ def _plugins(role: Role, nodes: list[Node], trainings: Collection[str] = ()) -> 
             for name in awaited:
                 if name not in trainings:
                     raise InputError(f"`train` has no '{name}'. {suggest(name, trainings)}")
-            for each in _arguments(node, argument):
-                checked.append(each)
-                if role == "attack" and is_auto(each):
-                    auto_options(each)
+            for swept in _arguments(node, argument):
+                checked.append(swept)
+                if role == "attack" and is_auto(swept):
+                    auto_options(swept)
                     continue
-                (plugin,) = loading.create(role, each)
+                (plugin,) = loading.create(role, swept)
                 if role != "benchmark" and not awaited:
                     ask(plugin, "fingerprint")  # names a file that is missing
     return checked

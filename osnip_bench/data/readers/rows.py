@@ -11,7 +11,7 @@ from typing import Any
 from ..._internal.errors import InputError
 from ..._internal.storage import refuse_lfs_pointer
 from .. import limits
-from ..hub import is_hub_name, rows_named
+from ..hub import is_hub_name, split_named
 from .columns import listing
 from .objects import read_json, read_json_lines, read_parquet, read_text
 from .source import PromptFile, Row, at, readable
@@ -79,7 +79,7 @@ def rows_of(file: PromptFile) -> Iterator[Row]:
 
 def _read_dataset(file: PromptFile) -> Iterator[Row]:
     file.unit = "row"
-    return file.numbered(rows_named(str(file.path), file.data_dir))
+    return file.numbered(split_named(str(file.path)).read(file.data_dir, limited=True))
 
 
 def _load(file: PromptFile) -> _Format:

@@ -84,10 +84,10 @@ def test_a_script_is_named_as_the_cause_and_its_parquet_revision_is_read(tmp_pat
     code = """
 import json
 from osnip_bench._internal.errors import InputError
-from osnip_bench.data.hub import rows_named
+from osnip_bench.data.hub import split_named
 for name in (":en:test", "@refs/convert/parquet:en:test", "@refs/convert/parquet:de:test"):
     try:
-        print(json.dumps(rows_named("hf:owner/old" + name, None)))
+        print(json.dumps(split_named("hf:owner/old" + name).read(None, limited=True)))
     except InputError as error:
         print(error)
 """

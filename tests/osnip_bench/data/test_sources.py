@@ -37,7 +37,7 @@ def test_a_mirror_serves_every_use_and_nothing_in_its_place(logs, monkeypatch):
     assert [prompt.text for prompt in load_prompts(name, data_dir=logs).prompts] == TEXTS
     assert sorted(load_public_text(name, logs)) == sorted(TEXTS)
     assert load_training_text(name, logs).description["name"] == name
-    with pytest.raises(InputError, match=f"The mirror has no hf:acme/logs: .*It has {name}"):
+    with pytest.raises(InputError, match=f"The mirror has no acme/logs/train: .*It has {name}"):
         load_prompts("hf:acme/logs", data_dir=logs)
     monkeypatch.setattr(limits, "ROWS", 5)
     with pytest.raises(InputError, match="limit of 5 rows"):
