@@ -108,16 +108,24 @@ def test_an_absent_value_is_kept_and_over_a_tenth_are_a_doubt(load, present, nam
     assert prompts.description["content"] != load([*rows, {"text": "Hi"}]).description["content"]
 
 
-def test_tables_doubt_joined_rows_lines_above_the_header_and_other_sheets(load, tmp_path):
-    assert [flag.name for flag in load('id,text\n1,"Mira\n2,a screen of 15"\n', "p.csv").flags] == ["joined-rows"]
+def test_lines_above_the_header_are_a_doubt(load):
     assert [flag.name for flag in load("Ask Mira\nquestion\nAsk Bo\n", "p.csv").flags] == ["unread-text"]
+
+
+@pytest.mark.parametrize("state", ["visible", "hidden"])
+def test_other_sheets_and_cells_beyond_the_header_are_doubts(tmp_path, state):
     book = openpyxl.Workbook()
     for sheet, header in ((book.active, "text"), (book.create_sheet(), "body")):
         sheet.append([header])
         sheet.append([TEXT])
+    book.worksheets[1].sheet_state = state
     book.save(path := tmp_path / "p.xlsx")
-    assert "Sheets, hidden or not, that are not read: 1 (first: sheet 2)" in load_prompts(path).flags[0].message
     assert not load_prompts(path, sheet="Sheet").flags
+    book.active["C2"] = book.active["B3"] = TEXT
+    book.save(path)
+    (flag,) = load_prompts(path).flags
+    assert "Sheets, hidden or not, that are not read: 1 (first: sheet 2)" in flag.message
+    assert "not read: 2 (first: row 2)" in flag.message
 
 
 def test_a_run_logs_no_flag_and_every_sample_keeps_what_was_found(load, tmp_path, caplog):

@@ -23,13 +23,8 @@ CHAT = [
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(name, content, **options):
-        content = content if isinstance(content, str | bytes) else json.dumps(content)
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return [prompt.text for prompt in read_prompts(tmp_path / name, **options)]
-
-    return read
+def read(read):
+    return lambda *arguments, **options: [prompt.text for prompt in read(*arguments, **options)]
 
 
 def node(role, *parts):
@@ -149,6 +144,7 @@ def test_a_conversations_json_as_a_prompt_gives_a_warning(read, caplog, text):
 def test_quotes_that_join_rows_give_a_warning(read, caplog, name, cut):
     assert len(read(name, 'id|text\n1|"Dear all,\nThanks, Ann"\n'.replace("|", cut))) == 1 and not caplog.text
     read(name, 'id|text\n0|a\n1|"Moreau\n2|a screen of 15"\n'.replace("|", cut))
+    assert "[joined-rows]" in caplog.text
     assert "of their own: 1 (first: line 3)" in caplog.text and "Moreau" not in caplog.text
 
 

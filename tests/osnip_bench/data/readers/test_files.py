@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import json
 import subprocess
 import sys
@@ -14,17 +15,6 @@ from osnip_bench.data.readers import read_prompts
 
 PRIVATE = "My doctor says that I have zymosis"
 TEXTS = ["Hi, I am Zoë; really", "NA", "null", "007", "one\u2028line\x0cstill\x85here"]
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prompts")
-
-    def read(name, content, **options):
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_prompts(folder / name, **options)
-
-    return read
 
 
 def table(rows, **dialect):
@@ -49,13 +39,11 @@ CLEAN = {
 
 
 @pytest.mark.parametrize("name", CLEAN)
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\n \n"])
-@pytest.mark.parametrize(
-    ("mark", "encoding"), [("", "utf-8"), ("", "utf-8-sig"), ("", "utf-16"), ("\ufeff", "utf-16-be"), ("", "utf-32")]
-)
-def test_saved_forms_give_the_same_prompts(read, name, newline, mark, encoding):
-    content = (mark + CLEAN[name].replace("\n", newline)).encode(encoding)
-    assert read(name, content) == [Prompt(text) for text in TEXTS]
+def test_saved_forms_give_the_same_prompts(read, name):
+    encodings = [("", "utf-8"), ("", "utf-8-sig"), ("", "utf-16"), ("\ufeff", "utf-16-be"), ("", "utf-32")]
+    for newline, (mark, encoding) in itertools.product(["\n", "\r\n", "\r", "\n \n"], encodings):
+        content = (mark + CLEAN[name].replace("\n", newline)).encode(encoding)
+        assert read(name, content) == [Prompt(text) for text in TEXTS], (newline, encoding)
 
 
 @pytest.mark.parametrize(
@@ -102,60 +90,6 @@ def test_text_keeps_indentation_but_not_invisible_ends(read):
 def test_encoding_is_used_unless_a_mark_says_otherwise(read):
     assert read("p.txt", "Zoë €".encode("cp1252"), encoding="cp1252") == [Prompt("Zoë €")]
     assert read("p.txt", "Zoë €".encode("utf-8-sig"), encoding="cp1252") == [Prompt("Zoë €")]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "options", "message"),
-    [
-        ("p.txt", "", {}, "no prompts"),
-        ("p.csv", "\ufeff\n", {}, "no prompts"),
-        ("p.csv", "id,text\n", {}, "no prompts"),
-        ("p.docx", "@", {}, r"unknown suffix '\.docx'.*\.jsonl"),
-        ("p.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", {}, "git lfs pull"),
-        ("p.txt", b"a\r\nZo\x81 zymosis!", {}, "--encoding"),
-        ("p.txt", b"a\r\nZo\x81 zymosis", {"encoding": "utf-8"}, "not utf-8.*--encoding"),
-        ("p.txt", PRIVATE.encode("utf-32-le"), {"encoding": "utf-8"}, "--encoding .*utf-32-le"),
-        ("p.txt", "@", {"encoding": "klingon"}, "--encoding 'klingon'"),
-        ("p.txt", "@", {"column": "text"}, "Drop --column"),
-        ("p.csv", "@\nsecond\n", {}, "no header.*--column"),
-        ("p.csv", "zymosis\nsecond\n", {}, "no header.*--column"),
-        ("p.csv", "Help, zymosis\nHi, there\n", {}, "no header.*--column"),
-        ("p.csv", "1,@\n2,b\n", {}, "no header.*--column"),
-        ("p.csv", "question,@\nrequest,b\n", {}, "line 1: .*header or data"),
-        ("p.csv", "question,@\nrequest,b\n", {"column": "text"}, "no header"),
-        ("p.csv", "kind,body\nquestion,@\nrequest,b\n", {}, "'kind', 'body'.*--column"),
-        ("p.csv", "Prompts\nid;body\n1;@\n", {}, "'id', 'body'.*--column"),
-        ("p.csv", "Prompts\ntext\n@\n", {}, "line 2: .*--column"),
-        ("p.csv", "id,secrets\n1,[]\n", {}, "'id', 'secrets'.*--column"),
-        ("p.csv", "text,prompt\n@,b\n", {}, "'text', 'prompt'.*--column"),
-        ("p.csv", "id,text\n1,@\n", {"column": "txt"}, "'txt'.*'id', 'text'.*--column"),
-        ("p.csv", "text,text\n@,b\n", {}, "Rename"),
-        ("p.csv", 'id,text\n1,"a\nb"\n2,@, sadly\n', {}, "line 4: 3 cell"),
-        ("p.csv", "text,lang\n@, sadly,\n", {}, "line 2: 3 cell"),
-        ("p.csv", "text,,\n@, sadly,\n", {}, "line 2: 3 cell"),
-        ("p.csv", "text,lang\n@\nsadly,en\n", {}, "line 2: 1 cell"),
-        ("p.csv", 'id,text\n1,"@\n2,b\n', {}, "line 2: a quoted cell"),
-        ("p.csv", "id,text\n1,@\n2, \n", {}, "line 3: the prompt is empty"),
-        ("p.csv", "text,secrets\n@,['zymosis\n", {}, "line 2: the secrets begin as a JSON list"),
-        ("p.jsonl", '"a"\n\n{"text": "@\n', {}, "line 3: not valid JSON"),
-        ("p.jsonl", '[\n"@"\n]', {}, "line 1: a JSON list"),
-        ("p.jsonl", "7", {}, "line 1: a JSON int"),
-        ("p.jsonl", '{"text": ["@"]}', {}, "line 1: .*list, not text"),
-        ("p.jsonl", '{"text": null}', {}, "line 1: .*missing"),
-        ("p.jsonl", '"@ \\ud83d"', {}, "line 1: .*surrogate"),
-        ("p.jsonl", '{"text": "@", "text": "b"}', {}, "same field twice"),
-        ("p.jsonl", '{"text": "a"}\n{"prompt": "@"}', {}, "line 2: no field 'text'"),
-        ("p.jsonl", '{"a": "@", "b": "c"}', {}, "'a', 'b'.*--column"),
-        ("p.jsonl", '{"@": 1, "b": 2}', {}, "--column"),
-        ("p.jsonl", '"@"', {"column": "text"}, "Drop --column"),
-        pytest.param("p.jsonl", '{"a":' * 100_000, {}, "nested too deeply", id="deep"),
-    ],
-)
-def test_bad_files_are_refused_without_quoting_the_prompt(read, name, content, options, message):
-    with pytest.raises(InputError, match=message) as caught:
-        read(name, content.replace("@", PRIVATE) if isinstance(content, str) else content, **options)
-    assert "zymosis" not in str(caught.value)
-    assert name in str(caught.value) or "encoding" in options
 
 
 def test_missing_file_and_folder(tmp_path):

@@ -18,7 +18,6 @@ from osnip_bench import load_prompts
 from osnip_bench._internal.errors import InputError
 from osnip_bench.data import limits
 from osnip_bench.data.prompts import Prompt, Secret
-from osnip_bench.data.readers import read_prompts
 
 PRIVATE = "My doctor says that I have zymosis"
 CHAT = [
@@ -28,18 +27,6 @@ CHAT = [
     {"role": "user", "content": "Greet Ann"},
 ]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prompts")
-
-    def read(name, content, **options):
-        content = content if isinstance(content, str | bytes) else json.dumps(content)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_prompts(folder / name, **options)
-
-    return read
 
 
 def texts(prompts):
@@ -222,8 +209,10 @@ def test_an_encoding_with_no_mark_is_detected_and_only_utf_8_gives_no_warning(re
     written = [
         text for text in texts(load_prompts().prompts) if text.encode(encoding, "ignore").decode(encoding) == text
     ]
-    assert texts(read("p.csv", delimited([{"text": text} for text in written]).encode(encoding))) == written
-    assert ("--encoding" in caplog.text) == (encoding != "utf-8")
+    for prompts in (written, ["Größe: 20 m², 5°C"], ["¿Qué año es? Nº 3"], ["Très créée, l’œuf"]):
+        caplog.clear()
+        assert texts(read("p.csv", delimited([{"text": text} for text in prompts]).encode(encoding))) == prompts
+        assert ("Windows-1252" in caplog.text and "--encoding" in caplog.text) == (encoding != "utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
@@ -238,12 +227,6 @@ def test_valid_utf_8_is_always_read_as_such(read):
     odd = ["a\u200bb\u200bc", "€€€ §§ ¶¶ ±± ÃÂ", "é" * 9, "\x01\x02 é", "😀👩\u200d👩", "Z\u0336\u0336a\u0336\u0336"]
     for text in [*odd, *(text for text in texts(load_prompts().prompts) if not text.isascii())]:
         assert texts(read("p.csv", delimited([{"text": text}]).encode())) == [text]
-
-
-@pytest.mark.parametrize("text", ["Größe: 20 m², 5°C", "¿Qué año es? Nº 3", "Très créée, l’œuf"])
-def test_windows_1252_is_read_with_a_warning(read, caplog, text):
-    assert texts(read("p.txt", text.encode("cp1252"))) == [text]
-    assert "Windows-1252" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -275,7 +258,49 @@ def test_bytes_in_doubt_give_an_error_or_a_warning_and_the_flag_reads_them(read,
 
 
 TWO_SHEETS = workbook(A=[["text"], [PRIVATE]], B=[["prompt"], [PRIVATE]])
-FAULTS = [
+FAULTS = [  # @ stands for PRIVATE
+    ("p.txt", "", {}, "no prompts"),
+    ("p.csv", "\ufeff\n", {}, "no prompts"),
+    ("p.csv", "id,text\n", {}, "no prompts"),
+    ("p.docx", "@", {}, r"unknown suffix '\.docx'.*\.jsonl"),
+    ("p.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", {}, "git lfs pull"),
+    ("p.txt", b"a\r\nZo\x81 zymosis!", {}, "--encoding"),
+    ("p.txt", b"a\r\nZo\x81 zymosis", {"encoding": "utf-8"}, "not utf-8.*--encoding"),
+    ("p.txt", PRIVATE.encode("utf-32-le"), {"encoding": "utf-8"}, "--encoding .*utf-32-le"),
+    ("p.txt", "@", {"encoding": "klingon"}, "--encoding 'klingon'"),
+    ("p.txt", "@", {"column": "text"}, "Drop --column"),
+    ("p.csv", "@\nsecond\n", {}, "no header.*--column"),
+    ("p.csv", "zymosis\nsecond\n", {}, "no header.*--column"),
+    ("p.csv", "Help, zymosis\nHi, there\n", {}, "no header.*--column"),
+    ("p.csv", "1,@\n2,b\n", {}, "no header.*--column"),
+    ("p.csv", "question,@\nrequest,b\n", {}, "line 1: .*header or data"),
+    ("p.csv", "question,@\nrequest,b\n", {"column": "text"}, "no header"),
+    ("p.csv", "kind,body\nquestion,@\nrequest,b\n", {}, "'kind', 'body'.*--column"),
+    ("p.csv", "Prompts\nid;body\n1;@\n", {}, "'id', 'body'.*--column"),
+    ("p.csv", "Prompts\ntext\n@\n", {}, "line 2: .*--column"),
+    ("p.csv", "id,secrets\n1,[]\n", {}, "'id', 'secrets'.*--column"),
+    ("p.csv", "text,prompt\n@,b\n", {}, "'text', 'prompt'.*--column"),
+    ("p.csv", "id,text\n1,@\n", {"column": "txt"}, "'txt'.*'id', 'text'.*--column"),
+    ("p.csv", "text,text\n@,b\n", {}, "Rename"),
+    ("p.csv", 'id,text\n1,"a\nb"\n2,@, sadly\n', {}, "line 4: 3 cell"),
+    ("p.csv", "text,lang\n@, sadly,\n", {}, "line 2: 3 cell"),
+    ("p.csv", "text,,\n@, sadly,\n", {}, "line 2: 3 cell"),
+    ("p.csv", "text,lang\n@\nsadly,en\n", {}, "line 2: 1 cell"),
+    ("p.csv", 'id,text\n1,"@\n2,b\n', {}, "line 2: a quoted cell"),
+    ("p.csv", "id,text\n1,@\n2, \n", {}, "line 3: the prompt is empty"),
+    ("p.csv", "text,secrets\n@,['zymosis\n", {}, "line 2: the secrets begin as a JSON list"),
+    ("p.jsonl", '"a"\n\n{"text": "@\n', {}, "line 3: not valid JSON"),
+    ("p.jsonl", '[\n"@"\n]', {}, "line 1: a JSON list"),
+    ("p.jsonl", "7", {}, "line 1: a JSON int"),
+    ("p.jsonl", '{"text": ["@"]}', {}, "line 1: .*list, not text"),
+    ("p.jsonl", '{"text": null}', {}, "line 1: .*missing"),
+    ("p.jsonl", '"@ \\ud83d"', {}, "line 1: .*surrogate"),
+    ("p.jsonl", '{"text": "@", "text": "b"}', {}, "same field twice"),
+    ("p.jsonl", '{"text": "a"}\n{"prompt": "@"}', {}, "line 2: no field 'text'"),
+    ("p.jsonl", '{"a": "@", "b": "c"}', {}, "'a', 'b'.*--column"),
+    ("p.jsonl", '{"@": 1, "b": 2}', {}, "--column"),
+    ("p.jsonl", '"@"', {"column": "text"}, "Drop --column"),
+    ("p.jsonl", '{"a":' * 100_000, {}, "nested too deeply"),
     ("p.txt", "é\nzymosis ".encode() + b"\xe9", {"encoding": "utf-8"}, "damaged.*--encoding"),
     ("p.txt", b"zymosis\n\0\0\0\0", {}, "line 2: a NUL"),
     ("p.txt", "a", {"sheet": "A"}, "Drop --sheet"),
@@ -286,7 +311,7 @@ FAULTS = [
     ("p.csv", delimited([{"messages": json.dumps(CHAT)[:-9] + PRIVATE}]), {}, "line 2: not valid JSON"),
     ("p.gz", gzip.compress(b"a"), {}, "format before .gz"),
     ("p.txt.gz", gzip.compress(PRIVATE.encode())[:-6], {}, "cut short"),
-    ("p.xls", b"", {}, "Save it as .xlsx"),
+    ("p.xls", b"", {}, "^(?!.*Did you mean).*Save it as .xlsx"),
     ("p.xlsx", TWO_SHEETS[:900], {}, "damaged"),
     ("p.xlsx", TWO_SHEETS, {}, "'A', 'B'.*--sheet"),
     ("p.xlsx", TWO_SHEETS, {"sheet": "C"}, "no sheet 'C'"),
@@ -315,8 +340,9 @@ FAULTS = [
 @pytest.mark.parametrize(("name", "content", "options", "message"), FAULTS, ids=[fault[3] for fault in FAULTS])
 def test_faults_are_named_without_quoting_the_prompt(read, name, content, options, message):
     with pytest.raises(InputError, match=message) as caught:
-        read(name, content, **options)
+        read(name, content.replace("@", PRIVATE) if isinstance(content, str) else content, **options)
     assert "zymosis" not in str(caught.value)
+    assert name in str(caught.value) or str(caught.value).startswith("--")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import openpyxl
 import pytest
 
 from osnip_bench import load_prompts
@@ -97,11 +96,6 @@ def test_the_reader_that_an_error_shows_reads_a_log_with_summary_lines(summary):
     assert found(path, reader="reader.py:prompts") == MARKED
 
 
-def test_an_unknown_format_is_told_what_to_save_and_gets_no_guess():
-    message = refusal(write("p.xml", "<a/>"))
-    assert "Save it as" in message and "Did you mean" not in message
-
-
 READER = """
 from osnip_bench import Prompt, Secret
 
@@ -136,17 +130,6 @@ def test_a_reader_that_fails_quotes_no_row_and_one_that_drops_marks_is_a_doubt()
     assert "FILE.py:NAME" in refusal(path, reader=reader)
     assert "SyntaxError" in refusal(path, reader=f"{write('bad.py', 'def')}:f")
     assert [flag.name for flag in load_prompts(path, reader=f"{reader}:bare").flags] == ["unread-marks"]
-
-
-def test_a_hidden_sheet_and_cells_beyond_the_header_are_doubts():
-    book = openpyxl.Workbook()
-    for row in (["text"], [SECOND, None, FIRST], [None, FIRST]):
-        book.active.append(row)
-    book.create_sheet().append([FIRST])
-    book.worksheets[1].sheet_state = "hidden"
-    book.save("p.xlsx")
-    (flag,) = load_prompts("p.xlsx").flags
-    assert "not read: 1 (first: sheet 2)" in flag.message and "not read: 2 (first: row 2)" in flag.message
 
 
 def test_a_line_past_the_limit_is_refused_before_it_is_decoded(monkeypatch):
