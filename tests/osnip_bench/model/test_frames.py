@@ -34,7 +34,7 @@ def around(tiny_model, monkeypatch, template):
         ("A:<think>{{ '\\n' }}", "A:<think>\n\n</think>\n\n"),
         ("A:[THINK]", "A:[THINK][/THINK]"),
         ("A:<think></think>", "A:<think></think>"),
-        ("{# <|wire|>final<|message|> #}<|start|>assistant", "<|start|>assistant<|wire|>final<|message|>"),
+        ("{# <|channel|>final<|message|> #}<|start|>assistant", "<|start|>assistant<|channel|>final<|message|>"),
     ],
 )
 def test_reasoning_that_the_template_opens_is_closed(tiny_model, monkeypatch, written, tail):
