@@ -30,10 +30,10 @@ class Attention(nn.Module):
         mixed = []
         for start in range(0, len(positions), _QUERIES_AT_ONCE):
             end = start + _QUERIES_AT_ONCE
-            own, seen = slice(start, end), slice(max(0, start - WINDOW), end)
-            distance = positions[own, None] - positions[seen]
+            queries, seen = slice(start, end), slice(max(0, start - WINDOW), end)
+            distance = positions[queries, None] - positions[seen]
             bias = (-slopes * distance).masked_fill((distance < 0) | (distance >= WINDOW), -math.inf)
-            mixed.append(scaled_dot_product_attention(q[..., own, :], k[..., seen, :], v[..., seen, :], bias))
+            mixed.append(scaled_dot_product_attention(q[..., queries, :], k[..., seen, :], v[..., seen, :], bias))
         return self.out(torch.cat(mixed, dim=-2).transpose(-2, -3).flatten(-2))
 
 
