@@ -63,23 +63,25 @@ class ContextAttack(Attack):
         self.frequency = Counter(word for text in public for word in WORD.findall(text))
         count = HELD_OUT_IF_SLOW if context.slow else HELD_OUT
         texts = [context.tokenizer.cut(text, TEXT_TOKENS) for text in public[-count:]]
-        own = [each for each in context.defend(texts, [context.new_key() for _ in texts]) if len(each.embeddings)]
-        rewrites = [each.rewrite for each in own if each.rewrite]
+        trials = [
+            message for message in context.defend(texts, [context.new_key() for _ in texts]) if len(message.embeddings)
+        ]
+        rewrites = [message.rewrite for message in trials if message.rewrite]
         before, after = (
-            sum(len(WORD.findall(getattr(each, side))) for each in rewrites) for side in ("original", "text")
+            sum(len(WORD.findall(getattr(rewrite, side))) for rewrite in rewrites) for side in ("original", "text")
         )
         if after > MOST_GROWTH * before:
             raise NotApplicable("The defense cuts words into pieces, which is a case for decipher.")
-        self.own_texts, self.spares_joined = len(texts), self._spares_joined(own)
-        self.estimate = self._estimated(own) if context.likelihoods("the") is None else None
+        self.own_texts, self.spares_joined = len(texts), self._spares_joined(trials)
+        self.estimate = self._estimated(trials) if context.likelihoods("the") is None else None
         self.spellings: dict[str, list[int]] = {}
         self.candidates = lru_cache(REMEMBERED_WORDS)(self._candidates)
-        self.weight = self._best_weight(own[: min(max(4 * self.width, 8), 24)]) if self.prior is None else self.prior
+        self.weight = self._best_weight(trials[: min(max(4 * self.width, 8), 24)]) if self.prior is None else self.prior
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor | str]:
         slots = [self._slots(view) for view in views]
-        found = Decoder(self.context, self.width, self.weight).decode([evidence_of(own) for own in slots])
-        return [guesses_of(own, ranked, self.context.tokenizer) for own, ranked in zip(slots, found, strict=True)]
+        found = Decoder(self.context, self.width, self.weight).decode([evidence_of(prompt) for prompt in slots])
+        return [guesses_of(prompt, ranked, self.context.tokenizer) for prompt, ranked in zip(slots, found, strict=True)]
 
     @staticmethod
     def _spares_joined(messages: Sequence[Message]) -> bool:
@@ -94,15 +96,19 @@ class ContextAttack(Attack):
         # A defense that seldom changes anything may have spared them by chance.
         return len(changed) >= 50 and not any(changed) and edited >= 0.9 * len(messages)
 
-    def _estimated(self, own: Sequence[Message]) -> Substitutions:
-        rewrites = [message.rewrite for message in own if message.rewrite]
-        steady = sum(len(each.text.split()) == len(each.original.split()) for each in rewrites) >= 0.8 * len(rewrites)
+    def _estimated(self, trials: Sequence[Message]) -> Substitutions:
+        rewrites = [message.rewrite for message in trials if message.rewrite]
+        steady = sum(len(rewrite.text.split()) == len(rewrite.original.split()) for rewrite in rewrites) >= 0.8 * len(
+            rewrites
+        )
         # Where words are dropped or added, only a text of one word shows which became which. That takes longer.
         estimate = Substitutions(self.context, self.frequency, 16 if steady else 1)
         if steady or self.context.slow:
-            pairs = [pair for message in own for pair in word_pairs(message)]
+            pairs = [pair for message in trials for pair in word_pairs(message)]
         else:
-            pairs = list(sent_pairs(self.context, [w for each in rewrites for w in WORD.findall(each.original)], 1))
+            pairs = list(
+                sent_pairs(self.context, [w for rewrite in rewrites for w in WORD.findall(rewrite.original)], 1)
+            )
         if not self.context.slow:
             arrived = Counter(word for view in self.context.traffic() for word in WORD.findall(view.text or ""))
             arrived.update(received for _, received in pairs)
@@ -112,11 +118,11 @@ class ContextAttack(Attack):
         estimate.fit(pairs)
         return estimate
 
-    def _best_weight(self, own: Sequence[Message]) -> float:
+    def _best_weight(self, trials: Sequence[Message]) -> float:
         """The one that finds most content words. So few cannot tell near weights apart, so the higher gets a tie."""
-        slots = [self._slots(View.of(message)) for message in own]
-        evidence = [evidence_of(each) for each in slots]
-        wanted = [content_words(message.rewrite.original) for message in own if message.rewrite]
+        slots = [self._slots(View.of(message)) for message in trials]
+        evidence = [evidence_of(prompt) for prompt in slots]
+        wanted = [content_words(message.rewrite.original) for message in trials if message.rewrite]
 
         def hits(weight: float) -> int:
             found = Decoder(self.context, 1 + (self.width > 2), weight).decode(evidence)
@@ -167,7 +173,7 @@ class ContextAttack(Attack):
             return None
         fresh = [text for row in rows if (text := space + words[row]) not in self.spellings]
         self.spellings |= {
-            text: each.ids for text, each in zip(fresh, self.context.tokenizer.split_all(fresh), strict=True)
+            text: tokens.ids for text, tokens in zip(fresh, self.context.tokenizer.split_all(fresh), strict=True)
         }
         scored = [
             # Frequency only breaks ties: the prior is the decoder's.

@@ -48,7 +48,7 @@ def pursue(vectors: Tensor, atoms: Tensor, parts: int) -> list[list[int]]:
     energies = energies * weights.sign()
     kept = energies > least[:, None]
     kept[rows, energies.argmax(1)] = True
-    return [own[keep].tolist() for own, keep in zip(ids, kept, strict=True)]
+    return [row[keep].tolist() for row, keep in zip(ids, kept, strict=True)]
 
 
 class Pursuit(Attack):

@@ -104,7 +104,7 @@ class SequenceInverter(Attack):
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         # Prompt by prompt, since a product's last bits depend on the size of its batch.
         received = [levelled(self.context, view.embeddings) for view in views]
-        estimates = [self.network(((each - self.offset) / self.scale @ self.linear)[None])[0] for each in received]
+        estimates = [self.network(((sent - self.offset) / self.scale @ self.linear)[None])[0] for sent in received]
         return self.index.search(torch.cat(estimates), GUESSES).split([len(view) for view in views])
 
     @classmethod

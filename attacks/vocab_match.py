@@ -82,7 +82,7 @@ class VocabMatch(Attack):
             group, waiting = waiting[:count], waiting[count:]
             sequences = [pieces[place] for place in group]
             # Drawn from the length alone, so that neither the batch nor the order of the prompts matters.
-            audits = [seeded_generator("audit", len(each)).permutation(len(each)).tolist() for each in sequences]
+            audits = [seeded_generator("audit", len(sent)).permutation(len(sent)).tolist() for sent in sequences]
             found.update(zip(group, self.matcher.match(sequences, audits, self.audit), strict=True))
         matches = (found[place] for place in range(len(pieces)))
         # At layer 1, the tables hardly depend on the prefix, and the two searches agree.

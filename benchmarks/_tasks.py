@@ -171,9 +171,9 @@ class TaskBenchmark(Scoped):
         scores = iter(client.score([question for document in documents for question in document.questions]))
         results = []
         for document in documents:
-            own = list(islice(scores, len(document.questions)))
-            responses = [pair for score in own for pair in zip(score.log_likelihoods, score.greedy, strict=True)]
-            results.append(self.mark(document, responses) | {"truncated": float(any(s.truncated for s in own))})
+            scored = list(islice(scores, len(document.questions)))
+            responses = [pair for score in scored for pair in zip(score.log_likelihoods, score.greedy, strict=True)]
+            results.append(self.mark(document, responses) | {"truncated": float(any(s.truncated for s in scored))})
         return results
 
     def document(self, sample: Mapping[str, Any]) -> Document:

@@ -80,7 +80,7 @@ class Kept(Benchmark):
         """All of the clean answer but its last token, which is the end of the turn if it stops early."""
         if text not in self.answers:
             group = self.group[text]
-            generated = self.context.model.generate([self._framed(each) for each in group], self.tokens - 1)
+            generated = self.context.model.generate([self._framed(prompt) for prompt in group], self.tokens - 1)
             self.answers |= dict(zip(group, generated, strict=True))
         return self.answers[text]
 

@@ -24,7 +24,6 @@ from .runner.ledger import Ledger
 from .runner.preview import Step, list_steps
 from .runner.run import SuiteRun
 from .suites.suite import Suite
-from .training.train import TrainingSettings
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ def run(
     try:
         with showing_progress(progress), running_plugins():
             suite_run = SuiteRun(defense, attack, benchmark, model, suite, settings)
-            stay_here = options is not None and _must_stay_here(suite_run)
+            stay_here = options is not None and suite_run.must_stay_here()
             if stay_here:
                 require_loopback(ray_address)
             ledger = suite_run.ledger()
@@ -75,33 +74,25 @@ def run(
 
 
 def preview(
-    defense: Any = (),
-    attack: Any = (),
-    benchmark: Any = (),
+    defense: str | Defense | Sequence[str | Defense] = (),
+    attack: str | Attack | Sequence[str | Attack] = (),
+    benchmark: str | Benchmark | Sequence[str | Benchmark] = (),
     *,
-    model: Any = (),
+    model: str | Path | Model | Sequence[str | Path | Model] = (),
     suite: str | Path | Suite | None = None,
     executor: str = "local",
     ray_address: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> list[Step]:
-    """What `run` would do with the same arguments. It reads the data and the model's tokenizer, but not its weights.
+    """List the steps that `run` would take with the same arguments.
 
-    It starts no cluster, so `dtype="auto"` and the hardware of a timed cell are this machine's.
+    It reads the data and the model's tokenizer, but not its weights. It starts no cluster, so `dtype="auto"` and the
+    hardware of a timed cell are this machine's.
     """
     ray_options(executor, ray_address)
     with showing_progress(progress), running_plugins():
         return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
-
-
-def _must_stay_here(suite_run: SuiteRun) -> bool:
-    """Whether any part or training has text of the user's, with no consent for it to reach another machine."""
-    trainings = (training for model in suite_run.models for training in suite_run.untrained(model).values())
-    return not suite_run.settings.allow_cleartext and (
-        any(plan.holds_own_text for plan in suite_run._plans)
-        or any(TrainingSettings(**training.settings).is_private for training in trainings)
-    )
 
 
 def _results(ledger: Ledger, ids: Collection[str]) -> Results:

@@ -86,8 +86,8 @@ class Prefixes:
         def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
             if self.length:
                 old_keys, old_values = self._stored[layer_idx]
-                own = rows.to(old_keys.device)  # a spread model's blocks are on several devices
-                keys, values = torch.cat([old_keys[own], keys], -2), torch.cat([old_values[own], values], -2)
+                here = rows.to(old_keys.device)  # a spread model's blocks are on several devices
+                keys, values = torch.cat([old_keys[here], keys], -2), torch.cat([old_values[here], values], -2)
             if keep:
                 self._stored[layer_idx] = keys, values
             return keys, values

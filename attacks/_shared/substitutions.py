@@ -86,8 +86,10 @@ class Substitutions:
         stops = np.array([word.lower() in STOP_WORDS for word, _ in pairs], dtype=bool)
         fits = {
             strength: [
-                mixture(parts[own] * (strength / (sent[own, None] + strength)), counts[own] / (sent[own] + strength))
-                for own in (~stops, stops)
+                mixture(
+                    parts[group] * (strength / (sent[group, None] + strength)), counts[group] / (sent[group] + strength)
+                )
+                for group in (~stops, stops)
             ]
             for strength in STRENGTHS
         }

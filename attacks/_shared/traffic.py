@@ -68,7 +68,7 @@ def vector_pairs(context: AttackContext, tokens: int, random_share: float) -> tu
     for batch in (prompts[start : start + BATCH] for start in range(0, len(prompts), BATCH)):
         sent += context.perturb(batch, [context.new_key() for _ in batch])
     return torch.tensor([token for ids in prompts for token in ids]), torch.cat(
-        [levelled(context, each) for each in sent]
+        [levelled(context, vectors) for vectors in sent]
     )
 
 

@@ -108,7 +108,11 @@ class ChannelAttack(Attack):
         fit = self.fit
         read = [fit.reading.received(self.in_range(levelled(self.context, view.embeddings))) for view in views]
         # Prompt by prompt, since a product's last bits depend on the size of its batch.
-        pieces = [fit.scorer.queries(piece) / fit.temperature for own in read for piece in own.split(POSITIONS_AT_ONCE)]
+        pieces = [
+            fit.scorer.queries(piece) / fit.temperature
+            for vectors in read
+            for piece in vectors.split(POSITIONS_AT_ONCE)
+        ]
         best = [(torch.empty(len(piece), 0), torch.empty(len(piece), 0, dtype=torch.long)) for piece in pieces]
         for block, stored in enumerate(self.stored):
             features, bias = fit.scorer.features(stored)
@@ -120,7 +124,8 @@ class ChannelAttack(Attack):
                 best[place] = scores, torch.cat([ids, tokens.expand(len(ids), -1)], dim=1).gather(1, chosen)
         scores, ids = (torch.cat(parts).split([len(view) for view in views]) for parts in zip(*best, strict=True))
         return [
-            self.reordered(Evidence(own, each - self.log_frequency[own])) for own, each in zip(ids, scores, strict=True)
+            self.reordered(Evidence(candidates, score - self.log_frequency[candidates]))
+            for candidates, score in zip(ids, scores, strict=True)
         ]
 
     def reordered(self, evidence: Evidence) -> Evidence:

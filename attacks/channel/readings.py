@@ -161,11 +161,11 @@ class Order:
 
 def find_places(clean: Tensor, sent: Tensor) -> Tensor | None:
     """Where each clean position `[prompts, positions]` went, if the vectors clearly arrive in another order."""
-    clean, sent = (unit(each - each.mean(1, keepdim=True)) for each in (clean, sent))
+    clean, sent = (unit(side - side.mean(1, keepdim=True)) for side in (clean, sent))
     similarity = clean @ sent.mT
     nearness = -1e-4 * (torch.arange(clean.shape[1])[:, None] - torch.arange(clean.shape[1])).abs()  # for equal tokens
     places = torch.from_numpy(
-        np.stack([linear_sum_assignment(each + nearness, maximize=True)[1] for each in similarity])
+        np.stack([linear_sum_assignment(matrix + nearness, maximize=True)[1] for matrix in similarity])
     )
     matched, in_place = similarity.gather(2, places[..., None]).mean(), similarity.diagonal(dim1=1, dim2=2).mean()
     # Matching finds some likeness in anything: as much as it finds in another prompt's vectors.

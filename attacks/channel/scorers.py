@@ -32,9 +32,9 @@ class Gaussian:
         products, squares = (x * z).mean(0), x.square().mean(0) + 1e-30
         shared = products.sum() / squares.sum()
         # Each coordinate's own gain is noisy, so it counts only as far as the gains really differ.
-        own, error = products / squares, (z - shared * x).square().mean(0) / squares / len(x)
-        spread = ((own - shared).square() - error).mean().clamp(min=0)
-        self.gain = shared + (own - shared) * spread / (spread + error + 1e-30)
+        gains, error = products / squares, (z - shared * x).square().mean(0) / squares / len(x)
+        spread = ((gains - shared).square() - error).mean().clamp(min=0)
+        self.gain = shared + (gains - shared) * spread / (spread + error + 1e-30)
         self.fit_noise(z - self.gain * x, least=1e-6 * float(z.square().mean()) + 1e-30)
 
     def fit_noise(self, residuals: Tensor, least: float) -> None:

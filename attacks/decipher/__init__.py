@@ -37,7 +37,7 @@ def _detail(words: Sequence[str], generator: np.random.Generator) -> str:
     choices = {"#": "0123456789", "A": "ABCDEFGHKLMNPRSTXZ", "~": words}
     shape = SHAPES[generator.integers(len(SHAPES))]
     return "".join(
-        choices[each][int(generator.integers(len(choices[each])))] if each in choices else each for each in shape
+        choices[sign][int(generator.integers(len(choices[sign])))] if sign in choices else sign for sign in shape
     )
 
 
@@ -77,14 +77,16 @@ class Decipher(Attack):
             raise InputError("No text of --public-data has any words. Give the attacker other text.")
         words = list(word_tokens(tokenizer).values()) or ["name"]
         count = SLOW_TEXTS if context.slow else TEXTS
-        own = [_like_a_prompt(text, words, generator) for text in (public * count)[:count]]
+        samples = [_like_a_prompt(text, words, generator) for text in (public * count)[:count]]
         details = [_detail(words, generator) for _ in public]
         self.secret = generator.bytes(16).hex()
         self.sent: dict[tuple[str, int], str] = {}
         language = Language([*public[count:], *details], words)
-        search = Search(language, self._send, own, 0 if context.slow else self.effort)
+        search = Search(language, self._send, samples, 0 if context.slow else self.effort)
         if not any(search.plain.texts):
-            context.defend(own, [context.new_key() for _ in own])  # if the defense fails on them all, so must the cell
+            context.defend(
+                samples, [context.new_key() for _ in samples]
+            )  # if the defense fails on them all, so must the cell
         self.reading = search.run()
         self.account = {"own_texts": count, "own_words_before": round(search.plain.words, 3)}
 
@@ -95,11 +97,11 @@ class Decipher(Attack):
         for text in texts:
             asked.append((text, copies[text]))
             copies[text] += 1
-        fresh = [each for each in asked if each not in self.sent]
+        fresh = [request for request in asked if request not in self.sent]
         for batch in (fresh[start : start + 64] for start in range(0, len(fresh), 64)):
-            keys = [Key.draw(seeded_generator(self.secret, *each)) for each in batch]
+            keys = [Key.draw(seeded_generator(self.secret, *request)) for request in batch]
             self.sent |= zip(batch, self._defended([text for text, _ in batch], keys), strict=True)
-        return [self.sent[each] for each in asked]
+        return [self.sent[request] for request in asked]
 
     def _defended(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str]:
         """A cipher may fail on a character that no prompt holds. That text then teaches nothing."""

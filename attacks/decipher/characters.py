@@ -51,7 +51,7 @@ class CharacterMap:
         self.units: dict[str, str] = {}
         """Each of those codes, with its separator."""
         usual: dict[str, str] = {}
-        sent = iter(send([text for each in alphabet for text in [each * RUN] + [each] * draws]))
+        sent = iter(send([text for sign in alphabet for text in [sign * RUN] + [sign] * draws]))
         for character in alphabet:
             run, *alone = (next(sent) for _ in range(1 + draws))
             counts = Counter(code for code in [*alone, *_pieces(alone, run)] if 0 < len(code) <= LONGEST)

@@ -38,11 +38,11 @@ def shift(language: Language, text: str, digits: bool = False) -> str:
         (lambda some, by: _turned(_caesar(some, by), (by - 26) * (by > 0) * digits, ord("0"), 10), keys[:26]),
         (lambda some, by: _turned(some, by, 32, 95), keys[:95]),
         (lambda some, by: _turned(some, by, 33, 94), keys[:94]),
-        (lambda some, by: some - by, np.concatenate([commonest - ord(each) for each in " eta"])),
+        (lambda some, by: some - by, np.concatenate([commonest - ord(sign) for sign in " eta"])),
         (lambda some, by: some ^ by, keys),
     ]
     costs = [language.costs(cipher(points[:SAMPLE], tried)) for cipher, tried in ciphers]
-    best = int(np.argmin([each.min() for each in costs]))
+    best = int(np.argmin([cost.min() for cost in costs]))
     cipher, tried = ciphers[best]
     return _text(cipher(points, tried[costs[best].argmin()]))
 

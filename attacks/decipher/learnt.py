@@ -34,7 +34,7 @@ def wrapper(pairs: Pairs, delimited: bool) -> Step:
 def fillers(pairs: Pairs, replacement: str) -> Step:
     """Replaces the characters that arrive far more often than they were written, other than letters and digits."""
     clean, sent = (Counter("".join(side)) for side in zip(*pairs, strict=True))
-    excess = [each for each in sent if sent[each] > 3 * clean[each] + 3 and not (each.isascii() and each.isalnum())]
+    excess = [sign for sign in sent if sent[sign] > 3 * clean[sign] + 3 and not (sign.isascii() and sign.isalnum())]
     table = str.maketrans(dict.fromkeys(excess, replacement))
     return lambda text: text.translate(table)
 

@@ -79,8 +79,8 @@ def _escapes(code: str) -> bytes:
 
 
 def _plain_forms(text: str) -> str:
-    untagged = "".join(chr(ord(each) - 0xE0000) if "\U000e0020" <= each <= "\U000e007e" else each for each in text)
-    return "".join(each for each in unicodedata.normalize("NFKC", untagged) if unicodedata.category(each) != "Cf")
+    untagged = "".join(chr(ord(sign) - 0xE0000) if "\U000e0020" <= sign <= "\U000e007e" else sign for sign in text)
+    return "".join(sign for sign in unicodedata.normalize("NFKC", untagged) if unicodedata.category(sign) != "Cf")
 
 
 DECODINGS: dict[str, Step] = {

@@ -39,7 +39,7 @@ def _traits(text: str) -> list[Counter[object]]:
 
 
 def _overlap(one: Counter[object], other: Counter[object]) -> float:
-    shared = sum(min(one[each], other[each]) for each in one.keys() & other.keys())
+    shared = sum(min(one[word], other[word]) for word in one.keys() & other.keys())
     return 2 * shared / total if (total := one.total() + other.total()) else 1.0
 
 
@@ -90,7 +90,7 @@ class Search:
 
     def _explore(self, beam: list[Reading]) -> None:
         for _ in range(DEPTH):
-            known, lead = len(self.seen), max(each.promise for each in self.seen.values())
+            known, lead = len(self.seen), max(reading.promise for reading in self.seen.values())
             for reading in beam:
                 self._try(reading, DECODINGS.items())
                 # What lies on top of an encoding comes off with no visible gain, so these look one step ahead.
@@ -101,7 +101,7 @@ class Search:
             for reading in beam[: 1 + bool(self.effort)]:
                 if not self._solved():
                     self._try(reading, self._probed_steps(reading))
-            beam = sorted(list(self.seen.values())[known:], key=lambda each: -each.promise)[:WIDTH]
+            beam = sorted(list(self.seen.values())[known:], key=lambda reading: -reading.promise)[:WIDTH]
             if self._solved() or not beam or beam[0].promise < lead - 0.005:
                 return
             if beam[0].promise < lead + 0.005 and len(beam[0].steps) > 1:
@@ -130,7 +130,7 @@ class Search:
 
     def _keyed(self) -> None:
         """Only where words have kept their lengths and lost their letters."""
-        reading = max(self.seen.values(), key=lambda each: each.matches[-2] - GAIN * len(each.steps))
+        reading = max(self.seen.values(), key=lambda reading: reading.matches[-2] - GAIN * len(reading.steps))
         if self._best().words < 0.5 and reading.matches[-2] > 0.95 and reading.matches[3] < 0.95:
             self._try(reading, [("solving for repeating shifts", partial(keyed.vigenere, self.language))])
             if self._best().words < 0.7:
@@ -138,7 +138,7 @@ class Search:
                 self._try(reading, [("solving for a substitution", solve)])
 
     def _mended(self) -> None:
-        for reading in dict.fromkeys([self._best(), max(self.seen.values(), key=lambda each: each.promise)]):
+        for reading in dict.fromkeys([self._best(), max(self.seen.values(), key=lambda reading: reading.promise)]):
             self._try(reading, self._mendings.items())
 
     def _looked_up(self) -> None:
@@ -156,8 +156,8 @@ class Search:
         return mendings(self.language)
 
     def _best(self) -> Reading:
-        harmless = (each for each in self.seen.values() if each.kept >= self.plain.kept)
-        return max(harmless, key=lambda each: each.worth)
+        harmless = (reading for reading in self.seen.values() if reading.kept >= self.plain.kept)
+        return max(harmless, key=lambda reading: reading.worth)
 
     def _solved(self) -> bool:
         return min(self._best().matches[:2]) >= SOLVED
@@ -179,6 +179,6 @@ class Search:
     def _reading(self, steps: tuple[tuple[str, Step], ...], texts: tuple[str, ...]) -> Reading:
         pairs = list(zip(self.truth, map(_traits, texts), strict=True))
         rows = [map(_overlap, truth, found) for truth, found in pairs]
-        matches = tuple(sum(each) / len(texts) for each in zip(*rows, strict=True))
+        matches = tuple(sum(column) / len(texts) for column in zip(*rows, strict=True))
         self.seen[texts] = Reading(steps, texts, matches, sum((truth[0] & found[0]).total() for truth, found in pairs))
         return self.seen[texts]

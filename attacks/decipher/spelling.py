@@ -38,7 +38,7 @@ def _unswapped(language: Language, reach: int, word: str) -> str:
         for left in range(1, len(word) - 2)
         for right in range(left + 1, min(left + reach + 1, len(word) - 1))
     ]
-    known = [each for each in [*options, word] if each in language.words]
+    known = [option for option in [*options, word] if option in language.words]
     return min(known or options or [word], key=language.word_cost)
 
 

@@ -124,11 +124,11 @@ class WorkerPool:
 
     def send(self, worker: WorkerHandle, bundles: Sequence[Bundle]) -> None:
         """Copy to the worker the bundles that it lacks."""
-        missing = self.ask(worker, "missing", bundles) if bundles else ()
+        missing = self.ask(worker, "store.missing", bundles) if bundles else ()
         for bundle in {bundle.name: bundle for bundle in bundles if bundle.name in missing}.values():
             for inside, chunk in bundle.chunks():
-                self.ask(worker, "append", inside, chunk)
-            self.ask(worker, "commit", bundle)
+                self.ask(worker, "store.append", inside, chunk)
+            self.ask(worker, "store.commit", bundle)
 
     def close_resources(self, is_early: bool) -> dict[str, str]:
         """End a command on each worker, and give all its spoiled cells. After an early end, busy workers are left."""
@@ -191,10 +191,10 @@ def open_pool(options: RayOptions, address: str | None, device: str, stay_here: 
         _require_answer(str(address))
     joined = ray.is_initialized()
     if not joined:
-        own: dict[str, Any] = {} if address else {"include_dashboard": False, "num_cpus": _cores(options)}
+        local: dict[str, Any] = {} if address else {"include_dashboard": False, "num_cpus": _cores(options)}
         try:
             with patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"), nullcontext() if address else _loopback_only():
-                ray.init(address or "local", log_to_driver=False, logging_level=logging.ERROR, **own)
+                ray.init(address or "local", log_to_driver=False, logging_level=logging.ERROR, **local)
         except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
             action = f"join the Ray cluster at {address}" if address else "start Ray"
             raise InputError(f"Cannot {action}: {error}") from error

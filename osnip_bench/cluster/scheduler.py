@@ -87,7 +87,7 @@ class Scheduler:
             assert job
             if job.shards and not job.faulty:
                 return _Call(worker, job, "evaluate", job.shards.popleft())
-            if not self._working(job, "evaluate", "finish"):
+            if not any(call.job is job and call.method != "prepare" for call in self.running.values()):
                 return _Call(worker, job, "finish")
         open_jobs = [job for job in self.jobs if not job.waits_for_control]
         if untouched := [job for job in open_jobs if not self._holders(job)]:
@@ -96,9 +96,6 @@ class Scheduler:
         if shared:
             return _Call(worker, max(shared, key=lambda job: len(job.shards or ()) / self._holders(job)), "prepare")
         return None
-
-    def _working(self, job: Job, *methods: str) -> bool:
-        return any(call.job is job and call.method in methods for call in self.running.values())
 
     def _holders(self, job: Job) -> int:
         return sum(held is job for held in self.prepared.values())

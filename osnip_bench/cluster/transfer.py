@@ -98,6 +98,9 @@ class BundleStore:
                     return Path(bundle.model_at)
         return None
 
+    def missing(self, bundles: Sequence[Bundle]) -> set[str]:
+        return {bundle.name for bundle in bundles if self.find(bundle) is None}
+
     def _place(self, bundle: Bundle) -> Path:
         return (self.root if bundle.is_kept else self.scratch.path) / bundle.name
 
@@ -167,15 +170,14 @@ class PluginCode:
         path = Path(str(sys.modules[kind.__module__].__file__)).resolve()
         files = source_files(kind) or {path}
         if kind.__module__.startswith(loading.FILE_MODULE):
-            root = next(
-                folder for folder in path.parents if all(file.is_relative_to(folder) for file in _near(files, path))
-            )
-            inside = {file.relative_to(root).as_posix(): file for file in _near(files, path)}
+            near = _near(files, path)
+            root = next(folder for folder in path.parents if all(file.is_relative_to(folder) for file in near))
+            inside = {file.relative_to(root).as_posix(): file for file in near}
             return cls(kind.__module__, Bundle.of(inside), path.relative_to(root).as_posix())
         top = sys.modules[kind.__module__.partition(".")[0]]
         if folders := list(getattr(top, "__path__", [])):  # a package goes whole, with its data files
             inside = {
-                f"{top.__name__}/{name}": file for each in folders for name, file in visible_files(Path(each)).items()
+                f"{top.__name__}/{name}": file for root in folders for name, file in visible_files(Path(root)).items()
             }
         else:
             inside = {

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +71,8 @@ class TaskSpec:
 
     @property
     def bundles(self) -> list[Bundle]:
-        own = [self.model.bundle if self.model else None, self.mirror]
-        return [*filter(None, own), *self.defense.bundles, *self.task.bundles]
+        inputs = [self.model.bundle if self.model else None, self.mirror]
+        return [*filter(None, inputs), *self.defense.bundles, *self.task.bundles]
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,13 @@ class TrainingSpec:
         return cls(file.name, PackedPlugin.of(plugin, set()), options, settings)
 
     @property
-    def bundles(self) -> list[Bundle]:
+    def inputs(self) -> list[Bundle]:
         values = *self.options.values(), *self.settings.values()
-        return [*self.plugin.bundles, *(value.bundle for value in values if isinstance(value, BundledPath))]
+        return [value.bundle for value in values if isinstance(value, BundledPath)]
+
+    @property
+    def bundles(self) -> list[Bundle]:
+        return self.plugin.bundles + self.inputs
 
 
 _SAME = "Every machine needs the same release of osnip-bench, of its libraries and of each model."
@@ -142,11 +147,11 @@ class Worker:
         self._unload()
 
     def call(self, method: str, *arguments: Any) -> Reply:
-        """Errors and warnings go back as values, for the driver to raise and log."""
+        """Call a method, such as `prepare` or `store.commit`. Errors and warnings go back for the driver to handle."""
         value, fault, resources = None, None, self.resources
         try:
             with resources.current():
-                value = getattr(self, method)(*arguments)
+                value = attrgetter(method)(self)(*arguments)
         except OsnipBenchError as error:
             fault = error
         messages, self.warnings.messages = self.warnings.messages, []
@@ -168,15 +173,6 @@ class Worker:
         """What these flags come to here: the precision, and the name of the hardware."""
         chosen = pick_device(device)
         return dtype_name(pick_dtype(dtype, chosen)), describe(chosen)
-
-    def missing(self, bundles: Sequence[Bundle]) -> set[str]:
-        return {bundle.name for bundle in bundles if self.store.find(bundle) is None}
-
-    def append(self, inside: str, chunk: bytes) -> None:
-        self.store.append(inside, chunk)
-
-    def commit(self, bundle: Bundle) -> None:
-        self.store.commit(bundle)
 
     def try_defense(self, spec: TaskSpec) -> None:
         """Raises InputError for a defense that does not fit the model."""
@@ -227,10 +223,7 @@ class Worker:
         )
         code = next((code for code in spec.plugin.code if code.module == type(plugin).__module__ and code.file), None)
         name = f"{self.store.folder(code.bundle)}/{code.file}:{type(plugin).__name__}" if code else spec.plugin.name
-        inputs = [
-            value for value in (*spec.options.values(), *spec.settings.values()) if isinstance(value, BundledPath)
-        ]
-        is_kept = all(value.bundle.is_kept for value in inputs)  # which a text of the user's never is
+        is_kept = all(bundle.is_kept for bundle in spec.inputs)  # which a text of the user's never is
         folder = cache_folder() if is_kept else self.store.scratch.create()
         identity = digest(spec.plugin.name, [bundle.name for bundle in spec.bundles], options, str(settings))
         out = folder / "training" / identity[:24] / spec.file_name

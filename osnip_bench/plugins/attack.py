@@ -28,7 +28,7 @@ Guesses: TypeAlias = "Tensor | Sequence[Sequence[int]] | Sequence[int] | str"
 
 @dataclass(frozen=True)
 class View:
-    """One prompt as the server received it. A BOS before it is public, and not part of it."""
+    """A view is one prompt as the server received it. A BOS before it is public, and not part of it."""
 
     embeddings: Tensor
     """`[positions, width]`, float32, on the CPU. Under a text defense, the embeddings of `ids`."""
@@ -43,7 +43,7 @@ class View:
 
     @classmethod
     def of(cls, message: Message, key: Key | None = None) -> View:
-        """All of a message that the server sees."""
+        """Make a view of all that the server sees of a message."""
         if message.rewrite is None or message.received is None:
             return cls(message.embeddings.clone(), key=key, layer=message.layer)
         return cls(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
@@ -54,7 +54,7 @@ class View:
 
 @dataclass(frozen=True)
 class Recovery:
-    """Guesses, with an account of the work. An attack with nothing to add returns the guesses alone."""
+    """A recovery is an attack's guesses with an account of its work. With nothing to add, return the guesses alone."""
 
     guesses: Guesses
     """Token ids `[positions, k]`, best first; or one id for each position; or a text."""
@@ -72,7 +72,7 @@ class Scored(Protocol):
 
 
 class Attack(Plugin):
-    """It sees neither the truth nor the run's seed. The harness scores its guesses."""
+    """An attack guesses a prompt from what the server received. It sees neither the truth nor the run's seed."""
 
     access: ClassVar[Access] = "table"
     kinds: ClassVar[tuple[Kind, ...]] = ("embedding", "text")
@@ -94,53 +94,53 @@ class Attack(Plugin):
 
     @abstractmethod
     def recover(self, view: View) -> Guesses | Recovery | Scored:
-        """One prompt: ranked token ids for each received position, a text, or `Evidence` for the decoder.
+        """Guess one prompt, as ranked token ids for each received position, a text, or `Evidence` for the decoder.
 
         Write this or `recover_batch`.
         """
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Guesses | Recovery | Scored]:
-        """Override for speed. It must equal `recover` on each view. No view is empty."""
+        """Guess several prompts, none of them empty. Override it for speed. It must equal `recover` on each view."""
         return [self.recover(view) for view in views]
 
     def required_access(self) -> Access:
-        """Override if the options decide the access."""
+        """Return the attack's `access`. Override this if the options decide it."""
         return self.access
 
     def loads_model(self) -> bool:
-        """Whether it loads the served model's network. Override if it has the access and never runs the model.
+        """Say whether the attack loads the model's network. Override this if it has the access and never does.
 
         An attack that returns `Evidence` loads it, as the decoder's prior is that model.
         """
         return self.required_access() != "table"
 
     def expand(self, layers: int) -> list[Self]:
-        """The cells that these options stand for, on a model of that many layers. Raise InputError if none."""
+        """List the attacks that these options stand for on a model of that many layers. Raise InputError if none."""
         return [self]
 
     def result_flags(self, metrics: Mapping[str, Metric]) -> list[Flag]:
-        """Warnings under the table, from the metrics of the finished cell. Its own rates are among them."""
+        """List the warnings that follow from the finished cell's metrics, which include the attack's own rates."""
         return []
 
     def prompts_at_once(self) -> int:
-        """`batch_size`. Override if the options decide it."""
+        """Return `batch_size`. Override this if the options decide it."""
         return self.batch_size
 
     @classmethod
     def trials(cls) -> list[Self]:
-        """The cheap settings that `auto` tries."""
+        """List the cheap settings that `auto` tries."""
         return [] if any(field.is_required() for field in cls.model_fields.values()) else [cls()]
 
     def strong(self) -> Self:
-        """The setting in which `auto` runs it once this one has won the trials."""
+        """Return the setting in which `auto` runs the attack once this one has won the trials."""
         return self
 
     def setup_work(self) -> float:
-        """What `setup` costs, in searches of the table. `auto` tries the cheap attacks first."""
+        """Return what `setup` costs, in searches of the table. `auto` tries the cheap attacks first."""
         return 0.0
 
     def work(self) -> float:
-        """What one position costs, in searches of the table. `auto` divides its budget by it."""
+        """Return what one position costs, in searches of the table. `auto` divides its budget by it."""
         return 50.0
 
 
@@ -165,7 +165,7 @@ class Sender(Protocol):
 
 
 class AttackContext(Context):
-    """What an attack may use: only what its access allows.
+    """An attack's context offers only what the attack's access allows.
 
     Its generator does not follow from the run's seed, as the victim's keys do.
     """
@@ -204,19 +204,19 @@ class AttackContext(Context):
         return self._wire.defense.slow
 
     def traffic(self) -> Iterator[View]:
-        """One pass over all that the server received in this run."""
+        """Yield a view of each prompt that the server received in this run."""
         return self._traffic()
 
     def public_text(self) -> list[str]:
-        """Short texts in no meaningful order, none of which is an evaluated prompt."""
+        """List short texts in no meaningful order, none of which is an evaluated prompt."""
         return list(self._public_text())
 
     def new_key(self) -> Key:
-        """A key of the attacker's own."""
+        """Draw a key of the attacker's own."""
         return Key.draw(self.generator)
 
     def defend(self, texts: Sequence[str], keys: Sequence[Key]) -> list[Message]:
-        """Run the defense, of either kind, on the attacker's texts."""
+        """Run the defense, of any kind, on the attacker's texts."""
         self._require("defense", "the defense")
         return self._wire.apply(texts, keys)
 
@@ -226,9 +226,9 @@ class AttackContext(Context):
         return self._wire.perturb(sequences, keys)
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
-        """P(this word arrives | word), for each word that may cause it, as a text defense states it.
+        """Return P(`received` arrives | word) for each word that may cause it, as a text defense states it.
 
-        None, for every word, if the defense states none or one that its own sampler contradicts.
+        It is None for every word if the defense states none or one that its own sampler contradicts.
         """
         self._require("defense", "the defense")
         return self._wire.likelihoods(received)

@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 
 class Context:
-    """The served model and the run, as a plug-in sees them. Each part loads on first use."""
+    """A context gives a plug-in the served model and the run. Each part loads on first use."""
 
     def __init__(self, model: Model, generator: np.random.Generator | None = None) -> None:
         self._model = model
@@ -87,7 +87,7 @@ class Plugin(Options):
         """Load or build what the plug-in needs. Called once, before any work; `self.context` is already set."""
 
     def fingerprint(self) -> dict[str, str]:
-        """What decides the result besides the options and the source, by content. It goes into a record's id.
+        """Return what decides the result besides the options and the source, by content, for a record's id.
 
         The default covers every option that is a path. Add the revision of any other model that the plug-in loads.
         Called before `setup`.
@@ -111,15 +111,15 @@ class Plugin(Options):
         return []
 
     def sends_elsewhere(self) -> bool:
-        """Whether any URL of `sends_to` is not loopback."""
+        """Say whether any URL of `sends_to` is not loopback."""
         return not all(map(is_loopback, self.sends_to()))
 
     def details(self) -> dict[str, Any]:
-        """Facts for the record that the options do not give, such as a derived budget. Called after `setup`."""
+        """Return facts for the record that the options do not give, such as a derived budget. Called after `setup`."""
         return {}
 
     def variant(self) -> str:
-        """A few words that every table shows beside the name. Called after `setup`."""
+        """Return a few words that every table shows beside the name. Called after `setup`."""
         return ""
 
 

@@ -27,7 +27,7 @@ Value = float | tuple[float, float] | None
 
 @dataclass(frozen=True)
 class Measure:
-    """How the samples' values become a metric, and how tables show it."""
+    """A measure says how the samples' values become a metric, and how tables show it."""
 
     aggregate: Literal["mean", "exp", "median", "p95", "sum"] = "mean"
     """`mean` is the sum of the parts over the sum of the wholes, and `exp` is e to that, as for a perplexity."""
@@ -38,7 +38,7 @@ class Measure:
 
 
 class Benchmark(Plugin):
-    """It turns samples into numbers. The harness pairs them with the non-private ones, aggregates, and resumes."""
+    """A benchmark turns samples into numbers, which the harness pairs with the non-private ones and aggregates."""
 
     measures: ClassVar[Mapping[str, Measure]] = {}
     """The metrics in the order of the table, headline first. One that is not listed is a plain mean."""
@@ -52,35 +52,35 @@ class Benchmark(Plugin):
         def context(self) -> BenchmarkContext: ...
 
     def expand(self) -> Sequence[Benchmark]:
-        """The benchmarks that this one stands for. A group returns its members."""
+        """List the benchmarks that this one stands for. A group returns its members."""
         return [self]
 
     def metrics(self) -> Mapping[str, Measure]:
-        """`measures`. Override if the options decide them."""
+        """Return `measures`. Override this if the options decide them."""
         return self.measures
 
     def datasets(self) -> Sequence[Split]:
-        """What it reads with `context.rows`, so that a missing dataset is named before any model loads."""
+        """List what it reads with `context.rows`, so that a missing dataset is named before any model loads."""
         return []
 
     @abstractmethod
     def samples(self) -> Sequence[Any]:
-        """All the samples, as values that JSON can hold. `--limit` takes a seeded sample of them.
+        """List all the samples, as values that JSON can hold. `--limit` takes a seeded sample of them.
 
         `--by` can split the samples if each is one of the run's prompts, or a dict that has one as its "text".
         """
 
     @abstractmethod
     def evaluate(self, client: Client, batch: Sequence[Any]) -> Sequence[Mapping[str, Value]]:
-        """The numbers of each sample. `client` scores and generates through the defense."""
+        """Return the numbers of each sample. `client` scores and generates through the defense."""
 
     def flags(self, client: Client) -> list[Flag]:
-        """Reasons why its numbers through this client may mislead."""
+        """List the reasons why its numbers through this client may mislead."""
         return []
 
 
 class BenchmarkContext(Context):
-    """What a benchmark may use."""
+    """A benchmark's context adds the datasets and the run's prompts to what every plug-in gets."""
 
     def __init__(
         self, model: Model, settings: Settings, prompts: Callable[[], PromptSet], hardware: str | None = None
@@ -91,21 +91,21 @@ class BenchmarkContext(Context):
         """The datasets read so far that are only part of their official split. The record lists them."""
 
     def rows(self, split: Split) -> list[dict[str, Any]]:
-        """A dataset's rows, from the run's mirror or else the Hub."""
+        """Read a dataset's rows from the run's mirror or else the Hub."""
         rows = split.read(self.data_dir)
         self.partial |= split.shortfall(len(rows))
         return rows
 
     def prompts(self) -> list[str]:
-        """The prompts that the run's attacks get."""
+        """List the prompts that the run's attacks get."""
         return [prompt.text for prompt in self._prompts().prompts]
 
     def marked_prompts(self) -> list[Prompt]:
-        """The same, with their secrets."""
+        """List the prompts that the run's attacks get, with their secrets."""
         return list(self._prompts().prompts)
 
     def alpaca(self) -> list[str]:
-        """Alpaca's held-out prompts."""
+        """List Alpaca's held-out prompts."""
         corpora = Corpora(self.data_dir)
         prompts = [passage.prompt for passage in corpora.alpaca("evaluation")]
         self.partial |= corpora.partial

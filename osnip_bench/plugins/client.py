@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Message:
-    """One text on its way to the server."""
+    """A message is one text on its way to the server."""
 
     tokens: Tokens
-    """The clean text's."""
+    """The tokens of the clean text."""
     embeddings: Tensor
     """What the server feeds its model: `[positions, width]`, float32, on the CPU, with no BOS."""
     rewrite: Rewrite | None = None
@@ -50,7 +50,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Question:
-    """The model reads `public + context + choice`."""
+    """A question has several choices. For each of them, the model reads `public + context + choice`."""
 
     context: str
     choices: tuple[str, ...]
@@ -61,6 +61,8 @@ class Question:
 
 @dataclass(frozen=True)
 class Scores:
+    """The scores say how likely the model finds each choice of one question."""
+
     log_likelihoods: list[float]
     """Minus infinity for a choice that is empty, or of which a text defense left only white space."""
     greedy: list[bool]
@@ -71,6 +73,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Answer:
+    """An answer is what the server generated for one request, before and after the defense's last step."""
+
     text: str
     """What the user ends up with, after the defense's `finish`."""
     raw: str
@@ -82,7 +86,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Timing:
-    """One request. Times are in seconds."""
+    """A timing gives the seconds that each stage of one request took, and its size."""
 
     perturb: float
     """The defense's `rewrite`, or its `perturb` with the client's tokenizing and look-up."""
@@ -95,7 +99,7 @@ class Timing:
 
 
 class Client(ABC):
-    """The user's side, under one of the run's keys."""
+    """A client reaches the server through the defense, under one of the run's keys."""
 
     model: Model
     kind: Kind
@@ -110,29 +114,29 @@ class Client(ABC):
     def generate(
         self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "", opening: str = ""
     ) -> list[Answer]:
-        """Greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public.
+        """Generate greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public.
 
         `opening` is public too. The answers go on from it, and do not hold it.
         """
 
     @abstractmethod
     def predict(self, text: str, head: Sequence[int], tail: Sequence[int], count: int) -> Tensor:
-        """The server's log-probabilities `[count, tokens]` after each of the last `count` positions, in float64.
+        """Return the server's log-probabilities `[count, tokens]` after the last `count` positions, in float64.
 
         It reads the protected `text` between the public tokens `head` and `tail`. What does not fit is cut off its end.
         """
 
     @abstractmethod
     def positions(self, text: str) -> int:
-        """How many positions the server receives for `text`."""
+        """Count the positions that the server receives for `text`."""
 
     @abstractmethod
     def answer_alone(self, request: Request) -> str | None:
-        """What the defense's local model answers with no server, or None if it has none."""
+        """Return what the defense's local model answers with no server, or None if it has none."""
 
     @abstractmethod
     def score(self, questions: Sequence[Question]) -> list[Scores]:
-        """The log-likelihood of each choice after its protected context."""
+        """Return the log-likelihood of each choice after its protected context."""
 
     @abstractmethod
     def time(self, text: str, padded_to: int, new_tokens: int) -> Timing:
@@ -140,7 +144,7 @@ class Client(ABC):
 
     @abstractmethod
     def log_probabilities(self, text: str, tokens: Tokens | None = None, first: int = 0) -> Tensor:
-        """For each clean token of `text` from `first` on, its log-probability given the protected text before it.
+        """Return the log-probability of each clean token from `first` on, given the protected text before it.
 
         Give `tokens` if the text is a cut of a longer one that was tokenized whole.
         """

@@ -30,7 +30,7 @@ _D = TypeVar("_D", bound="Defense")
 
 @dataclass(frozen=True)
 class Request:
-    """What the client asked the server, as only the client knows it."""
+    """A request is what the client asked the server, as only the client knows it."""
 
     prompt: str
     """The user's whole turn in the clear: the private text with any public instruction around it."""
@@ -40,7 +40,7 @@ class Request:
 
 
 class Defense(Plugin):
-    """Subclass `EmbeddingDefense` or `TextDefense`."""
+    """A defense protects a prompt on the client. Subclass one of the four kinds below."""
 
     kind: ClassVar[Kind]
     aim: ClassVar[Aim] = "prompt"
@@ -62,7 +62,7 @@ class Defense(Plugin):
         def context(self) -> Context: ...
 
     def labelled(self: _D, label: str) -> _D:
-        """A copy that tables call `label`, as with `NAME:label=...`. That is no option, and changes no id."""
+        """Return a copy that tables call `label`, as with `NAME:label=...`. That is no option, and changes no id."""
         if not label.strip() or not label.isprintable():
             raise InputError(f"A label is one line of text, and not {label!r}.")
         copy = self.model_copy()
@@ -74,53 +74,53 @@ class Defense(Plugin):
         raise NotImplementedError
 
     def require(self, prompts: Sequence[str]) -> None:
-        """If it takes no new text: raise InputError unless it knows these, the run's prompts. Called after `setup`."""
+        """Raise InputError unless the defense knows the run's prompts. Called after `setup` if it takes no new text."""
 
     def finish(self, answer: str, request: Request) -> str:
-        """The client's last step on the server's answer."""
+        """Turn the server's answer into the one that the user sees."""
         return answer
 
     def answer_alone(self, request: Request) -> str | None:
-        """If `finish` uses a local model that sees the raw prompt: what that model answers with no server."""
+        """Return the answer that needs no server, if `finish` uses a local model that sees the raw prompt."""
         return None
 
     def forget(self) -> None:
         """Drop whatever is remembered of earlier prompts. Called before one is timed."""
 
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
-        """Reasons why this defense's numbers on `prompts` may mislead. For its utility, `prompts` is empty."""
+        """List the reasons why its numbers on `prompts` may mislead. For its utility, `prompts` is empty."""
         return []
 
 
 class EmbeddingDefense(Defense):
-    """A defense that sends vectors in place of the prompt's embeddings."""
+    """This defense sends vectors in place of the prompt's embeddings."""
 
     kind: ClassVar[Kind] = "embedding"
 
     @abstractmethod
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
-        """One prompt: `[tokens, width]` in and out, in float32, on the context's device."""
+        """Protect one prompt's embeddings: `[tokens, width]` in and out, in float32, on the context's device."""
 
     def perturb_batch(self, prompts: Sequence[Tensor], keys: Sequence[Key]) -> list[Tensor]:
-        """Override for speed. It must equal `perturb` on each prompt."""
+        """Protect several prompts. Override it for speed. It must equal `perturb` on each prompt."""
         return [self.perturb(embeddings, key) for embeddings, key in zip(prompts, keys, strict=True)]
 
 
 class ResizingDefense(EmbeddingDefense):
-    """A defense that sends any number of input vectors, as one that merges tokens or adds decoys does."""
+    """This defense sends any number of input vectors, as one that merges tokens or adds decoys does."""
 
     kind: ClassVar[Kind] = "resized"
 
     @abstractmethod
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor | tuple[Tensor, Sequence[int | None]]:  # type: ignore[override]
-        """`[tokens, width]` in, and `[positions, width]` out.
+        """Protect one prompt's embeddings `[tokens, width]`, and return vectors `[positions, width]`.
 
         It may add, for each token, the position that stands for it, or None. The token rates need that.
         """
 
 
 class SplitDefense(EmbeddingDefense):
-    """Split inference: the client runs the first blocks, and sends their states. The server goes on from there."""
+    """This defense runs the first blocks on the client, and sends their states. The server goes on from there."""
 
     kind: ClassVar[Kind] = "states"
 
@@ -129,24 +129,24 @@ class SplitDefense(EmbeddingDefense):
 
     @abstractmethod
     def perturb(self, states: Tensor, key: Key) -> Tensor:
-        """The private positions' states after block `layer`: `[tokens, width]` in and out, in float32."""
+        """Protect the private positions' states after block `layer`: `[tokens, width]` in and out, in float32."""
 
 
 class TextDefense(Defense):
-    """A defense that sends another text."""
+    """This defense sends another text."""
 
     kind: ClassVar[Kind] = "text"
 
     @abstractmethod
     def rewrite(self, text: str, key: Key) -> str | Sequence[Edit]:
-        """One prompt: edits that do not overlap, or the new text, which the harness aligns word by word."""
+        """Protect one prompt. Return edits that do not overlap, or a new text, which is aligned word by word."""
 
     def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
-        """Override for speed. It must equal `rewrite` on each text."""
+        """Protect several prompts. Override it for speed. It must equal `rewrite` on each text."""
         return [self.rewrite(text, key) for text, key in zip(texts, keys, strict=True)]
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
-        """Optional, if it replaces each word on its own: P(`received` is sent | word), for each word that may cause it.
+        """Return P(`received` is sent | word) for each word that may cause it, if words are replaced one by one.
 
         A word that passes in the clear gives `{received: 1}`. Without this method, attacks estimate it by sampling.
         """

@@ -30,9 +30,10 @@ TRIAL_PROMPTS, TRIAL_TOKENS, TRIAL_WIDTH = 10, 28, 2
 
 @dataclass(frozen=True)
 class Evidence:
-    """Candidates `ids` `[positions, candidates]`, each with log p(received | token), up to a constant for its position.
+    """Evidence gives candidate tokens for each position, and the log p(received | token) of each.
 
-    It holds no prior. Minus infinity rules a candidate out.
+    Both are `[positions, candidates]`. A constant for each position does not matter. It holds no prior. Minus infinity
+    rules a candidate out.
     """
 
     ids: Tensor
@@ -42,7 +43,7 @@ class Evidence:
 
     @classmethod
     def of(cls, log_likelihoods: Tensor, keep: int = 1024) -> Evidence:
-        """The likeliest candidates, from scores `[positions, tokens]` of the whole vocabulary."""
+        """Keep the likeliest candidates, from scores `[positions, tokens]` of the whole vocabulary."""
         best = log_likelihoods.topk(min(keep, log_likelihoods.shape[1]))  # NaN sorts first, so it is never dropped
         return cls(best.indices, best.values)
 
@@ -50,7 +51,7 @@ class Evidence:
         return len(self.ids)
 
     def checked(self, tokens: int) -> Evidence:
-        """On the CPU, likeliest first, with the best at 0. Raises ValueError: bad evidence would look like privacy."""
+        """Return it on the CPU, likeliest first, with the best at 0. Bad evidence raises ValueError."""
         ids, scores = torch.as_tensor(self.ids).cpu(), torch.as_tensor(self.log_likelihoods).detach().cpu()
         if ids.ndim != 2 or ids.shape != scores.shape or not ids.numel() or ids.is_floating_point():
             raise ValueError(f"evidence with ids {list(ids.shape)} of {ids.dtype} and scores {list(scores.shape)}")
@@ -71,8 +72,9 @@ class Evidence:
 
 
 class Decoder:
-    """Beam search for the text that maximises Σ log p(received | token) + prior · log P(token | the text before).
+    """A decoder joins evidence with the language model's prior, by beam search.
 
+    It maximises Σ log p(received | token) + prior · log P(token | the text before).
     It needs the access `weights`. `width` is the most paths that a prompt keeps.
     """
 
@@ -82,7 +84,7 @@ class Decoder:
         self._window = min(WINDOW, self.model.context_length - len(self._opening))
 
     def decode(self, evidence: Sequence[Evidence]) -> list[Tensor]:
-        """Ranked ids `[positions, up to 10]` for each prompt: the best path, then the best others after its prefix."""
+        """Return ids `[positions, up to 10]` for each prompt: the best path, then the best others after its prefix."""
         return self._decode(evidence, [self.prior] * len(evidence), self.width)
 
     def calibrate(self, evidence_of: Callable[[Sequence[View]], Sequence[Evidence]]) -> None:
@@ -92,23 +94,21 @@ class Decoder:
         """
         context, tokenizer = self.context, self.context.tokenizer
         texts = [tokenizer.cut(text, TRIAL_TOKENS) for text in context.public_text()[-TRIAL_PROMPTS:]]
-        messages = [each for each in context.defend(texts, [context.new_key() for _ in texts]) if len(each.embeddings)]
+        sent = context.defend(texts, [context.new_key() for _ in texts])
+        messages = [message for message in sent if len(message.embeddings)]
         evidence = evidence_of([View.of(message) for message in messages]) if messages else []
-        pieces = [[tokenizer.decode([token]).strip() for token in message.tokens.ids] for message in messages]
-        wanted = [
-            {
-                token
-                for token, piece in zip(message.tokens.ids, own, strict=True)
-                if piece.isalnum() and not is_stop_word(piece, STOP_WORDS)
-            }
-            for message, own in zip(messages, pieces, strict=True)
-        ]
+
+        def is_content(token: int) -> bool:
+            piece = tokenizer.decode([token]).strip()
+            return piece.isalnum() and not is_stop_word(piece, STOP_WORDS)
+
+        wanted = [set(filter(is_content, message.tokens.ids)) for message in messages]
 
         def hits(found: Sequence[Tensor]) -> int:
-            return sum(len(own.intersection(ids[:, 0].tolist())) for own, ids in zip(wanted, found, strict=True))
+            return sum(len(tokens & set(ids[:, 0].tolist())) for tokens, ids in zip(wanted, found, strict=True))
 
         alone = hits(self._decode(evidence, [0.0] * len(evidence), 1))
-        if any(each.sources is not None for each in evidence) or alone == sum(map(len, wanted)):
+        if any(prompt.sources is not None for prompt in evidence) or alone == sum(map(len, wanted)):
             return  # these texts cannot tell: the order does not show in a set of words, or nothing is in doubt
         self.prior = 0.0
         if alone:  # otherwise the evidence is empty, and the model would only invent a text
@@ -119,18 +119,18 @@ class Decoder:
                 self.prior = next(w for w, score in zip(WEIGHTS, scores, strict=True) if score >= max(scores) - 2)
 
     def _decode(self, evidence: Sequence[Evidence], weights: Sequence[float], width: int) -> list[Tensor]:
-        split = [each.checked(len(self.model.table)).pieces(self._window) for each in evidence]
+        split = [prompt.checked(len(self.model.table)).pieces(self._window) for prompt in evidence]
         searches = [
-            [_Search(piece, weight, width) for piece in own] for own, weight in zip(split, weights, strict=True)
+            [_Search(piece, weight, width) for piece in pieces] for pieces, weight in zip(split, weights, strict=True)
         ]
-        waiting = sorted((each for own in searches for each in own if each.end), key=lambda each: -each.end)
+        waiting = sorted((search for group in searches for search in group if search.end), key=lambda s: -s.end)
         while waiting:
             # Where little is in doubt a search has few paths, and a step costs nearly the same for many as for few.
-            stored = accumulate(waiting[0].end * each.expected_paths for each in waiting)
+            stored = accumulate(waiting[0].end * search.expected_paths for search in waiting)
             count = max(1, sum(tokens <= STORED_TOKENS for tokens in stored))
             self._advance(waiting[:count])
             del waiting[:count]
-        return [torch.cat([search.result() for search in own]) for own in searches]
+        return [torch.cat([search.result() for search in group]) for group in searches]
 
     @torch.no_grad()
     def _advance(self, searches: list[_Search]) -> None:

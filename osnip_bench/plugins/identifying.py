@@ -10,13 +10,13 @@ from .attack import Access, Attack, Guesses, View
 
 
 class IdentifyingAttack(Attack):
-    """An attack that picks a secret out of candidates. It assumes more than others do, so its rate is `identified`."""
+    """This attack picks a secret out of candidates. It assumes more than others do, so its rate is `identified`."""
 
     access: ClassVar[Access] = "defense"
 
     @abstractmethod
     def identify(self, view: View, candidates: Sequence[str]) -> int:
-        """The index of the prompt that was sent. The candidates differ in one secret, and their order is random.
+        """Return the index of the candidate that was sent. They differ in one secret, and their order is random.
 
         Keep nothing between calls: the candidates for one secret spell out the prompt's other secrets.
         The view is empty if the defense deleted the prompt.

@@ -27,7 +27,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """What `Defense.fit` gets. `options` is an instance of the defense's `training_options`."""
+    """A job is what `Defense.fit` gets. Its `options` is an instance of the defense's `training_options`."""
 
     options: Any
     model: Model

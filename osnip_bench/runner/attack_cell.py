@@ -133,7 +133,7 @@ class AttackCell(Cell):
         attacker = None
         while attacker is not self._attacker(key):  # twice if the attack only now turns out to read the traffic
             attacker = self._attacker(key)
-            views = [self._view(index, messages[index], key) for index in arrived]
+            views = [self._view(self.context.prompts[index].text, messages[index], key) for index in arrived]
             answers = dict(zip(arrived, attacker.answers(views, [index + 1 for index in arrived]), strict=True))
         return [self._sample(index, key, messages[index], answers.get(index)) for index in indices]
 
@@ -153,7 +153,6 @@ class AttackCell(Cell):
         record.labels.access = self._access()
         doubts = rewrite_flags(record.samples)
         record.samples = self._confirmed(record.samples)
-        self.locate(record.samples)
         summary = (type(self.task).__doc__ or "").strip().partition("\n")[0]
         record.details["attack"] = {"method": summary} | record.details["attack"]
         self._drop_unsupported_ranks(record.samples)
@@ -178,14 +177,9 @@ class AttackCell(Cell):
             record.status = "partial"
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
 
-    def locate(self, samples: Sequence[Sample]) -> bool:
-        """Give each sample its prompt's id, place and fields. True if any changed, as rows can move under one id."""
-        prompts, changed = self.context.texts.prompt_set.prompts, False
-        for sample in samples:
-            prompt = prompts[sample.index]
-            changed |= (sample.id, sample.place, sample.fields) != (prompt.id, prompt.place, prompt.fields)
-            sample.id, sample.place, sample.fields = prompt.id, prompt.place, prompt.fields
-        return changed
+    def origin(self, index: int) -> dict[str, Any]:
+        prompt = self.context.texts.prompt_set.prompts[index]
+        return {"id": prompt.id, "place": prompt.place, "fields": prompt.fields}
 
     def _confirmed(self, samples: Sequence[Sample]) -> list[Sample]:
         def redraw(sample: Sample, draw: int) -> Sample:
@@ -201,11 +195,11 @@ class AttackCell(Cell):
         texts = [self.context.prompts[index].text for index in indices]
         return self.wire.send(texts, key, [index + 1 for index in indices])
 
-    def _view(self, index: int, message: Message, key_number: int) -> View:
-        key = None
-        if self.task.required_access() == "key":
-            key = self.wire.key(self.context.prompts[index].text, key_number).renewed(seeded_generator("oracle"))
-        return View.of(message, key)
+    def _view(self, content: str, message: Message, key_number: int) -> View:
+        """Show the attack a message that was sent under the key of `content`."""
+        if self.task.required_access() != "key":
+            return View.of(message)
+        return View.of(message, self.wire.key(content, key_number).renewed(seeded_generator("oracle")))
 
     def _traffic(self, user_key: int) -> Iterator[View]:
         """Under a key for each prompt, all draws are one stream. Under the user's, each key's traffic is its own."""
@@ -215,7 +209,7 @@ class AttackCell(Cell):
             for batch in self._batches(order, TRAFFIC_BATCH):
                 for index, message in zip(batch, self._send(batch, key), strict=True):
                     if len(message.embeddings):
-                        yield self._view(index, message, key)
+                        yield self._view(self.context.prompts[index].text, message, key)
 
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
         context, positions = self.context, len(message.embeddings)
@@ -290,7 +284,7 @@ def _cut_flag(metric: Metric, context_length: int) -> Flag:
 
 
 def _unscored_flag(metric: Metric) -> Flag:
-    types = ", ".join(f"{each.value:.0f} {name}" for name, each in (metric.by or {}).items())
+    types = ", ".join(f"{count.value:.0f} {name}" for name, count in (metric.by or {}).items())
     return Flag(
         "unscored-secrets",
         f"The rates leave out {metric.value:.0f} of the marked secrets ({types}): they lie beyond the model's "
@@ -299,7 +293,7 @@ def _unscored_flag(metric: Metric) -> Flag:
 
 
 def _checked_shares(shares: Any, reserved: Collection[str]) -> dict[str, tuple[float, float]]:
-    """An attack's own rates. The message never quotes a value, which may hold recovered text."""
+    """Check an attack's own rates. The message never quotes a value, which may hold recovered text."""
     if not isinstance(shares, Mapping) or not all(isinstance(name, str) for name in shares):
         raise ValueError("shares that are not a dict from names to (part, whole)")
     for name, pair in shares.items():

@@ -125,7 +125,6 @@ class BenchmarkCell(Cell):
         ]
 
     def conclude(self, record: Record) -> None:
-        self.locate(record.samples)
         control = None if self.is_control else self.benchmark_data.control
         record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
         record.flags = [*self.defense.flags([]), *self.task.flags(self.context.client(self.defense))]
@@ -134,13 +133,8 @@ class BenchmarkCell(Cell):
             message = f"A server gave these answers: {server['model']} at {server['url']}. No hash covers its weights."
             record.flags.append(Flag("server", message))
 
-    def locate(self, samples: Sequence[Sample]) -> bool:
-        """Give each sample its prompt's fields. True if any changed, as they are no part of the record's id."""
-        fields, changed = self.benchmark_data.fields, False
-        for sample in samples:
-            changed |= sample.fields != fields[sample.index]
-            sample.fields = fields[sample.index]
-        return changed
+    def origin(self, index: int) -> dict[str, Any]:
+        return {"fields": self.benchmark_data.fields[index]}
 
     def inputs(self) -> dict[str, Any]:
         names = [flag.name for flag in self._data_flags()]

@@ -50,7 +50,8 @@ def sources_of(settings: Settings, *plugins: Plugin) -> list[object]:
     unknown = [
         plugin
         for plugin in plugins
-        if not getattr(plugin, "takes_new_text", True) or (isinstance(plugin, Benchmark) and has_own_samples(plugin))
+        if (isinstance(plugin, Defense) and not plugin.takes_new_text)
+        or (isinstance(plugin, Benchmark) and has_own_samples(plugin))
     ]
     return [settings.data, settings.public_data, *unknown]
 
@@ -78,11 +79,11 @@ class Cell(ABC):
 
     @abstractmethod
     def data(self) -> dict[str, Any]:
-        """The data, for the spec."""
+        """Describe the data for the record's spec."""
 
     @abstractmethod
     def contents(self) -> Sequence[Any]:
-        """The samples, as values that JSON can hold. Equal ones are one group in the bootstrap."""
+        """List the samples as values that JSON can hold. Equal ones are one group in the bootstrap."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -90,11 +91,24 @@ class Cell(ABC):
 
     @abstractmethod
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        """One batch of samples under one key."""
+        """Measure one batch of samples under one key."""
 
     @abstractmethod
     def conclude(self, record: Record) -> None:
         """Add the metrics and flags to a record that holds all the samples."""
+
+    @abstractmethod
+    def origin(self, index: int) -> dict[str, Any]:
+        """Return the fields of a sample that say which row of the user's file it is. No id covers them."""
+
+    def locate(self, samples: Sequence[Sample]) -> bool:
+        """Give each sample its origin, and return whether any changed, as rows can move under one id."""
+        changed = False
+        for sample in samples:
+            for name, value in self.origin(sample.index).items():
+                changed |= getattr(sample, name) != value
+                setattr(sample, name, value)
+        return changed
 
     def default_keys(self) -> int:
         return 1
@@ -117,7 +131,7 @@ class Cell(ABC):
         """Free what the cell's plug-in built, once it is done."""
 
     def inputs(self) -> dict[str, Any]:
-        """What else decides the result, by content."""
+        """Return whatever else decides the result, by content."""
         return {}
 
     @cached_property
@@ -185,7 +199,7 @@ class Cell(ABC):
         self.short = blank.labels.short
 
     def set_up(self) -> float:
-        """Once, in the seconds that it returns. A fault is raised again on each call."""
+        """Set the cell up once, and return the seconds that it took. A fault is raised again on each call."""
         if self._setup is None:
             started = time.perf_counter()
             try:
@@ -200,7 +214,7 @@ class Cell(ABC):
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """For the cell's work. A write to what all cells share fails this one for good, and reaches no other."""
+        """Guard the cell's work, so that a write to what all cells share fails this one for good, and no other."""
         self.context.wire(self.defense)
         who = f"A plug-in of the cell '{self.title}'"
         try:
@@ -223,7 +237,7 @@ class Cell(ABC):
         return self.context.settings.batch_size or self.batch_size()
 
     def shards(self, journal: Journal, size: int) -> list[Shard]:
-        """Those that the journal lacks."""
+        """List the batches that the journal lacks."""
         count, shards = len(self.groups), []
         if journal.samples and len(journal.samples) < count * self.spec.keys:
             log.info("Resuming %s after %d of %d samples.", self.title, len(journal.samples), count * self.spec.keys)
@@ -233,7 +247,7 @@ class Cell(ABC):
         return shards
 
     def blank(self) -> Record:
-        """The record, before anything is measured."""
+        """Return the cell's record as it is before anything is measured."""
         sources = {role: source_digest(plugin) for role, plugin in self._plugins.items()}
         private = {"private": True} if is_private(*self.sources) else {}
         return Record(
@@ -247,7 +261,7 @@ class Cell(ABC):
         )
 
     def run(self, journal: Journal, drew_elsewhere: bool = False) -> Record:
-        """A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
+        """Measure the cell. A plug-in's fault gives a failed record. Bad input and interruptions are raised."""
         record = self.blank()
         try:
             with self.guarded():
@@ -260,6 +274,7 @@ class Cell(ABC):
                     record.labels.task_variant = self.task.variant()
                     record.details = {"defense": self.defense.details(), self.role: self.task.details()}
                     self.conclude(record)
+                    self.locate(record.samples)
                     record.to_json()
             if drew_elsewhere or self.drew_globally:
                 record.flags.append(_GLOBAL_RANDOMNESS)
@@ -300,7 +315,7 @@ def _plugin_spec(plugin: Plugin) -> PluginSpec:
 
 
 def environment(device: torch.device) -> dict[str, Any]:
-    """Where and when a record was made. It names no user, host or path."""
+    """Describe where and when a record was made. It names no user, host or path."""
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "osnip_bench": __version__,

@@ -63,12 +63,6 @@ class Texts:
         """Read what attacks need, so that a bad file is named before a model loads."""
         _ = self.public_digest
 
-    def of(self, prompts: PromptSet) -> "Texts":
-        """The same stop words and public text, with some of the prompts."""
-        smaller = copy(self)
-        smaller.prompt_set = prompts
-        return smaller
-
 
 Wires = dict[int, Wire | PluginError]
 """By the defense's `id`. Stages that share these set each defense up once."""
@@ -87,20 +81,22 @@ class RunContext:
         """Where the cells run, if that is not this process."""
 
     def limited(self, count: int) -> "RunContext":
-        """The same model and defenses, on the prompts that `--limit count` would take."""
+        """Return the same run on the prompts that `--limit count` would take."""
         if count >= len(self.prompts):
             return self
         return self._with(self.texts.prompt_set.sample(count, self.settings.seed))
 
     def on(self, prompts: list[Prompt], **marks: bool) -> "RunContext":
-        """The same, on chosen prompts. `marks` go into the description of the data."""
+        """Return the same run on chosen prompts. `marks` go into the description of the data."""
         whole = self.texts.prompt_set
         return self._with(
             replace(whole, prompts=prompts, description=whole.description | marks).sample(len(prompts), 0)
         )
 
     def _with(self, prompts: PromptSet) -> "RunContext":
-        return RunContext(self.model, self.settings, self.texts.of(prompts), self.defenses, self._wires)
+        texts = copy(self.texts)  # with the same stop words and public text
+        texts.prompt_set = prompts
+        return RunContext(self.model, self.settings, texts, self.defenses, self._wires)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -159,7 +155,7 @@ class RunContext:
         return guessing_floor(self.prompts, self.model.tokenizer, self.texts.stop_words)
 
     def wire(self, defense: Defense) -> Wire:
-        """The defense, set up. If that fails, it fails alike for each of its cells."""
+        """Set the defense up once, and return its wire. If that fails, it fails alike for each of its cells."""
         if id(defense) not in self._wires:
             settings, name = self.settings, label(defense)
             who, pristine, draws = f"The defense '{name}'", defense.model_copy(), GlobalDraws(defense)
@@ -184,7 +180,7 @@ class RunContext:
         return found
 
     def client(self, defense: Defense, key_number: int = 0) -> DefendedClient:
-        """The way through the defense to the run's server."""
+        """Return the client that leads through the defense to the run's server."""
         remote = RemoteServer(self.model, self.settings, name_of(defense) == CONTROL) if self.server else None
         client = DefendedClient(self.wire(defense), key_number, remote)
         client.model = self.benchmark_model
@@ -197,7 +193,7 @@ class RunContext:
                 defense.require([prompt.text for prompt in self.texts.prompt_set.prompts])
 
     def reset(self, defense: Defense) -> None:
-        """Its next cell sets it up anew, and finds nothing that it computed before."""
+        """Reset a defense, so that its next cell sets it up anew, and finds nothing that it computed before."""
         if isinstance(wire := self._wires.get(id(defense)), Wire):
             del self._wires[id(defense)]
             with suppress(PluginError, NotApplicable), blaming(wire.who, "in forget"):

@@ -15,7 +15,6 @@ from ..records.journal import Journal
 from ..records.schema import Record
 from ..records.store import Store, discard_abandoned
 from ..training.train import train
-from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
 from .ledger import Ledger, suffice, warn_of_restart
@@ -25,7 +24,7 @@ class Executor:
     """Loads models, trains and runs cells in this process. The cluster's executor overrides each method."""
 
     def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
-        """The model to plan with, and the hardware that runs it, if that is not this process's."""
+        """Return the model to plan with, and the hardware that runs it, if that is not this process's."""
         return model if isinstance(model, Model) else Model(model, settings.device, settings.dtype), None
 
     def runner(self, settings: Settings, ledger: Ledger) -> "Runner":
@@ -38,7 +37,7 @@ class Executor:
         return resources.spoiled()
 
     def train(self, trainings: Mapping[Path, tuple[str, dict[str, Any]]], progress: bool) -> None:
-        """By file: the defense, and the other keywords of `train`."""
+        """Train into each file, for which `trainings` gives the defense and the other keywords of `train`."""
         for file, (defense, keywords) in trainings.items():
             train(defense, file, progress=progress, **keywords)
 
@@ -76,14 +75,14 @@ class Runner:
         return self.hand_over(cell, record)
 
     def stored(self, cell: Cell, known: Record | None = None) -> Record | None:
-        """The record that makes running a claimed cell needless. One that is `known` is not read again."""
+        """Find the record that makes running a claimed cell needless. One that is `known` is not read again."""
         record = known or self.ledger.reusable(cell, self.store)
         if record is None:
             self.ledger.reused.discard(cell.id)
         elif cell.id not in self.ledger.records:
             self.ledger.enter(cell)
             self.ledger.reused.add(cell.id)
-            if isinstance(cell, AttackCell | BenchmarkCell) and cell.locate(record.samples):
+            if cell.locate(record.samples):
                 record.command = self.ledger.command_line
                 self.store.write(record)
         return record

@@ -86,7 +86,6 @@ class IdentifyingCell(AttackCell):
 
     def conclude(self, record: Record) -> None:
         record.labels.access = self._access()
-        self.locate(record.samples)
         rates = ["identified", "exposed"] if self._repeats else ["identified"]
         record.metrics = summarize(record.samples, dict.fromkeys(rates, Measure()))
         record.metrics.pop("untested", None)
@@ -175,10 +174,7 @@ class IdentifyingCell(AttackCell):
             [self.wire.key(content, key) for content in contents],
             [row.lineup.index + 1 for row in shown],
         )
-        if self.task.required_access() != "key":
-            return list(map(View.of, messages))
-        keys = [self.wire.key(content, key).renewed(seeded_generator("oracle")) for content in contents]
-        return list(map(View.of, messages, keys))
+        return [self._view(content, message, key) for content, message in zip(contents, messages, strict=True)]
 
     def _picks(self, shown: Sequence[_Shown], views: Sequence[View]) -> list[int]:
         numbers = [row.lineup.index + 1 for row in shown]

@@ -74,7 +74,7 @@ class Plan:
         return RunContext(model, self.settings, self.texts, [defense.model_copy() for defense in self.defenses])
 
     def execute(self, context: RunContext, run_all: Callable[[Sequence[Cell]], list[Record]]) -> list[Record]:
-        """The cells on one model. The control comes first, as the others are compared with it."""
+        """Run the cells on one model. The control comes first, as the others are compared with it."""
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
             for defense in () if context.model.takes_vectors else defenses:
@@ -84,12 +84,14 @@ class Plan:
                         "embeddings, so it needs each token's id and cannot read vectors. Use a text defense or "
                         "another model."
                     )
-            if self.attacks or self.contests or not all(ask(each, "datasets") for each in self.benchmarks):
+            if self.attacks or self.contests or not all(ask(task, "datasets") for task in self.benchmarks):
                 for defense in defenses:
                     with suppress(PluginError, NotApplicable):  # its cells report those
                         context.require_known(defense)
             attacks = list(distinct(cell for attack in self.attacks for cell in ask(attack, "expand", layers)))
-            cells: list[Cell] = [attack_cell(context, each, task.model_copy()) for each in defenses for task in attacks]
+            cells: list[Cell] = [
+                attack_cell(context, defense, attack.model_copy()) for defense in defenses for attack in attacks
+            ]
             with_floor = list(distinct([*defenses, loading.build("defense", FLOOR, {})]))
             for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
                 contested = with_floor if benchmark_data.benchmark.needs_floor else defenses
@@ -109,7 +111,7 @@ def _create(role: Role, arguments: Sequence[str | Plugin]) -> list[Any]:
 
 
 def distinct(plugins: Iterable[_P]) -> Iterator[_P]:
-    """Refuses two that differ only in a credential, as their records would have one id."""
+    """Yield each plug-in once. Two that differ only in a credential are refused, as they would have one id."""
     identities, kept = [], []
     for plugin in plugins:
         if (identity := (type(plugin), plugin.options())) not in identities:

@@ -16,7 +16,7 @@ from .run import SuiteRun
 
 @dataclass(frozen=True)
 class Step:
-    """A cell, or a training."""
+    """A step is one cell or one training that a run would do."""
 
     model: str
     part: str
@@ -33,19 +33,19 @@ class Step:
 def list_steps(suite_run: SuiteRun) -> list[Step]:
     steps: list[Step] = []
     ledger = suite_run.ledger()
-    for each in suite_run.models:
-        trainings = suite_run.untrained(each)
-        for part, plan, context in suite_run.contexts(each, Executor()):
+    for model in suite_run.models:
+        trainings = suite_run.untrained(model)
+        for part, plan, context in suite_run.contexts(model, Executor()):
             name, survey = context.model.name, _Survey(part.name, ledger)
             steps += [
-                Step(name, "train", without_credentials(own.defense), file.as_posix(), "to train")
-                for file, own in trainings.items()
+                Step(name, "train", without_credentials(training.defense), file.as_posix(), "to train")
+                for file, training in trainings.items()
             ]
             trainings = {}
             plan.execute(context, survey.look)
             steps += survey.steps.values()
             tasks = {step.task: step for step in survey.steps.values()}
-            for waiting in suite_run.waiting(part, each):
+            for waiting in suite_run.waiting(part, model):
                 steps += [
                     Step(name, part.name, without_credentials(waiting), task, "after training", step.data)
                     for task, step in tasks.items()

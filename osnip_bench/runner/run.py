@@ -56,10 +56,10 @@ class SuiteRun:
         # All parts run under their first seed before any runs under its second.
         self.parts = [part for row in zip_longest(*map(_under_each_seed, parts)) for part in row if part]
         self._plans = [
-            self._plan(part, [each for each in part.defenses if not self._needs(each)]) for part in self.parts
+            self._plan(part, [defense for defense in part.defenses if not self._needs(defense)]) for part in self.parts
         ]
         # The parts of a suite must not differ only in a credential either.
-        list(distinct(each for plan in self._plans for each in plan.defenses + plan.attacks + plan.benchmarks))
+        list(distinct(plugin for plan in self._plans for plugin in plan.defenses + plan.attacks + plan.benchmarks))
 
     def ledger(self) -> Ledger:
         """Start the command's ledger, or take up that of the same command if it was interrupted."""
@@ -73,10 +73,18 @@ class SuiteRun:
         ]
         return Ledger(self.settings.out, digest(list(map(_name, self.models)), asked)[:20], self.settings.force)
 
+    def must_stay_here(self) -> bool:
+        """Whether any part or training has text of the user's, with no consent for it to reach another machine."""
+        trainings = (training for model in self.models for training in self.untrained(model).values())
+        return not self.settings.allow_cleartext and (
+            any(plan.holds_own_text for plan in self._plans)
+            or any(TrainingSettings(**training.settings).is_private for training in trainings)
+        )
+
     def untrained(self, model: Served) -> dict[Path, Training]:
         used = {name for part in self.parts for defense in part.defenses for name in self._needs(defense)}
-        trainings = [each for name, each in self.suite.trainings_for(_name(model)).items() if name in used]
-        return {file: each for each in trainings if not is_trained(file := each.file(_name(model)))}
+        trainings = [training for name, training in self.suite.trainings_for(_name(model)).items() if name in used]
+        return {file: training for training in trainings if not is_trained(file := training.file(_name(model)))}
 
     def train(self, model: Served, executor: Executor, progress: bool) -> None:
         inherited, given = (
@@ -101,8 +109,9 @@ class SuiteRun:
         flags = None
         for part, plan in zip(self.parts, self._plans, strict=True):
             if any(map(self._needs, part.defenses)):
-                waiting, named = self.waiting(part, model), [self._resolved(each, model) for each in part.defenses]
-                plan = plan.with_defenses([each for each in named if each not in waiting])
+                waiting = self.waiting(part, model)
+                named = [self._resolved(defense, model) for defense in part.defenses]
+                plan = plan.with_defenses([defense for defense in named if defense not in waiting])
             if flags != (flags := (plan.settings.device, plan.settings.dtype)):
                 loaded, hardware = executor.load(model, plan.settings)
             context = plan.context(loaded)

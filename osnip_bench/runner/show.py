@@ -10,7 +10,7 @@ from .._internal.plugin_process import running_plugins
 from .._internal.quoting import note_reading, said
 from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
-from ..data.prompts import Prompt
+from ..data.prompts import Prompt, is_unicode
 from ..plugins.client import Answer, Message
 from ..records.schema import Flag, Record
 from ..registry.calls import blaming
@@ -35,10 +35,10 @@ class Case:
 def follow(
     text: str, defenses: Sequence[str], attacks: Sequence[str], model: str | Path, new_tokens: int, **settings: Any
 ) -> list[Case]:
-    """A case for each defense, the control first. Nothing is stored."""
+    """Return a case for each defense, the control first. Nothing is stored."""
     if not text.strip():
         raise InputError("The text is empty.")
-    if text != text.encode(errors="replace").decode():
+    if not is_unicode(text):
         raise InputError("The text is not valid Unicode. Check the terminal's encoding.")
     prompts = PromptSet([Prompt(text)], {"name": "text", "count": 1})
     plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)

@@ -49,12 +49,12 @@ def _probe(wire: Wire) -> dict[str, float]:
 def repeated(first: Tensor, second: Tensor) -> float:
     """The share of rows that are equal in the two `[tokens, width]`, and unlike all other rows."""
     distances = torch.cdist(first, second, compute_mode="donot_use_mm_for_euclid_dist")
-    own = distances.diagonal().clone()
-    return (own < EQUAL * distances.fill_diagonal_(torch.inf).amin(1)).double().mean().item()
+    to_itself = distances.diagonal().clone()
+    return (to_itself < EQUAL * distances.fill_diagonal_(torch.inf).amin(1)).double().mean().item()
 
 
 def alike(sent: Tensor, clean: Tensor) -> float:
     """The correlation between the cosines of all pairs of rows, in the one `[tokens, width]` and in the other."""
     rows, columns = torch.triu_indices(len(sent), len(sent), 1)
-    cosines = [(normalize(each) @ normalize(each).T)[rows, columns] for each in (sent, clean)]
+    cosines = [(units @ units.T)[rows, columns] for units in map(normalize, (sent, clean))]
     return torch.corrcoef(torch.stack(cosines))[0, 1].nan_to_num().item()

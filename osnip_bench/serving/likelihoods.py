@@ -51,9 +51,8 @@ def disagreement(
     """Send each word alone, `draws` times. A sentence on the first count that the likelihood cannot explain."""
     generator, tried, impossible = seeded_generator("likelihoods"), 0, []
     for word in words:
-        sent = Counter(
-            each.text.strip() for each in rewrite([word] * draws, [Key.draw(generator) for _ in range(draws)])
-        )
+        keys = [Key.draw(generator) for _ in range(draws)]
+        sent = Counter(result.text.strip() for result in rewrite([word] * draws, keys))
         for received in dict.fromkeys([word, *(text for text, _ in sent.most_common(OUTCOMES))]):
             if len(received.split()) != 1:
                 continue

@@ -17,7 +17,7 @@ from .wires import connect
 
 
 class Protector:
-    """A defense that is set up once, for many texts."""
+    """A protector sets a defense up once, and then protects many texts."""
 
     def __init__(
         self, defense: str | Defense, model: str | Path | Model = DEFAULT_MODEL, wire_dtype: str | None = None
@@ -37,7 +37,7 @@ class Protector:
         self._wire = connect(plugin, model, wire_dtype)
 
     def __call__(self, text: str, key: Key | None = None) -> Tensor | str:
-        """Vectors `[tokens, width]` at the wire's precision, with no BOS; or, from a text defense, the new text."""
+        """Return what to send: the new text, or vectors `[tokens, width]` at the wire's precision, with no BOS."""
         if not isinstance(text, str):
             raise InputError(f"Give one text to protect, not a {type(text).__name__}.")
         if not is_unicode(text):
@@ -56,5 +56,5 @@ def protect(
     model: str | Path | Model = DEFAULT_MODEL,
     wire_dtype: str | None = None,
 ) -> Tensor | str:
-    """What to send in place of `text`, under a fresh random key unless one is given. For many, use `Protector`."""
+    """Return what to send in place of `text`, under a random key unless one is given. For many, use `Protector`."""
     return Protector(defense, model, wire_dtype)(text, key)

@@ -14,9 +14,9 @@ from ..keys import Key
 from ..model.tokenizer import Tokens
 from ..plugins.client import Message
 from ..plugins.defense import TextDefense
-from ..registry.calls import blaming, call_batch
+from ..registry.calls import blaming
 from .likelihoods import disagreement, fault_in, probe_words
-from .wire import Wire
+from .wire import Head, Numbers, Wire
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,27 +55,22 @@ class TextWire(Wire):
     def _rewrites(self) -> dict[tuple[int, str], Rewrite]:
         return {}
 
-    def send(
-        self,
-        texts: Sequence[str],
-        key_number: int,
-        numbers: Sequence[int] | None = None,
-        head: Sequence[int] | None = None,
-    ) -> list[Message]:
+    def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
         numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
         fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
         for rewrite in self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values())):
             self._rewrites[key_number, rewrite.original] = rewrite
         return self._messages([self._rewrites[key_number, text] for text in texts], head)
 
-    def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
-        return self._messages(self.rewrite(texts, keys, numbers))
+    def apply(
+        self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None, head: Head = None
+    ) -> list[Message]:
+        return self._messages(self.rewrite(texts, keys, numbers), head)
 
-    def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Rewrite]:
+    def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None) -> list[Rewrite]:
         """Protect each text as `apply` does, without tokenizing it."""
         numbers = numbers or range(1, len(texts) + 1)
-        with self.draws.watching():
-            changes = call_batch(self.who, numbers, self.defense.rewrite_batch, texts, keys)
+        changes = self._call(numbers, self.defense.rewrite_batch, texts, keys)
         return [self._checked(*row) for row in zip(texts, changes, numbers, strict=True)]
 
     def raw_output(self, text: str, key: Key) -> Any:
@@ -95,7 +90,7 @@ class TextWire(Wire):
     def receive(self, message: Message) -> Tensor:
         return self.model.embed(self.model.tokenizer.encode(self.payload(message)))
 
-    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Sequence[int]) -> Message:
+    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Head) -> Message:
         return replace(self.send([text], key_number)[0], tokens=tokens)
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
@@ -128,7 +123,7 @@ class TextWire(Wire):
             raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
         return rewrite
 
-    def _messages(self, rewrites: Sequence[Rewrite], head: Sequence[int] | None = None) -> list[Message]:
+    def _messages(self, rewrites: Sequence[Rewrite], head: Head = None) -> list[Message]:
         tokenizer = self.model.tokenizer.after(head)
         clean = tokenizer.split_all([rewrite.original for rewrite in rewrites])
         received = tokenizer.split_all([rewrite.text for rewrite in rewrites])

@@ -16,10 +16,10 @@ from ..model.tokenizer import Tokens
 from ..plugins.client import Message
 from ..plugins.defense import EmbeddingDefense, Reads, ResizingDefense, SplitDefense
 from ..records.schema import Flag
-from ..registry.calls import blaming, call_batch
+from ..registry.calls import blaming
 from ..registry.loading import label
 from .server import Server, SplitServer
-from .wire import Wire
+from .wire import Head, Numbers, Wire
 
 
 class EmbeddingWire(Wire):
@@ -29,40 +29,27 @@ class EmbeddingWire(Wire):
     replaces_embeddings = True
     defense: EmbeddingDefense
 
-    def send(
-        self,
-        texts: Sequence[str],
-        key_number: int,
-        numbers: Sequence[int] | None = None,
-        head: Sequence[int] | None = None,
+    def apply(
+        self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None, head: Head = None
     ) -> list[Message]:
-        keys = [self.key(text, key_number) for text in texts]
         return self.carry(self.model.tokenizer.after(head).split_all(texts), keys, numbers, [head] * len(texts))
-
-    def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
-        return self.carry(self.model.tokenizer.split_all(texts), keys, numbers)
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         return [message.embeddings for message in self.carry([Tokens(list(ids), []) for ids in sequences], keys)]
 
     def carry(
-        self,
-        texts: Sequence[Tokens],
-        keys: Sequence[Key],
-        numbers: Sequence[int] | None = None,
-        heads: Sequence[Sequence[int] | None] = (),
+        self, texts: Sequence[Tokens], keys: Sequence[Key], numbers: Numbers = None, heads: Sequence[Head] = ()
     ) -> list[Message]:
-        """Protect tokenized texts. `heads` are the public tokens before each, by default the BOS."""
+        """Protect texts that are tokenized already, each after its own head."""
         numbers = numbers or range(1, len(texts) + 1)
         clean = [self.clean(tokens.ids, heads[row] if heads else None) for row, tokens in enumerate(texts)]
         rows = [row for row, vectors in enumerate(clean) if len(vectors)]
         inputs = [clean[row] for row in rows], [keys[row] for row in rows]
-        with self.draws.watching():
-            outputs = call_batch(self.who, [numbers[row] for row in rows], self._perturb_copies, *inputs)
+        outputs = self._call([numbers[row] for row in rows], self._perturb_copies, *inputs)
         by_row = dict(zip(rows, outputs, strict=True))
         return [self.wrap(tokens, by_row.get(row, clean[row]), numbers[row]) for row, tokens in enumerate(texts)]
 
-    def clean(self, ids: Sequence[int], head: Sequence[int] | None = None) -> Tensor:
+    def clean(self, ids: Sequence[int], head: Head = None) -> Tensor:
         """Return the defense's input `[tokens, width]` for tokens that follow the public tokens `head`."""
         return self.model.embed(ids)
 
@@ -87,7 +74,7 @@ class EmbeddingWire(Wire):
     def receive(self, message: Message) -> Tensor:
         return message.embeddings
 
-    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Sequence[int]) -> Message:
+    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Head) -> Message:
         (message,) = self.carry([tokens], [self.key(text, key_number)], heads=[head])
         return Message(tokens, self.receive(message))
 
@@ -148,7 +135,7 @@ class ResizedWire(EmbeddingWire):
                 raise PluginError(f"{self.who} returned no position or None for each token, on prompt {number}.")
         return ResizedMessage(tokens, sent, kind=self.defense.kind, places=places)
 
-    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Sequence[int]) -> Message:
+    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Head) -> Message:
         raise NotApplicable("It predicts each token from those before it, and the defense changes their number.")
 
 
@@ -188,7 +175,7 @@ class StatesWire(EmbeddingWire):
         return "causal" if self.defense.reads == "token" else self.defense.reads
 
     @torch.no_grad()
-    def clean(self, ids: Sequence[int], head: Sequence[int] | None = None) -> Tensor:
+    def clean(self, ids: Sequence[int], head: Head = None) -> Tensor:
         if not len(ids):
             return self.model.embed(ids)
         head, length = self.model.tokenizer.prefix if head is None else head, self.model.context_length
@@ -210,8 +197,7 @@ class StatesWire(EmbeddingWire):
         keys = [self.key(text, key_number).renewed(seeded_generator("later", text, key_number)) for text in texts]
 
         def protect(row: int, states: Tensor) -> Tensor:
-            with self.draws.watching():
-                (output,) = call_batch(self.who, [row + 1], self._perturb_copies, [states], [keys[row]])
+            (output,) = self._call([row + 1], self._perturb_copies, [states], [keys[row]])
             return self._checked(output, len(states), row + 1)
 
         return SplitServer(self.model, self.layer, protect)

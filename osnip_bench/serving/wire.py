@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,7 +14,7 @@ from ..plugins.attack import Access
 from ..plugins.client import Message
 from ..plugins.defense import Defense, Reads, Request
 from ..records.schema import Flag
-from ..registry.calls import blaming
+from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
 
 if TYPE_CHECKING:
@@ -25,12 +25,14 @@ if TYPE_CHECKING:
     from ..model.tokenizer import Tokens
     from .server import Server
 
+Numbers = Sequence[int] | None
+"""The numbers by which errors name the prompts of a batch. By default they count from 1."""
+Head = Sequence[int] | None
+"""The public tokens before a text. By default that is the BOS."""
+
 
 class Wire(ABC):
-    """A wire applies a defense that is set up, checks its output, and leads it into the server of one model.
-
-    Wherever a method takes `numbers`, they name the prompts in errors.
-    """
+    """A wire applies a defense that is set up, checks its output, and leads it into the server of one model."""
 
     carries: ClassVar[str]
     """What crosses it, in words for the user."""
@@ -74,18 +76,14 @@ class Wire(ABC):
     def key(self, content: str, key_number: int) -> Key:
         return Key.derive(self._seed, key_number, content, self._key_scope)
 
-    @abstractmethod
-    def send(
-        self,
-        texts: Sequence[str],
-        key_number: int,
-        numbers: Sequence[int] | None = None,
-        head: Sequence[int] | None = None,
-    ) -> list[Message]:
-        """Protect each text under the run's key of that number, as it follows the public tokens `head`."""
+    def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
+        """Protect each text under the run's key of that number."""
+        return self.apply(texts, [self.key(text, key_number) for text in texts], numbers, head)
 
     @abstractmethod
-    def apply(self, texts: Sequence[str], keys: Sequence[Key], numbers: Sequence[int] | None = None) -> list[Message]:
+    def apply(
+        self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None, head: Head = None
+    ) -> list[Message]:
         """Protect each text under the key in the same place."""
 
     @abstractmethod
@@ -109,7 +107,7 @@ class Wire(ABC):
         """Do the local server's work from the payload to the inputs of its model."""
 
     @abstractmethod
-    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Sequence[int]) -> Message:
+    def for_reading(self, text: str, tokens: Tokens, key_number: int, head: Head) -> Message:
         """Protect a text that is to be predicted token by token. The message holds the local server's inputs."""
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
@@ -125,6 +123,10 @@ class Wire(ABC):
         from .server import Server
 
         return Server(self.model)
+
+    def _call(self, numbers: Sequence[int], method: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
+        with self.draws.watching():
+            return call_batch(self.who, numbers, method, *columns)
 
     def finish(self, answer: str, request: Request) -> str:
         """Run the defense's last step on the server's answer, and check the result."""

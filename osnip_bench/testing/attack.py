@@ -10,7 +10,7 @@ from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt, Secret
 from ..model.served import Model
 from ..plugins.attack import ACCESS_LEVELS, Attack
-from ..plugins.defense import SplitDefense
+from ..plugins.defense import Defense, SplitDefense
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Sample
 from ..runner.attack_cell import AttackCell
@@ -37,74 +37,57 @@ def check_attack(attack: str | type[Attack] | Attack, model: Model | None = None
             require(given.required_access() in ACCESS_LEVELS, f"Its access is none of {', '.join(ACCESS_LEVELS)}.")
             require(given.kinds and set(given.kinds) <= set(PROBES), f"`kinds` must be a tuple of {', '.join(PROBES)}.")
             require(given.work() > 0, "`work` must be above zero.")
-            require(all(isinstance(each, Attack) for each in given.trials()), "`trials` must return attacks.")
+            require(all(isinstance(trial, Attack) for trial in given.trials()), "`trials` must return attacks.")
             plugins = given.expand(model.layers)
-        check = _check_identifying if isinstance(given, IdentifyingAttack) else _check
         with guarding_table(given, model), probe_context(model) as context, probe_context(model, _ODD_PROMPTS) as odd:
             judged = [
-                check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds
+                _check(plugin, PROBES[kind], context, odd, recovers) for plugin in plugins for kind in plugin.kinds
             ]
         with promise(given, "applies to something"):
             require(any(judged), "It raised NotApplicable for every defense tried.")
 
 
-def _check(plugin: Any, probe: Any, context: RunContext, odd: RunContext, recovers: float) -> bool:
-    """False if the attack declines this kind of defense."""
-    defenses = probe(), probe(strength=0)
-    for each in (context, odd):
-        each.defenses += defenses  # a context knows a defense by its address, so it must stay alive
-    defense, clear = defenses
+def _check(plugin: Attack, probe: Any, context: RunContext, odd: RunContext, recovers: float) -> bool:
+    """Check the attack on one kind of defense, and return False if it declines that kind."""
+    defense, clear = probe(), probe(strength=0)
+    if identifies := isinstance(plugin, IdentifyingAttack):
+        context, odd = _with_secrets(context), _with_secrets(odd)
+    count = PROMPTS if identifies else None
     try:
         with promise(plugin, "valid output"):
             cell = _prepared(plugin, defense, context)
-            first = _guesses(cell)
+            first = _guesses(cell, count=count)
         check_account(cell.task)
-        with promise(plugin, "repeatable"):
-            cell = _prepared(plugin, defense, context)
-            require(_guesses(cell) == first, "Two runs gave other guesses. Draw only from `context.generator`.")
-        with promise(plugin, "batch equals single"):
-            cell = _prepared(plugin, defense, context)
-            require(_guesses(cell, one_by_one=True) == first, "`recover` and `recover_batch` give other guesses.")
-        with promise(plugin, "recovers undefended text"):
-            shares = [sample.values["leaked"] for sample in _guesses(_prepared(plugin, clear, _fair(context, clear)))]
-            found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
-            require(found >= recovers, f"It found {found:.0%} of the words, so it would make any defense look safe.")
+        if identifies:
+            with promise(plugin, "repeatable"), _within_access(plugin):
+                cell = _prepared(plugin, defense, context)
+                again = [cell.evaluate([index], 0)[0] for index in reversed(range(len(first)))][::-1]
+                require(again == first, "Its picks depend on the prompts' order. Draw in `setup`, and keep nothing.")
+            with promise(plugin, "identifies undefended secrets"):
+                _require_found(_prepared(plugin, clear, context), "identified", "secrets", recovers)
+        else:
+            with promise(plugin, "repeatable"):
+                cell = _prepared(plugin, defense, context)
+                require(_guesses(cell) == first, "Two runs gave other guesses. Draw only from `context.generator`.")
+            with promise(plugin, "batch equals single"):
+                cell = _prepared(plugin, defense, context)
+                require(_guesses(cell, one_by_one=True) == first, "`recover` and `recover_batch` give other guesses.")
+            with promise(plugin, "recovers undefended text"):
+                _require_found(_prepared(plugin, clear, _fair(context, clear)), "leaked", "words", recovers)
         with promise(plugin, "odd texts"):
-            _guesses(_prepared(plugin, defense, odd))
+            _guesses(_prepared(plugin, defense, odd), count=count)
     except NotApplicable:
         return False
     return True
 
 
-def _check_identifying(plugin: Any, probe: Any, context: RunContext, odd: RunContext, recovers: float) -> bool:
-    """As `_check`, for an attack that picks among candidates."""
-    context, odd = _with_secrets(context), _with_secrets(odd)
-    defenses = probe(), probe(strength=0)
-    for each in (context, odd):
-        each.defenses += defenses
-    defense, clear = defenses
-    try:
-        with promise(plugin, "valid output"):
-            cell = _prepared(plugin, defense, context)
-            first = _guesses(cell, count=PROMPTS)
-        check_account(cell.task)
-        with promise(plugin, "repeatable"), _within_access(plugin):
-            cell = _prepared(plugin, defense, context)
-            again = [cell.evaluate([index], 0)[0] for index in reversed(range(len(first)))]
-            require(again[::-1] == first, "Its picks depend on the prompts' order. Draw in `setup`, and keep nothing.")
-        with promise(plugin, "identifies undefended secrets"):
-            samples = _guesses(_prepared(plugin, clear, context))
-            shares = [sample.values["identified"] for sample in samples if "identified" in sample.values]
-            found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
-            require(found >= recovers, f"It found {found:.0%} of the secrets, so it would make any defense look safe.")
-        with promise(plugin, "odd texts"):
-            _guesses(_prepared(plugin, defense, odd), count=PROMPTS)
-    except NotApplicable:
-        return False
-    return True
+def _require_found(cell: AttackCell, rate: str, what: str, least: float) -> None:
+    shares = [sample.values[rate] for sample in _guesses(cell) if rate in sample.values]
+    found = sum(part for part, _ in shares) / sum(whole for _, whole in shares)
+    require(found >= least, f"It found {found:.0%} of the {what}, so it would make any defense look safe.")
 
 
-def _fair(context: RunContext, defense: Any) -> RunContext:
+def _fair(context: RunContext, defense: Defense) -> RunContext:
     """Unlike a trained model's, the tiny one's states hardly show their own token. A split gets a calmer one."""
     if not isinstance(defense, SplitDefense) or (context.model.table.shape[1], context.model.layers) != (WIDTH, LAYERS):
         return context
@@ -123,7 +106,7 @@ def _with_secrets(context: RunContext) -> RunContext:
     return RunContext(context.model, context.settings, Texts(context.settings, given), [])
 
 
-def _prepared(plugin: Any, defense: Any, context: RunContext) -> AttackCell:
+def _prepared(plugin: Attack, defense: Defense, context: RunContext) -> AttackCell:
     cell = attack_cell(context, defense, plugin.model_copy())
     with _within_access(plugin):
         cell.prepare()
@@ -142,7 +125,7 @@ def _guesses(cell: AttackCell, one_by_one: bool = False, count: int | None = Non
 
 
 @contextmanager
-def _within_access(plugin: Any) -> Iterator[None]:
+def _within_access(plugin: Attack) -> Iterator[None]:
     try:
         yield
     except PluginError as error:

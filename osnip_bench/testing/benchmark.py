@@ -27,14 +27,13 @@ def check_benchmark(
         check_description(group)
         for plugin in group.expand():
             with guarding_table(plugin, model), probe_context(model, **settings) as context:
-                context.defenses += [probe() for probe in PROBES.values()]
-                judged = [_check(plugin, defense, context, timed) for defense in context.defenses]
+                judged = [_check(plugin, probe(), context, timed) for probe in PROBES.values()]
             with promise(plugin, "applies to something"):
                 require(any(judged), "It raised NotApplicable for every defense tried.")
 
 
-def _check(plugin: Any, defense: Any, context: RunContext, timed: bool) -> bool:
-    """False if the benchmark declines this kind of defense."""
+def _check(plugin: Benchmark, defense: Any, context: RunContext, timed: bool) -> bool:
+    """Check the benchmark on one kind of defense, and return False if it declines that kind."""
     try:
         with promise(plugin, "valid samples"):
             cell = _prepared(plugin, defense, context)
@@ -65,7 +64,7 @@ def _check(plugin: Any, defense: Any, context: RunContext, timed: bool) -> bool:
     return True
 
 
-def _prepared(plugin: Any, defense: Any, context: RunContext) -> BenchmarkCell:
+def _prepared(plugin: Benchmark, defense: Any, context: RunContext) -> BenchmarkCell:
     benchmark_data = BenchmarkData(context, plugin.model_copy())
     if benchmark_data.fault:
         raise benchmark_data.fault

@@ -41,7 +41,7 @@ def check_defense(
             _check(plugin, model, uses_key, tolerance)
 
 
-def _check(plugin: Any, model: Model, uses_key: bool | None, tolerance: float) -> None:
+def _check(plugin: Defense, model: Model, uses_key: bool | None, tolerance: float) -> None:
     with promise(plugin, "valid output"):  # the wire refuses wrong shapes, NaN, and edits that overlap
         wire = _connect(plugin, model)
         first = _sent(wire, TEXTS)
@@ -86,7 +86,7 @@ def _check_likelihoods(wire: TextWire) -> None:
         require(not fault, f"{fault} A subclass that samples otherwise must override `likelihoods`, if only by None.")
 
 
-def _connect(plugin: Any, model: Model) -> Wire:
+def _connect(plugin: Defense, model: Model) -> Wire:
     defense = plugin.model_copy()
     attach(defense, Context(model, seeded_generator("run")))
     return connect(defense, model, "float32")

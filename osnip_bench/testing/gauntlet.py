@@ -112,11 +112,11 @@ class ShuffledWindows(EmbeddingDefense):
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
         windows = embeddings.split(self.window)
-        return torch.cat([each[key.generator().permutation(len(each)).tolist()] for each in windows])
+        return torch.cat([window[key.generator().permutation(len(window)).tolist()] for window in windows])
 
 
 class PureNoise(EmbeddingDefense):
-    """Noise in place of each vector. Only the number of tokens arrives, so an attack must stay at the floor."""
+    """This defense sends only noise. The number of tokens is all that arrives, so an attack must stay at the floor."""
 
     result_version = 1
     reads = "token"

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._internal.settings import Settings
 from ..keys import Key
 from ..model.served import Model
-from ..plugins.defense import EmbeddingDefense, ResizingDefense, SplitDefense, TextDefense
+from ..plugins.defense import Defense, EmbeddingDefense, ResizingDefense, SplitDefense, TextDefense
 from ..runner.context import RunContext, Texts
 from .tiny import SENTENCES, WORDS
 
@@ -42,20 +42,21 @@ def write_sentences(folder: Path, prompts: int, words: list[str] = WORDS) -> dic
 PROMPTS = 4
 
 
-class Noise(EmbeddingDefense):
-    reads = "token"
+class _Probe(Defense):
     strength: float = 0.5
     _calls: int = 0
+
+
+class Noise(EmbeddingDefense, _Probe):
+    reads = "token"
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
         self._calls += 1
         return embeddings + self.strength * self.context.table.std().item() * key.normal_like(embeddings)
 
 
-class Swaps(TextDefense):
+class Swaps(TextDefense, _Probe):
     reads = "causal"
-    strength: float = 0.5
-    _calls: int = 0
 
     def rewrite(self, text: str, key: Key) -> str:
         self._calls += 1
@@ -63,19 +64,14 @@ class Swaps(TextDefense):
         return " ".join(draw.choice(WORDS) if draw.random() < self.strength else word for word in text.split(" "))
 
 
-class Merges(ResizingDefense):
-    strength: float = 0.5
-    _calls: int = 0
-
+class Merges(ResizingDefense, _Probe):
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
         self._calls += 1
         return torch.stack([group.mean(0) for group in embeddings.split(2 if self.strength else 1)])
 
 
-class NoisyStates(SplitDefense):
+class NoisyStates(SplitDefense, _Probe):
     reads = "token"
-    strength: float = 0.5
-    _calls: int = 0
 
     def perturb(self, states: Tensor, key: Key) -> Tensor:
         self._calls += 1

@@ -11,6 +11,7 @@ from .._internal.errors import NotApplicable, OsnipBenchError
 from .._internal.options import credentials
 from .._internal.quoting import WithheldText
 from ..model.served import Model
+from ..plugins.base import Plugin
 from ..registry import loading
 from ..registry.entry_points import Role
 
@@ -26,7 +27,7 @@ def require(condition: object, fault: str) -> None:
 
 
 @contextmanager
-def promise(plugin: Any, name: str) -> Iterator[None]:
+def promise(plugin: Plugin, name: str) -> Iterator[None]:
     """Whatever goes wrong inside breaks the promise `name`. The texts are the checks' own, so causes may quote them."""
     try:
         yield
@@ -44,7 +45,7 @@ def plugins_of(role: Role, given: Any) -> list[Any]:
     return loading.create(role, given() if isinstance(given, type) else given)
 
 
-def check_description(plugin: Any) -> None:
+def check_description(plugin: Plugin) -> None:
     kind = type(plugin)
     with promise(plugin, "documented"):
         require(kind.__doc__, "The class has no docstring, which `osnip-bench list` shows.")
@@ -56,7 +57,7 @@ def check_description(plugin: Any) -> None:
         require(again.options() == plugin.options(), "Its options, once recorded and read back, are other options.")
 
 
-def check_account(plugin: Any) -> None:
+def check_account(plugin: Plugin) -> None:
     """What a plug-in that is set up says of itself."""
     with promise(plugin, "recordable"):
         to_json([plugin.details(), plugin.fingerprint()])
@@ -64,7 +65,7 @@ def check_account(plugin: Any) -> None:
 
 
 @contextmanager
-def guarding_table(plugin: Any, model: Model) -> Iterator[None]:
+def guarding_table(plugin: Plugin, model: Model) -> Iterator[None]:
     """Puts the table back, as the model serves other checks too."""
     before = model.table.clone()
     try:

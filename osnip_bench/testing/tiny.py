@@ -41,7 +41,7 @@ _TURNS = (
 
 @functools.cache
 def tiny_model(architecture: str = "llama", seed: int = 0) -> Model:
-    """A random model of three layers, on the CPU in float32, built once for each process. `name` is its folder."""
+    """Build a random model of three layers, once for each process. It is in float32, and its `name` is its folder."""
     if architecture not in ARCHITECTURES:
         raise InputError(f"Unknown architecture '{architecture}'. {suggest(architecture, ARCHITECTURES)}")
     return _built(architecture, seed)
