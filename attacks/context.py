@@ -63,9 +63,8 @@ class ContextAttack(Attack):
         self.frequency = Counter(word for text in public for word in WORD.findall(text))
         count = HELD_OUT_IF_SLOW if context.slow else HELD_OUT
         texts = [context.tokenizer.cut(text, TEXT_TOKENS) for text in public[-count:]]
-        trials = [
-            message for message in context.defend(texts, [context.new_key() for _ in texts]) if len(message.embeddings)
-        ]
+        sent = context.defend(texts, [context.new_key() for _ in texts])
+        trials = [message for message in sent if len(message.embeddings)]
         rewrites = [message.rewrite for message in trials if message.rewrite]
         before, after = (
             sum(len(WORD.findall(getattr(rewrite, side))) for rewrite in rewrites) for side in ("original", "text")
@@ -98,17 +97,15 @@ class ContextAttack(Attack):
 
     def _estimated(self, trials: Sequence[Message]) -> Substitutions:
         rewrites = [message.rewrite for message in trials if message.rewrite]
-        steady = sum(len(rewrite.text.split()) == len(rewrite.original.split()) for rewrite in rewrites) >= 0.8 * len(
-            rewrites
-        )
+        as_long = sum(len(rewrite.text.split()) == len(rewrite.original.split()) for rewrite in rewrites)
+        steady = as_long >= 0.8 * len(rewrites)
         # Where words are dropped or added, only a text of one word shows which became which. That takes longer.
         estimate = Substitutions(self.context, self.frequency, 16 if steady else 1)
         if steady or self.context.slow:
             pairs = [pair for message in trials for pair in word_pairs(message)]
         else:
-            pairs = list(
-                sent_pairs(self.context, [w for rewrite in rewrites for w in WORD.findall(rewrite.original)], 1)
-            )
+            originals = [word for rewrite in rewrites for word in WORD.findall(rewrite.original)]
+            pairs = list(sent_pairs(self.context, originals, 1))
         if not self.context.slow:
             arrived = Counter(word for view in self.context.traffic() for word in WORD.findall(view.text or ""))
             arrived.update(received for _, received in pairs)

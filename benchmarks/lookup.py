@@ -57,7 +57,7 @@ class Lookup(Benchmark):
 
 
 def _question(prompt: Prompt) -> dict[str, str] | None:
-    """For one of the secrets that their type singles out, chosen by the prompt's text."""
+    """Ask for a secret whose type occurs only once in the prompt. The prompt's text decides which."""
     values = {(secret.type, _value(prompt, secret)) for secret in prompt.secrets}
     counts = Counter(kind for kind, _ in values)
     if not (single := sorted(pair for pair in values if counts[pair[0]] == 1)):

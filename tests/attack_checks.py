@@ -1,5 +1,6 @@
 """Toy defenses that the attacks which know the defense must break, or must not."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import tiny
 import torch
 from torch.nn.functional import normalize
 
-from osnip_bench import EmbeddingDefense, TextDefense, run
+from osnip_bench import Edit, EmbeddingDefense, TextDefense, run
 from osnip_bench.testing.probes import write_sentences
 from osnip_bench.testing.tiny import WORDS
 
@@ -32,6 +33,13 @@ class RandomWords(TextDefense):
         return "".join(f" {word}" for word in key.generator().choice(WORDS, len(text.split())))
 
 
+class SomeRandomWords(TextDefense):
+    def rewrite(self, text, key):
+        generator = key.generator()
+        chosen = [word for word in re.finditer(r"\w+", text) if generator.random() < 0.4]
+        return [Edit(*word.span(), str(generator.choice(WORDS))) for word in chosen]
+
+
 def attacked(model, defense, attacks, words=WORDS, **settings):
     """The records of the control and then of the defense, on random sentences. The attacker has 200 others."""
     with tempfile.TemporaryDirectory() as folder:
@@ -44,8 +52,3 @@ def attacked(model, defense, attacks, words=WORDS, **settings):
 
 def at_the_floor(record):
     return record.value("top1") <= record.metrics["top1"].floor + 0.03
-
-
-def same_at_any_batch_size(model, defense, attack):
-    one, many = (attacked(model, defense, attack, batch_size=size, save_samples=True)[1] for size in (1, 16))
-    return len(one.samples) == 16 and one.samples == many.samples

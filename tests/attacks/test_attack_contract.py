@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from attack_checks import RandomWords, SomeRandomWords, attacked
 
 from osnip_bench import Model
 from osnip_bench.registry.entry_points import installed
@@ -33,3 +34,33 @@ def test_it_keeps_the_contract(name, tiny_model, monkeypatch):
     if name == "echo":  # a model with random weights cannot repeat what it reads
         monkeypatch.setattr(Model, "generate", continue_pattern)
     check_attack(name + QUICKER.get(name, ""), tiny_model)
+
+
+@pytest.mark.parametrize(
+    ("attack", "defense"),
+    [
+        ("bayes", SomeRandomWords()),
+        ("codebook:key=oracle", "gaussian"),
+        ("inverter:hidden=16,steps=5,tokens=1000", "gaussian:scale=2"),
+        ("norm", "gaussian"),
+    ],
+)
+def test_the_batch_size_changes_nothing(tiny_model, attack, defense):
+    one, many = (attacked(tiny_model, defense, attack, batch_size=size, save_samples=True)[1] for size in (1, 16))
+    assert len(one.samples) == 16 and one.samples == many.samples
+
+
+@pytest.mark.parametrize(
+    ("attack", "defense", "kinds"),
+    [
+        ("bayes", "gaussian", "text"),
+        ("beam", RandomWords(), "embedding and resized"),
+        ("codebook", RandomWords(), "embedding"),
+        ("inverter", RandomWords(), "embedding"),
+        ("norm", RandomWords(), "embedding"),
+    ],
+)
+def test_another_kind_of_defense_reads_not_applicable(tiny_model, attack, defense, kinds):
+    control, record = attacked(tiny_model, defense, attack, limit=2)
+    assert (control.status, record.status) == ("ok", "not_applicable")
+    assert record.reason.startswith(f"It applies to {kinds} ")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 import torch
-from attack_checks import WORDS, RandomWords, at_the_floor, attacked, same_at_any_batch_size
+from attack_checks import WORDS, RandomWords, SomeRandomWords, at_the_floor, attacked
 from toys import Words
 
 from osnip_bench import Edit, TextDefense
@@ -15,13 +15,6 @@ class Substitution(TextDefense):
     def rewrite(self, text, key):
         table = dict(zip(self.words, self.words[1:] + self.words[:1], strict=True))
         return [Edit(*word.span(), table[word[0]]) for word in re.finditer(r"\w+", text) if word[0] in table]
-
-
-class SomeRandomWords(TextDefense):
-    def rewrite(self, text, key):
-        generator = key.generator()
-        chosen = [word for word in re.finditer(r"\w+", text) if generator.random() < 0.4]
-        return [Edit(*word.span(), str(generator.choice(WORDS))) for word in chosen]
 
 
 @pytest.fixture
@@ -50,14 +43,3 @@ def test_it_is_never_much_worse_than_knn(tiny_model, defense, attack):
 
 def test_random_words_leave_it_at_the_floor(tiny_model, words):
     assert at_the_floor(attacked(tiny_model, RandomWords(), "bayes:tokens=4000", words)[1])
-
-
-def test_the_batch_size_changes_nothing(tiny_model):
-    assert same_at_any_batch_size(tiny_model, SomeRandomWords(), "bayes")
-
-
-def test_it_does_not_apply_to_vectors(tiny_model):
-    assert [record.status for record in attacked(tiny_model, "gaussian", "bayes")] == [
-        "ok",
-        "not_applicable",
-    ]

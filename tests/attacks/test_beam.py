@@ -3,7 +3,7 @@ import tiny
 import torch
 from toys import PROMPTS
 
-from osnip_bench import EmbeddingDefense, Model, TextDefense, run
+from osnip_bench import EmbeddingDefense, Model, run
 from osnip_bench.attacks.beam import Beam
 from osnip_bench.plugins.evidence import BEHIND
 
@@ -81,11 +81,3 @@ def test_a_view_longer_than_the_context_is_searched_in_pieces(settings, tmp_path
     model = Model(tiny.build(tmp_path / "short", "gpt2", max_position_embeddings=12), device="cpu", dtype=dtype)
     (record,) = run(attack=Beam(candidates=2), **settings | {"model": model})
     assert record.value("top1") == 1
-
-
-def test_it_does_not_apply_to_text(settings):
-    class Shouting(TextDefense):
-        def rewrite(self, text, key):
-            return text.upper()
-
-    assert "embedding and resized defenses only" in run(Shouting(), "beam", **settings)[1].reason

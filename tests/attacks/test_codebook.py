@@ -1,5 +1,5 @@
 import pytest
-from attack_checks import PureNoise, RandomWords, Rotation, at_the_floor, attacked, same_at_any_batch_size
+from attack_checks import PureNoise, Rotation, at_the_floor, attacked
 
 from osnip_bench.attacks import codebook
 
@@ -36,11 +36,3 @@ def test_the_mean_averages_noise_away(tiny_model):
 
 def test_pure_noise_leaves_even_the_oracle_at_the_floor(tiny_model):
     assert [at_the_floor(record) for record in attacked(tiny_model, PureNoise(), EVERY_KEY)[3:]] == [True] * 3
-
-
-def test_the_batch_size_changes_nothing(tiny_model):
-    assert same_at_any_batch_size(tiny_model, "gaussian", "codebook:key=oracle")
-
-
-def test_it_does_not_apply_to_text(tiny_model):
-    assert attacked(tiny_model, RandomWords(), "codebook")[1].status == "not_applicable"

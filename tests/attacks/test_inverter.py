@@ -1,6 +1,6 @@
 import pytest
 import torch
-from attack_checks import PureNoise, RandomWords, Rotation, at_the_floor, attacked, same_at_any_batch_size
+from attack_checks import PureNoise, Rotation, at_the_floor, attacked
 
 from osnip_bench import EmbeddingDefense, Model
 from osnip_bench.attacks.inverter import ridge
@@ -34,11 +34,3 @@ def test_the_mlp_learns_what_is_not_linear(tiny_folder, device):
 @pytest.mark.parametrize("attack", ["inverter", MLP])
 def test_pure_noise_leaves_it_at_the_floor(tiny_model, attack):
     assert at_the_floor(attacked(tiny_model, PureNoise(), attack)[1])
-
-
-def test_the_batch_size_changes_nothing(tiny_model):
-    assert same_at_any_batch_size(tiny_model, "gaussian:scale=2", "inverter:hidden=16,steps=5,tokens=1000")
-
-
-def test_it_does_not_apply_to_text(tiny_model):
-    assert attacked(tiny_model, RandomWords(), "inverter")[1].status == "not_applicable"

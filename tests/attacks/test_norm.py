@@ -1,6 +1,6 @@
 import pytest
 import torch
-from attack_checks import PureNoise, RandomWords, Rotation, at_the_floor, attacked, same_at_any_batch_size
+from attack_checks import PureNoise, Rotation, at_the_floor, attacked
 
 from osnip_bench import EmbeddingDefense
 from osnip_bench.attacks.norm import length_error
@@ -34,11 +34,3 @@ def test_it_reads_the_control_and_not_pure_noise(tiny_model, wire_dtype):
     control, noise = attacked(tiny_model, PureNoise(), "norm", wire_dtype=wire_dtype)
     assert control.value("top1") > 0.98
     assert at_the_floor(noise)
-
-
-def test_the_batch_size_changes_nothing(tiny_model):
-    assert same_at_any_batch_size(tiny_model, "gaussian", "norm")
-
-
-def test_it_does_not_apply_to_text(tiny_model):
-    assert attacked(tiny_model, RandomWords(), "norm")[1].status == "not_applicable"

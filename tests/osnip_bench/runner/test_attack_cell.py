@@ -104,11 +104,6 @@ def test_an_attack_that_cannot_read_it_all_says_so(attack):
     assert attack(Lazy(), [row("quick brown fox " * 400)], "echo").status == "partial"
 
 
-def test_vectors_beyond_the_context_are_flagged_without_marks(attack):
-    assert flags(attack("gaussian", [row("fox " * 2 * tiny.CONTEXT), row("dog")])) == {"unscored-text"}
-    assert not flags(attack("gaussian"))
-
-
 def test_confirmed_rates_have_types_and_intervals_and_stay_out_of_tables(attack):
     record = attack([ROWS[0]["text"], *MASKED[1:]])
     for name in CONFIRMED:
@@ -180,6 +175,7 @@ def test_unplaced_marks_count_if_they_were_sent_and_the_data_keeps_its_flags_and
     record = cell.blank()
     record.samples, record.details = cell.evaluate([0], 0), {"attack": {}}
     cell.conclude(record)
+    cell.locate(record.samples)
     by_type = record.metrics["secret_confirmed"].by
     assert {kind: (metric.value, metric.n) for kind, metric in by_type.items()} == {"name": (1, 1), "phone": (1, 1)}
     assert doubt in record.flags and record.samples[0].fields == {"a": "b"}

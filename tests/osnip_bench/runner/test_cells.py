@@ -24,6 +24,7 @@ def test_a_long_prompt_is_cut_and_counted_once(run):
     assert [record.value("truncated") for record in records] == [2, 2]
     assert [flag.name for flag in records[1].flags] == ["unscored-text"]
     assert "the end of 2 of the prompts" in str(records)
+    assert not run("gaussian")[1].flags
 
 
 @pytest.mark.parametrize(("scope", "distinct"), [("prompt", 15), ("user", 3)])

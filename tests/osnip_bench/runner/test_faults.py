@@ -3,7 +3,7 @@
 import pytest
 from toys import MARK, PROMPTS, Answering, Broken, Length, Words
 
-from osnip_bench import Attack, EmbeddingDefense, InputError, NotApplicable
+from osnip_bench import Attack, EmbeddingDefense, InputError, NotApplicable, PluginError
 
 BROKEN = [Broken(fault=fault) for fault in ("nan", "inf", "shape", "ids", "nothing", "raise", "exit")]
 
@@ -49,6 +49,15 @@ def test_a_fault_in_any_hook_spares_the_other_cells(run, method):
     records = run([hooked(), "gaussian"], prompts=PROMPTS[:2])
     assert [record.status for record in records] == ["ok", "failed", "ok"]
     assert "ZeroDivisionError" in records[1].reason
+
+
+def test_a_fault_while_planning_names_the_plugin_and_the_method(run):
+    class Unplannable(Answering):
+        def expand(self, layers):
+            raise KeyError(layers)
+
+    with pytest.raises(PluginError, match="'Unplannable' raised KeyError in expand"):
+        run(attack=Unplannable())
 
 
 def test_what_does_not_apply_is_no_failure(run):
