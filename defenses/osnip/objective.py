@@ -99,7 +99,7 @@ class Objective:
     def validate(self, ids: Tensor, keys: Tensor, public: Tensor) -> dict[str, float]:
         """Figures on sequences `[count, tokens]`. `top10` is the success of a Euclidean nearest-neighbour attack."""
         ids = ids.to(self.table.device)
-        size = self.model.sequences_at_once(self.recipe.tokens)
+        size = self.model.sequences_at_once(ids.shape[1])
         parts = self.validations.map(lambda at: self._figures(ids[at], keys[:, at], public[at]), len(ids), size)
         return self.model.means(parts)
 

@@ -55,6 +55,8 @@ class Recipe(Options):
     """The length of a sequence."""
     accumulation: PositiveInt | None = None
     """The parts in which a process takes its share of the batch (default: 1). More need less memory."""
+    validations: PositiveInt = 40
+    """How often to validate and save, at most."""
     checkpointing: bool = False
     """Compute the model's blocks again on the way back, which saves most of their memory."""
 

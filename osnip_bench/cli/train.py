@@ -55,7 +55,7 @@ def command(defense: str, out: str, **settings: Any) -> None:
     figures = train(defense, out, **given(settings))
     click.echo(f"Wrote {printable(out)}. Measured on validation text:")
     for name, value in figures.items():
-        click.echo(f"  {printable(name):14}{value:.4f}")
+        click.echo(f"  {printable(name):16}{value:.4f}")
 
 
 def _train_silently(defense: str, out: str, settings: dict[str, Any]) -> int:

@@ -33,6 +33,7 @@ from .options import LEARNING_RATE, NARROW, TUNED_WIDTH, TrainingOptions
 from .state import State
 
 VALIDATION_TOKENS = 3072
+LONG_TOKENS, LONG_TEXTS = 512, 32
 RUINED = 2.0  # times the model's own perplexity
 LEAST_STEPS_BETWEEN_VALIDATIONS = 10
 VALIDATION_SHARE = 0.1  # of a budget in minutes, at most
@@ -282,11 +283,26 @@ class Trainer:
         write_text(log_path(self.job.out), "".join(f"{json.dumps(line)}\n" for line in state.log))
         self.report(row)
 
+    def _validate_on_long_text(self) -> dict[str, float]:
+        """Return the kept weights' KL and perplexity ratio on long sequences of the longest held-out texts.
+
+        Short sequences flatter a module: there the model has nothing to copy from earlier text, so it loses less.
+        """
+        model = self.job.model
+        longest = sorted(self.job.text.validation, key=len)[-LONG_TEXTS:]
+        stream = self.validation_stream = Stream(longest, model.tokenizer, tokens=1)
+        stream.tokens = min(LONG_TOKENS, model.context_length - len(model.tokenizer.prefix), len(stream.ids))
+        self.module.load_state_dict(self.state.best_weights)
+        self.module.eval()
+        with torch.no_grad():
+            figures = self.validate()
+        return {f"long_{name}": round(figures[name], 6) for name in ("kl", "ppl_ratio") if name in figures}
+
     def _finish(self) -> dict[str, float]:
         job, state = self.job, self.state
-        held_out = {name: state.best[name] for name in self.held_out}
+        held_out = {name: state.best[name] for name in self.held_out} | self._validate_on_long_text()
         missed = list(self.missed_targets(held_out))
-        if (ratio := state.best.get("ppl_ratio", 1.0)) > RUINED:
+        if (ratio := max(state.best.get("ppl_ratio", 1.0), held_out.get("long_ppl_ratio", 1.0))) > RUINED:
             missed.insert(
                 0,
                 f"it ruins the model, whose perplexity on held-out text is {ratio:,.1f} times its own "
