@@ -30,8 +30,8 @@ class Knn(Attack):
     """First subtract the mean of the traffic from what was received, and the table's mean from the table."""
     k: PositiveInt = 10
     """Guesses for each position. Top-5 and top-10 need that many."""
-    engine: Literal["auto", "faiss", "torch"] = "auto"
-    """auto, faiss or torch. They give the same answers, and auto takes the faster."""
+    engine: Literal["auto", "faiss", "int8", "torch"] = "auto"
+    """auto, faiss, int8 or torch. They give the same answers, and auto takes the fastest."""
 
     def setup(self, context: AttackContext) -> None:
         table = wire_table(context)

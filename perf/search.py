@@ -41,7 +41,7 @@ def compare(table: Tensor, queries: Tensor, repeats: int) -> None:
 
     truth = peer(table.cpu().double(), queries.cpu().double())
     runs = [("cdist + topk", torch.float32, partial(peer, table, queries))]
-    for engine, dtype in [("faiss", torch.float32), *(("torch", dtype) for dtype in dtypes)]:
+    for engine, dtype in [("faiss", torch.float32), *(("torch", dtype) for dtype in dtypes), ("int8", torch.float32)]:
         runs.append((engine, dtype, partial(ours, table, queries, engine, dtype)))
 
     print(f"{'':22}{'seconds':>9}{'time / peer':>13}{'share of rate':>15}{'lists = float64':>17}")

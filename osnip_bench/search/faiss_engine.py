@@ -53,6 +53,9 @@ class FaissEngine:
     def product_error(self) -> float:
         return 0.0 if self.gpu is None else TF32_ERROR
 
+    def shortlist_size(self, k: int) -> int:
+        return k + k // 4 + 4
+
     def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
         if self.gpu is not None and size <= GPU_MAX_K:
             scores, ids = self.on_gpu.search(queries.numpy(), size)

@@ -57,7 +57,7 @@ class Index:
 
     @property
     def engine(self) -> str:
-        """What runs the search: `torch`, `faiss` or `faiss-gpu`."""
+        """What runs the search: `int8`, `torch`, `faiss` or `faiss-gpu`."""
         return self._engine.name
 
     def search(self, queries: Tensor, k: int) -> Tensor:
@@ -74,8 +74,7 @@ class Index:
             return ids
         firsts = first_occurrences(queries)
         pending = firsts.unique()
-        # A coarser screen leaves more rows in doubt.
-        size = 2 * k + 12 if self._engine.dtype == torch.bfloat16 else k + k // 4 + 4
+        size = self._engine.shortlist_size(k)
 
         def settle(pending: Tensor, size: int, part: slice) -> Tensor:
             """Fill in that part of the `pending` queries, and return those still in doubt."""
@@ -90,7 +89,7 @@ class Index:
         return ids[firsts]
 
     def _load(self, engine: str, device: torch.device) -> None:
-        self._engine = pick_engine(engine, device)
+        self._engine = pick_engine(engine, device, self._rows.shape[1])
         self._bounds = Bounds(self._rows, self._metric, self._engine.dtype, self._origin)
         try:
             self._engine.load(self._bounds.encode_rows(self._rows, self._engine.device))

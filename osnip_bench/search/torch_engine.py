@@ -23,15 +23,11 @@ class TorchEngine:
         self.table = table
 
     def product_error(self) -> float:
-        if self.dtype == torch.bfloat16:
-            return 0.0  # such products are exact in float32
-        if self.device.type != "cpu":
-            return TF32_ERROR  # the environment can turn TF32 on without torch's knowledge
-        if hasattr(torch.backends.mkldnn, "matmul"):
-            reduced = torch.backends.mkldnn.matmul.fp32_precision not in ("none", "ieee")
-        else:
-            reduced = torch.get_float32_matmul_precision() != "highest"
-        return BFLOAT16_ERROR if reduced else 0.0
+        # Products of two bfloat16 numbers are exact in float32.
+        return 0.0 if self.dtype == torch.bfloat16 else float32_error(self.device)
+
+    def shortlist_size(self, k: int) -> int:
+        return 2 * k + 12 if self.dtype == torch.bfloat16 else k + k // 4 + 4
 
     def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
         n = len(self.table)
@@ -43,20 +39,33 @@ class TorchEngine:
             for block in queries.to(self.device).split(step):
                 # With the table on the left, the library repacks the few queries and not the many rows.
                 columns = torch.mm(self.table, block.T, out=buffer[: n * len(block)].view(n, len(block)))
-                found.append(grouped_topk(columns, size))
+                found.append(grouped_topk(columns.T, size))
         scores, ids = zip(*found, strict=True)
         return torch.cat(scores).cpu(), torch.cat(ids).cpu()
 
 
-def grouped_topk(columns: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """`columns.T.topk(size)` for [n, m], but cheaper: the best scores lie in the `size` groups with the best maxima."""
-    scores, (n, m) = columns.T, columns.shape
+def float32_error(device: torch.device) -> float:
+    """Return the relative error that the present settings allow in a float32 product, beyond float32's own."""
+    if device.type != "cpu":
+        return TF32_ERROR  # the environment can turn TF32 on without torch's knowledge
+    if hasattr(torch.backends.mkldnn, "matmul"):
+        reduced = torch.backends.mkldnn.matmul.fp32_precision not in ("none", "ieee")
+    else:
+        reduced = torch.get_float32_matmul_precision() != "highest"
+    return BFLOAT16_ERROR if reduced else 0.0
+
+
+def grouped_topk(scores: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Return `scores.topk(size)` for [m, n], cheaply: the best scores lie in the `size` groups with the best maxima."""
+    m, n = scores.shape
     groups = n // GROUP
     if groups < 4 * size:
         return scores.topk(size)
-    maxima = columns[: groups * GROUP].unflatten(0, (groups, GROUP)).amax(1).T.contiguous()
+    # A maximum over neighbours in memory is slow, so the members of a group lie apart, in either layout.
+    grouped = scores[:, : groups * GROUP].unflatten(1, (GROUP, groups))
+    maxima = grouped.amax(1) if scores.is_contiguous() else grouped.permute(1, 2, 0).amax(0).T.contiguous()
     best = maxima.topk(size, sorted=False).indices
-    members = GROUP * best[:, :, None] + torch.arange(GROUP, device=scores.device)
+    members = best[:, :, None] + groups * torch.arange(GROUP, device=scores.device)
     ungrouped = torch.arange(groups * GROUP, n, device=scores.device).expand(m, -1)
     ids = torch.cat([members.flatten(1), ungrouped], dim=1)
     values, places = scores.gather(1, ids).topk(size)

@@ -95,6 +95,20 @@ def test_training_lowers_the_cosine_and_writes_checkpoint_and_log(fit, out, tiny
     assert sorted(path.name for path in out.parent.iterdir()) == ["e.log.jsonl", "e.safetensors"]
 
 
+def test_the_kept_state_is_validated_on_long_text_too(fit, out, tiny_model, monkeypatch):
+    validate, lengths = Objective.validate, []
+
+    def worse_when_long(self, ids, *rest):
+        lengths.append(ids.shape[1])
+        return validate(self, ids, *rest) | {"ppl_ratio": 1.1 if ids.shape[1] == 8 else 3.0}
+
+    monkeypatch.setattr(Objective, "validate", worse_when_long)
+    figures = fit(out)
+    assert lengths[0] == 8 and 32 < lengths[-1] <= tiny_model.context_length
+    assert (figures["ppl_ratio"], figures["long_ppl_ratio"]) == (1.1, 3.0)
+    assert "is 3.0 times its own" in load_tensors(out)[1]["missed_targets"][0]
+
+
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
 def test_every_architecture_trains_in_both_phases(fit, out, tiny_folders, architecture):
     figures = fit(out, "polish=0.5", model=tiny_folders(architecture), steps=4)

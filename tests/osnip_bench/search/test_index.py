@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from osnip_bench._internal.errors import InputError
-from osnip_bench.search import Index, engine, exact, index, torch_engine
+from osnip_bench.search import Index, engine, exact, index, int8_engine, torch_engine
 from osnip_bench.search.bounds import Bounds
 from osnip_bench.search.faiss_engine import openblas_core
 
 CPU = torch.device("cpu")
 needs_faiss = pytest.mark.skipif(sys.platform != "linux" or not find_spec("faiss"), reason="needs FAISS on Linux")
+needs_int8 = pytest.mark.skipif(not int8_engine.query_levels(), reason="needs AVX2 and oneDNN")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 metrics = pytest.mark.parametrize("metric", ["l2", "cosine"])
 
@@ -55,10 +56,27 @@ CASES = {
 }
 
 
-@pytest.fixture(params=["float32", "bfloat16", pytest.param("faiss", marks=needs_faiss)])
+def with_eight_bits(monkeypatch):
+    """What a processor with VNNI computes, on any machine."""
+    monkeypatch.setattr(engine, "query_levels", lambda: int8_engine.EIGHT_BITS)
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_prepack", lambda rows, _: rows, raising=False)
+    monkeypatch.setattr(
+        int8_engine, "product", lambda queries, _, rows, steps: (queries.double() @ rows.double().T).float() * steps
+    )
+
+
+@pytest.fixture(
+    params=[
+        *("float32", "bfloat16", "eight bits"),
+        pytest.param("int8", marks=needs_int8),
+        pytest.param("faiss", marks=needs_faiss),
+    ]
+)
 def name(request, monkeypatch):
     monkeypatch.setattr(engine, "native_bfloat16", lambda device: request.param == "bfloat16")
-    return "faiss" if request.param == "faiss" else "torch"
+    if request.param == "eight bits":
+        with_eight_bits(monkeypatch)
+    return {"faiss": "faiss", "int8": "int8", "eight bits": "int8"}.get(request.param, "torch")
 
 
 @metrics
@@ -73,6 +91,7 @@ def test_any_k_and_chunk_size(name, k, monkeypatch):
     monkeypatch.setattr(index, "CHUNK", 500)
     monkeypatch.setattr(exact, "BLOCK", 500)
     monkeypatch.setattr(torch_engine, "SCORES", 1000)
+    monkeypatch.setattr(int8_engine, "SCORES", 1000)
     assert torch.equal(Index(ROWS[:301], engine=name).search(QUERIES, k), brute_force(ROWS[:301], QUERIES, k))
 
 
@@ -90,6 +109,28 @@ def test_no_row_is_nearer_than_its_bound(metric, dtype, width):
     scores = bounds.encode_queries(queries, 0.0) @ bounds.encode_rows(rows, CPU).T
     floors = bounds.least_distance(queries.repeat_interleave(300, 0), scores.flatten()).view(-1, 300)
     assert (floors <= exact.distances(queries, rows, torch.arange(300).expand(40, -1), metric)).all()
+
+
+@needs_int8
+@pytest.mark.parametrize("width", [1, 24, 576])
+def test_int8_never_underrates_a_row(width):
+    """Each query is a row's rounding error, or has its own error along a row: there the bound is nearly tight."""
+    rows, turn = normal(200, width) / 8, int8_engine.hadamard().float()
+    levels, steps, *_ = int8_engine.rounded(rows, int8_engine.EIGHT_BITS)
+    errors = rows - ((levels * steps).view(-1, 64) @ turn).view(200, -1)[:, :width]
+    table = torch.cat([rows, normal(200, 3, seed=2)], dim=1)
+    queries = torch.cat([torch.cat([100 * errors, rows, rows.sign(), 0 * rows]), torch.ones(800, 3)], dim=1)
+    searcher = engine.pick_engine("int8", CPU, width)
+    searcher.load(table)
+    scores, ids = searcher.top(queries, 200)
+    assert (scores >= (queries.double() @ table.double().T).gather(1, ids) - 1e-5).all()
+
+
+def test_int8_is_refused_where_its_sums_could_be_wrong(monkeypatch):
+    with pytest.raises(InputError, match="at most 65,536 numbers"):
+        engine.pick_engine("int8", CPU, 70_000)
+    monkeypatch.setattr(int8_engine, "product", lambda *_: torch.zeros(64, 64))
+    assert int8_engine.query_levels.__wrapped__() is None
 
 
 @metrics
@@ -174,6 +215,7 @@ def test_bad_indexes(arguments, message):
 def test_without_faiss(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     monkeypatch.setattr(engine, "native_bfloat16", lambda device: False)
+    monkeypatch.setattr(engine, "query_levels", lambda: None)
     assert Index(ROWS).engine == "torch"
     with pytest.raises(InputError, match=r"\[cpu\].*\[gpu\]"):
         Index(ROWS, engine="faiss")
@@ -181,19 +223,21 @@ def test_without_faiss(monkeypatch):
 
 @needs_faiss
 @pytest.mark.parametrize(
-    ("platform", "device", "bfloat16", "expected"),
+    ("platform", "device", "bfloat16", "levels", "expected"),
     [
-        ("linux", "cpu", False, "faiss"),
-        ("linux", "cpu", True, "torch"),
-        ("linux", "mps", False, "torch"),
-        ("darwin", "cpu", False, "torch"),
-        ("win32", "cpu", False, "torch"),
+        ("linux", "cpu", False, 64, "faiss"),
+        ("linux", "cpu", False, 127, "int8"),
+        ("linux", "cpu", True, 127, "torch"),
+        ("linux", "mps", False, 127, "torch"),
+        ("darwin", "cpu", False, None, "torch"),
+        ("win32", "cpu", False, 64, "torch"),
     ],
 )
-def test_auto(platform, device, bfloat16, expected, monkeypatch):
+def test_auto(platform, device, bfloat16, levels, expected, monkeypatch):
     monkeypatch.setattr(engine, "native_bfloat16", lambda device: bfloat16)
+    monkeypatch.setattr(engine, "query_levels", lambda: levels)
     monkeypatch.setattr(sys, "platform", platform)
-    assert engine.pick_engine("auto", torch.device(device)).name == expected
+    assert engine.pick_engine("auto", torch.device(device), 576).name == expected
 
 
 def test_torch_engine_leaves_faiss_unloaded():
