@@ -168,7 +168,7 @@ def hardware() -> Iterator[Finding]:
         yield Finding("device", found)
 
     wants_faiss = device.type == "cpu" and sys.platform == "linux" and not native_bfloat16(device)
-    if wants_faiss and find_spec("faiss") and not pick_engine("auto", device).name.startswith("faiss"):
+    if wants_faiss and find_spec("faiss") and pick_engine("auto", device, width=1).name == "torch":
         remedy = "Run `pip install --force-reinstall --no-deps faiss-cpu`. The answers are the same without it."
         yield Finding("search engine", "torch, as FAISS is installed but fails to load", "warning", remedy)
 

@@ -32,10 +32,10 @@ CONSTRAINTS = ROOT / "constraints.txt"
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 PARTS_OF = {"pydantic_core": ["pydantic"]}
 """Modules that a library pins and documents as its own."""
-PREFERS_FAISS = """
-import sys, torch
-from osnip_bench._internal.hardware import native_bfloat16
-print(sys.platform == "linux" and not torch.cuda.is_available() and not native_bfloat16(torch.device("cpu")))
+AUTOMATIC_ENGINE = """
+from osnip_bench._internal.hardware import pick_device
+from osnip_bench.search.engine import pick_engine
+print(pick_engine("auto", pick_device(), 576).name)
 """
 
 
@@ -202,18 +202,18 @@ def check(origin: str, quick: bool, folder: Path) -> None:
     check_contents(environment, sources, folder)
     check_imports(environment)
     require(not (environment.site / "faiss").exists(), "faiss is absent", environment.site / "faiss")
-    plain = main_job(environment, folder / "plain", "torch")
+    plain = main_job(
+        environment, folder / "plain", environment.run("python", "-c", AUTOMATIC_ENGINE, cwd=folder).strip()
+    )
     check_commands(environment, folder / "plain")
 
     print(f"From {origin}, with the cpu extra", flush=True)
     environment.install(url, "cpu")
     check_contents(environment, sources, folder)
-    if environment.run("python", "-c", PREFERS_FAISS, cwd=folder).strip() == "True":
-        results = [main_job(environment, folder / "cpu", "faiss")]
-    else:  # torch is the faster on this hardware, so faiss runs only when asked for
-        results = [main_job(environment, folder / "cpu", "torch")]
-        if sys.platform == "linux":
-            results.append(main_job(environment, folder / "asked", "faiss", "knn:engine=faiss"))
+    engine = environment.run("python", "-c", AUTOMATIC_ENGINE, cwd=folder).strip()
+    results = [main_job(environment, folder / "cpu", engine)]
+    if engine != "faiss" and sys.platform == "linux":  # another is faster on this hardware, so FAISS must be named
+        results.append(main_job(environment, folder / "asked", "faiss", "knn:engine=faiss"))
     require(all(each == plain for each in results), "the metrics are the same with and without it", [plain, *results])
 
 

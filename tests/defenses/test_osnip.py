@@ -237,10 +237,10 @@ def test_openings_reach_the_model_unprotected(fit, tmp_path, monkeypatch, share)
     inputs, states = [], Objective._states
     monkeypatch.setattr(Objective, "_states", lambda self, x, early: inputs.append(x) or states(self, x, early))
     fit(tmp_path / "e.safetensors", f"openings={share}", steps=1)
-    for clean, sent in zip(inputs[::2], inputs[1::2], strict=True):  # the step's, and then the validation's
+    for clean, sent in zip(inputs[::2], inputs[1::2], strict=True):  # the step's, and then the validations'
         public = (clean == sent).all(-1)
         assert public[:, 0].tolist() == [bool(share)] * len(public)
-        assert not public[:, 3:].any()
+        assert not public[:, public.shape[1] // 3 + 1 :].any()
     assert len(inputs) >= 4
 
 

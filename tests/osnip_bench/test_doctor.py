@@ -110,6 +110,7 @@ def test_a_faiss_that_does_not_load_is_a_warning(monkeypatch):
     monkeypatch.setattr("osnip_bench._internal.hardware.pick_device", lambda: torch.device("cpu"))
     monkeypatch.setattr("osnip_bench._internal.hardware.native_bfloat16", lambda device: False)
     monkeypatch.setattr("osnip_bench.search.engine.faiss_reaches", lambda device: False)
+    monkeypatch.setattr("osnip_bench.search.engine.query_levels", lambda: None)
     monkeypatch.setattr(doctor, "find_spec", lambda name: True)
     monkeypatch.setattr(sys, "platform", "linux")
     (finding,) = [finding for finding in doctor.hardware() if finding.subject == "search engine"]

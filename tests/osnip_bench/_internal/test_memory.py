@@ -151,7 +151,7 @@ def test_a_search_halves_its_queries_and_leaves_a_full_device(monkeypatch, caplo
     expected, top, pick = Index(rows, engine="torch").search(queries, 3), TorchEngine.top, index.pick_engine
     monkeypatch.setattr(TorchEngine, "top", lambda self, given, size: need(len(given), 6) or top(self, given, size))
     monkeypatch.setattr(index, "pick_device", lambda device: device)
-    monkeypatch.setattr(index, "pick_engine", lambda name, at: need(at.type == "cuda", 0) or pick(name, at))
+    monkeypatch.setattr(index, "pick_engine", lambda name, at, d: need(at.type == "cuda", 0) or pick(name, at, d))
     assert torch.equal(Index(rows, engine="torch", device=torch.device("cuda")).search(queries, 3), expected)
     assert len(warnings(caplog)) == 1
     assert "does not fit on cuda" in caplog.text

@@ -16,8 +16,8 @@ ROWS = torch.eye(40)
 def faiss(monkeypatch):
     """An index on the CPU gets the engine that one on a GPU would."""
 
-    def pick_engine(name, device):
-        return engine.pick_engine(name, torch.device("cuda:0") if name == "faiss" else device)
+    def pick_engine(name, device, width):
+        return engine.pick_engine(name, torch.device("cuda:0") if name == "faiss" else device, width)
 
     module = Mock()
     monkeypatch.setattr(faiss_engine, "import_faiss", lambda: module)
@@ -46,6 +46,7 @@ def test_torch_takes_over_from_a_faiss_that_cannot_be_imported(tmp_path, monkeyp
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "faiss", raising=False)
     monkeypatch.setattr(engine, "native_bfloat16", lambda device: False)
+    monkeypatch.setattr(engine, "query_levels", lambda: None)
     assert Index(ROWS).engine == "torch"
     with pytest.raises(InputError, match="no CUDA runtime"):
         Index(ROWS, engine="faiss")
