@@ -29,7 +29,7 @@ ADVISORY = frozenset(
 """The doubts that block no pass. Any other does, a plug-in's own flag too."""
 CONTRADICTING = frozenset({"readable", "identifiable", "same-text", "other-rows"})
 """Those that are evidence against a low rate, and not merely the lack of evidence for it."""
-OF_THE_DEFENSE = frozenset({"fewer-attacks", "readable", "identifiable", "repeats", "isometry", "control"})
+OTHER_ATTACKS = frozenset({"fewer-attacks", "readable", "identifiable", "repeats", "isometry", "control"})
 """Those that say that another attack would do better. They leave a claim about the named attacks standing."""
 REMEDIES = {
     "fewer-attacks": "Run it with --attack auto.",
@@ -184,11 +184,9 @@ def _weak_attacks(subject: Measured, rivals: Sequence[Measured]) -> Iterator[Fla
 
 def _flattering(subject: Measured) -> Iterator[Flag]:
     """Why the rates of tokens, as the paper gives them, look better than the defense is."""
-    if not (leaked := subject.rates.get("leaked")) or subject.role != "defense":
+    if not (leaked := subject.rates.get("leaked")) or subject.role != "defense" or subject.aim == "secrets":
         return
     record = leaked.record
-    if subject.aim == "secrets":
-        return
     by_knn = [run.value("leaked") or 0 for run in subject.attacks if task_name(run) == "knn" and run.metrics]
     if by_knn and (gap := leaked.value - max(by_knn)) > GAP:
         yield Flag("beats-knn", f"{record.labels.task} leaks {100 * gap:.0f} points more than knn does.")

@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..records.schema import Aim, Estimate, Metric, Record, Role
-from ..scoring.worst import FAIR_LEVELS, Worst, readings, worst
+from ..scoring.recovery import RATES
+from ..scoring.worst import FAIR_LEVELS, Worst, is_finalist, readings, worst
 from .conditions import Conditions
 from .naming import argument
 from .pooling import pool_metrics
 from .selection import age, grouped, is_reference, task_name
 
 AIM_RATES: dict[Aim, str] = {"prompt": "leaked", "secrets": "secret"}
-RATES = ("leaked", "secret", "exposed", "prompt", "identified", "top1", "top5", "top10", "content")
+ATTACK_RATES = (*RATES, "identified")
 MIN_KEPT = 0.5
 """A defense that leaves less of the answers' usefulness is too lossy to be ranked or recommended."""
 ON_PROMPTS = ("kept", "lookup", "fidelity")
@@ -85,7 +86,7 @@ class Measured:
     @property
     def finalists(self) -> list[Record]:
         """The attacks that `auto` went on with after its trials."""
-        return [record for record in self.attacks if "auto" in record.contents]
+        return list(filter(is_finalist, self.attacks))
 
     @property
     def tried(self) -> list[str]:
@@ -95,7 +96,7 @@ class Measured:
     @cached_property
     def rates(self) -> dict[str, Worst]:
         """Each rate that is defined, at its worst over the attacks."""
-        return {name: found for name in RATES if (found := self.worst(name))}
+        return {name: found for name in ATTACK_RATES if (found := self.worst(name))}
 
     @property
     def headline(self) -> Worst | None:
@@ -109,7 +110,8 @@ class Measured:
         by_seed = [found for records in _by_seed(allowed) if (found := worst(records, rate))]
         if not by_seed:
             return None
-        return Worst(pool_metrics([found.metric for found in by_seed]), max(by_seed, key=_value).record)
+        highest = max(by_seed, key=lambda found: found.value)
+        return Worst(pool_metrics([found.metric for found in by_seed]), highest.record)
 
     def value(self, rate: str) -> float | None:
         """The worst value of a rate, from 0 to 1, or None if no attack defines it."""
@@ -173,7 +175,3 @@ class Measured:
 
 def _by_seed(records: Sequence[Record]) -> list[list[Record]]:
     return grouped(sorted(records, key=lambda record: record.spec.seed), lambda record: record.spec.seed)
-
-
-def _value(found: Worst) -> float:
-    return found.value

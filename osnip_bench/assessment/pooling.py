@@ -5,6 +5,7 @@ from statistics import fmean
 
 from .._internal.storage import digest
 from ..records.schema import Estimate, Metric, Record, Sample
+from ..scoring.worst import is_finalist
 from .selection import grouped
 
 
@@ -33,7 +34,7 @@ def pool_seeds(records: Sequence[Record]) -> list[Record]:
 
     def cell(record: Record) -> object:
         spec = record.spec.model_dump(mode="json", exclude={"seed": True, "data": {"content", "mix"}})
-        return spec, record.labels.defense, "auto" in record.contents, record.status, record.contents.get("scoring")
+        return spec, record.labels.defense, is_finalist(record), record.status, record.contents.get("scoring")
 
     pooled = []
     for runs in grouped(records, cell):

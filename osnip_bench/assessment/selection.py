@@ -9,6 +9,7 @@ from typing import TypeVar
 from .._internal.printable import counted
 from .._internal.storage import digest
 from ..records.schema import Record
+from ..scoring.worst import is_finalist
 from .conditions import Conditions
 from .naming import OLDER, argument, titled
 
@@ -101,7 +102,7 @@ def _worth(record: Record) -> tuple[bool, tuple[str, str]]:
 
 def _cell(record: Record) -> object:
     """A limit above the size of the data changes nothing."""
-    return record.spec.model_dump(mode="json", exclude={"data": {"limit"}}), "auto" in record.contents
+    return record.spec.model_dump(mode="json", exclude={"data": {"limit"}}), is_finalist(record)
 
 
 def _version(record: Record) -> str:

@@ -1,6 +1,5 @@
 """`osnip-bench check`."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ from .flags import flags_of, given
 from .gating import PLUGIN
 
 _SETTINGS = Settings.model_fields.keys() - {"out", "force", "save_samples", "dtype", "aim", "by"}
-_FEW_PROMPTS = 10
-log = logging.getLogger(__name__)
 
 
 @click.command("check", cls=ReportingCommand)
@@ -51,7 +48,6 @@ def command(
     """
     from ..gate.checking import check
     from ..gate.outputs import ci_reports
-    from ..gate.rerun import MACHINE_SETTINGS
     from ..gate.updating import update_baseline
     from ..report.formats.terminal import plain_console, print_tables
 
@@ -62,26 +58,8 @@ def command(
             if junit or summary or only_worse:
                 raise click.UsageError("--junit, --summary and --only-worse belong to a check. Drop them or --update.")
             click.echo(str(update_baseline(path, **arguments)))
-            _warn_if_guessable(path)
             return
-        for name in sorted(arguments.keys() - set(MACHINE_SETTINGS)):
-            flag = f"--{name.replace('_', '-')}"
-            raise click.UsageError(f"{flag} needs --update. A check runs the baseline's own cells.")
         verdict = check(path, only_worse=only_worse, **arguments)
         reports.write(verdict.cases(), verdict.tables())
         print_tables(verdict.tables(), plain_console())
         end_gate(verdict.passed)
-
-
-def _warn_if_guessable(path: Path) -> None:
-    """A baseline is made to be shared, and no salt would help: a check has to repeat its hash and its rates."""
-    from ..gate.baseline import read_baseline
-
-    counts = [record.spec.data["count"] for record in read_baseline(path).records if record.is_private]
-    if counts and min(counts) < _FEW_PROMPTS:
-        log.warning(
-            "%s rests on fewer than %d of your prompts. Its hash and its rates confirm a guess at them, so share it "
-            "only with those who may read them.",
-            path,
-            _FEW_PROMPTS,
-        )

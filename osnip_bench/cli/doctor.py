@@ -11,7 +11,7 @@ from .._internal.printable import counted, printable
 from ..doctor import Finding, examine
 from .failures import BAD_INPUT, reporting_failures
 
-_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+_COLOURS = {"warning": "yellow", "problem": "red"}
 
 
 @click.command("doctor", short_help="Check the installation, and say how to mend it.")
@@ -33,7 +33,7 @@ def command(models: tuple[str, ...], data_dir: str | None, as_json: bool) -> Non
         click.echo(json.dumps({"ok": not problems, "sections": found}, indent=2))
     else:
         for title, findings in sections.items():
-            click.echo("\n".join([title, *map(_lines, findings), ""]))
+            click.echo("\n".join([title, *map(_lines, findings)]) if findings else f"{title}: ok")
         click.echo(f"{counted(problems, 'problem') if problems else 'No problems'}, {counted(warnings, 'warning')}.")
     if problems:
         sys.exit(BAD_INPUT)

@@ -10,10 +10,11 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationError
 from .._internal.errors import InputError
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest, refuse_lfs_pointer, write_text
+from ..assessment.measured import ATTACK_RATES
 from ..records.schema import SCHEMA, Metric, Record, measures_time
 from ..registry.arguments import Auto
 from .paths import local_path, plugins_of
-from .searches import ATTACK_RATES, fold_searches, is_search
+from .searches import fold_searches, is_search
 from .secrets import is_listing
 
 MOST_BY_FLIPS = 0.05

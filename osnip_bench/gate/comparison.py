@@ -1,8 +1,8 @@
 """Compares one cell of a baseline with its rerun."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from ..records.schema import Metric, Record
+from ..records.schema import Record
 from ..scoring.recovery import TEXT_RATES
 from .baseline import Baseline, default_tolerance, gated_metrics
 from .paths import plugins_of
@@ -18,7 +18,7 @@ _CLEAR_RISE, _CLEAR_RISE_OF_SECRET = 1 / 3, 0.1
 """A larger rise is not put down to a new scoring, however wide the baseline's interval is."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reading:
     """One metric of a cell."""
 
@@ -111,16 +111,16 @@ def compare(expected: Record, measured: Record | str, baseline: Baseline) -> Com
         return Comparison(expected, None, readings, ("missing", str(measured)))
     comparison = Comparison(expected, record, readings, _fault(expected, record))
     _compare_inputs(comparison, expected, record)
-    for place, reading in enumerate(readings):
-        is_out = False
-        if reading.name in SECRET_RATES and expected.spec.attack and _has_same_data(expected, record):
+    has_same_data = expected.spec.data.get("content") == record.spec.data.get("content")
+    for reading in readings:
+        reading.rescored = comparison.rescored and _scoring_explains(expected, reading)
+        if reading.name in SECRET_RATES and expected.spec.attack and has_same_data:
             count, sentence = newly_out(expected, record, reading.name)
-            is_out = count > _allowed_out(expected, record, reading)
+            reading.newly_out = count > _allowed_out(expected, record, reading)
             # What is out is also exposed, and need not be named twice.
-            if is_out and not any(sentence.endswith(earlier.partition(": ")[2]) for earlier in comparison.secrets):
+            is_named = any(sentence.endswith(earlier.partition(": ")[2]) for earlier in comparison.secrets)
+            if reading.newly_out and not is_named:
                 comparison.secrets.append(sentence)
-        rescored = comparison.rescored and _scoring_explains(expected, reading)
-        readings[place] = replace(reading, rescored=rescored, newly_out=is_out)
     return comparison
 
 
@@ -140,10 +140,6 @@ def _good_direction(record: Record, name: str) -> int:
     return -1 if record.spec.attack else _GOOD_DIRECTION.get(name, 0)
 
 
-def _has_same_data(old: Record, new: Record) -> bool:
-    return old.spec.data.get("content") == new.spec.data.get("content")
-
-
 def _allowed_out(old: Record, new: Record, reading: Reading) -> float:
     """A text defense may let no new secret out, unless it draws at random and the user has widened the tolerance."""
     metric = old.metrics[reading.name]
@@ -161,12 +157,9 @@ def _scoring_explains(old: Record, reading: Reading) -> bool:
     # Where the baseline has `identified`, that shows whether the swap test, which adds to `exposed`, now finds more.
     if reading.name == "exposed" and is_search(old) and "identified" in old.metrics:
         return True
-    return is_reference(old) or not _rose_clearly(old.metrics[reading.name], reading)
-
-
-def _rose_clearly(expected: Metric, reading: Reading) -> bool:
+    high = old.metrics[reading.name].high
     most = reading.expected + (_CLEAR_RISE_OF_SECRET if reading.name == "secret" else _CLEAR_RISE)
-    return (reading.measured or 0) > min(most, 1 if expected.high is None else expected.high)
+    return is_reference(old) or (reading.measured or 0) <= min(most, 1 if high is None else high)
 
 
 def _fault(expected: Record, measured: Record) -> tuple[str, str] | None:

@@ -6,18 +6,19 @@ from dataclasses import dataclass, field
 from .._internal.errors import suggest
 from .._internal.printable import counted
 from ..assessment.assess import Assessment, assess
-from ..assessment.doubts import OF_THE_DEFENSE as DOUBTS_OF_THE_DEFENSE
-from ..assessment.doubts import Doubt, unsound
+from ..assessment.doubts import OTHER_ATTACKS, Doubt, unsound
 from ..assessment.selection import grouped
 from ..data.prompts import type_key
 from ..plugins.benchmark import Measure
 from ..records.schema import Record
 from ..report.tables.table import Table, number
-from ..scoring.intervals import estimate, prompts_needed
+from ..scoring.gaffke import prompts_needed
+from ..scoring.intervals import estimate
 from ..scoring.recovery import VERSION
 from ..scoring.worst import HIDDEN, Worst, is_trial, readings
 from .limits import OF_THE_DEFENSE, Limits
 from .outputs import Case
+from .secrets import SECRET_RATES
 
 _NARROWING = ("roles", "column", "sheet", "secrets_column")
 
@@ -67,9 +68,7 @@ def over_limits(
 def judge(records: Sequence[Record], limits: Limits) -> Judgement:
     """Test each defense in the records against the limits."""
     assessments, judgement = assess(records), Judgement()
-    named = [
-        a for a in assessments if a.role in ("defense", "deleting") or (a.role == "floor" and (a.attacks or a.with_key))
-    ]
+    named = [assessment for assessment in assessments if _is_judged(assessment)]
     if not (subjects := named or assessments) or not limits:
         judgement.cases.append(Case("limits", "Nothing was measured, or no limit was given.", "missing"))
     for subject in subjects:
@@ -84,6 +83,11 @@ def judge(records: Sequence[Record], limits: Limits) -> Judgement:
     return judgement
 
 
+def _is_judged(subject: Assessment) -> bool:
+    """The floor is judged only if it was attacked, as a benchmark adds it to a run unasked."""
+    return bool(subject.attacks or subject.with_key) if subject.role == "floor" else subject.role != "control"
+
+
 def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iterator[Case]:
     relied = [*subject.attacks, *filter(None, (subject.benchmark(name.partition("/")[0]) for name in limits.least))]
     if any(record.id in reused or record.contents.get("scoring") != VERSION for record in relied):
@@ -91,7 +95,7 @@ def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iter
         yield Case("fresh records", fault, "stale")
         return
     for name, limit in limits.most.items():
-        yield _case(f"{name} ≤ {limit:g}", _over(subject, name, limit, _readings(subject, name)))
+        yield Case(f"{name} ≤ {limit:g}", _over(subject, name, limit, _readings(subject, name)), "limit")
     for name, (limit, exempt) in _implied(limits.most).items():
         found = _readings(subject, name, "maskable", exempt)
         # Where the limit on whole secrets has no evidence or is broken, this one would only say the same again.
@@ -99,25 +103,21 @@ def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iter
         if not _over(subject, whole, limit, _readings(subject, whole)) and found:
             hint = " A limit on secret holds exposed too. To allow parts of one type, add --max exposed/TYPE=1."
             excess = _over(subject, name, limit, found)
-            yield _case(f"{name} ≤ {limit:g}", excess and excess + hint)
+            yield Case(f"{name} ≤ {limit:g}", excess and excess + hint, "limit")
     for name, limit in limits.least.items():
-        yield _case(f"{name} ≥ {limit:g}", _under(subject, name, limit))
+        yield Case(f"{name} ≥ {limit:g}", _under(subject, name, limit), "limit")
     for doubt in _blocking(subject, limits):
         if doubt.name not in limits.accepted:
             fault = f"[{doubt.name}] {doubt.text} If you have looked into it, add --accept {doubt.name}."
             yield Case(doubt.name, fault, "doubt")
 
 
-def _case(name: str, fault: str | None) -> Case:
-    return Case(name, fault, "limit" if fault else "")
-
-
 def _blocking(subject: Assessment, limits: Limits) -> Iterator[Doubt]:
     """The limits check for themselves that `auto` ran and works, and those on secrets what the swap test found."""
-    on_secrets = any(name.partition("/")[0] in ("secret", "exposed") for name in limits.most)
+    on_secrets = any(name.partition("/")[0] in SECRET_RATES for name in limits.most)
     moot = {"fewer-attacks", "control", *(["identifiable"] if on_secrets else [])}
     if not limits.judge_the_defense:
-        moot |= DOUBTS_OF_THE_DEFENSE
+        moot |= OTHER_ATTACKS
     for doubt in subject.doubts:
         if doubt.blocks_pass and doubt.name not in moot:
             yield doubt
@@ -137,7 +137,7 @@ def _implied(most: Mapping[str, float]) -> dict[str, tuple[float, list[str]]]:
 def _readings(subject: Assessment, name: str, counted_as: str = "confirmed", exempt: Sequence[str] = ()) -> list[Worst]:
     """The values that a limit tests. Those of secrets leave out what chance matched, and the `exempt` types."""
     rate, slash, kind = name.partition("/")
-    if rate not in ("secret", "exposed"):
+    if rate not in SECRET_RATES:
         return subject.readings(name)
     found = []
     for records in grouped(subject.attacks, lambda record: (record.spec.seed, record.identifies)):
@@ -248,7 +248,7 @@ def _why_undefined(subject: Assessment, name: str) -> str:
     if rate == "identified":
         reasons = (record.reason for record in subject.attacks if record.identifies and record.reason)
         return f"no such secret was tried. {next(reasons, '')}".strip(". ")
-    if rate not in ("secret", "exposed"):
+    if rate not in SECRET_RATES:
         return "the attack or the data gives no such rate"
     if types := subject.types():
         return f"no secret of these prompts has the type '{kind}'. {suggest(kind, types).rstrip('.')}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from .._internal.errors import InputError, suggest
 from .._internal.settings import FILE_OPTIONS
-from ..assessment.measured import RATES
+from ..assessment.measured import ATTACK_RATES
 from ..assessment.selection import grouped
 from ..registry.arguments import is_auto, thorough
 from ..registry.entry_points import installed
@@ -103,8 +103,8 @@ def _values(flag: str, arguments: Iterable[str], example: str) -> dict[str, list
 
 def _check_maximum(name: str, limit: float) -> None:
     rate, slash, kind = name.partition("/")
-    if rate not in RATES:
-        hint = "Give a utility to --min." if rate in installed("benchmark") else suggest(rate, RATES)
+    if rate not in ATTACK_RATES:
+        hint = "Give a utility to --min." if rate in installed("benchmark") else suggest(rate, ATTACK_RATES)
         raise InputError(f"--max cannot limit '{name}'. {hint}")
     if slash and not (kind.strip() and rate in _BY_TYPE):
         raise InputError(
@@ -117,7 +117,7 @@ def _check_maximum(name: str, limit: float) -> None:
 
 def _check_minimum(name: str, limit: float) -> None:
     benchmark, slash, _ = name.partition("/")
-    if benchmark in RATES:
+    if benchmark in ATTACK_RATES:
         raise InputError(f"--min cannot limit '{name}'. Give a rate of leaks to --max.")
     if not slash and benchmark not in installed("benchmark"):
         raise InputError(f"--min cannot limit '{name}'. {suggest(benchmark, installed('benchmark'))}")

@@ -45,13 +45,12 @@ def portable(record: Record, folder: Path) -> Record:
         model["name"] = portable_path(model["name"], folder)
     for field in file_fields(record):
         data[field] = portable_path(data[field], folder)
-    if file := reader_file(record):
-        data["reader"] = portable_path(file, folder) + data["reader"].removeprefix(file)
+    if reader_file(record):
+        data["reader"] = portable_path(data["reader"], folder)
     for role, plugin in plugins_of(record).items():
         chosen = chosen_options(record, role)
-        file, separator, class_name = plugin.name.rpartition(".py:")
-        if separator:
-            plugin.name = f"{portable_path(f'{file}.py', folder)}:{class_name}"
+        if ".py:" in plugin.name:
+            plugin.name = portable_path(plugin.name, folder)
         for name, value in list(plugin.options.items()):
             if _is_path(value, name in record.contents.get(role, {})):
                 if name in chosen:

@@ -31,7 +31,7 @@ from ..runner.routes import check_plugins, has_own_samples
 from ..serving.remote import check_server
 from .baseline import settings_of
 from .paths import chosen_options, local_options, local_path, plugins_of, portable
-from .searches import as_search, control_of, is_search, needs_control
+from .searches import as_search, is_search
 from .secrets import with_secrets
 
 MACHINE_SETTINGS = ("device", "batch_size", "data_dir", *(name for name in SERVER_OPTIONS if name != "server_model"))
@@ -39,17 +39,8 @@ MACHINE_SETTINGS = ("device", "batch_size", "data_dir", *(name for name in SERVE
 log = logging.getLogger(__name__)
 
 
-def rerun(
-    records: Sequence[Record],
-    folder: Path,
-    progress: bool,
-    machine: dict[str, Any],
-    controls: list[Record] | None = None,
-) -> list[Record | str]:
-    """For each record of the baseline in `folder`, today's record with portable paths, or why there is none.
-
-    `controls` is given a description of the control cell of each attack that a search went on with.
-    """
+def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict[str, Any]) -> list[Record | str]:
+    """Give for each record of the baseline in `folder` today's record with portable paths, or why there is none."""
     if fixed := sorted(machine.keys() - set(MACHINE_SETTINGS)):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in fixed)
         raise InputError(f"The baseline decides {flags}. To write other cells, give --update with a suite or attacks.")
@@ -72,18 +63,8 @@ def rerun(
                 found |= dict.fromkeys(places, str(error))
                 continue
             for place in places:
-                try:
-                    measured = portable(with_secrets(runner.run(records[place])), folder)
-                    measured.labels.aim = records[place].labels.aim
-                    found[place] = measured
-                except OsnipBenchError as error:
-                    found[place] = str(error)
-                    if not is_own(error):  # its text may quote a prompt, and a verdict is shared
-                        found[place] = f"A plug-in raised {type(error).__name__}. Its message is on stderr."
-                        log.warning("%s", error)
+                found[place] = runner.attempt(records[place])
                 advance(1)
-            if controls is not None:
-                controls += [portable(control, folder) for control in runner.controls]
     return [found[place] for place in range(len(records))]
 
 
@@ -137,9 +118,19 @@ class _Rerunner:
         self.builder, self.folder, self.machine = CellBuilder(model), folder, machine
         _ = model.revision  # an unreachable model costs one timeout, and not one for each cell
         self.texts: dict[str, Texts] = {}
-        self.controls: list[Record] = []
 
-    def run(self, expected: Record) -> Record:
+    def attempt(self, expected: Record) -> Record | str:
+        try:
+            measured = portable(with_secrets(self._run(expected)), self.folder)
+        except OsnipBenchError as error:
+            if is_own(error):
+                return str(error)
+            log.warning("%s", error)  # its text may quote a prompt, and a verdict is shared
+            return f"A plug-in raised {type(error).__name__}. Its message is on stderr."
+        measured.labels.aim = expected.labels.aim
+        return measured
+
+    def _run(self, expected: Record) -> Record:
         chosen = settings_of(expected, self.folder)
         settings = _settings(expected, self.folder, self.machine)
         if (key := digest(chosen | {"keys": None})) not in self.texts:
@@ -171,7 +162,6 @@ class _Rerunner:
         records = [record for record in records if record.spec.attack and record.is_control == expected.is_control]
         if not records:
             raise InputError("No attack of auto applies to this defense.")
-        self.controls += [control_of(record) for record in records if needs_control(record)]
         return as_search(records, asked, context.texts.prompt_set)
 
     def _control(self, context: RunContext) -> Defense:
@@ -184,12 +174,9 @@ def _settings(record: Record, folder: Path, machine: dict[str, Any]) -> Settings
     if server and not machine.get("server"):
         raise InputError("A server answered some of the baseline's cells. Give its URL with --server.")
     served = {"server_model": server.get("model")} if server else {"server": None}
+    lists_secrets = record.value("secret") is not None and not record.is_control
     # Only saved samples say which of a prompt's secrets got out. They never leave this process.
-    return Settings(**settings_of(record, folder), **machine | served, out=None, save_samples=_lists_secrets(record))
-
-
-def _lists_secrets(record: Record) -> bool:
-    return record.value("secret") is not None and not record.is_control
+    return Settings(**settings_of(record, folder), **machine | served, out=None, save_samples=lists_secrets)
 
 
 def _recipe(plugin: Plugin) -> Recipe:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._internal.storage import digest
+from ..assessment.measured import ATTACK_RATES
+from ..assessment.selection import age, grouped
 from ..data.prompt_sets import PromptSet
 from ..records.schema import CONTROL, SAMPLING, SCHEMA, Labels, PluginSpec, Record, Sample, Status
 from ..registry.arguments import Auto, unparse
-from ..scoring.recovery import RATES
-from ..scoring.worst import is_trial, worst
+from ..scoring.worst import is_finalist, is_trial, worst
 from .secrets import list_secrets
 
 AUTO = "auto"
-ATTACK_RATES = (*RATES, "identified")
 
 Loader = Callable[[Record], PromptSet]
 """Gives the prompts that a record's settings name."""
@@ -20,15 +20,6 @@ Loader = Callable[[Record], PromptSet]
 
 def is_search(record: Record) -> bool:
     return record.spec.attack is not None and record.spec.attack.name == AUTO
-
-
-def is_finalist(record: Record) -> bool:
-    return AUTO in record.contents
-
-
-def needs_control(record: Record) -> bool:
-    """Tell whether a search's rates rest on this record's attack, so that a fall means nothing if it is broken."""
-    return not record.is_control and (is_finalist(record) or (record.identifies and record.status == "ok"))
 
 
 def conditions(record: Record) -> str:
@@ -43,17 +34,26 @@ def subject(record: Record) -> str:
     return digest(conditions(record), record.spec.defense.model_dump(mode="json"))
 
 
+def asked_for(finalist: Record) -> list[Any]:
+    """Give the options and the limit that a finalist's search was asked for."""
+    return [finalist.contents[AUTO].get(name) for name in ("options", "limit")]
+
+
 def as_search(records: Sequence[Record], options: dict[str, Any], prompts: PromptSet | None) -> Record:
     """Make one record of those that a search gave for one defense. It was asked to search on `prompts`.
 
-    Without `prompts`, it is asked for the sample of its largest finalist, and lists no secrets.
+    Without `prompts`, it is asked for the sample of its largest finalist, and lists no secrets. Its details have the
+    `controls` of the attacks that its rates rest on, as a fall in a rate means nothing if one of those is broken.
     """
     base = max(records, key=lambda record: (is_finalist(record), record.spec.data["count"]))
     spec = base.spec.model_copy(deep=True)
     spec.attack = PluginSpec(name=AUTO, options=options, chosen=list(options))
     found = {rate: reading for rate in ATTACK_RATES if (reading := worst(records, rate))}
+    decisive = [record for record in records if is_finalist(record) or (record.identifies and record.status == "ok")]
+    controls = [_control_of(record) for record in decisive if not record.is_control]
     details: dict[str, Any] = {
-        "finalists": sorted({record.labels.task for record in records if needs_control(record)}),
+        "controls": controls,
+        "finalists": sorted({control.labels.task for control in controls}),
         "strongest": {rate: reading.record.labels.task for rate, reading in found.items()},
     }
     if prompts is not None:
@@ -96,13 +96,13 @@ def fold_searches(records: Sequence[Record], load: Loader | None = None) -> list
 
     A record that may as well have been asked for by name counts towards the search, and also stays.
     """
-    contests: dict[str, list[Record]] = {}
-    for record in filter(is_finalist, records):
-        asked = [record.contents[AUTO].get(name) for name in ("options", "limit")]
-        contests.setdefault(digest(subject(record), record.spec.keys, asked), []).append(record)
+
+    def contest(finalist: Record) -> object:
+        return subject(finalist), finalist.spec.keys, asked_for(finalist)
+
     searches, folded = [], set()
-    for finalists in contests.values():
-        newest = max(finalists, key=lambda record: str(record.environment.get("created", "")))
+    for finalists in grouped(filter(is_finalist, records), contest):
+        newest = max(finalists, key=age)
         entrants = [record for record in records if _took_part(record, newest)]
         search = search_of([record for record in finalists + entrants if _is_as_new(record, newest)], load)
         searches.append(search)
@@ -116,7 +116,7 @@ def fold_searches(records: Sequence[Record], load: Loader | None = None) -> list
     return [record for record in records if not (is_finalist(record) or record.id in folded)] + searches
 
 
-def control_of(record: Record) -> Record:
+def _control_of(record: Record) -> Record:
     """Describe the cell that shows whether a record's attack works. A finalist's has as many prompts as a trial."""
     control = record.model_copy(update={"samples": []}).model_copy(deep=True)
     control.spec.defense, control.spec.keys = PluginSpec(name=CONTROL, chosen=[]), 1

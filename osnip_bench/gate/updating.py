@@ -1,7 +1,8 @@
 """`update_baseline`: write or refresh a baseline, with as small a diff as the results allow."""
 
 import json
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,22 +11,27 @@ from .._internal.errors import InputError, PluginError
 from .._internal.printable import counted, printable
 from .._internal.settings import FILE_OPTIONS
 from .._internal.storage import require_writable
+from ..assessment.selection import age
 from ..records.schema import Record, missing_reading_options
 from ..registry import loading
 from ..registry.arguments import parse
 from ..report.results import load_records
 from ..runner.plan import listed
+from ..scoring.worst import is_finalist
+from ..suites.suite import Suite, load_suite
 from .baseline import Baseline, gated_metrics, is_timed, read_baseline, trimmed, write_baseline
 from .checking import timed_note
 from .comparison import Comparison, compare, is_noisy
 from .measuring import measure, prompts_of
 from .paths import chosen_options, file_fields, plugins_of, portable, reader_file
 from .rerun import build_plugin, rerun
-from .searches import conditions, fold_searches, is_finalist, is_search
+from .searches import asked_for, conditions, fold_searches, is_search
 from .secrets import with_secrets
-from .verdict import contexts, figures, title
+from .verdict import contexts, figure, figures, title
 
 Names = str | Sequence[str]
+_FEW_PROMPTS = 10
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -34,22 +40,15 @@ class Update:
 
     path: Path
     cells: int
-    added: list[str]
-    changed: list[str]
-    removed: list[str]
-    notes: list[str]
-    moves: dict[str, list[str]] = field(default_factory=dict)
-    """By a cell's heading in the printed form: a line for each of its metrics, old and new."""
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    """What is printed before the tally: each of those cells with its metrics, and then any notes."""
 
     def __str__(self) -> str:
-        lines = []
-        for word, names in {"Added": self.added, "Changed": self.changed, "Removed": self.removed}.items():
-            for name in names:
-                lines += [f"{word}: {name}", *(f"  {line}" for line in self.moves.get(f"{word}: {name}", []))]
         tally = f"{len(self.added)} added, {len(self.changed)} changed, {len(self.removed)} removed"
-        return "\n".join(
-            map(printable, [*lines, *self.notes, f"{self.path} holds {counted(self.cells, 'cell')}: {tally}."])
-        )
+        return "\n".join(map(printable, [*self.lines, f"{self.path} holds {counted(self.cells, 'cell')}: {tally}."]))
 
 
 def update_baseline(
@@ -78,18 +77,20 @@ def update_baseline(
     old = Baseline() if is_new else read_baseline(path)
     require_writable(path.parent)
 
+    machine = settings
     if records:
-        fresh = _newest(_from_folder(Path(records), defense, path.parent))
+        fresh = _from_folder(Path(records), defense, path.parent)
     elif is_run:
         # float32 unless told otherwise: `auto` would pick another precision on the next machine.
         arguments = {"dtype": "float32"} | settings | {"model": model or (), "progress": progress}
-        measured, controls = measure(defense, attack, benchmark, suite, arguments)
+        whole = (load_suite(suite) if suite else Suite()).extended(listed(attack), listed(benchmark))
+        fresh = _prepared(measure(defense, whole, arguments), path.parent)
         machine = {name: value for name, value in settings.items() if name in ("device", "batch_size", "data_dir")}
-        fresh = _prepared(measured, path.parent)
-        fresh = _with_controls(fresh, _prepared(controls, path.parent), path, progress, machine)
     else:
-        fresh = _refreshed(old, path, progress, settings)
-    timed = sum(map(is_timed, fresh if records or is_run else old.records))
+        fresh = _run_again([record for record in old.records if not is_timed(record)], path, progress, machine)
+    if not records and (controls := _lacking_controls(fresh, path.parent)):
+        fresh += _run_again(controls, path, progress, machine)
+    timed = sum(map(is_timed, _newest(fresh) if records or is_run else old.records))
     fresh = _newest([record for record in fresh if not (is_timed(record) or record.spec.data.get("shortest"))])
     _require_sound(fresh, path)
 
@@ -99,34 +100,32 @@ def update_baseline(
         for name in record.metrics:
             new.tolerances.setdefault(record.spec.model["dtype"], {})[name] = new.tolerance(record, name)
     write_baseline(path, new)
-    outcome.notes += timed_note(timed)
+    outcome.lines += timed_note(timed)
     if any(record.spec.model["dtype"] != "float32" for record in new.records):
-        outcome.notes.append("Cells that are not in float32 differ more between machines, and get wider tolerances.")
+        outcome.lines.append("Cells that are not in float32 differ more between machines, and get wider tolerances.")
+    # A baseline is made to be shared, and no salt would help: a check has to repeat its hash and its rates.
+    if any(record.is_private and record.spec.data["count"] < _FEW_PROMPTS for record in new.records):
+        log.warning(
+            "%s rests on fewer than %d of your prompts. Its hash and its rates confirm a guess at them, so share it "
+            "only with those who may read them.",
+            path,
+            _FEW_PROMPTS,
+        )
     return outcome
 
 
-def _refreshed(old: Baseline, path: Path, progress: bool, machine: dict[str, Any]) -> list[Record]:
-    controls: list[Record] = []
-    fresh = _run_again([record for record in old.records if not is_timed(record)], path, progress, machine, controls)
-    return _with_controls(fresh, controls, path, progress, machine)
+def _lacking_controls(records: Sequence[Record], folder: Path) -> list[Record]:
+    """Describe the controls that the searches among `records` need, and that `records` do not hold."""
+    searches = filter(is_search, records)
+    needed = [portable(control, folder) for search in searches for control in search.details["controls"]]
+    lacking = {(conditions(control), control.labels.task): control for control in needed}
+    held = {(conditions(record), record.labels.task) for record in records if record.is_control}
+    return [control for cell, control in lacking.items() if cell not in held]
 
 
-def _with_controls(
-    records: list[Record], controls: list[Record], path: Path, progress: bool, machine: dict[str, Any]
-) -> list[Record]:
-    """Runs those `controls` of a search's finalists that `records` lack. They show when such an attack breaks."""
-    lacking = {(conditions(control), control.labels.task): control for control in controls}
-    for record in records:
-        if record.is_control:
-            lacking.pop((conditions(record), record.labels.task), None)
-    return records + (_run_again(list(lacking.values()), path, progress, machine) if lacking else [])
-
-
-def _run_again(
-    records: list[Record], path: Path, progress: bool, machine: dict[str, Any], controls: list[Record] | None = None
-) -> list[Record]:
+def _run_again(records: list[Record], path: Path, progress: bool, machine: dict[str, Any]) -> list[Record]:
     fresh = []
-    for before, after in zip(records, rerun(records, path.parent, progress, machine, controls), strict=True):
+    for before, after in zip(records, rerun(records, path.parent, progress, machine), strict=True):
         if isinstance(after, str):
             raise InputError(f"{path} is unchanged, as {title(before)} cannot run. {after}")
         fresh.append(after)
@@ -146,12 +145,12 @@ def _keep_old_numbers(old: Baseline, new: Baseline, fresh: Sequence[Record], pat
     """A cell that would pass the check keeps its numbers, so that small moves can neither show nor add up."""
     untrimmed = {_identity(record): record for record in fresh}
     earlier = {_identity(record): (record, name) for record, name in zip(old.records, _titles(old), strict=True)}
-    update = Update(path, len(new.records), [], [], [], [])
+    update = Update(path, len(new.records))
     for record, name in zip(new.records, _titles(new), strict=True):
         before, _ = earlier.pop(_identity(record), (None, ""))
         if before is None:
             update.added.append(name)
-            update.moves[f"Added: {name}"] = _values(record, new)
+            update.lines += [f"Added: {name}", *_values(record)]
             continue
         comparison = compare(before, untrimmed[_identity(record)], old)
         # A secret that a text defense no longer lets out leaves the list, so that its return fails the check.
@@ -161,25 +160,26 @@ def _keep_old_numbers(old: Baseline, new: Baseline, fresh: Sequence[Record], pat
             record.details |= {key: before.details[key] for key in before.details.keys() & {"out"}}
         else:
             update.changed.append(name)
-            update.moves[f"Changed: {name}"] = _moves(comparison, record, new)
+            update.lines += [f"Changed: {name}", *(f"  {line}" for line in _moves(comparison, record))]
     for record, name in earlier.values():
         update.removed.append(name)
-        update.moves[f"Removed: {name}"] = _values(record, old)
+        update.lines += [f"Removed: {name}", *_values(record)]
     return update
 
 
-def _values(record: Record, baseline: Baseline, but: Sequence[str] = ()) -> list[str]:
-    readings = [reading for reading in compare(record, record, baseline).readings if reading.name not in but]
-    return [", ".join(f"{reading.name} {figures(reading)[0]}" for reading in readings)] if readings else []
+def _values(record: Record, but: Collection[str] = ()) -> list[str]:
+    metrics = {name: metric for name, metric in gated_metrics(record).items() if name not in but}
+    line = ", ".join(f"{name} {figure(metric.value, metric.unit)}" for name, metric in metrics.items())
+    return [f"  {line}"] if line else []
 
 
-def _moves(comparison: Comparison, record: Record, baseline: Baseline) -> list[str]:
+def _moves(comparison: Comparison, record: Record) -> list[str]:
     lines = []
     for reading in comparison.readings:
         before, after, _ = figures(reading)
         lines.append(f"{reading.name} {before} -> {after}" + ("" if reading.passed else f" ({reading.result})"))
-    added = _values(record, baseline, but=[reading.name for reading in comparison.readings])
-    return [*lines, *(f"new: {line}" for line in added), *comparison.changes, *comparison.secrets]
+    added = _values(record, but=gated_metrics(comparison.expected))
+    return [*lines, *(f"new: {line.strip()}" for line in added), *comparison.changes, *comparison.secrets]
 
 
 def _titles(baseline: Baseline) -> list[str]:
@@ -188,8 +188,7 @@ def _titles(baseline: Baseline) -> list[str]:
 
 def _newest(records: Sequence[Record]) -> list[Record]:
     """One record of each cell. A folder also holds those of earlier code and data."""
-    ordered = sorted(records, key=lambda record: str(record.environment.get("created", "")))
-    return list({_identity(record): record for record in ordered}.values())
+    return list({_identity(record): record for record in sorted(records, key=age)}.values())
 
 
 def _identity(record: Record) -> str:
@@ -201,7 +200,7 @@ def _identity(record: Record) -> str:
     data["public_data"] = spec.data.get("public_data", "public")
     model = [spec.model[name] for name in ("name", "dtype", "wire_dtype")]
     model += [spec.server.get("model")] if spec.server else []
-    search = [record.contents["auto"].get(name) for name in ("options", "limit")] if is_finalist(record) else None
+    search = asked_for(record) if is_finalist(record) else None
     sample = spec.data.get("shortest")
     return json.dumps([model, data, plugins, spec.seed, spec.keys, spec.key_scope, search, sample], sort_keys=True)
 
@@ -213,10 +212,9 @@ def _order(record: Record) -> tuple[Any, ...]:
 
 def _from_folder(source: Path, defenses: Any, folder: Path) -> list[Record]:
     """With `defenses`, only their cells and the controls of those."""
-    records: list[Record] = load_records(source)
+    records = _newest(load_records(source))
     if not records:
         raise InputError(f"{source} holds no records. Make some with `osnip-bench run --out {source}`.")
-    records = _newest(records)
     if not defenses:
         return _prepared(fold_searches(records, prompts_of), folder)
     chosen = [record for argument in listed(defenses) for record in _of_defense(records, argument, source)]

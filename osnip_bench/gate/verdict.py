@@ -8,6 +8,7 @@ from pathlib import Path
 from .._internal.printable import counted
 from .._internal.settings import READING_OPTIONS
 from ..records.schema import Record
+from ..report.formats.terminal import as_text
 from ..report.tables.notes import BY_PATTERN
 from ..report.tables.table import MISSING, Entry, Table
 from .baseline import rounded
@@ -53,18 +54,16 @@ class Verdict:
         return self.passed
 
     def __str__(self) -> str:
-        from ..report.formats.terminal import as_text
-
         return as_text(self.tables())
 
     def tables(self) -> list[Table]:
         """A cell that passed takes one row. One that failed takes a row for each metric, at the end."""
-        shared, own = contexts([cell.expected for cell in self.cells])
-        names = ["Defense", "Attack or benchmark", *["On"] * any(own)]
+        shared, settings = contexts([cell.expected for cell in self.cells])
+        names = ["Defense", "Attack or benchmark", *(["On"] if any(settings) else [])]
         heading = f"The check of {self.path} {'passed' if self.passed else 'failed'}"
         table = Table(heading, shared, [*names, *_COLUMNS], labels=len(names) + 2)
         reasons: dict[str, list[str]] = {}
-        for cell, context in sorted(zip(self.cells, own, strict=True), key=lambda item: not item[0].passed):
+        for cell, context in sorted(zip(self.cells, settings, strict=True), key=lambda item: not item[0].passed):
             labels = [cell.expected.labels.defense, cell.expected.labels.task, context][: len(names)]
             for place, row in enumerate(_rows(cell)):
                 table.rows.append([Entry(text) for text in [*([""] * len(names) if place else labels), *row]])
@@ -115,31 +114,29 @@ def sentences(cell: Comparison) -> list[str]:
     return reasons
 
 
+def figure(value: float | None, unit: str) -> str:
+    """Show a value with enough digits for a move of one token."""
+    if value is None:
+        return MISSING
+    return format(value, {"rate": ".2%", "count": ".0f"}.get(unit, ".4f"))
+
+
 def figures(reading: Reading) -> list[str]:
-    """Expected, measured and tolerance, with enough digits to show a move of one token."""
-
-    def show(value: float | None) -> str:
-        if value is None:
-            return MISSING
-        if reading.unit == "rate":
-            return f"{value:.2%}"
-        return f"{value:.0f}" if reading.unit == "count" else f"{value:.4f}"
-
-    # Rounded as the baseline rounds, or an equal value could show another last digit.
-    return [show(reading.expected), show(rounded(reading.measured)), f"±{show(reading.tolerance)}"]
+    """Show the expected value, the measured one and the tolerance."""
+    measured = rounded(reading.measured)  # as the baseline rounds, or an equal value could show another last digit
+    unit = reading.unit
+    return [figure(reading.expected, unit), figure(measured, unit), f"±{figure(reading.tolerance, unit)}"]
 
 
 def contexts(records: Sequence[Record]) -> tuple[str, list[str]]:
     """What all the cells ran on, and for each cell what sets it apart."""
-    facts = [_facts(record) for record in records]
-    values = {name: {each[name] for each in facts if name in each} for fact in facts for name in fact}
-    shared = [
-        next(iter(values[name])) for name in ("model", "dtype", "data", "count") if len(values.get(name, ())) == 1
-    ]
-    shared += [BY_PATTERN] * (values.get("secrets") == {BY_PATTERN})
-    return ", ".join(shared), [
-        ", ".join(text for name, text in each.items() if len(values[name]) > 1) for each in facts
-    ]
+    cells = [_facts(record) for record in records]
+    values = {name: {other[name] for other in cells if name in other} for facts in cells for name in facts}
+    shared = [min(values[name]) for name in ("model", "dtype", "data", "count") if len(values.get(name, ())) == 1]
+    if values.get("secrets") == {BY_PATTERN}:
+        shared.append(BY_PATTERN)
+    apart = [", ".join(text for name, text in facts.items() if len(values[name]) > 1) for facts in cells]
+    return ", ".join(shared), apart
 
 
 def _facts(record: Record) -> dict[str, str]:
@@ -176,15 +173,11 @@ def _strain(reading: Reading) -> float:
 
 def _case(cell: Comparison, context: str) -> Case:
     name = title(cell.expected, context)
-    lines = {
-        reading: "{} {}: expected {}, measured {}, tolerance {}.".format(
-            reading.name, reading.result, *figures(reading)
-        )
-        for reading in cell.readings
-    }
+    wording = "{} {}: expected {}, measured {}, tolerance {}."
+    lines = [wording.format(reading.name, reading.result, *figures(reading)) for reading in cell.readings]
     if not cell.passed:
-        reasons = sentences(cell) or [line for reading, line in lines.items() if not reading.passed]
-        return Case(name, " ".join(reasons), cell.result, "\n".join([*sentences(cell), *lines.values()]))
+        moved = [line for reading, line in zip(cell.readings, lines, strict=True) if not reading.passed]
+        return Case(name, " ".join(sentences(cell) or moved), cell.result, "\n".join([*sentences(cell), *lines]))
     if not cell.readings:
         return Case(name, skipped="Not applicable, as in the baseline.")
-    return Case(name, output="\n".join([*lines.values(), *cell.mentions]))
+    return Case(name, output="\n".join([*lines, *cell.mentions]))

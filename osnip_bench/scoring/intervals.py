@@ -16,17 +16,14 @@ from ..keys import seeded_generator
 from ..plugins.benchmark import Measure
 from ..records.schema import Estimate, Metric, Sample
 from .gaffke import bounds
-from .gaffke import prompts_needed as prompts_needed
 
 RESAMPLES = 1000
-Z = 1.959964
 _QUANTILES = {"median": 0.5, "p95": 0.95}
 
 
-def wilson(rate: float, n: int) -> tuple[float, float]:
-    centre, spread = rate + Z**2 / (2 * n), Z * math.sqrt(rate * (1 - rate) / n + Z**2 / (4 * n**2))
-    low, high = ((centre + sign * spread) / (1 + Z**2 / n) for sign in (-1, 1))
-    return (low if rate > 0 else 0.0), (high if rate < 1 else 1.0)
+def with_value(samples: Sequence[Sample], name: str) -> list[Sample]:
+    """Keep the samples in which a measure is defined."""
+    return [sample for sample in samples if sample.values.get(name, (0, 0))[1] > 0]
 
 
 def summarize(
@@ -50,21 +47,21 @@ def summarize(
 
 
 def estimate(samples: Sequence[Sample], name: str, measure: Measure, control: Sequence[Sample] | None = None) -> Metric:
-    counted = [sample for sample in samples if sample.values.get(name, (0, 0))[1] > 0]
+    counted = with_value(samples, name)
     if not counted:
         return Metric(value=None, n=0, unit=measure.unit)
     groups = sorted({sample.group for sample in counted})
     n = round(sum(sample.values[name][1] for sample in counted))
     metric = Metric(**interval(counted, name, measure).model_dump(), n=n, unit=measure.unit)
     indices = {sample.index for sample in counted}
-    paired = [sample for sample in control or [] if sample.index in indices and sample.values.get(name, (0, 0))[1] > 0]
+    paired = [sample for sample in with_value(control or [], name) if sample.index in indices]
     if paired and {sample.index for sample in paired} == indices:
-        own, clean = (resample(side, name, measure, groups) for side in (counted, paired))
-        metric.baseline, metric.difference = clean.value, (own - clean).estimate()
+        defended, clean = (resample(side, name, measure, groups) for side in (counted, paired))
+        metric.baseline, metric.difference = clean.value, (defended - clean).estimate()
         if metric.difference.low == metric.difference.high == 0:  # a number has no bounds but those that were seen
-            own, clean = (resample(side, name, measure, groups, extremes=True) for side in (counted, paired))
-            metric.difference = (own - clean).estimate()
-        metric.ratio = own.value / clean.value if measure.relative and clean.value else None
+            defended, clean = (resample(side, name, measure, groups, extremes=True) for side in (counted, paired))
+            metric.difference = (defended - clean).estimate()
+        metric.ratio = defended.value / clean.value if measure.relative and clean.value else None
     return metric
 
 

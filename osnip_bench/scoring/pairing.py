@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..plugins.benchmark import Measure
 from ..records.schema import Estimate, Record, Sample
-from .intervals import interval, resample
+from .intervals import interval, resample, with_value
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Paired:
 
 def pair(a: Record, b: Record, name: str) -> Paired | None:
     """A minus B for one metric, paired by prompt. None if no prompt has it in both, or the samples do not give it."""
-    sides = [[sample for sample in record.samples if sample.values.get(name, (0, 0))[1] > 0] for record in (a, b)]
+    sides = [with_value(record.samples, name) for record in (a, b)]
     first, second = ({sample.group for sample in side} for side in sides)
     if not (shared := first & second) or not (measure := _measure((a, b), sides, name)):
         return None

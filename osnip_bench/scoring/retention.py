@@ -8,7 +8,7 @@ import numpy as np
 from ..keys import seeded_generator
 from ..plugins.benchmark import Measure
 from ..records.schema import Estimate, Record
-from .intervals import Resampled, resample
+from .intervals import Resampled, resample, with_value
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ def headline_metric(record: Record) -> str:
 
 def retention(defended: Sequence[Record], control: Sequence[Record], floor: Sequence[Record] | None) -> Retention:
     """Each has a record for each task, in one order. All get the same resamples, so the intervals are paired."""
-    own, clean = _average(defended), _average(control)
+    kept, clean = _average(defended), _average(control)
     above_floor = Estimate(value=None)
     if floor is not None:
         lowest = _average(floor)
         if lowest.value < (clean.estimate().low or 0):
-            above_floor = _ratio(own - lowest, clean - lowest)
-    return Retention(own.estimate(), (own - clean).estimate(), _ratio(own, clean), above_floor)
+            above_floor = _ratio(kept - lowest, clean - lowest)
+    return Retention(kept.estimate(), (kept - clean).estimate(), _ratio(kept, clean), above_floor)
 
 
 def _average(records: Sequence[Record]) -> Resampled:
@@ -42,8 +42,8 @@ def _average(records: Sequence[Record]) -> Resampled:
     tasks = []
     for record in records:
         name = headline_metric(record)
-        counted = [sample for sample in record.samples if sample.values.get(name, (0, 0))[1] > 0]
-        task = resample(counted, name, Measure(), sorted({each.group for each in counted}), True, 1 / len(records))
+        counted = with_value(record.samples, name)
+        task = resample(counted, name, Measure(), sorted({sample.group for sample in counted}), True, 1 / len(records))
         # Tasks of one size get the same resamples, and must not move together.
         order = seeded_generator("average", record.labels.task).permutation(len(task.lows))
         tasks.append((task.value, task.lows[order], task.highs[order]))

@@ -44,10 +44,10 @@ def readings(records: Iterable[Record], rate: str) -> list[Worst]:
     than they did in all their prompts.
     """
     fair = [record for record in records if record.spec.attack and record.labels.access != "key"]
-    finalists = [record for record in fair if "auto" in record.contents]
+    finalists = list(filter(is_finalist, fair))
     metrics = ((record.metric(as_spelt(record, rate)), record) for record in fair)
     defined = [Worst(metric, record) for metric, record in metrics if metric and metric.value is not None]
-    most = max((_recovered(each) for each in defined if "auto" in each.record.contents), default=-1)
+    most = max((_recovered(reading) for reading in defined if is_finalist(reading.record)), default=-1)
     return [
         reading
         for reading in defined
@@ -65,10 +65,15 @@ def as_spelt(record: Record, rate: str) -> str:
     return f"{parent}/{next(spellings, kind)}"
 
 
+def is_finalist(record: Record) -> bool:
+    """Tell whether `auto` went on with the record's attack after its trials."""
+    return "auto" in record.contents
+
+
 def is_trial(record: Record, records: Sequence[Record]) -> bool:
     """Whether `auto` ran it only to choose, among `records`, the attacks for a larger sample."""
     count = record.spec.data["count"]
-    return "auto" not in record.contents and any(
+    return not is_finalist(record) and any(
         record.labels.task in contest["attacks"] and count <= contest["prompts"] and count < other.spec.data["count"]
         for other in records
         if (contest := other.contents.get("auto"))
@@ -91,5 +96,5 @@ def _extends(larger: Worst, smaller: Worst) -> bool:
 def _precedence(reading: Worst) -> tuple[object, ...]:
     record = reading.record
     level = FAIR_LEVELS.index(record.labels.access) if record.labels.access in FAIR_LEVELS else 0
-    is_finalist = "auto" in record.contents
-    return -reading.value, -reading.metric.n, level, not is_finalist, -(record.value("top1") or 0), record.labels.task
+    top1 = record.value("top1") or 0
+    return -reading.value, -reading.metric.n, level, not is_finalist(record), -top1, record.labels.task

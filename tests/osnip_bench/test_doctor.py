@@ -37,10 +37,10 @@ def findings(*arguments, status="problem"):
     result = cli("doctor", "--json", *arguments)
     report = json.loads(result.stdout)
     found = [finding for section in report["sections"].values() for finding in section]
-    assert all(bool(finding["remedy"]) == (finding["status"] != "ok") for finding in found)
+    assert all(finding["remedy"] for finding in found)
     sound = all(finding["status"] != "problem" for finding in found)
     assert (result.exit_code, report["ok"]) == (0 if sound else 2, sound)
-    return {each["subject"]: f"{each['detail']} {each['remedy']}" for each in found if each["status"] == status}
+    return {row["subject"]: f"{row['detail']} {row['remedy']}" for row in found if row["status"] == status}
 
 
 @pytest.fixture(autouse=True)
@@ -74,8 +74,8 @@ def install(tmp_path, monkeypatch):
 def test_a_sound_installation_exits_with_0_despite_warnings(mirror):
     result = cli("doctor", "--data-dir", mirror)
     assert result.exit_code == 0, result.output
-    expected = "torch:", "device:", "writable", "8 splits", "(default): cached", "ray"
-    assert [text for text in expected if text not in result.stdout] == []
+    assert all(f"{title}: ok" in result.stdout for title in ("Versions", "Data", "Plug-ins"))
+    assert "(default)" not in result.stdout
     assert "HF_HUB_OFFLINE is set" in result.stdout and "No problems" in result.stdout
 
 
@@ -83,17 +83,18 @@ def test_it_knows_the_models_that_the_built_ins_load():
     assert set(doctor.BUILT_IN_MODELS) == {Cape().local_model, CnnDailyMail().scorer, DEFAULT_SOURCE}
 
 
-def test_bad_folders_and_half_a_model_are_problems(tmp_path, snapshot, monkeypatch):
+def test_bad_folders_and_half_a_model_are_problems(tmp_path, tiny_folder, snapshot, monkeypatch):
     (tmp_path / "file").touch()
     (snapshot / "model.safetensors").unlink()
     monkeypatch.setenv("OSNIP_BENCH_CACHE", str(tmp_path / "file" / "cache"))
     monkeypatch.setenv("OSNIP_BENCH_DATA", str(tmp_path / "absent"))
     found = findings()
     assert "not writable" in found.pop("tables and datasets") and "not a folder" in found.pop("mirror")
-    assert "cached without weights, offline" in found.pop(f"{DEFAULT_MODEL} (default)") and not found
-    found = findings("--model", snapshot, "--model", "./absent", "--model", "a b")
-    assert "lacks weights" in found[f"{snapshot} (--model)"] and "no such folder" in found["./absent (--model)"]
-    assert "Hub id" in found["a b (--model)"]
+    assert "lacks its file model.safetensors" in found.pop(f"{DEFAULT_MODEL} (default)") and not found
+    wordless = shutil.copytree(tiny_folder, tmp_path / "wordless", ignore=shutil.ignore_patterns("tokenizer*"))
+    found = findings("--model", snapshot, "--model", wordless, "--model", "./absent", "--model", "a b")
+    assert "model.safetensors" in found[f"{snapshot} (--model)"] and "tokenizer" in found[f"{wordless} (--model)"]
+    assert all("neither a folder nor a Hub id" in found[f"{name} (--model)"] for name in ("./absent", "a b"))
 
 
 def test_missing_old_and_broken_dependencies_are_named(install, monkeypatch):
@@ -117,9 +118,14 @@ def test_a_faiss_that_does_not_load_is_a_warning(monkeypatch):
     assert finding.status == "warning" and "faiss-cpu" in finding.remedy
 
 
-def test_absent_extras_are_no_fault(monkeypatch):
-    monkeypatch.setattr(doctor, "_version", lambda name: None)
-    assert [(each.status, "not installed" in each.detail) for each in doctor.optional_packages()] == [("ok", True)] * 2
+@pytest.mark.parametrize(
+    ("versions", "subjects"), [({}, []), ({"ray": "1.0"}, ["ray"]), ({"faiss-cpu": "2", "faiss-gpu": "2"}, ["faiss"])]
+)
+def test_an_extra_may_be_absent_but_neither_old_nor_there_twice(monkeypatch, versions, subjects):
+    lines = ["ray>=2; extra == 'ray'", "faiss-cpu; extra == 'cpu'", "faiss-gpu; extra == 'gpu'"]
+    monkeypatch.setattr(metadata, "requires", lambda name: lines)
+    monkeypatch.setattr(doctor, "_version", versions.get)
+    assert [finding.subject for finding in doctor.packages()] == subjects
 
 
 def test_a_broken_plug_in_is_an_error_only_when_used(install, tiny_folder, tmp_path):
@@ -182,14 +188,15 @@ def test_it_asks_the_hub_even_with_torch_broken_and_prints_no_token(tmp_path):
         server.shutdown()
     assert done.returncode == 2, done.stderr
     assert "fails to import (OSError: no libtorch, ***)" in done.stdout
-    for owner, state in {"open": "reachable", "gated": "gated", "absent": "not found", "silent": "offline"}.items():
+    assert "open/m" not in done.stdout
+    for owner, state in {"gated": "gated", "absent": "not found", "silent": "offline"}.items():
         assert f"{owner}/m (--model): not cached, {state}" in done.stdout
     assert [secret for secret in (TOKEN, "password") if secret in done.stdout + done.stderr] == []
 
 
 def test_a_pinned_model_is_looked_for_at_its_revision():
     cached, other = f"{DEFAULT_MODEL}@{hub_stand_in.COMMIT}", f"{DEFAULT_MODEL}@refs/pr/1"
-    found = {each.subject.split()[0]: each for each in doctor.models([cached, other, "gpt2@"])}
-    assert found[cached].detail == "cached"
+    found = {finding.subject.split()[0]: finding for finding in doctor.models([cached, other, "gpt2@"])}
+    assert cached not in found
     assert found[other].status == "problem" and "--revision refs/pr/1" in found[other].remedy
     assert found["gpt2@"].status == "problem"

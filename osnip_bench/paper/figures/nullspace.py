@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from scipy.special import betainc
+from scipy.stats import binomtest
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
@@ -20,7 +21,6 @@ from ...keys import seeded_generator
 from ...model.served import Model
 from ...registry.loading import label
 from ...report.lettering import plain
-from ...scoring.intervals import wilson
 from ...scoring.recovery import Truth
 from .defenses import run_context
 from .figure import COLUMN, GREY, Analysis, Row, canvas, colour, decimal_ticks, legend_below
@@ -82,8 +82,8 @@ def mass_outside(width: int, epsilon: float) -> float:
 
 def rate(hits: np.ndarray) -> tuple[float, float, float]:
     """Return the share of true values, and its Wilson interval."""
-    share = float(hits.mean())
-    return share, *wilson(share, hits.size)
+    low, high = binomtest(int(hits.sum()), hits.size).proportion_ci(method="wilson")
+    return float(hits.mean()), float(low), float(high)
 
 
 def verdict(hits: np.ndarray, limit: float) -> str:

@@ -6,7 +6,8 @@ from scipy.stats import binomtest
 
 from osnip_bench import Measure
 from osnip_bench.records.schema import Sample
-from osnip_bench.scoring.intervals import estimate, prompts_needed, summarize, wilson
+from osnip_bench.scoring.gaffke import prompts_needed
+from osnip_bench.scoring.intervals import estimate, summarize
 
 
 def samples(pairs, keys=1):
@@ -15,11 +16,6 @@ def samples(pairs, keys=1):
         for key in range(keys)
         for index, pair in enumerate(pairs)
     ]
-
-
-@pytest.mark.parametrize(("hits", "n"), [(0, 10), (10, 10), (3, 20), (0, 1000)])
-def test_wilson_equals_scipy(hits, n):
-    assert wilson(hits / n, n) == pytest.approx(tuple(binomtest(hits, n).proportion_ci(method="wilson")), abs=1e-7)
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 10), (10, 10), (1, 16), (3, 20), (0, 70), (30, 300), (1, 3000)])
