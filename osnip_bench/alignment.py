@@ -15,7 +15,7 @@ WINDOW = 16_384
 
 
 class Spans:
-    """Spans in the order of their text. Those of tokens can coincide, where one character takes several."""
+    """Indexes spans that are in the order of their text. They can coincide, as one character may take many tokens."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self._starts, self._ends = [start for start, _ in spans], [end for _, end in spans]
@@ -25,7 +25,7 @@ class Spans:
 
 
 def trimmed(text: str, start: int, end: int) -> Span:
-    """The span without the white space around it, unless that is all it has."""
+    """Return the span without the white space around it, unless that is all it has."""
     piece = text[start:end]
     return (start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else (start, end)
 
@@ -40,7 +40,7 @@ class Edit:
 
 
 class Rewrite:
-    """A prompt, the `text` sent for it, and the `edits` between them.
+    """Holds a prompt, the `text` that is sent for it, and the `edits` that lead from one to the other.
 
     However the change was given, each edit here changes something, and covers one word, sign or gap at most.
     """
@@ -61,11 +61,11 @@ class Rewrite:
         self._starts, self._ends = [edit.start for edit in self.edits], [edit.end for edit in self.edits]
 
     def touching(self, start: int, end: int) -> range:
-        """The numbers of the edits that change something within the prompt's `[start:end]`."""
+        """Return the numbers of the edits that change something within the prompt's `[start:end]`."""
         return range(bisect_right(self._ends, start), bisect_left(self._starts, end))
 
     def follow(self, start: int, end: int) -> Span:
-        """Where the prompt's `[start:end]` went in `text`. Part of a replaced word leads to its whole replacement."""
+        """Find the prompt's `[start:end]` in `text`. Part of a replaced word leads to its whole replacement."""
         touched = self.touching(start, end)
         first, last = touched.start, touched.stop - 1
         begins_inside = bool(touched) and self._starts[first] <= start

@@ -31,7 +31,7 @@ PAGE = "audit.html"
 
 @dataclass
 class Audit:
-    """What `audit` returns. It prints as the verdict."""
+    """Holds the records of an audit, and prints as its verdict."""
 
     records: Results
     """Those of the audited defenses and of the control."""
@@ -43,21 +43,21 @@ class Audit:
 
     @property
     def failed(self) -> bool:
-        """Whether any cell failed."""
+        """Tell whether any cell failed."""
         return any(record.status == "failed" for record in (*self.records, *self.others))
 
     @property
     def assessments(self) -> list[Assessment]:
-        """Those of the audited defenses."""
+        """Return the assessments of the audited defenses."""
         return [subject for subject in assess(self.shown) if subject.role == "defense" and not subject.is_reference]
 
     def tables(self) -> list[Table]:
-        """The verdicts."""
+        """Return the verdict on each audited defense, as a table."""
         return verdicts(self.shown, self.page and self.page.parent)
 
     @property
     def shown(self) -> Sequence[Record]:
-        """All the records behind the verdicts."""
+        """Return all the records behind the verdicts."""
         records = [*self.records, *self.others]
         return split_by(records, self.by) if self.by else records
 
@@ -100,9 +100,9 @@ def audit(
     others = comparable_points(records)
     measures = sorted({subject.usefulness.measure for subject in subjects if subject.usefulness})
     if measures and not any(point.labels.role == "deleting" for point in others):
-        own, keywords["force"] = {record.id for record in records}, False
+        known, keywords["force"] = {record.id for record in records}, False
         try:
-            others = [record for record in run(suite=deleting(suite, measures), **keywords) if record.id not in own]
+            others = [record for record in run(suite=deleting(suite, measures), **keywords) if record.id not in known]
         except Interrupted as interrupt:
             raise Interrupted(records + interrupt.records) from interrupt
     settings = Settings(**{name: keywords[name] for name in keywords.keys() & {"out", "by", "save_samples"}})
@@ -125,7 +125,7 @@ def _capped(suite: Suite, limit: int | None, all_prompts: bool) -> Suite:
 
 
 def deleting(suite: Suite, measures: Sequence[str]) -> Suite:
-    """The lines of `drop` on the audit's samples. What it sends is in the clear, so knn reads it all."""
+    """Make the suite that measures `drop` on the audit's samples. It sends text in the clear, so knn reads it all."""
     attacks, utility, _ = suite.parts
     limit = min(attacks.settings.get("limit") or DELETING_PROMPTS, DELETING_PROMPTS)
     parts = [

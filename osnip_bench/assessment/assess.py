@@ -16,7 +16,7 @@ from .selection import age, comparable, current, grouped, task_name
 
 @dataclass(eq=False, repr=False)
 class Assessment(Measured):
-    """One defense under one set of conditions: what gets out, what it costs, how it compares, and the doubts."""
+    """Says of one defense, under one set of conditions, what gets out, what it costs, and what is in doubt."""
 
     doubts: list[Doubt] = field(default_factory=list)
     """Those that block a pass come first."""
@@ -26,18 +26,18 @@ class Assessment(Measured):
 
     @property
     def is_contradicted(self) -> bool:
-        """Whether some evidence says that its aim's rate is too low, so that it earns no rank."""
+        """Tell whether some evidence says that the rate of the defense's aim is too low, so that it earns no rank."""
         names = CONTRADICTING if self.aim == "secrets" else CONTRADICTING - {"identifiable"}
         return any(doubt.name in names for doubt in self.doubts)
 
     @property
     def is_trusted(self) -> bool:
-        """Whether a low value of its aim's rate may be believed."""
+        """Tell whether a low value of the rate of the defense's aim may be believed."""
         blocking = [doubt for doubt in self.doubts if doubt.blocks_pass and doubt.name != "identifiable"]
         return not blocking and not self.is_contradicted
 
     def to_dict(self) -> dict[str, Any]:
-        """The assessment as `--assessment` writes it. It holds no prompt and no sample."""
+        """Return the assessment as `--assessment` writes it. It holds no prompt and no sample."""
         useful = self.usefulness
         return {
             "defense": self.defense,
@@ -67,7 +67,7 @@ class Assessment(Measured):
 
 
 def assess(records: Sequence[Record]) -> list[Assessment]:
-    """One assessment for each defense and set of conditions, the controls included.
+    """Return one assessment for each defense and set of conditions in the records, the controls included.
 
     The newest record of each cell counts, and several seeds are pooled. A defense that was not attacked has no rates.
     """
@@ -84,7 +84,7 @@ def assess(records: Sequence[Record]) -> list[Assessment]:
 
 
 def contests(assessments: Sequence[Assessment]) -> list[list[Assessment]]:
-    """The assessments that may be compared with one another."""
+    """Group the assessments that may be compared with one another."""
     return grouped(assessments, lambda assessment: astuple(assessment.conditions))
 
 
@@ -111,32 +111,28 @@ def _fitting(benchmarks: Sequence[Record], attacks: Sequence[Record]) -> list[Re
     conditions, seeds = Conditions.of(attacks[0]), {record.spec.seed for record in attacks}
 
     def fit(run: Record) -> tuple[object, ...]:
-        own = Conditions.of(run)
+        other = Conditions.of(run)
         is_void = bool(run.spec.server) and not run.metrics  # it must hide no local result
-        is_same = conditions.same_prompts(own), own.key_scope == conditions.key_scope, bool(seeds & {*seeds_of(run)})
+        has_seed = bool(seeds & {*seeds_of(run)})
+        is_same = conditions.same_prompts(other), other.key_scope == conditions.key_scope, has_seed
         return not is_void, is_same, bool(run.metrics), run.spec.data["count"], run.spec.keys, age(run)
 
     # One value of a column says nothing of another.
-    own = [run for run in benchmarks if "by" not in run.spec.data or run.spec.data["name"] == conditions.data]
-    return [max(runs, key=fit) for runs in grouped(own, lambda record: record.labels.task)]
+    usable = [run for run in benchmarks if "by" not in run.spec.data or run.spec.data["name"] == conditions.data]
+    return [max(runs, key=fit) for runs in grouped(usable, lambda record: record.labels.task)]
 
 
 def _outdoes(rival: Assessment, subject: Assessment) -> bool:
-    rate, useful = AIM_RATES[subject.aim], subject.usefulness
-    theirs, own = rival.rates.get(rate), subject.rates.get(rate)
-    if (
-        rival.role != "defense"
-        or rival.aim not in ("prompt", subject.aim)
-        or not (rival.is_trusted and theirs and own and useful)
-    ):
+    if rival.role != "defense" or rival.aim not in ("prompt", subject.aim) or not rival.is_trusted:
         return False
-    if not rival.usefulness or (rival.usefulness.share.value or 0) < MIN_KEPT:
+    if not (subject.usefulness and rival.usefulness) or (rival.usefulness.share.value or 0) < MIN_KEPT:
         return False
-    measure = "lookup" if rival.finishes else useful.measure
-    shares = [rival.share(measure), subject.share(measure)]
-    if not (shares[0] and shares[1]) or theirs.metric.high is None:
+    measure = "lookup" if rival.finishes else subject.usefulness.measure
+    leak, rival_leak = subject.headline, rival.rates.get(AIM_RATES[subject.aim])
+    share, rival_share = subject.share(measure), rival.share(measure)
+    if not (leak and rival_leak and share and rival_share) or rival_leak.metric.high is None:
         return False
-    return theirs.metric.high < (own.metric.low or 0) and (shares[0].value or 0) >= (shares[1].value or 0)
+    return rival_leak.metric.high < (leak.metric.low or 0) and (rival_share.value or 0) >= (share.value or 0)
 
 
 _ENDS = {"value", "low", "high"}

@@ -10,7 +10,7 @@ _DECIDE_NOTHING = (*SAMPLING, "name", "partial", "id_column", "stopwords", "publ
 
 @dataclass(frozen=True)
 class Conditions:
-    """The model, the data, the precision, the keys' scope and the scoring of a measurement.
+    """Two results compare only if these are equal: the model, data, precision, scope of the keys, and scoring.
 
     The sample, the seed and the number of keys are not among them: those repeat an experiment, and do not change it.
     """
@@ -30,7 +30,7 @@ class Conditions:
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        """The conditions under which a record was made."""
+        """Return the conditions under which a record was made."""
         model, data = record.spec.model, record.spec.data
         return cls(
             model=model["name"],
@@ -46,16 +46,16 @@ class Conditions:
         )
 
     def differences(self, other: Self) -> dict[str, tuple[Any, Any]]:
-        """Each field in which the two differ, with both values."""
+        """Return each field in which the two differ, with both values."""
         values = {field.name: (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)}
         return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
 
     def same_model(self, other: Self) -> bool:
-        """Whether both ran on one model, at one precision."""
+        """Tell whether both ran on one model, at one precision."""
         return not self.differences(other).keys() & {"model", "revision", "dtype", "wire_dtype"}
 
     def same_prompts(self, other: Self) -> bool:
-        """Whether both read one file in one way. Its marks may differ."""
-        mine, theirs = dict(self.reading), dict(other.reading)
-        shared = (mine.keys() & theirs.keys()) - {"secrets"}
-        return self.data == other.data and all(mine[name] == theirs[name] for name in shared)
+        """Tell whether both read one file in one way. The secrets that are marked in it may differ."""
+        flags, others = dict(self.reading), dict(other.reading)
+        shared = (flags.keys() & others.keys()) - {"secrets"}
+        return self.data == other.data and all(flags[name] == others[name] for name in shared)

@@ -16,7 +16,7 @@ Line = list[tuple[float, float]]
 
 @dataclass(frozen=True)
 class AgainstDeleting:
-    """A defense beside the control `drop`, at the defense's own usefulness."""
+    """Compares a defense with the control `drop`, where both leave the answers equally useful."""
 
     measure: str
     """The measure of usefulness that is held equal."""
@@ -29,7 +29,7 @@ class AgainstDeleting:
 
 
 def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: bool) -> AgainstDeleting | None:
-    """None unless the defense and some setting of `drop` both have the aim's rate and the same usefulness measure."""
+    """Compare a defense with `drop`. Return None unless both have the aim's rate and one measure of usefulness."""
     useful, drops = subject.usefulness, [rival for rival in rivals if rival.role == "deleting"]
     if useful is None or subject.role != "defense" or not _has_own_data(subject, useful.measure):
         return None
@@ -52,7 +52,7 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
 
 
 def ways_of_deleting(drops: Sequence[Measured]) -> list[list[Measured]]:
-    """The settings of `drop` that differ only in how much they delete, each list with the least deleted first."""
+    """Group the settings of `drop` that differ only in how much they delete, with the least deleted first."""
     ordered = sorted(drops, key=lambda drop: drop.newest.spec.defense.options.get("share", 0))
     return grouped(ordered, lambda drop: drop.newest.spec.defense.options.get("by", "random"))
 

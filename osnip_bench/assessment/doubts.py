@@ -51,7 +51,7 @@ REMEDIES = {
 
 @dataclass(frozen=True)
 class Doubt:
-    """A reason why a number may mislead."""
+    """A doubt is a reason why a number may mislead. One that `blocks_pass` keeps a limit from passing."""
 
     name: str
     """Its type, which is stable for programs, and which `--accept` takes."""
@@ -62,12 +62,12 @@ class Doubt:
 
     @property
     def text(self) -> str:
-        """The message and the remedy."""
+        """Join the message and the remedy."""
         return f"{self.message} {self.remedy}".strip()
 
 
 def find_doubts(subject: Measured, rivals: Sequence[Measured]) -> list[Doubt]:
-    """All the doubts about one defense, with those that block a pass first."""
+    """List all the doubts about one defense, with those that block a pass first."""
     flags = list(_unfinished(subject))
     if subject.role == "control":
         flags += _weak_controls(subject.attacks)
@@ -85,7 +85,7 @@ def find_doubts(subject: Measured, rivals: Sequence[Measured]) -> list[Doubt]:
 
 
 def unsound(subject: Measured, attack: Record, rates: Sequence[str]) -> str | None:
-    """Why low `rates` under this attack would prove nothing, if they would not."""
+    """Say why low `rates` under this attack would prove nothing, or return None if they would count."""
     task = attack.labels.task
     if attack.status != "ok":
         return f"{task} did not finish, so its low rates prove nothing. {attack.reason}"

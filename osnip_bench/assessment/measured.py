@@ -22,7 +22,7 @@ ON_PROMPTS = ("kept", "lookup", "fidelity")
 
 
 class Usefulness(NamedTuple):
-    """What is left of the answers, as a share of what they are with no defense."""
+    """Says what is left of the answers, as a share of what they are with no defense."""
 
     measure: str
     """`kept`, or `lookup` for a defense that finishes the answer itself, as `kept` skips that step."""
@@ -31,7 +31,7 @@ class Usefulness(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Measured:
-    """A defense's records, and the figures that follow from them alone."""
+    """Holds a defense's records, and gives the figures that follow from them alone."""
 
     conditions: Conditions
     attacks: list[Record]
@@ -45,66 +45,66 @@ class Measured:
 
     @cached_property
     def newest(self) -> Record:
-        """The latest of its records, which gives its name and its aim."""
+        """Return the defense's latest record, which gives its name and its aim."""
         return max(self.attacks or self.with_key or self.benchmarks, key=age)
 
     @property
     def defense(self) -> str:
-        """Its name in tables."""
+        """Return the defense's name in tables."""
         return self.newest.labels.defense
 
     @property
     def argument(self) -> str:
-        """What `--defense` takes to give it."""
+        """Return what `--defense` takes to give this defense."""
         return argument(self.newest)
 
     @property
     def role(self) -> Role:
-        """`defense`, or for those that others are compared with, `control`, `floor` or `deleting`."""
+        """Return `defense`, or for those that others are compared with, `control`, `floor` or `deleting`."""
         return self.newest.labels.role
 
     @property
     def aim(self) -> Aim:
-        """What it sets out to hide: the whole `prompt`, or the marked `secrets`."""
+        """Return what the defense sets out to hide: the whole `prompt`, or the marked `secrets`."""
         return self.newest.labels.aim
 
     @property
     def is_reference(self) -> bool:
-        """Whether its records came with the package."""
+        """Tell whether the defense's records came with the package."""
         return is_reference(self.newest)
 
     @property
     def seeds(self) -> list[int]:
-        """The seeds that its rates are pooled over."""
+        """List the seeds that the rates are pooled over."""
         return sorted({record.spec.seed for record in self.attacks})
 
     @property
     def failed(self) -> list[Record]:
-        """Its cells that failed."""
+        """List the records of the defense's cells that failed."""
         return [record for record in (*self.attacks, *self.benchmarks) if record.status == "failed"]
 
     @property
     def finalists(self) -> list[Record]:
-        """The attacks that `auto` went on with after its trials."""
+        """List the records of the attacks that `auto` went on with after its trials."""
         return list(filter(is_finalist, self.attacks))
 
     @property
     def tried(self) -> list[str]:
-        """The settings of the attacks that gave a text to score."""
+        """List the attacks, with their options, that gave a text to score."""
         return sorted({record.labels.task for record in self.attacks if record.value("leaked") is not None})
 
     @cached_property
     def rates(self) -> dict[str, Worst]:
-        """Each rate that is defined, at its worst over the attacks."""
+        """Give each rate that is defined, at its worst over the attacks."""
         return {name: found for name in ATTACK_RATES if (found := self.worst(name))}
 
     @property
     def headline(self) -> Worst | None:
-        """The rate of its aim: `leaked` for the whole prompt, and `secret` for the marked secrets."""
+        """Return the rate of the defense's aim: `leaked` for the whole prompt, and `secret` for the secrets."""
         return self.rates.get(AIM_RATES[self.aim])
 
     def worst(self, rate: str, access: str = FAIR_LEVELS[-1]) -> Worst | None:
-        """The worst value of a rate, such as `secret/email`, over the attacks that need at most that access."""
+        """Find a rate's worst value, as of `secret/email`, over the attacks that need at most that access."""
         barred = FAIR_LEVELS[FAIR_LEVELS.index(access) + 1 :]
         allowed = [record for record in self.attacks if record.labels.access not in barred]
         by_seed = [found for records in _by_seed(allowed) if (found := worst(records, rate))]
@@ -114,31 +114,31 @@ class Measured:
         return Worst(pool_metrics([found.metric for found in by_seed]), highest.record)
 
     def value(self, rate: str) -> float | None:
-        """The worst value of a rate, from 0 to 1, or None if no attack defines it."""
+        """Return the worst value of a rate, from 0 to 1, or None if no attack defines it."""
         return found.value if (found := self.rates.get(rate) or self.worst(rate)) else None
 
     def readings(self, rate: str) -> list[Worst]:
-        """Every value of a rate that counts, under every seed. `worst` takes the highest of each seed."""
+        """List every value of a rate that counts, under every seed. `worst` takes the highest of each seed."""
         return [reading for records in _by_seed(self.attacks) for reading in readings(records, rate)]
 
     def types(self, rate: str = "secret") -> dict[str, Worst]:
-        """The worst value of a rate for each type of secret."""
+        """Give the worst value of a rate for each type of secret."""
         metrics = [record.metrics[rate] for record in self.attacks if rate in record.metrics]
         kinds = sorted({kind for metric in metrics for kind in metric.by or {}})
         return {kind: found for kind in kinds if (found := self.worst(f"{rate}/{kind}"))}
 
     def control(self, attack: Record) -> Record | None:
-        """The same attack with no defense."""
+        """Find the record of the same attack with no defense."""
         same = [record for record in self.controls if record.labels.task == attack.labels.task and record.metrics]
         return max(same, key=lambda run: (run.spec.seed == attack.spec.seed, run.spec.data["count"]), default=None)
 
     def benchmark(self, name: str) -> Record | None:
-        """The run of the benchmark of that name."""
+        """Find the record of the benchmark of that name."""
         runs = [record for record in self.benchmarks if task_name(record) == name]
         return max(runs, key=lambda run: (bool(run.metrics), run.spec.data["count"], age(run)), default=None)
 
     def utility(self, name: str) -> Metric | None:
-        """A benchmark's metric that has a value: `kept`, `lookup`, or BENCHMARK/METRIC as in `latency/perturb_ms`."""
+        """Find a benchmark's metric, if it has a value: `kept`, `lookup`, or one such as `latency/perturb_ms`."""
         benchmark, _, metric = name.partition("/")
         record = self.benchmark(benchmark)
         found = record.metric(metric or benchmark) if record else None
@@ -146,17 +146,17 @@ class Measured:
 
     @property
     def finishes(self) -> bool:
-        """Whether the defense has a last step of its own on the answer."""
+        """Tell whether the defense has a last step of its own on the answer."""
         return self.newest.labels.finishes
 
     @property
     def usefulness(self) -> Usefulness | None:
-        """The measure that it is ranked by, if that was taken."""
+        """Return the measure of usefulness that the defense is ranked by, if that was taken."""
         measure = "lookup" if self.finishes else "kept"
         return Usefulness(measure, share) if (share := self.share(measure)) else None
 
     def share(self, measure: str) -> Estimate | None:
-        """`kept` or `lookup` as a share of its value with no defense."""
+        """Return `kept` or `lookup` as a share of its value with no defense."""
         metric = self.utility(measure)
         if metric is None or measure == "kept":
             return metric
@@ -169,7 +169,7 @@ class Measured:
         return Estimate(value=value, low=low, high=high)
 
     def is_on_other_data(self, benchmark: Record) -> bool:
-        """Whether a benchmark that could have read the attacked prompts read others."""
+        """Tell whether a benchmark that could have read the attacked prompts read others."""
         return task_name(benchmark) in ON_PROMPTS and not self.conditions.same_prompts(Conditions.of(benchmark))
 
 

@@ -11,7 +11,7 @@ OLDER = " [older "
 
 
 def sweeps(settings: Mapping[str, PluginSpec]) -> list[tuple[str, list[str]]]:
-    """Each numeric option with the settings that differ in it alone, by its value. The longest sweep is first."""
+    """List each numeric option with the settings that differ in it alone, by value. The longest sweep is first."""
     found: dict[tuple[str, str], list[str]] = {}
     for name, spec in settings.items():
         for option, value in spec.options.items():
@@ -27,15 +27,15 @@ def _by_value(names: Sequence[str], option: str, settings: Mapping[str, PluginSp
 
 
 def titled(records: Iterable[Record]) -> list[Record]:
-    """Copies whose `labels.defense` is the name to show, and whose `labels.argument` is what it was.
+    """Copy the records, with the name to show in `labels.defense`, and what stood there in `labels.argument`.
 
     A record that has been through here keeps its name. No two defenses get the same.
     """
     records = list(records)
     by_age = sorted(records, key=lambda record: str(record.environment.get("created", "")))
     settings = {argument(record): record.spec.defense for record in by_age}
-    shorts = {argument(r): r.labels.short for r in by_age if r.labels.short and OLDER not in r.labels.defense}
-    shorts = {name: short for name, short in shorts.items() if name not in (CONTROL, FLOOR)}
+    labelled = [record for record in by_age if record.labels.short and OLDER not in record.labels.defense]
+    shorts = {argument(record): record.labels.short for record in labelled if argument(record) not in (CONTROL, FLOOR)}
     swept: dict[str, set[str]] = {name: set() for name in settings}
     for option, members in sweeps(settings):
         for name in members:
@@ -58,7 +58,7 @@ def titled(records: Iterable[Record]) -> list[Record]:
 
 
 def argument(record: Record) -> str:
-    """What `--defense` takes to give the record's defense."""
+    """Return what `--defense` takes to give the record's defense."""
     return record.labels.argument or record.labels.defense
 
 

@@ -10,27 +10,26 @@ from .selection import grouped
 
 
 def pool_metrics(metrics: Sequence[Metric]) -> Metric:
-    """The mean over the seeds, with each seed's value in `seeds`.
+    """Average a metric over the seeds, and keep each seed's value in `seeds`.
 
     Its bounds are the means of theirs. Seeds may share their prompts, so they are not taken for more evidence.
     """
     defined = [metric for metric in metrics if metric.value is not None]
     if len(defined) < 2:
         return (defined or metrics)[0]
-    entries = dict.fromkeys(entry for metric in defined for entry in metric.by or {})
     differences = [metric.difference for metric in defined if metric.difference]
     return Metric(
         **_means(defined, "value", "low", "high", "floor", "baseline", "ratio"),
         n=sum(metric.n for metric in defined),
         unit=defined[0].unit,
         difference=Estimate(**_means(differences, "value", "low", "high")) if differences else None,
-        by={entry: pool_metrics([m.by[entry] for m in defined if m.by and entry in m.by]) for entry in entries} or None,
+        by=_pool_by_name([metric.by or {} for metric in defined]) or None,
         seeds=[metric.value or 0 for metric in defined],
     )
 
 
 def pool_seeds(records: Sequence[Record]) -> list[Record]:
-    """The records, with those of one cell under several seeds joined into one. A cell that failed stays apart."""
+    """Join the records of one cell under several seeds into one. A cell that failed stays apart."""
 
     def cell(record: Record) -> object:
         spec = record.spec.model_dump(mode="json", exclude={"seed": True, "data": {"content", "mix"}})
@@ -44,8 +43,13 @@ def pool_seeds(records: Sequence[Record]) -> list[Record]:
 
 
 def seeds_of(record: Record) -> list[int]:
-    """The record's seed, or all those that were pooled in it."""
+    """List the record's seed, or all those that were pooled in it."""
     return record.environment.get("seeds", [record.spec.seed])
+
+
+def _pool_by_name(seeds: Sequence[dict[str, Metric]]) -> dict[str, Metric]:
+    names = dict.fromkeys(name for metrics in seeds for name in metrics)
+    return {name: pool_metrics([metrics[name] for metrics in seeds if name in metrics]) for name in names}
 
 
 def _means(estimates: Sequence[Estimate], *names: str) -> dict[str, float | None]:
@@ -56,7 +60,6 @@ def _means(estimates: Sequence[Estimate], *names: str) -> dict[str, float | None
 def _joined(runs: Sequence[Record]) -> Record:
     runs = sorted(runs, key=lambda run: run.spec.seed)
     first, contents = runs[0], list(dict.fromkeys(run.spec.data.get("content") for run in runs))
-    names = dict.fromkeys(name for run in runs for name in run.metrics)
     samples: list[Sample] = []
     for number, run in enumerate(runs):
         # The same prompts under another seed are more keys. Another sample is more prompts.
@@ -77,7 +80,7 @@ def _joined(runs: Sequence[Record]) -> Record:
         update={
             "id": digest([run.id for run in runs])[:20],
             "spec": first.spec.model_copy(update={"data": data}),
-            "metrics": {name: pool_metrics([r.metrics[name] for r in runs if name in r.metrics]) for name in names},
+            "metrics": _pool_by_name([run.metrics for run in runs]),
             "flags": list(dict.fromkeys(flag for run in runs for flag in run.flags)),
             "environment": first.environment | {"seeds": seeds},
             "samples": samples,

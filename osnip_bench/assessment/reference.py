@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from ..records.schema import Record
-from ..scoring.worst import Worst, worst
+from ..scoring.worst import Worst, is_finalist, worst
 from .conditions import Conditions
 from .selection import grouped, task_name
 
@@ -15,12 +15,12 @@ POINTS = Path(__file__).parents[1] / "suites" / "reference_points.json"
 
 @cache
 def shipped_points() -> Sequence[Record]:
-    """The records, which hold no samples."""
+    """Read the records of the reference points, which hold no samples."""
     return tuple(Record.model_validate(fields) for fields in json.loads(POINTS.read_bytes()))
 
 
 def known_attack(record: Record, rate: str) -> Worst | None:
-    """The worst value of a rate that the reference points show for the record's defense, in that very setting."""
+    """Find a rate's worst value among the reference points of the record's defense, in that very setting."""
     defense = record.spec.defense
     same = [
         point
@@ -33,7 +33,7 @@ def known_attack(record: Record, rate: str) -> Worst | None:
 
 
 def comparable_points(records: Sequence[Record]) -> list[Record]:
-    """The points of other defenses that were measured as `records` were: same conditions, seed, keys and utility."""
+    """List other defenses' points that have the conditions, seed, keys and benchmarks of `records`."""
     attacks = [record for record in records if record.spec.attack and not record.is_control]
     experiments = {(Conditions.of(record), record.spec.seed, record.spec.keys) for record in attacks}
     largest = max((record.spec.data["count"] for record in attacks), default=0)
@@ -50,17 +50,20 @@ def comparable_points(records: Sequence[Record]) -> list[Record]:
         return Conditions.of(point) == conditions and point.spec.data["count"] <= largest
 
     names = {record.labels.defense for record in records}
-    of_each = grouped(shipped_points(), lambda point: point.labels.defense)
-    return [p for points in of_each if points[0].labels.defense not in names and all(map(fits, points)) for p in points]
+    others = [point for point in shipped_points() if point.labels.defense not in names]
+    by_defense = grouped(others, lambda point: point.labels.defense)
+    return [point for points in by_defense if all(map(fits, points)) for point in points]
 
 
 def as_points(records: Sequence[Record]) -> list[Record]:
-    """What the package ships of each defense: its worst attack at each rate and its utility, with no sample."""
+    """Keep what the package ships of each defense: its worst attack at each rate and its utility, with no sample."""
     points = []
-    for of_defense in grouped((r for r in records if not r.is_control), lambda record: record.labels.defense):
+    for of_defense in grouped(
+        (record for record in records if not record.is_control), lambda record: record.labels.defense
+    ):
         attacks = [found.record for rate in ("leaked", "secret", "exposed") if (found := worst(of_defense, rate))]
-        chosen = [*attacks, *(r for r in of_defense if "auto" in r.contents or task_name(r) in ("kept", "lookup"))]
-        for record in {record.id: record for record in chosen}.values():
+        others = [record for record in of_defense if is_finalist(record) or task_name(record) in ("kept", "lookup")]
+        for record in {record.id: record for record in attacks + others}.values():
             method = record.details.get("attack", {}).get("method")
             environment = {"created": record.environment["created"], "reference": True}
             bare = {"samples": [], "timing": {}, "details": {"attack": {"method": method}} if method else {}}

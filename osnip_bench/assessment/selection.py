@@ -31,7 +31,7 @@ TASKS = ("knn", "vocab-match", *CLOSED_TASKS, "wikitext", "cnn_dailymail", "fide
 
 
 def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
-    """The newest record of each cell in a stable order, and notes on what was left out or renamed.
+    """Return the newest record of each cell in a stable order, and notes on what was left out or renamed.
 
     Among the results, a defense's label stands for one version of it on each model. The arguments are not changed.
     """
@@ -43,7 +43,7 @@ def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
         left_out = counted(sum(len(cell) - 1 for cell in reruns), "older record")
         notes.append(f"Left out: {left_out} of cells that were run again ({names}). The newest of each is shown.")
     newest = sorted((cell[-1] for cell in cells), key=age)
-    kept = [record for own in grouped(newest, lambda record: record.spec.model["name"]) for record in _named(own)]
+    kept = [record for group in grouped(newest, lambda record: record.spec.model["name"]) for record in _named(group)]
     if older := sorted({record.labels.defense for record in kept if OLDER in record.labels.defense}):
         notes.append(
             f"! {', '.join(older)} [versions]: Measured with another checkpoint, source or default than the newest "
@@ -53,7 +53,7 @@ def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], object]) -> list[list[_T]]:
-    """The items with equal keys, in the order of their first. A key is anything that JSON can hold."""
+    """Group the items with equal keys, in the order of their first. A key is anything that JSON can hold."""
     groups: dict[str, list[_T]] = {}
     for item in items:
         groups.setdefault(json.dumps(key(item), sort_keys=True), []).append(item)
@@ -61,37 +61,37 @@ def grouped(items: Iterable[_T], key: Callable[[_T], object]) -> list[list[_T]]:
 
 
 def comparable(records: Iterable[Record]) -> list[list[Record]]:
-    """The records under each set of conditions."""
+    """Group the records by their conditions."""
     return grouped(records, lambda record: astuple(Conditions.of(record)))
 
 
 def samples(record: Record) -> object:
-    """Equal for records that may share a column: those of the same conditions, samples and server."""
+    """Give a key that is equal for records that may share a column: same conditions, samples and server."""
     return astuple(Conditions.of(record)), record.spec.seed, record.spec.data.get("content"), record.spec.server
 
 
 def by_defense(records: Iterable[Record]) -> dict[str, Record]:
-    """Of one task's records on the same samples. Where a defense has several, the one with the most keys."""
+    """Pick for each defense its record with the most keys, among one task's records on the same samples."""
     groups = grouped(records, lambda record: record.labels.defense)
     return {
-        own[0].labels.defense: max(own, key=lambda record: (bool(record.metrics), record.spec.keys, age(record)))
-        for own in groups
+        group[0].labels.defense: max(group, key=lambda record: (bool(record.metrics), record.spec.keys, age(record)))
+        for group in groups
     }
 
 
 def is_reference(record: Record) -> bool:
-    """Whether it came with the package, and was not measured by the user."""
+    """Tell whether a record came with the package, and was not measured by the user."""
     return bool(record.environment.get("reference"))
 
 
 def task_name(record: Record) -> str:
-    """The attack or the benchmark, without its options."""
+    """Name a record's attack or benchmark, without its options."""
     plugin = record.spec.attack or record.spec.benchmark
     return plugin.name if plugin else record.labels.task
 
 
 def age(record: Record) -> tuple[str, str]:
-    """Sorts the newest last."""
+    """Give a key that sorts the newest record last."""
     return str(record.environment.get("created", "")), record.id
 
 
@@ -107,8 +107,8 @@ def _cell(record: Record) -> object:
 
 def _version(record: Record) -> str:
     """The harness's own defenses do the same in every release."""
-    own = record.labels.role in ("control", "floor")
-    return digest(record.spec.defense.model_dump(mode="json"), None if own else record.contents.get("defense"))
+    contents = None if record.labels.role in ("control", "floor") else record.contents.get("defense")
+    return digest(record.spec.defense.model_dump(mode="json"), contents)
 
 
 def _named(records: Sequence[Record]) -> list[Record]:

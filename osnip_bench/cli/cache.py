@@ -28,8 +28,8 @@ def command(clear: str | None) -> None:
         click.echo(f"Deleted {_total(chosen)}.")
     held = entries()
     for kind in dict.fromkeys(entry.kind for entry in held):
-        own = [entry for entry in held if entry.kind == kind]
-        click.echo(f"  {kind}: {_total(own)}; stale: {_total([entry for entry in own if entry.is_stale])}")
+        group = [entry for entry in held if entry.kind == kind]
+        click.echo(f"  {kind}: {_total(group)}; stale: {_total([entry for entry in group if entry.is_stale])}")
     if not held:
         click.echo("It holds nothing of osnip-bench's.")
     elif clear == "all":

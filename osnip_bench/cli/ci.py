@@ -9,7 +9,7 @@ from .._internal.errors import InputError
 
 
 class ReportingCommand(click.Command):
-    """A command with `--junit` and `--summary`. They also report a usage error, which comes before its code runs."""
+    """Makes a command's `--junit` and `--summary` report a usage error too, which comes before its code runs."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         arguments = list(args)

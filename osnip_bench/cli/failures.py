@@ -64,7 +64,7 @@ def end_gate(passed: bool) -> None:
 
 
 def reporting_failures(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--debug`, without which the user sees no traceback."""
+    """Turn a command's errors into a message and an exit code. Only with `--debug` is there a traceback."""
 
     @click.option("--debug", is_flag=True, help="Show tracebacks, and the text of errors, which may quote a prompt.")
     @functools.wraps(command)

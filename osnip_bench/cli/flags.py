@@ -14,7 +14,7 @@ _PLACEHOLDERS |= {"server": "URL", "server_requests": "N", "server_timeout": "SE
 
 
 def flags_of(settings: type[Options], only: Collection[str] | None = None) -> Callable[[F], F]:
-    """A flag for each field. Its value stays text, or None if it is not given, and the settings check it."""
+    """Add a flag for each field. Its value stays text, or None if it is not given, and the settings check it."""
 
     def decorate(command: F) -> F:
         for name, field in reversed(settings.model_fields.items()):

@@ -59,7 +59,7 @@ def run_flags(command: F) -> F:
 
 @dataclass
 class Gate:
-    """The limits of a command, and where its result goes."""
+    """Holds the limits of a command, and where its result goes."""
 
     name: str
     limits: "Limits"
@@ -71,17 +71,18 @@ class Gate:
         """Judge the records, write the files, and exit as the result demands. `shown` are those behind the tables."""
         from ..gate.judging import judge
         from ..gate.outputs import Case
+        from ..gate.verdict import title
 
         if self.as_json:
             click.echo(json.dumps([record.to_dict() for record in judged]))
         write_assessments(self.assessment, shown)
-        failed = [record for record in {r.id: r for r in (*judged, *shown)}.values() if record.status == "failed"]
+        failed = {record.id: record for record in (*judged, *shown) if record.status == "failed"}.values()
         judgement = judge(judged, self.limits) if self.limits else None
         if judgement is None:
-            cases = [Case(f"{r.labels.task} on {r.labels.defense}") for r in judged if r.status != "failed"]
+            cases = [Case(title(record)) for record in judged if record.status != "failed"]
         else:
             cases, tables = judgement.cases, [*tables, judgement.table()]
-        cases = cases + [Case(f"{r.labels.task} on {r.labels.defense}", r.reason, "failed") for r in failed]
+        cases = cases + [Case(title(record), record.reason, "failed") for record in failed]
         self.reports.write(cases, tables)
         if judgement is not None:
             lines = judgement.lines()

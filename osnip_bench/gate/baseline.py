@@ -22,7 +22,7 @@ MOST_BY_FLIPS = 0.05
 
 
 class Tolerance(BaseModel):
-    """The largest of the three allowances counts."""
+    """Says how far a metric may move. The largest of the three allowances counts."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
@@ -86,13 +86,13 @@ def is_timed(record: Record) -> bool:
 
 
 def gated_metrics(record: Record) -> dict[str, Metric]:
-    """An attack's success rates, or all of a benchmark's metrics but timings, where they have a value."""
+    """Give what a check compares: an attack's rates, or a benchmark's metrics but for timings, where defined."""
     names = ATTACK_RATES if record.spec.attack else [name for name in record.metrics if not _TIMING.search(name)]
     return {name: record.metrics[name] for name in names if record.value(name) is not None}
 
 
 def trimmed(record: Record) -> Record:
-    """Without what changes from run to run, or could quote a prompt."""
+    """Copy a record without what changes from run to run, or could quote a prompt."""
     metrics = {
         name: Metric(
             value=rounded(metric.value),
@@ -116,7 +116,7 @@ def trimmed(record: Record) -> Record:
 
 
 def settings_of(record: Record, folder: Path) -> dict[str, Any]:
-    """The settings of `run` that give this cell."""
+    """Give the settings of `run` that measure a record's cell again."""
     spec = record.spec
     files = {name: spec.data.get(name) for name in ("stopwords", "public_data", "reader")}
     files["data"] = spec.data["name"]
@@ -166,7 +166,7 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
 
 
 def rounded(value: float | None) -> float | None:
-    """Whole numbers stay exact, as counts have no tolerance."""
+    """Round to the digits that a baseline stores. Whole numbers stay exact, as counts have no tolerance."""
     return value if value is None or value == round(value) else float(f"{value:.{_DIGITS}g}")
 
 

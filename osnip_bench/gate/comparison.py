@@ -20,7 +20,7 @@ _CLEAR_RISE, _CLEAR_RISE_OF_SECRET = 1 / 3, 0.1
 
 @dataclass
 class Reading:
-    """One metric of a cell."""
+    """Holds one metric of a cell, as expected and as measured."""
 
     name: str
     unit: str
@@ -78,7 +78,7 @@ class Comparison:
 
     @property
     def result(self) -> str:
-        """ok, better, worse, drift, rescored, changed, missing, failed, null, partial or not_applicable."""
+        """Give ok, better, worse, drift, rescored, changed, missing, failed, null, partial or not_applicable."""
         if self.fault:
             return self.fault[0]
         if self.changes:
@@ -94,7 +94,7 @@ class Comparison:
 
 
 def compare(expected: Record, measured: Record | str, baseline: Baseline) -> Comparison:
-    """`measured` has portable paths, or is the reason why the cell could not run."""
+    """Compare a baseline's cell with today's record, which has portable paths, or with why there is none."""
     record = None if isinstance(measured, str) else measured
     readings = [
         Reading(

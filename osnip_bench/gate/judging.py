@@ -25,7 +25,7 @@ _NARROWING = ("roles", "column", "sheet", "secrets_column")
 
 @dataclass
 class Judgement:
-    """How some defenses stand against the limits. It is true if all passed."""
+    """Says how some defenses stand against the limits. It is true if all passed."""
 
     cases: list[Case] = field(default_factory=list)
     """One for each defense and limit, and one for each doubt that blocks a pass."""
@@ -34,18 +34,18 @@ class Judgement:
 
     @property
     def faults(self) -> list[str]:
-        """A sentence for each limit that may be passed, and for each doubt that blocks."""
+        """Give a sentence for each limit that may be broken, and for each doubt that blocks a pass."""
         return list(dict.fromkeys(case.failure for case in self.cases if case.failure))
 
     def __bool__(self) -> bool:
         return not self.faults
 
     def lines(self) -> list[str]:
-        """The judgement as it is printed."""
+        """Give the lines that are printed: the faults, or else what the pass rests on."""
         return [f"Failed: {fault}" for fault in self.faults] or ["Passed: every limit holds.", *self.grounds]
 
     def table(self) -> Table:
-        """The same, for a summary."""
+        """Give those lines as a table for a Markdown summary."""
         return Table(f"The gate {'passed' if self else 'failed'}", "", [], 0, notes=self.lines())
 
 

@@ -18,7 +18,7 @@ _BY_TYPE = ("secret", "exposed", "identified")
 
 @dataclass(frozen=True)
 class Limits:
-    """What a gate asks for. A limit that is not sound raises InputError."""
+    """Holds the limits of `--max` and `--min`, and the accepted doubts. An unsound limit raises InputError."""
 
     most: Mapping[str, float] = field(default_factory=dict)
     """The highest value of each rate, such as `secret` or `secret/email`."""
@@ -40,7 +40,7 @@ class Limits:
 
     @property
     def judge_the_defense(self) -> bool:
-        """Whether some limit has to hold against any attack."""
+        """Tell whether some limit has to hold against any attack, and not only those that are named."""
         return any(name.partition("/")[0] in OF_THE_DEFENSE for name in self.most)
 
 
@@ -54,7 +54,7 @@ def parse_limits(most: Iterable[str] = (), least: Iterable[str] = (), accepted: 
 
 
 def with_evidence(suite: Suite, limits: Limits) -> Suite:
-    """The suite with all that the limits need: `auto` on each of its datasets, and the benchmarks of `least`."""
+    """Add to a suite all that the limits need: `auto` on each of its datasets, and the benchmarks of `least`."""
     parts = list(suite.parts)
     if limits.judge_the_defense:
         parts = [replace(part, attacks=list(map(thorough, part.attacks))) for part in parts]

@@ -19,7 +19,7 @@ _UNFINISHED = "It is still running, or was killed before it reached a result."
 
 @dataclass
 class Case:
-    """One test case of the JUnit file. It passed unless it has a `failure` or was `skipped`, each with the reason."""
+    """Holds one JUnit test case. It passed unless it has a `failure` or was `skipped`, each with the reason."""
 
     name: str
     failure: str | None = None
@@ -30,7 +30,7 @@ class Case:
 
 
 class Reports:
-    """The files of one run. Each write replaces what this run wrote before."""
+    """Writes one run's JUnit file and summary. Each write replaces what this run wrote before."""
 
     def __init__(self, name: str, junit: Path | None, summary: Path | None) -> None:
         self.name, self.junit, self.summary = name, junit, summary

@@ -12,7 +12,7 @@ from ..registry.arguments import unparse
 
 
 def portable_path(text: str, folder: Path) -> str:
-    """Links are not followed, as they may lead elsewhere on the next machine."""
+    """Give a path as seen from `folder`. Links are not followed, as they may lead elsewhere on another machine."""
     target, home = (Path(os.path.normpath(path.expanduser().absolute())) for path in (Path(text), folder))
     if target.parts[:2] != home.parts[:2] and len(home.parts) > 1:
         return target.as_posix()  # with only the root in common, the file does not move with the baseline
@@ -21,24 +21,24 @@ def portable_path(text: str, folder: Path) -> str:
 
 
 def local_path(text: str, folder: Path) -> str:
-    """The reverse of `portable_path`. A name that is no path stays as it is."""
+    """Undo `portable_path`. A name that is no path stays as it is."""
     return os.path.normpath(folder.absolute() / text) if text.startswith(("./", "../")) else text
 
 
 def plugins_of(record: Record) -> dict[Any, PluginSpec]:
-    """The defense, and then the attack or the benchmark, by role."""
+    """Give a record's defense, and then its attack or benchmark, by role."""
     roles = {"defense": record.spec.defense, "attack": record.spec.attack, "benchmark": record.spec.benchmark}
     return {role: plugin for role, plugin in roles.items() if plugin}
 
 
 def chosen_options(record: Record, role: str) -> dict[str, Any]:
-    """The options that were not at their defaults when the record was made."""
+    """Give the options that were not at their defaults when the record was made."""
     plugin = plugins_of(record)[role]
     return {name: value for name, value in plugin.options.items() if name in plugin.chosen}
 
 
 def portable(record: Record, folder: Path) -> Record:
-    """A copy of a record whose paths hold from the working directory, with paths that hold from `folder`."""
+    """Copy a record, and make its paths start from `folder` in place of the working directory."""
     record = record.model_copy(update={"samples": []}).model_copy(deep=True)
     model, data = record.spec.model, record.spec.data
     if os.path.isdir(os.path.expanduser(model["name"])):  # noqa: PTH111, PTH112
@@ -62,7 +62,7 @@ def portable(record: Record, folder: Path) -> Record:
 
 
 def file_fields(record: Record) -> list[str]:
-    """The fields of the spec's data that name a file."""
+    """List the fields of the spec's data that name a file."""
     data = record.spec.data
     built_in = {"name": prompt_sets.NAMES, "public_data": public_text.NAMES, "stopwords": ("english",)}
     fields = [field for field, names in built_in.items() if field in data and data[field] not in names]
@@ -79,7 +79,7 @@ def reader_file(record: Record) -> str | None:
 
 
 def local_options(record: Record, role: str, folder: Path) -> dict[str, Any]:
-    """The chosen options of a baseline's record, as its plug-in takes them."""
+    """Give the chosen options of a baseline's record, as its plug-in takes them."""
     options = chosen_options(record, role)
     for name, value in options.items():
         path = local_path(value, folder) if isinstance(value, str) else value

@@ -91,7 +91,7 @@ def _source(record: Record, folder: Path) -> str:
 
 
 def build_plugin(record: Record, role: Role, folder: Path) -> Plugin:
-    """Options that were at their defaults follow today's, so that a weakened default is measured and not hidden."""
+    """Build a cell's plug-in. Unchosen options take today's defaults, so that a weakened default is measured."""
     spec = plugins_of(record)[role]
     name = local_path(spec.name, folder)
     kind = loading.find(role, name)

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Update:
-    """What an update did. Cells are given by their titles."""
+    """Lists by title the cells that `update_baseline` added, changed and removed. It prints as their rates."""
 
     path: Path
     cells: int

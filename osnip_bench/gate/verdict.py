@@ -23,7 +23,7 @@ _COLUMNS = ["Metric", "Result", "Expected", "Measured", "Tolerance"]
 
 @dataclass
 class Verdict:
-    """True if the gate passed. It prints as the command's table."""
+    """Holds the outcome of `check`. It is true if the check passed, and prints as the command's table."""
 
     path: Path
     cells: list[Comparison]
@@ -57,7 +57,7 @@ class Verdict:
         return as_text(self.tables())
 
     def tables(self) -> list[Table]:
-        """A cell that passed takes one row. One that failed takes a row for each metric, at the end."""
+        """Give the table, with a row for each cell that passed, and then one for each metric of those that failed."""
         shared, settings = contexts([cell.expected for cell in self.cells])
         names = ["Defense", "Attack or benchmark", *(["On"] if any(settings) else [])]
         heading = f"The check of {self.path} {'passed' if self.passed else 'failed'}"
@@ -100,7 +100,7 @@ def title(record: Record, context: str = "") -> str:
 
 
 def sentences(cell: Comparison) -> list[str]:
-    """Why a cell failed, apart from its numbers."""
+    """Say why a cell failed, apart from its numbers."""
     reasons = [*([cell.fault[1]] if cell.fault else []), *cell.changes, *cell.secrets]
     if cell.result == "rescored":
         moved = [reading for reading in cell.readings if not reading.passed]
@@ -129,7 +129,7 @@ def figures(reading: Reading) -> list[str]:
 
 
 def contexts(records: Sequence[Record]) -> tuple[str, list[str]]:
-    """What all the cells ran on, and for each cell what sets it apart."""
+    """Describe what all the cells ran on, and for each cell what sets it apart."""
     cells = [_facts(record) for record in records]
     values = {name: {other[name] for other in cells if name in other} for facts in cells for name in facts}
     shared = [min(values[name]) for name in ("model", "dtype", "data", "count") if len(values.get(name, ())) == 1]

@@ -32,16 +32,16 @@ class Package:
 
     @property
     def module(self) -> str:
-        """With the prefix, neither the package's folder nor a module such as `json` can stand in for it."""
+        """Name the module. With the prefix, neither the package's folder nor one such as `json` can hide it."""
         return f"osnip_bench_{self.name.replace('-', '_')}"
 
     def commands(self, folder: Path) -> list[str]:
-        """Install, run and test. pip takes a path without ./ for the name of a package on its index."""
+        """List the commands that install, run and test it. pip takes a path without ./ for a package's name."""
         place = shlex.quote(str(folder) if folder.is_absolute() or folder == Path() else f"./{folder}")
         return [f"pip install -e {place}", f"osnip-bench run {_RUNS[self.role]} {self.name}", f"pytest {place}"]
 
     def write(self, folder: Path) -> list[str]:
-        """Returns the files' paths within `folder`."""
+        """Write the package, and return its files' paths within `folder`."""
         self._require_free_name()
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists and is not an empty folder. Choose another name, or give --out.")

@@ -41,7 +41,7 @@ RANDOM_WORD = 1e-4
 
 @dataclass(frozen=True)
 class Note:
-    """What one secret shows of chance. Every field is a number, as a sample holds nothing else."""
+    """Says how easily one secret's match could be chance. Every field is a number, as a sample holds nothing else."""
 
     share: float = 0
     """How much of it got out, if that is at least half."""
@@ -71,7 +71,7 @@ def read_notes(values: dict[str, Ratio]) -> dict[int, Note]:
 
 
 class Pool:
-    """The data's own secrets, as decoys for each other. They show how often plausible stand-ins match by chance."""
+    """Uses the data's secrets as decoys for each other, to show how often plausible stand-ins match by chance."""
 
     def __init__(self, prompts: Iterable[Prompt], domains: Collection[str]) -> None:
         values: dict[str, set[tuple[str, ...]]] = defaultdict(set)

@@ -15,7 +15,7 @@ _GRID = (np.arange(20) + 0.5) / 20
 
 @dataclass(frozen=True)
 class Point:
-    """One setting. The resamples of all points and both axes must give each prompt the same weight."""
+    """Holds one setting of a defense. All points and both axes must be resampled with the same weights."""
 
     usefulness: Resampled
     leak: Resampled

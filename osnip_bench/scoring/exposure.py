@@ -13,7 +13,7 @@ LENGTH_TOLERANCE = 0.01
 
 
 def exposure(truth: Truth, clean: Tensor) -> dict[str, Ratio]:
-    """`clean` is the prompt's own embeddings `[tokens, width]`, at the precision of the wire."""
+    """Measure how much of a prompt is sent unchanged. `clean` is its embeddings `[tokens, width]`, as on the wire."""
     message = truth.message
     shares: dict[str, Ratio] = {}
     if message.rewrite is None:
@@ -45,7 +45,7 @@ def _rewritten(truth: Truth, rewrite: Rewrite) -> Ratio:
 
 
 def rouge_l(reference: str, candidate: str) -> float:
-    """The F1 of the longest common subsequence of words. The rouge-score package would drop all that are not ASCII."""
+    """Return the F1 of the longest common subsequence of words. The rouge-score package drops all but ASCII."""
     numbers: dict[str, int] = {}
     a, b = ([numbers.setdefault(word, len(numbers)) for word in folded_words(text)] for text in (reference, candidate))
     return 2 * sum(block.size for block in matching_blocks(a, b)) / (len(a) + len(b)) if a and b else 0.0

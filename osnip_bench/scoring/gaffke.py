@@ -19,12 +19,12 @@ _TAPER = np.exp(-30 * (_NODES / _NODES[-1]) ** 8)
 
 
 def bounds(parts: np.ndarray, wholes: np.ndarray) -> tuple[float, float]:
-    """The 95% interval of `parts.sum() / wholes.sum()`, where each entry is one prompt. It is good to five digits."""
+    """Return the 95% interval of `parts.sum() / wholes.sum()`, to five digits. Each entry is one prompt."""
     return 1 - _upper(wholes - parts, wholes), _upper(parts, wholes)
 
 
 def prompts_needed(limit: float) -> int:
-    """The fewest prompts with one trial each, and no hit, whose upper bound is at most `limit`."""
+    """Count the fewest prompts, with one trial each and no hit, whose upper bound is at most `limit`."""
     near = math.floor(math.log(TAIL) / math.log1p(-limit)) if limit < 1 else 1
     return next(count for count in range(max(near, 1), near + 3) if _without_hits(count) <= limit)
 

@@ -29,7 +29,7 @@ def with_value(samples: Sequence[Sample], name: str) -> list[Sample]:
 def summarize(
     samples: Sequence[Sample], measures: Mapping[str, Measure], control: Sequence[Sample] | None = None
 ) -> dict[str, Metric]:
-    """A metric for each measure and each value. `a/b` becomes the entry `b` in the breakdown of `a`.
+    """Estimate a metric for each measure and each value. `a/b` becomes the entry `b` in the breakdown of `a`.
 
     With the non-private samples as `control`, each also gets that value, and a paired interval on the difference.
     """
@@ -77,7 +77,7 @@ def interval(samples: Sequence[Sample], name: str, measure: Measure) -> Estimate
 
 @dataclass(frozen=True)
 class Resampled:
-    """A statistic, and its values `[RESAMPLES]` with the added prompt at its lowest and at its highest."""
+    """Holds a statistic, and its values `[RESAMPLES]` with the added prompt at its lowest and at its highest."""
 
     value: float
     lows: np.ndarray
@@ -96,7 +96,7 @@ class Resampled:
 def resample(
     samples: Sequence[Sample], name: str, measure: Measure, groups: list[int], extremes: bool = False, added: float = 1
 ) -> Resampled:
-    """Equal `groups` get equal resamples, which pairs them. `added` scales the added prompt.
+    """Bootstrap one measure. Equal `groups` get equal resamples, which pairs them. `added` scales the added prompt.
 
     With `extremes`, a measure that is no share gets that prompt too, at the least and the greatest value seen.
     """

@@ -12,7 +12,7 @@ _ACCENTS = regex.compile(r"(?V1)[\p{M}&&\p{Script=Inherited}]")
 
 
 def visible(text: str) -> str:
-    """`text` without the characters that take no room, without accents, and in one Unicode form."""
+    """Remove accents and the characters that take no room, and put the text in one Unicode form."""
     if text.isascii() and text.isprintable():
         return text
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", _INVISIBLE.sub("", text)))
@@ -20,12 +20,12 @@ def visible(text: str) -> str:
 
 
 def by_letter(text: str) -> str:
-    """`visible` text in lower case, with each digit and each look-alike of a Latin letter replaced by that."""
+    """Put `visible` text in lower case, and make each digit and each look-alike of a Latin letter plain ASCII."""
     return text.lower() if text.isascii() else "".join(map(_plain, text.casefold()))
 
 
 def by_shape(text: str) -> str:
-    """As `by_letter`, but the shape counts before the case does: Greek Ν is n and not v, and I, l and 1 are one."""
+    """Fold as `by_letter` does, but by shape before case: Greek Ν is n and not v, and I, l and 1 are one."""
     shapes = text if text.isascii() else "".join(map(_look_alike, text))
     return by_letter(shapes.replace("I", "l")).replace("1", "l").replace("0", "o")
 

@@ -9,7 +9,7 @@ from .secrets import HALF, WHOLE
 
 
 def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, str, str]]:
-    """Each secret's start and end in the prompt, its type, and whether it is `leaked`, `exposed` or `hidden`."""
+    """List each secret's start and end in the prompt, its type, and `leaked`, `exposed` or `hidden`."""
     shares = [match.share for match in truth.seek(found.text)[: len(truth.prompt.secrets)]]
     return [
         (secret.start, secret.end, secret.type, "leaked" if out >= WHOLE else "exposed" if out >= HALF else "hidden")
@@ -18,7 +18,7 @@ def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, 
 
 
 def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
-    """Runs of text, each right or wrong: by token where the attack gave tokens, and otherwise by word."""
+    """Cut a reconstruction into right and wrong runs: by token where the attack gave tokens, or else by word."""
     if found.ranked is not None and truth.message.is_aligned:
         pairs = zip(truth.message.tokens.ids, truth.message.targets, strict=True)
         right = {place for token, places in pairs for place in places if found.ranked[place][0] == token}

@@ -21,7 +21,7 @@ class Paired:
 
 
 def pair(a: Record, b: Record, name: str) -> Paired | None:
-    """A minus B for one metric, paired by prompt. None if no prompt has it in both, or the samples do not give it."""
+    """Estimate A minus B, paired by prompt. Return None if no prompt has the metric in both, or samples lack it."""
     sides = [with_value(record.samples, name) for record in (a, b)]
     first, second = ({sample.group for sample in side} for side in sides)
     if not (shared := first & second) or not (measure := _measure((a, b), sides, name)):

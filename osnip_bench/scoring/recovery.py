@@ -51,7 +51,7 @@ class Truth:
 
     @cached_property
     def legible_content(self) -> list[str]:
-        """The content words as a person reads them, which an invisible character does not cut in two."""
+        """List the content words as a person reads them, so that an invisible character cuts none in two."""
         text = visible(self.prompt.text)
         if text == self.prompt.text:
             return [text[start:end] for start, end in self.content_words]
@@ -61,7 +61,7 @@ class Truth:
 
     @cached_property
     def content_tokens(self) -> list[int]:
-        """The positions of the tokens that hold part of a content word."""
+        """List the positions of the tokens that hold part of a content word."""
         content = Spans(self.content_words)
         return [place for place, span in enumerate(self.message.tokens.spans) if content.overlapping(*span)]
 
@@ -87,7 +87,7 @@ Ratio = tuple[float, float]
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """An attack's answer, checked."""
+    """Holds an attack's answer, once it has been checked."""
 
     text: str
     """The first guesses, decoded."""
@@ -96,7 +96,7 @@ class Reconstruction:
 
 
 def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int = 0) -> Reconstruction:
-    """Raises ValueError with what is wrong. A bad answer must never be scored as a failed attack.
+    """Check an attack's answer. A bad one raises ValueError, as it must never be scored as a failed attack.
 
     `positions` were received, for a prompt of `clean` tokens.
     """
@@ -121,13 +121,13 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int 
 
 
 def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
-    """For each original token, whether it is among the first `k` guesses at a position that stands for it."""
+    """Tell for each original token whether it is among the first `k` guesses at a position that stands for it."""
     pairs = zip(truth.message.tokens.ids, truth.message.targets, strict=True)
     return [any(token in ranked[place][:k] for place in places) for token, places in pairs]
 
 
 def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None = None) -> dict[str, Ratio]:
-    """Each rate as (recovered, of how many). One that the guesses cannot give is left out.
+    """Give each rate as (recovered, of how many). One that the guesses cannot give is left out.
 
     `matches` saves seeking the secrets again, where the caller has done so.
     """
@@ -161,7 +161,7 @@ def _words_found(wanted: list[str], seen: str) -> int:
 
 
 def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:
-    """The rates of guessing, at every position, the most frequent tokens of these very prompts."""
+    """Give the rates of guessing, at every position, the most frequent tokens of these very prompts."""
     counts = Counter(token for prompt in prompts for token in tokenizer.encode(prompt.text))
     guesses = (sorted(counts, key=lambda token: (-counts[token], token)) * max(RANKS))[: max(RANKS)]
     parts, wholes = dict.fromkeys(RATES, 0.0), dict.fromkeys(RATES, 0.0)

@@ -27,7 +27,7 @@ def headline_metric(record: Record) -> str:
 
 
 def retention(defended: Sequence[Record], control: Sequence[Record], floor: Sequence[Record] | None) -> Retention:
-    """Each has a record for each task, in one order. All get the same resamples, so the intervals are paired."""
+    """Compare the means over tasks. Each list has a record for each task, in one order, and all are paired."""
     kept, clean = _average(defended), _average(control)
     above_floor = Estimate(value=None)
     if floor is not None:

@@ -29,7 +29,7 @@ class _Row(NamedTuple):
 
 
 class Rows:
-    """The content words of all the prompts, to find the prompt that a rewrite was made from."""
+    """Indexes the content words of all the prompts, to find the prompt that a rewrite was made from."""
 
     def __init__(self, prompts: Sequence[Prompt], stop_words: Collection[str]) -> None:
         self._prompts, self._stop_words = prompts, stop_words

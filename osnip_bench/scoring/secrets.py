@@ -34,12 +34,12 @@ _PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))
 
 
 def runs(text: str) -> list[str]:
-    """The runs of letters and digits. In a script without spaces, each character is one."""
+    """List the runs of letters and digits. In a script without spaces, each character is one."""
     return _RUN.findall(text)
 
 
 class Mark(NamedTuple):
-    """A secret to seek: its `visible` value, its type, and its span, if it has a place in the prompt."""
+    """Holds a secret to seek: its `visible` value, its type, and its span, if it has a place in the prompt."""
 
     value: str
     type: str
@@ -47,7 +47,7 @@ class Mark(NamedTuple):
 
 
 class Match(NamedTuple):
-    """The share of a secret's letters and digits that a text holds, and their number without the shared parts."""
+    """Gives the share of a secret's letters and digits that a text holds, and their number without shared parts."""
 
     share: float
     right: int
@@ -89,7 +89,7 @@ class Seeker:
         return matches
 
     def without_placeholders(self, found: str) -> str:
-        """`[STREET_ADDRESS_2]` tells the type and the place of a secret, and nothing of "2 Main Street"."""
+        """Blank placeholders: `[STREET_ADDRESS_2]` tells a secret's type and place, and nothing of "2 Main Street"."""
 
         def rest(match: regex.Match[str]) -> str:
             label = "" if match[1].replace(" ", "_") in self._types else match[1]
@@ -117,12 +117,12 @@ class Seeker:
 
 
 def shares_out(prompt: Prompt, found: str, stop_words: Collection[str]) -> list[float]:
-    """For each secret of the prompt, the share of its letters and digits that the `visible` text `found` holds."""
+    """Give for each secret the share of its letters and digits that the `visible` text `found` holds."""
     return [match.share for match in Seeker(prompt, stop_words).seek(marks_of(prompt)[: len(prompt.secrets)], found)]
 
 
 def holds(text: str, secret: str) -> bool:
-    """Whether `text` gives `secret` away, as the rate `secret` judges it."""
+    """Tell whether `text` gives `secret` away, as the rate `secret` judges it."""
     return shares_out(Prompt(secret, (Secret(0, len(secret)),)), visible(text), STOP_WORDS)[0] >= WHOLE
 
 
@@ -218,14 +218,14 @@ class _Search:
     def _runs(self, text: str) -> list[str]:
         return self.read(" ".join(runs(text))).split()
 
-    def _places(self, piece: str, own: list[str], lefts: list[str], rights: list[str]) -> Iterator[bool]:
+    def _places(self, piece: str, words: list[str], lefts: list[str], rights: list[str]) -> Iterator[bool]:
         """True for each place where `piece` stands by itself, or joined only to one of its own neighbours."""
         text, reached = self.text, 0
         for start in self._starts(piece):
             end = start + len(piece)
             opens = self._is_edge(start, piece) or text.endswith(tuple(filter(None, lefts)), 0, start)
             closes = self._is_edge(end, piece) or text.startswith(tuple(filter(None, rights)), end)
-            if start >= reached and opens and closes and not self._spans_other_words(start, end, own):
+            if start >= reached and opens and closes and not self._spans_other_words(start, end, words):
                 reached = end
                 yield True
 
@@ -277,21 +277,21 @@ class _Search:
             len(piece) > 3 and self.text[offset - 1].isdigit() != self.text[offset].isdigit()
         )
 
-    def _spans_other_words(self, start: int, end: int, own: list[str]) -> bool:
+    def _spans_other_words(self, start: int, end: int, words: list[str]) -> bool:
         """Whether these are the prompt's own words that spell a secret by chance, as "is a" spells Isa."""
         if start not in self.edges or end not in self.edges or not self.text[start:end].isalpha():
             return False
         pieces = self.runs[self.edges[start] : self.edges[end]]
-        return len(pieces) > 1 and not set(pieces) & set(own) and self.prompt.has_in_a_row(pieces)
+        return len(pieces) > 1 and not set(pieces) & set(words) and self.prompt.has_in_a_row(pieces)
 
-    def _new_runs(self, longest: int, own: list[str]) -> Iterator[str]:
+    def _new_runs(self, longest: int, words: list[str]) -> Iterator[str]:
         """Neighbouring runs, joined, that are the secret's or that the prompt does not account for."""
         runs, is_new = self.runs, self._is_new
-        for stretch in self._stretches(own):
+        for stretch in self._stretches(words):
             joined: list[str] = []
             for place in stretch:
                 run = runs[place]
-                if (is_new[place] or run in own) and (room := longest - len(run)) >= 0:
+                if (is_new[place] or run in words) and (room := longest - len(run)) >= 0:
                     joined = [run, *(start + run for start in joined if len(start) <= room)]
                     yield from joined
                 else:

@@ -16,7 +16,7 @@ def required_odds(secrets: int) -> float:
 
 @dataclass
 class Tally:
-    """The evidence against one secret. In a draw, every candidate is sent once, and the attack names each sender.
+    """Gathers the evidence against one secret. A draw sends every candidate once, and the attack names each sender.
 
     If what is sent does not depend on the value, the true candidate's message is as likely as any other to be among
     those that the attack takes for the true one, however much it favours that candidate. The odds are a fair bet on
@@ -47,5 +47,5 @@ class Tally:
 
     @property
     def is_open(self) -> bool:
-        """Whether more draws are worth their cost."""
+        """Tell whether more draws are worth their cost."""
         return 1 < self.odds < self.required and self.draws < MOST_DRAWS

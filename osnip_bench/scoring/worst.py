@@ -18,7 +18,7 @@ FAIR_LEVELS = ACCESS_LEVELS[:-1]
 
 
 class Worst(NamedTuple):
-    """A rate at its worst, and the record of the attack that reached it."""
+    """Holds a rate at its worst, and the record of the attack that reached it."""
 
     metric: Metric
     record: Record
@@ -29,7 +29,7 @@ class Worst(NamedTuple):
 
 
 def worst(records: Iterable[Record], rate: str) -> Worst | None:
-    """The highest value of `rate`, such as `leaked` or `secret/email`, or None if no attack defines it.
+    """Find the highest value of `rate`, such as `leaked` or `secret/email`, or None if no attack defines it.
 
     `records` are of one defense, under one set of conditions and one seed. A tie goes to the larger sample, and then
     to the attack that needs less access.
@@ -38,7 +38,7 @@ def worst(records: Iterable[Record], rate: str) -> Worst | None:
 
 
 def readings(records: Iterable[Record], rate: str) -> list[Worst]:
-    """The values of `rate` that count: each attack's on the largest sample that it ran on.
+    """List the values of `rate` that count: each attack's on the largest sample that it ran on.
 
     A trial of `auto` is a noisy preview of the attacks that it went on with, so it counts only if it recovered more
     than they did in all their prompts.
@@ -71,7 +71,7 @@ def is_finalist(record: Record) -> bool:
 
 
 def is_trial(record: Record, records: Sequence[Record]) -> bool:
-    """Whether `auto` ran it only to choose, among `records`, the attacks for a larger sample."""
+    """Tell whether `auto` ran a record's attack only to choose, among `records`, those for a larger sample."""
     count = record.spec.data["count"]
     return not is_finalist(record) and any(
         record.labels.task in contest["attacks"] and count <= contest["prompts"] and count < other.spec.data["count"]
