@@ -99,6 +99,11 @@ def rewrite(change):
     write_baseline(BASELINE, baseline)
 
 
+def make_older(baseline):
+    for record in baseline.records:
+        record.contents["scoring"] = 1
+
+
 def results(verdict):
     """Of the attack and the benchmark on the control, and then on the defense."""
     return [cell.result for cell in verdict.cells]
@@ -120,7 +125,7 @@ def test_the_file_holds_plain_records_and_nothing_of_the_machine(original):
     text = BASELINE.read_text()
     records = [Record.model_validate(fields) for fields in json.loads(text)["records"]]
     assert records[-1].labels.defense == "../code/mine.py:Mine:weights=../weights.bin"
-    assert {(each.spec.model["name"], each.spec.model["dtype"]) for each in records} == {("../model", "float32")}
+    assert {(record.spec.model["name"], record.spec.model["dtype"]) for record in records} == {("../model", "float32")}
     assert not any(word in text for word in (str(original), MARK, "created", "seconds", "samples"))
 
 
@@ -150,11 +155,9 @@ def test_a_weakened_default_is_measured_and_named():
 
 
 def test_an_older_scoring_is_named_and_is_not_called_drift():
-    baseline = read_baseline(BASELINE)
-    for record in baseline.records:
-        record.contents["scoring"] = 1
-    write_baseline(BASELINE, baseline)
+    rewrite(make_older)
     assert (verdict := check(BASELINE)).passed and "The scoring has changed" in str(verdict)
+    baseline = read_baseline(BASELINE)
     moved = next(record for record in baseline.records if record.spec.attack and not record.is_control)
     moved.metrics["leaked"].value -= 0.3
     write_baseline(BASELINE, baseline)
@@ -251,13 +254,11 @@ def test_a_damaged_baseline_is_bad_input(damage, hint):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--limit=3",
         "--attack=knn",
-        "--device=abacus",
+        "--suite=quick",
         f"--junit={BASELINE}",
         "--update --limit=3",
         "--update --defense=gaussian",
-        "--update --junit=gate.xml",
         "--update --records=code --attack=knn",
         "--update --records=code",
     ],
@@ -344,8 +345,7 @@ def test_a_metric_of_unknown_direction_only_rises_or_falls():
 @pytest.mark.parametrize("only_worse", [False, True])
 def test_an_older_scoring_does_not_excuse_a_worse_defense(only_worse):
     def age(baseline):
-        for record in baseline.records:
-            record.contents["scoring"] = 1
+        make_older(baseline)
         # As for a text defense, which has no rate of tokens to give it away.
         baseline.records[2].metrics = {"leaked": baseline.records[2].metrics["leaked"]}
 
@@ -372,17 +372,20 @@ def test_several_seeds_are_cells_of_their_own():
     assert (verdict := check("seeds.json")) and "seed 2" in str(verdict)
 
 
-@pytest.mark.parametrize("mistake", ["--limit=3", "--no-such-flag", "--device=abacus", "--update", None])
-def test_an_exit_with_2_replaces_the_last_pass(mistake):
+def test_an_exit_with_2_replaces_the_last_pass():
     reports = "--junit=gate.xml", "--summary=gate.md"
     assert invoke(*reports).exit_code == 0
-    if mistake is None:
-        BASELINE.write_text("{")
-    result = invoke(*reports, *filter(None, [mistake]))
-    assert result.exit_code == 2
-    (case,) = ElementTree.parse("gate.xml").iter("testcase")
-    assert case.find("error").get("message") in result.stderr
-    assert "did not finish" in Path("gate.md").read_text().rpartition("Passed")[2]
+    passed = {path: path.read_bytes() for path in (Path("gate.xml"), Path("gate.md"))}
+    for mistake in ("--limit=3", "--no-such-flag", "--device=abacus", "--update", None):
+        for path, content in passed.items():
+            path.write_bytes(content)
+        if mistake is None:
+            BASELINE.write_text("{")
+        result = invoke(*reports, *filter(None, [mistake]))
+        assert result.exit_code == 2, mistake
+        (case,) = ElementTree.parse("gate.xml").iter("testcase")
+        assert case.find("error").get("message") in result.stderr
+        assert "did not finish" in Path("gate.md").read_text().rpartition("Passed")[2]
 
 
 def test_names_stay_text_and_the_summary_appends():

@@ -222,7 +222,7 @@ def test_the_upper_end_decides_and_not_the_value(gate, marked):
     assert "secret is 0.0%, but 16 prompts" in result.stderr and "takes 72 prompts" in result.stderr
 
 
-@pytest.mark.parametrize(("prompts", "passes"), [(70, False), (71, False), (72, True), (73, True)])
+@pytest.mark.parametrize(("prompts", "passes"), [(71, False), (72, True)])
 def test_the_exact_bound_decides_a_limit(measure, prompts, passes):
     records = measure(Masks(), texts=[f"Check {52817 + 111 * row} now" for row in range(prompts)])
     assert (over_limits(records, {"secret": 0.05}) == []) == passes

@@ -65,16 +65,14 @@ def defended(only_worse=False):
 
 
 @pytest.mark.parametrize("defense", ["Mask", "Random"])
-@pytest.mark.parametrize(
-    ("now", "row"), [((0, 7), 7), ((7,), 7), ((40,), 0)], ids=["one more", "in another's place", "in the same prompt"]
-)
-def test_a_card_that_is_newly_out_fails_with_its_type_and_id(settings, defense, now, row):
+def test_a_card_that_is_newly_out_fails_with_its_type_and_id(settings, defense):
     miss(0)
     update_baseline(BASELINE, f"mine.py:{defense}", "knn", id_column="ticket", **settings)
-    miss(*now)
-    cell = defended(only_worse=True)
-    assert next(reading for reading in cell.readings if reading.name == "secret").is_within
-    assert (cell.result, cell.secrets) == ("worse", [f"Newly out: card (id T-{row})."])
+    for now, row in (((0, 7), 7), ((7,), 7), ((40,), 0)):  # one more; in another's place; in the same prompt
+        miss(*now)
+        cell = defended(only_worse=True)
+        assert next(reading for reading in cell.readings if reading.name == "secret").is_within
+        assert (cell.result, cell.secrets) == ("worse", [f"Newly out: card (id T-{row})."]), now
 
 
 def test_the_place_names_it_without_an_id_and_the_baseline_holds_positions_alone(settings):
@@ -93,13 +91,16 @@ def test_the_place_names_it_without_an_id_and_the_baseline_holds_positions_alone
     assert "Newly out: card (line 9)" in str(update_baseline(BASELINE, progress=False)) and defended().passed
 
 
-def test_an_update_forgets_a_card_that_was_mended(settings):
+def test_an_update_forgets_a_card_that_was_mended_and_a_damaged_list_is_bad_input(settings):
     miss(3)
     update_baseline(BASELINE, "mine.py:Mask", "knn", **settings)
     miss()
     assert defended(only_worse=True).passed and update_baseline(BASELINE, progress=False).changed
     miss(3)
     assert defended().result == "worse"
+    edit_baseline(lambda fields: fields["records"][-1]["details"]["out"].update(secret=["card"]))
+    with pytest.raises(InputError, match="list of the secrets"):
+        check(BASELINE)
 
 
 def test_stored_records_give_the_list_too(settings):
@@ -161,15 +162,14 @@ def test_a_wider_tolerance_serves_only_a_text_defense_that_draws_at_random(setti
 
 
 @pytest.mark.parametrize(
-    ("before", "now", "aged", "result", "words"),
+    ("before", "aged", "outcomes"),
     [
-        ((), (7,), False, "worse", "Newly out: card (line 8)"),
-        ((1,), (1, 7), False, "worse", "1 secret more is out"),
-        ((1,), (1, 7), True, "rescored", "Rule out a change in the defense"),
-        ((1,), range(1, 9), True, "worse", "7 secrets more are out"),
+        ((), False, [((7,), "worse", "Newly out: card (line 8)")]),
+        ((1,), False, [((1, 7), "worse", "1 secret more is out")]),
+        ((1,), True, [((1, 7), "rescored", "Rule out a change in"), (range(1, 9), "worse", "7 secrets more are out")]),
     ],
 )
-def test_a_baseline_without_the_list_goes_by_its_counts(settings, before, now, aged, result, words):
+def test_a_baseline_without_the_list_goes_by_its_counts(settings, before, aged, outcomes):
     def as_released(fields):
         fields["format"] = 1
         for record in fields["records"]:
@@ -181,14 +181,7 @@ def test_a_baseline_without_the_list_goes_by_its_counts(settings, before, now, a
     update_baseline(BASELINE, "mine.py:Mask", "knn", **settings)
     edit_baseline(as_released)
     assert defended().passed
-    miss(*now)
-    verdict = check(BASELINE, only_worse=True, progress=False)
-    assert not verdict and verdict.cells[-1].result == result and words in verdict.cases()[-1].failure
-
-
-def test_a_damaged_list_is_bad_input(settings):
-    miss(1)
-    update_baseline(BASELINE, "mine.py:Mask", "knn", **settings)
-    edit_baseline(lambda fields: fields["records"][-1]["details"]["out"].update(secret=["card"]))
-    with pytest.raises(InputError, match="list of the secrets"):
-        check(BASELINE)
+    for now, result, words in outcomes:
+        miss(*now)
+        verdict = check(BASELINE, only_worse=True, progress=False)
+        assert not verdict and verdict.cells[-1].result == result and words in verdict.cases()[-1].failure
