@@ -20,9 +20,10 @@ from .searches import AUTO, search_of, subject
 
 
 def measure(defense: Any, suite: Suite, arguments: dict[str, Any]) -> list[Record]:
-    """Run a suite with the keywords of `run`. Each search runs by itself, so that its records are known to be its."""
+    """Run a suite with the keywords of `run`. Each search runs by itself, to keep its records apart."""
     # Only saved samples say which of a prompt's secrets got out. They never leave this process.
-    run_suite = partial(run, defense, **arguments | {"out": None, "save_samples": True})
+    arguments = arguments | {"out": None, "save_samples": True}
+    run_suite = partial(run, defense, **arguments)
     searches = [
         replace(part, attacks=[unparse(AUTO, options.changed_options())], benchmarks=[])
         for part in suite.parts
