@@ -60,8 +60,22 @@ class FaissEngine:
         if self.gpu is not None and size <= GPU_MAX_K:
             scores, ids = self.on_gpu.search(queries.numpy(), size)
         else:
-            scores, ids = self.faiss.knn(queries.numpy(), self.table, size, metric=self.faiss.METRIC_INNER_PRODUCT)
+            with matrix_products(self.faiss):
+                scores, ids = self.faiss.knn(queries.numpy(), self.table, size, metric=self.faiss.METRIC_INNER_PRODUCT)
         return torch.from_numpy(scores), torch.from_numpy(ids)
+
+
+@contextmanager
+def matrix_products(faiss: ModuleType) -> Iterator[None]:
+    """Make FAISS multiply matrices for any number of queries.
+
+    By default it reads the whole table once for each of up to 200 queries, which takes ten times as long.
+    """
+    threshold, faiss.cvar.distance_compute_blas_threshold = faiss.cvar.distance_compute_blas_threshold, 0
+    try:
+        yield
+    finally:
+        faiss.cvar.distance_compute_blas_threshold = threshold
 
 
 def import_faiss() -> ModuleType:

@@ -240,6 +240,20 @@ def test_auto(platform, device, bfloat16, levels, expected, monkeypatch):
     assert engine.pick_engine("auto", torch.device(device), 576).name == expected
 
 
+@needs_faiss
+def test_faiss_multiplies_matrices_for_few_queries_and_keeps_its_setting(monkeypatch):
+    import faiss
+
+    before, seen, knn = faiss.cvar.distance_compute_blas_threshold, [], faiss.knn
+    monkeypatch.setattr(
+        faiss,
+        "knn",
+        lambda *args, **more: seen.append(faiss.cvar.distance_compute_blas_threshold) or knn(*args, **more),
+    )
+    Index(ROWS, engine="faiss").search(QUERIES[:5], 1)
+    assert seen == [0] and faiss.cvar.distance_compute_blas_threshold == before > 0
+
+
 def test_torch_engine_leaves_faiss_unloaded():
     script = (
         "import sys, torch; from osnip_bench.search import Index;"
