@@ -9,13 +9,14 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-RELEASE = "93bdbed"
+RELEASE = "09757a3"
+ROOT = Path(__file__).resolve().parent.parent
 
 
 @cache
 def _checkout() -> TemporaryDirectory[str]:
     folder = TemporaryDirectory()
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parent.parent)
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder.name], input=archive, check=True)
     for plugins in ("attacks", "benchmarks", "defenses"):
         shutil.move(Path(folder.name, plugins), Path(folder.name, "osnip_bench"))
@@ -35,9 +36,13 @@ def _declare_entry_points(root: Path) -> None:
     (metadata / "entry_points.txt").write_text("\n".join(lines))
 
 
+def release_variables() -> dict[str, str]:
+    """Return the environment in which Python imports the release."""
+    return os.environ | {"PYTHONPATH": _checkout().name}
+
+
 def run_in_release(*arguments: str) -> str:
-    """What `python ARGUMENTS` prints."""
-    variables = os.environ | {"PYTHONPATH": _checkout().name}
+    """Return what `python ARGUMENTS` prints."""
     return subprocess.check_output(
-        [sys.executable, "-P" if arguments[0] == "-m" else "-u", *arguments], env=variables, text=True
+        [sys.executable, "-P" if arguments[0] == "-m" else "-u", *arguments], env=release_variables(), text=True
     )

@@ -12,12 +12,12 @@ import time
 COMMAND = [sys.executable, "-m", "osnip_bench"]
 
 
-def measure(command: list[str], repeats: int) -> tuple[float, float]:
+def measure(command: list[str], repeats: int, variables: dict[str, str] | None = None) -> tuple[float, float]:
     """The shortest time in seconds and the highest peak memory in GB."""
     seconds, peaks = [], []
     for _ in range(repeats):
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=variables)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{' '.join(command)} failed.")
