@@ -1,5 +1,6 @@
 """The text that an attacker may learn from."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,8 +16,11 @@ def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
     """Load the shipped `public` text, the attacker's part of `alpaca`, a file or `hf:NAME`, in order of hashes."""
     if source == "alpaca":
         texts = [passage.prompt for passage in Corpora(data_dir).alpaca("public")]
+    elif source == "public":  # every run reads it, and its shape is known
+        lines = Path(__file__).with_name("public.jsonl").read_bytes().splitlines()
+        texts = [json.loads(line)["text"] for line in lines]
     else:
-        path = Path(__file__).with_name("public.jsonl") if source == "public" else Path(source).expanduser()
+        path = Path(source).expanduser()
         if not is_hub_name(source) and not path.exists():
             raise InputError(
                 f"--public-data {source} is neither a file nor a known text. {suggest(str(source), NAMES)}"
