@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import ClassVar
 
 from pydantic import PositiveInt
@@ -40,20 +39,16 @@ class Lookup(Benchmark):
         return self.questions
 
     def evaluate(self, client: Client, batch: Sequence[dict[str, str]]) -> list[dict[str, Value]]:
-        results: dict[int, dict[str, Value]] = {}
-        by_type = sorted(range(len(batch)), key=lambda place: batch[place]["type"])
-        for kind, group in groupby(by_type, lambda place: batch[place]["type"]):
-            places = list(group)
-            texts = [batch[place]["text"] for place in places]
-            answers = client.generate(texts, self.new_tokens, BEFORE, QUESTION.format(kind), OPENING.format(kind))
-            for place, answer in zip(places, answers, strict=True):
-                given = {"": answer.text, "/raw": answer.raw, "/alone": client.answer_alone(answer.request)}
-                secret = batch[place]["secret"]
-                results[place] = {
-                    f"lookup{part}": float(holds(text, secret)) for part, text in given.items() if text is not None
-                }
-                results[place]["truncated"] = float(answer.truncated)
-        return [results[place] for place in range(len(batch))]
+        texts, kinds = [sample["text"] for sample in batch], [sample["type"] for sample in batch]
+        questions, openings = [QUESTION.format(kind) for kind in kinds], [OPENING.format(kind) for kind in kinds]
+        answers = client.generate(texts, self.new_tokens, BEFORE, questions, openings)
+        results: list[dict[str, Value]] = []
+        for sample, answer in zip(batch, answers, strict=True):
+            given = {"": answer.text, "/raw": answer.raw, "/alone": client.answer_alone(answer.request)}
+            secret = sample["secret"]
+            found = {f"lookup{part}": float(holds(text, secret)) for part, text in given.items() if text is not None}
+            results.append({**found, "truncated": float(answer.truncated)})
+        return results
 
 
 def _question(prompt: Prompt) -> dict[str, str] | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .errors import InputError
 from .settings import default_data_dir
-from .storage import DRAFT, USED, cache_folder, digest
+from .storage import ANSWERS, DRAFT, USED, cache_folder, digest
 
 DAY = 24 * 3600
 STALE_AFTER_DAYS = 30
@@ -30,8 +30,8 @@ class Entry:
 
     @property
     def may_be_in_use(self) -> bool:
-        """A run builds a lost table or note again. It counts on the others to stay."""
-        return self.kind not in ("tables", "notes") and self.idle_days <= 1
+        """A run builds a lost table, answer or note again. It counts on the others to stay."""
+        return self.kind not in ("tables", "answers", "notes") and self.idle_days <= 1
 
     def delete(self) -> None:
         try:
@@ -49,7 +49,8 @@ def entries() -> list[Entry]:
     """List what the cache holds, following no link. Lock files are left out: they are empty, and may be held."""
     hashed, drafts = "?*-" + "[0-9a-f]" * 24, DRAFT.format("*")
     found = [
-        *_files("tables", f"{hashed}.safetensors", _is_table),
+        *_files("tables", f"{hashed}.safetensors", lambda path: not _is_answers(path) and _is_table(path)),
+        *_files("answers", f"{hashed}.safetensors", lambda path: _is_answers(path) and _is_table(path)),
         *_files("notes", f"notes/{hashed}.checked.json", _is_note),
         *_files("datasets", "datasets/*/*/*.jsonl.gz", _is_download),
         *(entry for folder in ("", "notes/", "datasets/*/*/") for entry in _files("drafts", folder + drafts, bool)),
@@ -70,6 +71,10 @@ def _files(kind: str, pattern: str, is_ours: Callable[[Path], bool]) -> Iterator
             if path.is_file() and path.resolve() == path and is_ours(path):
                 stat = path.stat()
                 yield Entry(kind, path, stat.st_size, (time.time() - stat.st_mtime) / DAY)
+
+
+def _is_answers(path: Path) -> bool:
+    return path.name.rpartition("-")[0] == ANSWERS
 
 
 def _is_table(path: Path) -> bool:

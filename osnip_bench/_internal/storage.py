@@ -19,6 +19,8 @@ from .errors import InputError
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 """A draft that has not changed for this long has no writer. Process ids would say nothing on a shared disk."""
+ANSWERS = "answers"
+"""The name of the cached tensors that hold what a model made of public text."""
 BLOCK_BYTES = 1 << 20
 DRAFT = ".{}.osnip-bench.tmp"
 USED = ".{}.osnip-bench.used"

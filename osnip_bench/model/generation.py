@@ -1,16 +1,11 @@
-"""Greedy generation from embeddings. It ignores a checkpoint's own sampling and penalty defaults."""
+"""The public tokens around a private text, from which the model generates its answer."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-
 from .._internal.errors import InputError
-from .network import Network
 from .tokenizer import Tokenizer, Tokens, Unspaced
 
 _SLOT = "\ue000private\ue000"
@@ -99,35 +94,3 @@ def template_around(tokenizer: Tokenizer, before: str, after: str) -> tuple[str,
         raise InputError(f"The chat template shows the user's turn {text.count(_SLOT)} times, not once.")
     head, tail = text.split(_SLOT)
     return head, _past_reasoning(tail, template)
-
-
-@torch.no_grad()
-def generate(
-    network: Network, prompts: Sequence[Tensor], new_tokens: int, stop: Collection[int], vocabulary: int
-) -> list[list[int]]:
-    """Continue each prompt `[positions, width]` by up to `new_tokens` ids below `vocabulary`, less the stopping one."""
-    if not prompts:
-        return []
-    # Padding goes on the left, so that every prompt's next token comes from the last column.
-    inputs = pad_sequence([prompt.flip(0) for prompt in prompts], batch_first=True).flip(1)
-    lengths = torch.tensor([len(prompt) for prompt in prompts])
-    mask = (torch.arange(inputs.shape[1]).flip(0) < lengths[:, None]).long()
-    positions = (mask.cumsum(1) - 1).clamp(min=0)
-    cache, running = network.new_cache(), set(range(len(prompts)))
-    generated: list[list[int]] = [[] for _ in prompts]
-    for _ in range(new_tokens):
-        states = network.final_states(inputs, attention_mask=mask, position_ids=positions, cache=cache)
-        logits = network.logits(states[:, -1])[:, :vocabulary]
-        if logits.isnan().any():
-            raise FloatingPointError(f"the model's logits are NaN in {network.dtype}")
-        chosen = logits.argmax(-1)
-        for row, token in enumerate(chosen.tolist()):
-            if token in stop:
-                running.discard(row)
-            elif row in running:
-                generated[row].append(token)
-        if not running:
-            break
-        inputs = network.hf.get_input_embeddings()(chosen[:, None].to(network.device))
-        mask, positions = torch.cat([mask, torch.ones_like(mask[:, :1])], dim=1), positions[:, -1:] + 1
-    return generated

@@ -2,27 +2,33 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import __version__
 from .._internal.errors import InputError, SharedWrite, first_line
-from .._internal.hardware import DTYPES, dtype_name, pick_device, pick_dtype
+from .._internal.hardware import DTYPES, describe, dtype_name, pick_device, pick_dtype
 from .._internal.settings import DEFAULT_MODEL, split_revision
 from .._internal.shared_tensors import SharedTensors
+from .._internal.storage import ANSWERS
+from .._internal.tensor_files import cached_tensors
+from .batches import Batch, open_batch, runs, similar_rows
 from .files import ModelFiles
-from .generation import Frame, generate
+from .generation import Frame
 from .network import Network, load_pretrained
 from .placement import DeviceMap, announcement, is_offloaded, plan, served_class
 from .table import read_table
 from .token_rows import TokenRows
 from .tokenizer import Tokenizer
 
+LOGITS_AT_ONCE = 2**23
 log = logging.getLogger(__name__)
 
 
@@ -169,23 +175,65 @@ class Model:
         """Return the table's rows for a list or a tensor of ids."""
         return self.table[torch.as_tensor(ids, dtype=torch.long, device="cpu")]
 
+    @property
+    def stop_tokens(self) -> set[int]:
+        """Give the tokens that end an answer."""
+        ends = getattr(self.network.hf.generation_config, "eos_token_id", None)
+        return {self.tokenizer.hf.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+
+    def batch(self, prompts: Sequence[Tensor], new_tokens: int) -> Batch:
+        """Read embedded `prompts` as one batch, which can then be continued by up to `new_tokens` several times."""
+        inputs = [prompt if len(prompt) else self.embed(self.tokenizer.opening) for prompt in prompts]
+        return self._open(inputs, new_tokens)
+
+    def _open(self, prompts: Sequence[Tensor], new_tokens: int) -> Batch:
+        return open_batch(self.network, prompts, new_tokens)
+
+    def _grouped(self, prompts: Sequence[Tensor], new_tokens: int) -> list[list[int]]:
+        return similar_rows(self.network, prompts, new_tokens)
+
     def generate(self, prompts: Sequence[Tensor], new_tokens: int, stop: bool = True) -> list[list[int]]:
         """Continue each of the embedded `prompts` greedily. Without `stop`, it runs past an end of text."""
-        hf, eos = self.network.hf, self.tokenizer.hf.eos_token_id
-        ends = getattr(hf.generation_config, "eos_token_id", None)
-        stops = {eos, *(ends if isinstance(ends, list) else [ends])} - {None} if stop else set()
-        inputs = [prompt if len(prompt) else self.embed(self.tokenizer.opening) for prompt in prompts]
-        return generate(self.network, inputs, new_tokens, stops, len(self.tokenizer))
+        stops, generated = self.stop_tokens if stop else (), {}
+        for rows in self._grouped(prompts, new_tokens):
+            found = self.batch([prompts[row] for row in rows], new_tokens).generate(stops, len(self.tokenizer))
+            generated |= {row: continuation.ids for row, continuation in zip(rows, found, strict=True)}
+        return [generated[row] for row in range(len(prompts))]
 
     @torch.no_grad()
     def predict(self, prompt: Tensor, count: int) -> Tensor:
         """Return log-probabilities `[count, tokens]` after the last positions of an embedded prompt, on the CPU."""
         return self.log_probabilities(self.network.final_states(prompt[None])[0, -count:])
 
+    def predict_each(self, prompts: Sequence[Tensor], counts: Sequence[int]) -> Iterator[Tensor]:
+        """Yield what `predict` gives for each prompt and its count. The prompts run in batches."""
+        ends = [len(prompt) - count + 1 for prompt, count in zip(prompts, counts, strict=True)]
+        starts, states = [prompt[:end] for prompt, end in zip(prompts, ends, strict=True)], {}
+        for rows in self._grouped(starts, max(counts, default=0)):
+            rest = [prompts[row][ends[row] :] for row in rows]
+            found = self.batch([starts[row] for row in rows], max(map(len, rest))).follow(rest)
+            states |= dict(zip(rows, found, strict=True))
+        return self.log_probabilities_each([states[row] for row in range(len(prompts))])
+
     def log_probabilities(self, states: Tensor) -> Tensor:
         """Turn final states `[n, width]` into `[n, tokens]`, on the CPU. In float64, a small KL survives rounding."""
-        logits = self.network.logits(states.to(self.network.device))[:, : len(self.tokenizer)]
-        return logits.cpu().double().log_softmax(-1)
+        return next(self.log_probabilities_each([states]))
+
+    def log_probabilities_each(self, states: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yield the `log_probabilities` of each of `states`. Several share a pass of the output layer."""
+        lengths, tokens = [len(part) for part in states], len(self.tokenizer)
+        for parts in runs(lengths, LOGITS_AT_ONCE // tokens):
+            logits = self.network.logits(torch.cat(list(states[parts])).to(self.network.device))[:, :tokens].cpu()
+            yield from (part.double().log_softmax(-1) for part in logits.split(lengths[parts]))
+
+    def cached(self, inputs: object, build: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        """Keep what `build` computes with these weights in the cache folder. Use it for public text alone.
+
+        `inputs` must cover all that decides the result, besides the model, its precision and what runs it.
+        """
+        software = [__version__, str(torch.__version__), version("transformers")]
+        model = [self.revision, dtype_name(self.network.dtype), sorted(self.stop_tokens), describe(self.device)]
+        return cached_tensors(ANSWERS, [model, software, inputs], build)
 
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
         """Return the greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""

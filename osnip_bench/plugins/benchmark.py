@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from .._internal.private_data import is_private
 from .._internal.settings import Settings
 from ..data.corpora import Corpora
 from ..data.hub import Split
@@ -87,6 +88,7 @@ class BenchmarkContext(Context):
     ) -> None:
         super().__init__(model, seeded_generator("benchmark", settings.seed))
         self.data_dir, self._prompts, self._hardware = settings.data_dir, prompts, hardware
+        self._data = settings.data
         self.partial: dict[str, str] = {}
         """The datasets read so far that are only part of their official split. The record lists them."""
 
@@ -103,6 +105,11 @@ class BenchmarkContext(Context):
     def marked_prompts(self) -> list[Prompt]:
         """List the prompts that the run's attacks get, with their secrets."""
         return list(self._prompts().prompts)
+
+    @property
+    def prompts_are_public(self) -> bool:
+        """Tell whether anyone may read the run's prompts. If not, keep nothing that follows from them on disk."""
+        return not is_private(self._data, self._prompts().description["name"])
 
     def alpaca(self) -> list[str]:
         """List Alpaca's held-out prompts."""

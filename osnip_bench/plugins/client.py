@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -112,11 +112,17 @@ class Client(ABC):
 
     @abstractmethod
     def generate(
-        self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "", opening: str = ""
+        self,
+        texts: Sequence[str],
+        new_tokens: int,
+        before: str = "",
+        after: str | Sequence[str] = "",
+        opening: str | Sequence[str] = "",
     ) -> list[Answer]:
         """Generate greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public.
 
-        `opening` is public too. The answers go on from it, and do not hold it.
+        `opening` is public too. The answers go on from it, and do not hold it. `after` and `opening` may be lists,
+        with one for each text: one large batch is much faster than several small ones.
         """
 
     @abstractmethod
@@ -125,6 +131,13 @@ class Client(ABC):
 
         It reads the protected `text` between the public tokens `head` and `tail`. What does not fit is cut off its end.
         """
+
+    def predict_each(
+        self, texts: Sequence[str], head: Sequence[int], tails: Sequence[Sequence[int]], counts: Sequence[int]
+    ) -> Iterator[Tensor]:
+        """Yield what `predict` gives for each text, with its own tail and count. It is faster than a call for each."""
+        rows = zip(texts, tails, counts, strict=True)
+        return (self.predict(text, head, tail, count) for text, tail, count in rows)
 
     @abstractmethod
     def positions(self, text: str) -> int:

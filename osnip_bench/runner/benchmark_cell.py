@@ -10,6 +10,7 @@ from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError, is_own
 from .._internal.plugin_process import GlobalDraws
+from .._internal.private_data import is_private
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.corpora import seeded_sample
@@ -117,7 +118,7 @@ class BenchmarkCell(Cell):
             raise PluginError(f"{self.who} failed with no defense, so there is nothing to compare with.")
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        client = self.context.client(self.defense, key)
+        client = self.context.client(self.defense, key, cached=self.is_control and self._is_public)
         results = call_batch(self.who, [index + 1 for index in indices], partial(self._measure, client), indices)
         return [
             Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
@@ -139,6 +140,12 @@ class BenchmarkCell(Cell):
     def inputs(self) -> dict[str, Any]:
         names = [flag.name for flag in self._data_flags()]
         return {"data_flags": names} if names else {}
+
+    @property
+    def _is_public(self) -> bool:
+        """Whether anyone may read all the text that the cell works on."""
+        prompt_set = self.benchmark_data.prompt_set
+        return not is_private(*self.sources, *([prompt_set.description["name"]] if prompt_set else []))
 
     def _data_flags(self) -> list[Flag]:
         """A run without attacks must say what was not read, too."""

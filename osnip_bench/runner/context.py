@@ -32,6 +32,7 @@ from ..scoring.secrets import WHOLE, shares_out
 from ..scoring.shared_parts import common_domains
 from ..serving.client import DefendedClient
 from ..serving.remote import RemoteServer, Weightless, describe_server
+from ..serving.server import CachingServer
 from ..serving.wire import Wire
 from ..serving.wires import connect
 
@@ -179,10 +180,14 @@ class RunContext:
             raise found
         return found
 
-    def client(self, defense: Defense, key_number: int = 0) -> DefendedClient:
-        """Return the client that leads through the defense to the run's server."""
+    def client(self, defense: Defense, key_number: int = 0, cached: bool = False) -> DefendedClient:
+        """Return the client that leads through the defense to the run's server.
+
+        With `cached`, a local server keeps its answers on disk. That is for the control on public text alone.
+        """
         remote = RemoteServer(self.model, self.settings, name_of(defense) == CONTROL) if self.server else None
-        client = DefendedClient(self.wire(defense), key_number, remote)
+        server = remote or (CachingServer(self.model) if cached else None)
+        client = DefendedClient(self.wire(defense), key_number, server)
         client.model = self.benchmark_model
         return client
 

@@ -1,6 +1,6 @@
 """The `Client` that benchmarks get: it sends everything through a defense's wire."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -19,8 +19,9 @@ from .wire import Wire
 
 
 class DefendedClient(Client):
-    def __init__(self, wire: Wire, key_number: int = 0, remote: Server | None = None) -> None:
-        self._wire, self._key_number, self._remote = wire, key_number, remote
+    def __init__(self, wire: Wire, key_number: int = 0, server: Server | None = None) -> None:
+        """`server` takes the place of the wire's own."""
+        self._wire, self._key_number, self._given = wire, key_number, server
         self.model = wire.model
         self.kind, self.reads = wire.defense.kind, wire.defense.reads
         self.setup_seconds = wire.setup_seconds
@@ -35,29 +36,58 @@ class DefendedClient(Client):
         return len(self.model.tokenizer.encode(text) if is_split else self.send([text])[0].embeddings)
 
     def generate(
-        self, texts: Sequence[str], new_tokens: int, before: str = "", after: str = "", opening: str = ""
+        self,
+        texts: Sequence[str],
+        new_tokens: int,
+        before: str = "",
+        after: str | Sequence[str] = "",
+        opening: str | Sequence[str] = "",
     ) -> list[Answer]:
+        afters, openings = ([given] * len(texts) if isinstance(given, str) else given for given in (after, opening))
+        if not len(texts) == len(afters) == len(openings):
+            raise ValueError(f"`after` and `opening` must each be a text, or one for each of the {len(texts)} texts.")
+        endings = list(zip(afters, openings, strict=True))
+        by_ending = {ending: self._turn(before, *ending, new_tokens) for ending in dict.fromkeys(endings)}
+        turns = [by_ending[ending] for ending in endings]
+        tokenizer = self.model.tokenizer
+        fitted = [
+            tokenizer.after(turn.frame.head).cut(text, turn.room) for text, turn in zip(texts, turns, strict=True)
+        ]
+        by_row: dict[int, Message] = {}
+        for ending, turn in by_ending.items():
+            rows = [row for row in range(len(texts)) if endings[row] == ending]
+            numbers = [row + 1 for row in rows]
+            sent = self._wire.send([fitted[row] for row in rows], self._key_number, numbers, turn.frame.head)
+            by_row |= dict(zip(rows, sent, strict=True))
+        messages = [by_row[row] for row in range(len(texts))]
+        generated = self._server(fitted).answer(messages, turns, new_tokens)
+        answers = []
+        for text, kept, turn, message, raw in zip(texts, fitted, turns, messages, generated, strict=True):
+            request = Request(before + kept + turn.after, message.rewrite, new_tokens)
+            final = self._wire.finish(raw, request)
+            answers.append(Answer(final, raw, request, kept != text or len(message.embeddings) > turn.room))
+        return answers
+
+    def _turn(self, before: str, after: str, opening: str, new_tokens: int) -> Turn:
         tokenizer = self.model.tokenizer
         frame = Frame.around(tokenizer, before, after)
         frame = Frame(frame.head, frame.tail + tokenizer.continuing.encode(opening))
-        room = frame.room(self.model.context_length, new_tokens)
-        fitted = [tokenizer.after(frame.head).cut(text, room) for text in texts]
-        messages = self._wire.send(fitted, self._key_number, head=frame.head)
-        generated = self._server(fitted).answer(messages, Turn(before, after, opening, frame, new_tokens))
-        answers = []
-        for text, kept, sent, raw in zip(texts, fitted, messages, generated, strict=True):
-            request = Request(before + kept + after, sent.rewrite, new_tokens)
-            final = self._wire.finish(raw, request)
-            answers.append(Answer(final, raw, request, kept != text or len(sent.embeddings) > room))
-        return answers
+        return Turn(before, after, opening, frame, frame.room(self.model.context_length, new_tokens))
 
     def predict(self, text: str, head: Sequence[int], tail: Sequence[int], count: int) -> Tensor:
         server = self._server([text])
         model, (sent,) = server.model, self._wire.send([text], self._key_number, head=head)
-        inputs = server.framed(sent, head, tail, model.context_length - len(head) - len(tail))
-        if len(inputs) < count:  # nothing arrived, and the model has no BOS
-            inputs = torch.cat([model.embed(model.tokenizer.opening), inputs])
-        return model.predict(inputs, count)
+        return model.predict(_framed(server, sent, head, tail, count), count)
+
+    def predict_each(
+        self, texts: Sequence[str], head: Sequence[int], tails: Sequence[Sequence[int]], counts: Sequence[int]
+    ) -> Iterator[Tensor]:
+        if self._wire.layer is not None:  # what follows a text is protected under that text's key
+            return super().predict_each(texts, head, tails, counts)
+        server = self._server()
+        model, messages = server.model, self._wire.send(texts, self._key_number, head=head)
+        rows = zip(messages, tails, counts, strict=True)
+        return model.predict_each([_framed(server, sent, head, tail, count) for sent, tail, count in rows], counts)
 
     def answer_alone(self, request: Request) -> str | None:
         with blaming(self._wire.who, "in answer_alone"):
@@ -77,4 +107,13 @@ class DefendedClient(Client):
         return read_through(model, message, first)
 
     def _server(self, texts: Sequence[str] = ()) -> Server:
-        return self._remote or self._wire.server(texts, self._key_number)
+        return self._given or self._wire.server(texts, self._key_number)
+
+
+def _framed(server: Server, sent: Message, head: Sequence[int], tail: Sequence[int], count: int) -> Tensor:
+    """Return the server's inputs, of which the last `count` are to be predicted from."""
+    model = server.model
+    inputs = server.framed(sent, head, tail, model.context_length - len(head) - len(tail))
+    if len(inputs) < count:  # nothing arrived, and the model has no BOS
+        inputs = torch.cat([model.embed(model.tokenizer.opening), inputs])
+    return inputs

@@ -11,8 +11,8 @@ from torch import Tensor
 from .._internal.errors import InputError
 from ..model.network import Network
 from ..model.served import Model
+from ..model.trees import Layers, keys_and_values, run_tree, tree_depth
 from .reading import LOGITS_AT_ONCE, Tree
-from .trees import Layers, keys_and_values, run_tree, tree_depth
 
 CPU_TOKENS, GPU_TOKENS = 512, 2048
 """Tokens in one pass. Attention costs the square of it."""
@@ -42,7 +42,7 @@ def score_paths(model: Model, sent: Tensor, families: Sequence[Sequence[Path]]) 
     """
     if not any(families):
         return {}
-    network, reach = model.network, tree_depth(model)
+    network, reach = model.network, tree_depth(model.network)
     packed: dict[tuple[int, ...], list[Sequence[Path]]] = defaultdict(list)
     plain: dict[tuple[int, ...], list[Path]] = defaultdict(list)
     for family in filter(None, families):
@@ -94,7 +94,7 @@ def _stored(model: Model, ids: tuple[int, ...]) -> Layers:
     """The keys and values of a public opening. The most recent ones are kept, up to `STORED_BYTES`."""
     kept = _openings.setdefault(model.network, OrderedDict())
     if ids not in kept:
-        kept[ids] = keys_and_values(model, ids)
+        kept[ids] = keys_and_values(model.network, model.embed(ids))
     kept.move_to_end(ids)
     sizes = [sum(keys.nbytes + values.nbytes for keys, values in layers.values()) for layers in kept.values()]
     while len(kept) > 1 and sum(sizes[-len(kept) :]) > STORED_BYTES:

@@ -13,8 +13,8 @@ from ..alignment import Rewrite, Span
 from ..model.network import Network
 from ..model.served import Model
 from ..model.tokenizer import Tokenizer, Tokens
+from ..model.trees import tree_depth, tree_inputs
 from ..plugins.client import Message
-from .trees import tree_depth, tree_inputs
 
 LOGITS_AT_ONCE = 2**23
 
@@ -95,7 +95,7 @@ def read_through(model: Model, message: Message, first: int) -> Tensor:
         inputs = tree_inputs(lineage, model.dtype)
         # A rewrite can be longer than the context. Its last tokens then share the last position.
         positions = inputs["position_ids"].clamp_(max=model.context_length - 1)
-        if positions.max() < tree_depth(model):
+        if positions.max() < tree_depth(network):
             states = network.final_states(vectors[None], **inputs)[0]
         else:
             states = _walk(network, vectors, lineage, positions)

@@ -88,12 +88,12 @@ class RemoteServer(Server):
     def model(self) -> Model:
         raise NotApplicable(_ONLY_ANSWERS)
 
-    def answer(self, messages: Sequence[Message], turn: Turn) -> list[str]:
+    def answer(self, messages: Sequence[Message], turns: Sequence[Turn], new_tokens: int) -> list[str]:
         if any(message.layer is not None for message in messages):
             raise NotApplicable("A split defense sends the states of a block, and --server takes text or embeddings.")
-        prompts = [self._prompt(message, turn) for message in messages]
+        prompts = [self._prompt(message, turn) for message, turn in zip(messages, turns, strict=True)]
         with _quiet(), self._connect() as client, ThreadPoolExecutor(self._settings.server_requests) as pool:
-            return list(pool.map(partial(self._ask, client, turn), prompts))
+            return list(pool.map(partial(self._ask, client, new_tokens), prompts))
 
     def _connect(self) -> Any:
         import openai
@@ -113,7 +113,7 @@ class RemoteServer(Server):
     def _prompt(self, message: Message, turn: Turn) -> str | torch.Tensor:
         """The template is applied here, so that the answer goes on from the turn's opening."""
         model, frame = self._model, turn.frame
-        tokenizer, room = model.tokenizer, frame.room(model.context_length, turn.new_tokens)
+        tokenizer, room = model.tokenizer, turn.room
         if message.rewrite is not None:
             text = tokenizer.cut(message.rewrite.text, room)
         elif self._is_control:
@@ -125,11 +125,11 @@ class RemoteServer(Server):
         added_by_server = tokenizer.hf.decode(tokenizer.prefix)
         return head.removeprefix(added_by_server) + text + tail + turn.opening
 
-    def _ask(self, client: Any, turn: Turn, prompt: str | torch.Tensor) -> str:
+    def _ask(self, client: Any, new_tokens: int, prompt: str | torch.Tensor) -> str:
         from openai.types import Completion
 
         is_text, name = isinstance(prompt, str), self._settings.server_model or self._model.name
-        body = {"model": name, "max_tokens": turn.new_tokens, "temperature": 0, "frequency_penalty": 0}
+        body = {"model": name, "max_tokens": new_tokens, "temperature": 0, "frequency_penalty": 0}
         body |= {"prompt": prompt} if isinstance(prompt, str) else {"prompt_embeds": _saved(prompt)}
         fault = None
         try:  # not `completions.create`, which openai deprecates although these servers keep the route

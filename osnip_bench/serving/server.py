@@ -1,5 +1,6 @@
 """The server behind the wire: the whole local model, or the local model from a block on. `remote.py` has the third."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..model.batches import Batch
 from ..model.generation import Frame
 from ..model.network import Network
 from ..model.served import Model
@@ -27,7 +29,8 @@ class Turn:
     after: str
     opening: str
     frame: Frame
-    new_tokens: int
+    room: int
+    """How many tokens the private text may have."""
 
 
 class Server:
@@ -50,12 +53,32 @@ class Server:
         private = self.inputs(message.tokens.ids, message.embeddings)[:room]
         return torch.cat([self.model.embed(head), private, self.model.embed(tail)])
 
-    def answer(self, messages: Sequence[Message], turn: Turn) -> list[str]:
-        """The greedy answer to each message, after the turn's opening."""
-        frame, model = turn.frame, self.model
-        room = frame.room(model.context_length, turn.new_tokens)
-        prompts = [self.framed(message, frame.head, frame.tail, room) for message in messages]
-        return [model.tokenizer.decode(ids, skip_special=True) for ids in model.generate(prompts, turn.new_tokens)]
+    def answer(self, messages: Sequence[Message], turns: Sequence[Turn], new_tokens: int) -> list[str]:
+        """The greedy answer to each message, after the opening of its turn."""
+        prompts = [
+            self.framed(message, turn.frame.head, turn.frame.tail, turn.room)
+            for message, turn in zip(messages, turns, strict=True)
+        ]
+        return [self.model.tokenizer.decode(ids, skip_special=True) for ids in self._generate(prompts, new_tokens)]
+
+    def _generate(self, prompts: Sequence[Tensor], new_tokens: int) -> list[list[int]]:
+        return self.model.generate(prompts, new_tokens)
+
+
+class CachingServer(Server):
+    """The whole model, which keeps its answers in the cache folder. It must get public text alone.
+
+    An entry holds a whole batch under the hash of its inputs, so it is what the model would generate again.
+    """
+
+    def _generate(self, prompts: Sequence[Tensor], new_tokens: int) -> list[list[int]]:
+        def build() -> dict[str, Tensor]:
+            generated = self.model.generate(prompts, new_tokens)
+            return {str(row): torch.tensor(ids, dtype=torch.long) for row, ids in enumerate(generated)}
+
+        hashes = [hashlib.sha256(prompt.numpy().tobytes()).hexdigest() for prompt in prompts]
+        found = self.model.cached(["generate", hashes, new_tokens], build)
+        return [found[str(row)].tolist() for row in range(len(prompts))]
 
 
 class SplitServer(Server):
@@ -91,6 +114,14 @@ class _SplitModel(Model):
 
     def embed(self, ids: Any) -> Tensor:
         return pad(self._whole.embed(ids), (0, self.table.shape[1] + 1))
+
+    def _open(self, prompts: Sequence[Tensor], new_tokens: int) -> Batch:
+        """Use transformers' cache, beside which the network keeps the client's."""
+        return Batch(self.network, prompts, new_tokens)
+
+    def _grouped(self, prompts: Sequence[Tensor], new_tokens: int) -> list[list[int]]:
+        """Keep each prompt in its row, by which `protect` knows it."""
+        return [list(range(len(prompts)))] if prompts else []
 
 
 class _SplitNetwork(Network):

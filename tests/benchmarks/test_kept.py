@@ -16,7 +16,9 @@ def kept(tiny_model, tmp_path):
     return kept
 
 
-def test_it_equals_the_formula_worked_through_transformers(kept, tiny_model):
+@pytest.mark.parametrize("group", [1, 2, 64])
+def test_it_equals_the_formula_worked_through_transformers(kept, tiny_model, monkeypatch, group):
+    monkeypatch.setattr("osnip_bench.benchmarks.kept.GROUP", group)
     tokenizer, hf, frame = tiny_model.tokenizer, tiny_model.network.hf, Frame.around(tiny_model.tokenizer)
 
     def predictions(text, answer):

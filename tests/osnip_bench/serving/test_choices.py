@@ -102,7 +102,7 @@ def test_no_defense_equals_lm_eval(tiny_folders, architecture, monkeypatch):
     model = Model(tiny_folders(architecture), "cpu", "float32")
     scores = assert_equals_lm_eval(model, QUESTIONS, [Vectors(), Text()])
     assert [found.truncated for found in scores] == [False] * (len(QUESTIONS) - 2) + [True, True]
-    assert packing.tree_depth(model) == tiny.CONTEXT
+    assert packing.tree_depth(model.network) == tiny.CONTEXT
 
 
 @pytest.mark.parametrize(("architecture", "window"), [("mistral", 20), ("gemma2", 20), ("gemma2", 128)])
@@ -122,7 +122,7 @@ def test_bfloat16_is_packed_and_close(tiny_folder, tiny_model):
     model = Model(tiny_folder, "cpu", "bfloat16")
     expected = values(score(tiny_model, Vectors(), QUESTIONS))
     assert values(score(model, Vectors(), QUESTIONS)) == pytest.approx(expected, rel=0.05)
-    assert packing.tree_depth(model) == tiny.CONTEXT
+    assert packing.tree_depth(model.network) == tiny.CONTEXT
 
 
 @pytest.mark.parametrize("defense", [Vectors(noise), Text(digits), Text(lambda *_: "")])

@@ -81,6 +81,16 @@ def test_a_noisy_split_keeps_no_more_than_it_sends_and_its_attacks_carry_a_doubt
     assert user.generate(PROMPTS[:3], 5) == [user.generate([text], 5)[0] for text in PROMPTS[:3]]
 
 
+@pytest.mark.parametrize("defense", [NoDefense(), Split(noise=0.5)])
+def test_each_text_of_a_batch_may_have_its_own_question_and_opening(tiny_model, defense):
+    user, afters, openings = client(defense, tiny_model), [" Who?", " Where is it?", " Who?"], ["It", "In", "He"]
+    rows = zip(PROMPTS[:3], afters, openings, strict=True)
+    alone = [user.generate([text], 4, "Text: ", after, opening)[0] for text, after, opening in rows]
+    assert user.generate(PROMPTS[:3], 4, "Text: ", afters, openings) == alone
+    with pytest.raises(ValueError, match="one for each of the 2 texts"):
+        user.generate(PROMPTS[:2], 4, after=afters)
+
+
 @pytest.mark.parametrize("layer", [tiny.LAYERS, tiny.LAYERS + 1])
 def test_a_split_that_leaves_the_server_no_block_is_refused_with_the_range(tiny_model, layer):
     with pytest.raises(InputError, match="are 1 to 2"):

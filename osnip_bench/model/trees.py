@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._internal.memory import is_out_of_memory
-from ..model.network import Network
-from ..model.served import Model
+from .network import Network
 
 Layers = dict[int, tuple[Tensor, Tensor]]
 """Each block's keys and values."""
 
 _RECURRENT = {"linear_attention", "conv", "mamba", "hybrid"}
+_LIMITS = ("max_position_embeddings", "sliding_window", "attention_chunk_size", "original_max_position_embeddings")
 _depths: WeakKeyDictionary[Network, int] = WeakKeyDictionary()
 
 
@@ -40,38 +40,37 @@ def run_tree(network: Network, vectors: Tensor, parents: Sequence[int], layers: 
     return network.final_states(vectors[None], cache=cache, **tree_inputs(parents, network.dtype, before))[0]
 
 
-def keys_and_values(model: Model, ids: Sequence[int]) -> Layers:
+def keys_and_values(network: Network, vectors: Tensor) -> Layers:
     layers: Layers = {}
 
     def update(layer_idx: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         layers[layer_idx] = keys.contiguous(), values.contiguous()
         return keys, values
 
-    model.network.final_states(model.embed(ids)[None], cache=model.network.new_cache(update))
+    network.final_states(vectors[None], cache=network.new_cache(update))
     return layers
 
 
-def tree_depth(model: Model) -> int:
+def tree_depth(network: Network) -> int:
     """How long a tree's paths may be: its mask knows no sliding window. 0 if the model does not follow the mask."""
-    network = model.network
     if network not in _depths:
-        names = ("sliding_window", "attention_chunk_size", "original_max_position_embeddings")
-        limits = [getattr(network.config, name, None) or model.context_length for name in names]
-        _depths[network] = min(model.context_length, *limits) if _follows_trees(model) else 0
+        limits = [getattr(network.config, name, None) or 1 << 30 for name in _LIMITS]
+        _depths[network] = min(limits) if _follows_trees(network) else 0
     return _depths[network]
 
 
-def _follows_trees(model: Model) -> bool:
+@torch.no_grad()
+def _follows_trees(network: Network) -> bool:
     """Whether a packed pass equals a plain one. In a recurrent model, for one, it does not."""
-    network = model.network
     if getattr(network.config, "window_size", None):  # GPT-Neo's window counts places in the pass, not positions
         return False
     if _RECURRENT.intersection(getattr(network.config, "layer_types", None) or ()):  # rounding could hide it below
         return False
-    expected = network.final_states(model.embed([5, 6, 7, 8])[None])[0, -1].float()
+    rows = network.hf.get_input_embeddings()(torch.arange(17, device=network.device))
+    expected = network.final_states(rows[None, 5:9])[0, -1].float()
     try:
-        vectors, parents = model.embed([7, *range(9, 17), 8]), [-1, *range(8), 0]
-        found = run_tree(network, vectors, parents, keys_and_values(model, [5, 6]), 2)[-1].float()
+        vectors, parents = rows[[7, *range(9, 17), 8]], [-1, *range(8), 0]
+        found = run_tree(network, vectors, parents, keys_and_values(network, rows[5:7]), 2)[-1].float()
     except (TypeError, ValueError, KeyError, AttributeError, IndexError, RuntimeError) as error:
         if is_out_of_memory(error):  # no fact about the model
             raise
