@@ -338,7 +338,7 @@ MAKERS = {
     "1": (table_1, "--benchmark closed --attack knn"),
     "2": (table_2, "--benchmark wikitext"),
     "3": (table_3, "--benchmark cnn_dailymail"),
-    "4": (table_4, "--benchmark latency"),
+    "4": (table_4, "--benchmark latency:generate=true"),
     "5": (table_5, "--attack knn"),
     "6": (table_6, "--attack vocab-match"),
     "7": (table_7, "--attack knn --attack codebook:key=wrong --attack codebook:key=oracle --key-scope user"),

@@ -90,12 +90,14 @@ class Timing:
 
     perturb: float
     """The defense's `rewrite`, or its `perturb` with the client's tokenizing and look-up."""
-    generate: float
-    """From what the server receives to the text of its answer."""
+    generate: float | None
+    """From what the server receives to the text of its answer. None if not asked for, or if the machine stayed busy."""
     postprocess: float
     """The defense's `finish`."""
     bytes: int
     """What was sent: vectors at the wire's precision, or UTF-8."""
+    busy: bool = False
+    """Other programs held up `perturb` or `postprocess`, which is then too high."""
 
 
 class Client(ABC):
@@ -152,8 +154,8 @@ class Client(ABC):
         """Return the log-likelihood of each choice after its protected context."""
 
     @abstractmethod
-    def time(self, text: str, padded_to: int, new_tokens: int) -> Timing:
-        """Clock one request, stage by stage."""
+    def time(self, text: str, padded_to: int, new_tokens: int, generate: bool = True) -> Timing:
+        """Clock one request, stage by stage. Without `generate`, the text that was sent stands in for the answer."""
 
     @abstractmethod
     def log_probabilities(self, text: str, tokens: Tokens | None = None, first: int = 0) -> Tensor:

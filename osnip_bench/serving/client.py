@@ -96,8 +96,8 @@ class DefendedClient(Client):
     def score(self, questions: Sequence[Question]) -> list[Scores]:
         return score_choices(self._wire, self._server(), self._key_number, questions)
 
-    def time(self, text: str, padded_to: int, new_tokens: int) -> Timing:
-        return time_request(self._wire, self._server(), self._key_number, text, padded_to, new_tokens)
+    def time(self, text: str, padded_to: int, new_tokens: int, generate: bool = True) -> Timing:
+        return time_request(self._wire, self._server(), self._key_number, text, padded_to, new_tokens, generate)
 
     @torch.no_grad()
     def log_probabilities(self, text: str, tokens: Tokens | None = None, first: int = 0) -> Tensor:

@@ -45,7 +45,7 @@ runs:
     attacks: [knn]
     data: alpaca
   - name: Tables 1 to 4, utility and latency
-    benchmarks: [closed:shots=5, wikitext, cnn_dailymail, latency]
+    benchmarks: [closed:shots=5, wikitext, cnn_dailymail, latency:generate=true]
   - name: Table 6, vocabulary matching
     attacks: [vocab-match]
     data: composite

@@ -48,7 +48,7 @@ runs:
     benchmarks: [wikitext, cnn_dailymail]
     limit: 10
   - name: Table 4, latency
-    benchmarks: [latency]
+    benchmarks: ["latency:generate=true"]
     limit: 20
   - name: Table 6, vocabulary matching
     defenses: ["osnip:checkpoint=paper-chat", "cape:context=32", dyntext, inferdpt]

@@ -36,7 +36,7 @@ def test_the_verdict_fits_a_screen_and_opens_the_page(audit, tmp_path):
     lines, text = result.stdout.splitlines(), " ".join(result.stdout.split())
     assert result.exit_code == 0 and len(lines) <= 24 and max(map(len, lines)) <= 100
     assert text.startswith("gaussian:scale=0.01 does not hide the prompt: the server can read 100% of the words")
-    assert "Time added to a request" in text and "Simply deleting words" in text and str(tmp_path) not in text
+    assert "Time added" in text and "Simply deleting words" in text and str(tmp_path) not in text
     assert 1 <= text.count("Next: ") <= 3 and "audit.html" in result.stderr
     page = (tmp_path / "audit.html").read_text()
     assert page.index("does not hide the prompt") < page.index("<svg") < page.index("Leaderboard for")

@@ -6,7 +6,7 @@ from ..._internal.printable import counted
 from ...assessment.selection import by_defense, grouped
 from ...records.schema import Estimate, Metric, Record, flattened
 from ...scoring.retention import headline_metric
-from .costs import ClosedGrid
+from .costs import SERVER_TIMES, ClosedGrid, busy_notes, has_drifted, withheld_notes
 from .notes import data_notes, flag_notes, setting, status_entry, status_notes
 from .table import MISSING, Entry, Table, figure, share
 
@@ -21,6 +21,8 @@ def benchmark_table(records: Sequence[Record]) -> Table:
     )
     metrics = [flattened(record.metrics) for record in records]
     names = dict.fromkeys(name for column in metrics for name, metric in column.items() if _is_shown(metric))
+    if any(map(has_drifted, records)):
+        names = dict.fromkeys(name for name in names if name not in SERVER_TIMES)
     parents = list(dict.fromkeys(name.partition("/")[0] for name in names))
     for name in sorted(names, key=lambda name: parents.index(name.partition("/")[0])) or ["result"]:
         found = [column.get(name) for column in metrics]
@@ -38,6 +40,8 @@ def benchmark_table(records: Sequence[Record]) -> Table:
         *data_notes(records),
         *status_notes(records),
         *flag_notes(records, with_size=True),
+        *busy_notes(records),
+        *withheld_notes(records),
     ]
     return table
 

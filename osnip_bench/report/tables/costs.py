@@ -12,6 +12,10 @@ from .table import MISSING, Entry, number, share
 
 POSTPROCESS_MS = 1.0
 """Handing back an answer unchanged takes some hundredths of this."""
+DRIFT = 0.15
+"""The server does the same work under every defense. If it is faster by this share, the machine's speed has changed."""
+SERVER_TIMES = ("generate_ms", "generate_ms_p95", "perturb_share")
+_AGAIN = "Run it again with --force on a quiet machine."
 
 
 @dataclass
@@ -107,7 +111,7 @@ def column(heading: str, meaning: str, runs: Sequence[Run], defenses: Collection
         found.entries |= {name: run.entries[name] for name in added}
         used = [record for record in run.records if record.labels.defense in added]
         found.records |= {record.labels.defense: record for record in used}
-        found.notes += status_notes(used) + flag_notes(used)
+        found.notes += status_notes(used) + flag_notes(used) + busy_notes(used)
     return found
 
 
@@ -133,6 +137,37 @@ def runs_of(records: Sequence[Record], name: str, entry: Callable[[Record], Entr
 def hardware(record: Record) -> str:
     """Name the machine, if the result depends on it."""
     return str(record.contents.get("benchmark", {}).get("hardware", ""))
+
+
+def busy_notes(records: Sequence[Record]) -> list[str]:
+    """Warn of each `latency` record whose client was held up by other programs."""
+    return [
+        f"! {record.labels.defense} [busy]: Other programs held up {count:.0f} of "
+        f"{counted(len(record.samples), 'timed prompt')}, so its times may be too high. {_AGAIN}"
+        for record in records
+        if task_name(record) == "latency" and (count := record.value("busy"))
+    ]
+
+
+def has_drifted(record: Record) -> bool:
+    """Tell whether the server seems to generate clearly faster under the record's defense than under none."""
+    metric = record.metrics.get("generate_ms") if task_name(record) == "latency" else None
+    return bool(metric and metric.value and metric.baseline and metric.value < (1 - DRIFT) * metric.baseline)
+
+
+def withheld_notes(records: Sequence[Record]) -> list[str]:
+    """Say why the times of generation are missing from a run of `latency`, if any are."""
+    if faster := [record.labels.defense for record in records if has_drifted(record)]:
+        return [
+            f"! [busy]: The times of generation are withheld. The same work ran faster under {', '.join(faster)} than "
+            f"under none, so the machine's speed changed during the run. {_AGAIN}"
+        ]
+    return [
+        f"! {record.labels.defense} [busy]: The time of generation is withheld for {counted(round(count), 'prompt')}, "
+        f"as other programs held up every try. {_AGAIN}"
+        for record in records
+        if task_name(record) == "latency" and (count := record.value("withheld"))
+    ]
 
 
 def change(record: Record, name: str) -> Entry:

@@ -125,7 +125,9 @@ def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entr
     if before := subject.utility("latency/perturb_ms"):
         after = subject.utility("latency/postprocess_ms")
         added = number((before.value or 0) + ((after.value or 0) if after else 0), "number")
-        yield [Entry(text) for text in ("Time added to a request, here", f"{added} ms", "", "", "", "")]
+        busy = subject.utility("latency/busy")
+        label = "Time added, on a busy machine" if busy and busy.value else "Time added to a request, here"
+        yield [Entry(text) for text in (label, f"{added} ms", "", "", "", "")]
 
 
 def _row(label: str, measured: Estimate, undefended: float | None, deleting: float | None, attack: str) -> list[Entry]:

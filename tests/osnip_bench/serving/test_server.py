@@ -130,7 +130,7 @@ def test_what_knows_nothing_of_a_new_wire_reads_not_applicable_and_the_built_in_
         "kept:tokens=2",
         "lookup:new_tokens=2",
         "fidelity:tokens=2",
-        "latency:prompts=data,new_tokens=1",
+        "latency:prompts=data,new_tokens=1,generate=true",
     ]
     records = run(defense, Answering(), benchmarks, model=tiny_model, limit=2, out=None)
     states = [record.status for record in records if record.labels.kind == defense.kind]
