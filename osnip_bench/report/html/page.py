@@ -4,10 +4,9 @@ import base64
 import hashlib
 import io
 import logging
-import re
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.resources import files
 from itertools import groupby
 from operator import itemgetter
@@ -34,12 +33,10 @@ from ..tables.table import MISSING, Table, number
 from ..tables.verdict import verdicts
 from .plot import panels
 
-_NOTE = re.compile(r"(?P<subjects>.*?) ?\[(?P<name>[^\[\]\s]+)\]: (?P<message>.*)", re.DOTALL)
 ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 """The most that are shown of each defense, of each attack, and of each text."""
 SHOWS_PROMPT = "This figure shows a private text."
 STATES = ("hidden", "exposed", "leaked")
-_WORD = re.compile(r"(\w+)")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
 log = logging.getLogger(__name__)
 
@@ -61,15 +58,12 @@ def render_page(
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         scope=_scope(records),
-        tables=list(enumerate(tables)),
+        tables=tables,
         verdicts=verdicts(_judged(ranked, contests), Path("DIR")),
         charts=charts(contests),
         figures=pictures,
-        flags=gather_flags(tables),
         commands=dict.fromkeys(tuple(record.command) for record in newest if record.command),
-        older=_distinct(record.labels.defense for record in records if OLDER in record.labels.defense),
-        without_command=_distinct(record.labels.defense for record in newest if not record.command),
-        partial=_distinct(f"{name}: {part}" for r in records for name, part in r.spec.data.get("partial", {}).items()),
+        without_command=_distinct(r.labels.defense for r in records if OLDER in r.labels.defense or not r.command),
         environment=_environment(records),
         samples=saved_samples(records),
         most_attacks=ATTACKS,
@@ -165,31 +159,6 @@ def read_figure(path: Path, show_prompts: bool = False) -> Figure | None:
     return Figure(str(notes.get("Title") or path.name), str(notes.get("Description", "")), source, size)
 
 
-@dataclass
-class GatheredFlag:
-    """This holds every use of one flag, over all tables."""
-
-    name: str
-    anchor: str
-    messages: dict[str, list[str]] = field(default_factory=dict)
-    """Each with the defenses that it is about."""
-    tables: dict[int, list[str]] = field(default_factory=dict)
-    """The place of each table that has the flag, with the defenses that have it there, or else its message."""
-
-
-def gather_flags(tables: Sequence[Table]) -> list[GatheredFlag]:
-    found: dict[str, GatheredFlag] = {}
-    for place, table in enumerate(tables):
-        for note in (note.removeprefix(WARNING) for note in table.notes if note.startswith(WARNING)):
-            parts = _NOTE.fullmatch(note)
-            subjects, name, message = parts.groups() if parts else ("", "warning", note)
-            flag = found.setdefault(name, GatheredFlag(name, f"flag-{len(found) + 1}"))
-            names = subjects.split(", ") if subjects else []
-            flag.messages[message] = list(dict.fromkeys(flag.messages.get(message, []) + names))
-            flag.tables[place] = list(dict.fromkeys(flag.tables.get(place, []) + (names or [message])))
-    return list(found.values())
-
-
 @dataclass(frozen=True)
 class Example:
     name: str
@@ -220,8 +189,7 @@ def saved_samples(records: Sequence[Record]) -> dict[str, list[Attempt]]:
             worst: dict[int, Sample] = {}
             for sample in sorted((sample for sample in record.samples if sample.saved), key=severity, reverse=True):
                 worst.setdefault(sample.group, sample)
-            has_marks = record.value("secret") is not None
-            examples = [_example(sample, has_marks) for sample in list(worst.values())[:PROMPTS]]
+            examples = [_example(sample) for sample in list(worst.values())[:PROMPTS]]
             attempts.append(Attempt(record, setting([record], "prompt"), examples))
     return found
 
@@ -237,13 +205,10 @@ def _rank(record: Record) -> tuple[object, ...]:
     return record.is_control, has_key, rates, -record.spec.data["count"]
 
 
-def _example(sample: Sample, has_marks: bool) -> Example:
+def _example(sample: Sample) -> Example:
     saved = sample.saved or {}
     prompt, sent = str(saved.get("prompt", "")), saved.get("sent")
     secrets, pieces = saved.get("secrets", []), saved.get("pieces", [])
-    if has_marks and "secrets" in saved:
-        out = [prompt[start:end] for start, end, _, state in secrets if state != "hidden"]
-        pieces = _words_of(out, "".join(text for text, _ in pieces)[: CHARACTERS + 1])
     shown, length = [], 0
     for text, is_right in pieces:
         if length < CHARACTERS:
@@ -261,10 +226,3 @@ def _parts(prompt: str, secrets: Sequence[tuple[int, int, str, str]]) -> list[tu
         marks[start:end] = [(kind, state)] * len(marks[start:end])
     runs = groupby(zip(prompt, marks, strict=True), itemgetter(1))
     return [("".join(character for character, _ in run), kind, state) for (kind, state), run in runs]
-
-
-def _words_of(secrets: Sequence[str], recovered: str) -> list[tuple[str, bool]]:
-    """`recovered` in runs, each true if it is a word of one of the secrets."""
-    wanted = {word.casefold() for secret in secrets for word in _WORD.findall(secret)}
-    runs = groupby(filter(None, _WORD.split(recovered)), lambda piece: piece.casefold() in wanted)
-    return [("".join(run), is_secret) for is_secret, run in runs]

@@ -117,7 +117,7 @@ def test_the_page_opens_with_the_verdict_and_leaves_out_the_paper_and_reference_
     page = render(records, "html")
     assert page.index('id="verdict"') < page.index('id="frontier"') < page.index('id="leaderboard"')
     assert "paper" not in page and "Table 5" not in page
-    assert "shipped" not in page.partition('id="tables"')[2].partition('id="flags"')[0]
+    assert "shipped" not in page.partition('id="tables"')[2].partition('id="reproduce"')[0]
     assert "--defense=shipped" not in page and "--defense=noise<" in page
     assert "Table 5" in render(records, "table", tables=["5"])
     assert "5" in [table.name for table in report_tables([cell("a", "knn", 0.1, data="alpaca")])]

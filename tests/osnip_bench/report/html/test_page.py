@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 from itertools import combinations
 
@@ -12,12 +11,11 @@ from PIL import Image, PngImagePlugin
 from osnip_bench._internal.errors import InputError
 from osnip_bench.document import render
 from osnip_bench.records.schema import Flag, Labels, Metric, PluginSpec, Record, Sample, Spec
-from osnip_bench.report.html.page import CHARACTERS, SHOWS_PROMPT, gather_flags, read_figure, saved_samples
+from osnip_bench.report.html.page import CHARACTERS, SHOWS_PROMPT, read_figure, saved_samples
 from osnip_bench.report.html.page import PROMPTS as MOST_PROMPTS
 from osnip_bench.report.html.plot import panels
 from osnip_bench.report.plot import charts, draw, height
 from osnip_bench.report.tables.frontier import frontiers
-from osnip_bench.report.tables.table import Table
 
 HOSTILE = """</style><script>document.title='ran'</script><img src=x onerror="document.title='ran'">{{ 7*7 }}"""
 ARABIC = "مرحبا بالعالم"
@@ -149,7 +147,7 @@ def test_samples_are_bounded_and_the_strongest_attack_is_first():
     assert example.pieces == [("y" * CHARACTERS, True)]
 
 
-def test_the_worst_prompt_is_first_and_only_its_secrets_are_marked():
+def test_the_worst_prompt_is_first_and_its_secrets_are_marked():
     record = cell("a", "knn", 0.5, prompts=["mild"] * 4 + ["Hi, this is Ann Lee, PIN 4821, in Rome"])
     worst = record.samples[-1]
     worst.id, worst.values = HOSTILE, {"secret": (1, 3), "exposed": (2, 3)}
@@ -157,17 +155,14 @@ def test_the_worst_prompt_is_first_and_only_its_secrets_are_marked():
     example = saved_samples([record])["a"][0].examples[0]
     marked = [(text, state) for text, _, state in example.prompt if state]
     assert marked == [("Ann Lee", "leaked"), ("4821", "exposed"), ("Rome", "hidden")]
-    assert [text for text, is_marked in example.pieces if is_marked] == ["Ann", "Lee", "4821"]
     page = render([record], "html", leaks=True)
     assert 'id="leaks"' in page
     assert "<script>" not in page
 
 
-def test_a_flag_of_several_tables_is_gathered_once():
-    notes = [["! a, b [lengths]: Kept.", "Plain."], ["! b [lengths]: Kept.", "! [few-prompts]: Few.", "! No name."]]
-    lengths, few, unnamed = gather_flags([Table("", "", [], notes=own) for own in notes])
-    assert (lengths.messages, lengths.tables) == ({"Kept.": ["a", "b"]}, {0: ["a", "b"], 1: ["b"]})
-    assert (few.messages, unnamed.messages) == ({"Few.": []}, {"No name.": []})
+def test_a_doubt_stands_under_its_table():
+    leaderboard = render_page([cell("a", "knn", 0.1)]).partition('id="leaderboard"')[2].partition('id="tables"')[0]
+    assert '<li class="doubt"><bdi dir="ltr">! a [fewer-attacks]: Only knn ran' in leaderboard
 
 
 def test_a_figure_is_named_by_its_title_or_else_its_file(tmp_path):
@@ -192,7 +187,6 @@ def test_a_page_without_samples_says_how_to_get_them():
     assert "--save-samples" in page
     assert "This page holds prompt text" not in page
     assert all(fact in page for fact in ("abc123", "torch 2.99", "Abacus", "--defense=a"))
-    assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
 
 
 def test_an_older_version_of_a_defense_gets_no_command():
@@ -201,7 +195,7 @@ def test_an_older_version_of_a_defense_gets_no_command():
     page = render_page([old, cell("a", "knn", 0.5)])
     assert "--attack=knn" in page
     assert "--attack=norm" not in page
-    assert "have changed since: <bdi>a [older" in page
+    assert "No command gives some records of <bdi>a [older" in page
 
 
 def test_a_figure_of_the_users_text_is_embedded_only_on_request(tmp_path):
@@ -296,24 +290,16 @@ def test_nothing_is_requested_or_blocked(opened, page_file):
 def test_markup_in_any_text_shows_literally_and_runs_nothing(opened):
     assert opened.title == "osnip-bench report"
     assert texts(opened, "script, [onerror]") == []
-    for selector in (
-        "#leaderboard tbody",
-        ".points li",
-        "figcaption",
-        "#flags li",
-        "#samples summary",
-        ".text",
-        "mark",
-    ):
+    for selector in ("#leaderboard tbody", "figcaption", ".doubt", "#samples summary", ".text"):
         assert any(HOSTILE in text for text in texts(opened, selector)), selector
     assert any(f"Because {HOSTILE}" in text for text in texts(opened, "#verdict .warning"))
     assert opened.execute_script("return [...document.images].map(e => e.alt)") == [HOSTILE, "it's {{ 7 }} & more.png"]
 
 
-def test_recovered_text_is_marked_without_colour_and_warned_of(opened):
-    style = "const s = getComputedStyle(document.querySelector('.text mark')); return s.textDecorationLine"
-    assert opened.execute_script(style) == "underline"
-    assert not any("wrong" in text for text in texts(opened, "mark"))
+def test_wrong_guesses_are_marked_without_colour_and_the_page_warns_of_its_text(opened):
+    style = "const s = getComputedStyle(document.querySelector('.text s')); return s.textDecorationLine"
+    assert opened.execute_script(style) == "line-through"
+    assert set(texts(opened, ".text s")) == {" wrong"}
     assert "holds prompt text" in texts(opened, "header")[0]
     assert "never shown" not in texts(opened, "body")[0]
 
