@@ -1,6 +1,5 @@
 """What was measured of one defense under one set of conditions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from ..scoring.worst import FAIR_LEVELS, Worst, is_finalist, readings, worst
 from .conditions import Conditions
 from .naming import argument
 from .pooling import pool_metrics
-from .selection import age, grouped, is_reference, task_name
+from .selection import age, by_seed, is_reference, task_name
 
 AIM_RATES: dict[Aim, str] = {"prompt": "leaked", "secrets": "secret"}
 ATTACK_RATES = (*RATES, "identified")
@@ -107,11 +106,11 @@ class Measured:
         """Find a rate's worst value, as of `secret/email`, over the attacks that need at most that access."""
         barred = FAIR_LEVELS[FAIR_LEVELS.index(access) + 1 :]
         allowed = [record for record in self.attacks if record.labels.access not in barred]
-        by_seed = [found for records in _by_seed(allowed) if (found := worst(records, rate))]
-        if not by_seed:
+        of_seeds = [found for records in by_seed(allowed).values() if (found := worst(records, rate))]
+        if not of_seeds:
             return None
-        highest = max(by_seed, key=lambda found: found.value)
-        return Worst(pool_metrics([found.metric for found in by_seed]), highest.record)
+        highest = max(of_seeds, key=lambda found: found.value)
+        return Worst(pool_metrics([found.metric for found in of_seeds]), highest.record)
 
     def value(self, rate: str) -> float | None:
         """Return the worst value of a rate, from 0 to 1, or None if no attack defines it."""
@@ -119,7 +118,7 @@ class Measured:
 
     def readings(self, rate: str) -> list[Worst]:
         """List every value of a rate that counts, under every seed. `worst` takes the highest of each seed."""
-        return [reading for records in _by_seed(self.attacks) for reading in readings(records, rate)]
+        return [reading for records in by_seed(self.attacks).values() for reading in readings(records, rate)]
 
     def types(self, rate: str = "secret") -> dict[str, Worst]:
         """Give the worst value of a rate for each type of secret."""
@@ -171,7 +170,3 @@ class Measured:
     def is_on_other_data(self, benchmark: Record) -> bool:
         """Tell whether a benchmark that could have read the attacked prompts read others."""
         return task_name(benchmark) in ON_PROMPTS and not self.conditions.same_prompts(Conditions.of(benchmark))
-
-
-def _by_seed(records: Sequence[Record]) -> list[list[Record]]:
-    return grouped(sorted(records, key=lambda record: record.spec.seed), lambda record: record.spec.seed)

@@ -70,6 +70,11 @@ def samples(record: Record) -> object:
     return astuple(Conditions.of(record)), record.spec.seed, record.spec.data.get("content"), record.spec.server
 
 
+def by_seed(records: Iterable[Record]) -> dict[int, list[Record]]:
+    """Group the records by their seed, the lowest first."""
+    return dict(sorted((runs[0].spec.seed, runs) for runs in grouped(records, lambda record: record.spec.seed)))
+
+
 def by_defense(records: Iterable[Record]) -> dict[str, Record]:
     """Pick for each defense its record with the most keys, among one task's records on the same samples."""
     groups = grouped(records, lambda record: record.labels.defense)

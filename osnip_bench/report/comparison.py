@@ -6,7 +6,6 @@ from typing import Any
 
 from .._internal.errors import InputError
 from .._internal.printable import counted
-from ..assessment.assess import Assessment
 from ..assessment.selection import grouped
 from .differences import Contrast, Difference, Differences
 from .formats.notebook import as_html
@@ -90,29 +89,25 @@ def compare(a: Source, b: Source, records: Source | None = None) -> Comparison:
     """
     both = first, second = sides(a, b, records)
     found = Comparison(first.name, second.name)
-    parts: list[Gaps | Differences] = []
-    faults = []
+    notes, faults = [], []
     if len(first.sweep) > 1 or len(second.sweep) > 1:
         try:
-            parts.append(gaps := Gaps(first, second))
-            found.gaps, found.sweeps = gaps.rows, (first.name, second.name)
+            gaps = Gaps(first, second)
+            found.gaps, found.sweeps, notes = gaps.rows, (first.name, second.name), gaps.notes
         except InputError as error:
             faults.append(str(error))
     if first.setting and second.setting:
         try:
-            parts.append(differences := Differences(first, second))
-            found.differences = differences.rows
+            differences = Differences(first, second)
+            found.differences, notes = differences.rows, notes + differences.notes
             found.a, found.b = (side.setting_name for side in both)
         except InputError as error:
             faults.append(str(error))
-    if not parts:
-        raise InputError(faults[-1])
-    notes = [note for part in parts for note in part.notes] + [f"! {fault}" for fault in faults]
-    compared = [(both[place], assessment) for part in parts for place in (0, 1) for assessment in part.compared[place]]
-    found.notes = list(dict.fromkeys([*notes, *_seed_notes(found.differences), *_doubt_notes(compared)]))
+    notes += [f"! {fault}" for fault in faults]
+    found.notes = list(dict.fromkeys([*notes, *_seed_notes(found.differences), *_doubt_notes(found, both)]))
     if not found.differences and not found.gaps:
         reasons = " ".join(note.removeprefix("! ") for note in found.notes)
-        raise InputError(f"{found.a} and {found.b} have nothing to compare. {reasons}")
+        raise InputError(f"{found.a} and {found.b} cannot be compared. {reasons}")
     return found
 
 
@@ -123,20 +118,18 @@ def _seed_notes(differences: Sequence[Difference]) -> Iterator[str]:
             yield f"{row.measure} on {row.data}: the mean of {len(row.seeds)} seeds. A − B runs from {least} to {most}."
 
 
-def _doubt_notes(compared: Sequence[tuple[Side, Assessment]]) -> Iterator[str]:
+def _doubt_notes(found: Comparison, both: Sequence[Side]) -> Iterator[str]:
     """Yield each doubt once, with all the settings that it concerns, and then the benchmarks that did not finish."""
-    places = {(assessment.conditions.model, assessment.conditions.data) for _, assessment in compared}
-    doubted = []
-    for side, assessment in compared:
-        name = side.name if len(side.sweep) == 1 else assessment.defense
-        if len({data for _, data in places}) > 1:
-            name += f" on {assessment.conditions.data}"
-        if len({model for model, _ in places}) > 1:
-            name += f" with {assessment.conditions.model}"
-        doubted += [(name, doubt) for doubt in assessment.doubts]
+    places = {(row.model, row.data) for row in (*found.differences, *found.gaps) if row.kind == "privacy"}
+    doubted, benchmarks = [], {}
+    for letter, side in zip("AB", both, strict=True):
+        for subject in side.assessed(side.sweep if found.gaps else [side.setting]):
+            if not places or (subject.conditions.model, subject.conditions.data) in places:
+                place = f" on {subject.conditions.data} with {subject.conditions.model}" if len(places) > 1 else ""
+                doubted += [(f"{letter}: {subject.defense}{place}", doubt) for doubt in subject.doubts]
+                benchmarks |= {run.id: run for run in subject.benchmarks}
     doubted.sort(key=lambda entry: not entry[1].blocks_pass)
     yield from warning_notes((name, doubt.name, doubt.text) for name, doubt in doubted)
-    benchmarks = {run.id: run for _, assessment in compared for run in assessment.benchmarks}
     yield from (f"! {note}" for note in status_notes([*benchmarks.values()]))
 
 

@@ -11,7 +11,7 @@ from ..assessment.assess import Assessment
 from ..assessment.conditions import Conditions
 from ..assessment.measured import AIM_RATES
 from ..assessment.pooling import pool_metrics
-from ..assessment.selection import grouped, task_name
+from ..assessment.selection import by_seed, grouped, task_name
 from ..records.schema import Estimate, Metric, Record
 from ..scoring.pairing import pair
 from ..scoring.worst import worst
@@ -19,18 +19,6 @@ from .sides import Side
 from .tables.table import number
 
 Pair = tuple[Record, Record]
-_PLURALS = {
-    "model": "models",
-    "revision": "model's revisions",
-    "dtype": "precisions",
-    "wire_dtype": "precisions on the wire",
-    "data": "data",
-    "reading": "ways of reading the data",
-    "key_scope": "key scopes",
-    "scoring": "scoring versions",
-    "stop_words": "stop words",
-    "public_text": "attacker's public texts",
-}
 
 
 @dataclass(frozen=True)
@@ -112,7 +100,7 @@ def mismatch(a: Record, b: Record, names: Sequence[str], any_size: bool = False)
     if is_same_sample:  # under another file name
         differing.pop("data", None)
     for name, (mine, theirs) in differing.items():
-        return f"The {_PLURALS.get(name, name)} differ: {one} has {mine}, and {other} has {theirs}."
+        return f"They differ in {name.replace('_', ' ')}: {one} has {mine}, and {other} has {theirs}."
     if a.spec.server != b.spec.server:
         servers = [f"{at['model']} at {at['url']}" if at else "none" for at in (a.spec.server, b.spec.server)]
         return f"The servers differ: {one} had {servers[0]}, and {other} had {servers[1]}."
@@ -137,8 +125,6 @@ class Differences:
     def __init__(self, first: Side, second: Side) -> None:
         self.rows: list[Difference] = []
         self.notes: list[str] = []
-        self.compared: tuple[list[Assessment], list[Assessment]] = [], []
-        """The assessments that the rows rest on."""
         self._sides = first, second
         self._names = first.setting_name, second.setting_name
         self._add_privacy()
@@ -152,13 +138,12 @@ class Differences:
             self.notes.append(
                 f"! Privacy is not compared: no attack has scored {' or '.join(lacking)}. Run --attack auto."
             )
-            self.compared = assessed[0], assessed[1]
             return
         contests = list(product(*attacked))
         alike = [(a, b) for a, b in contests if a.conditions == b.conditions]
         faults = [self._add_contest(a, b) for a, b in alike or contests]
         if not self.rows:
-            raise InputError(f"{' and '.join(self._names)} cannot be compared. {faults[0]}")
+            raise InputError(f"Their attacks do not pair. {faults[0]}")
         self.notes += [f"! Not compared: {fault}" for fault in faults if fault and alike]
 
     def _add_contest(self, a: Assessment, b: Assessment) -> str | None:
@@ -168,7 +153,7 @@ class Differences:
             if rate not in a.rates or rate not in b.rates:
                 self.notes.append(f"n/a: {rate} on {a.conditions.data}, where no prompt gave it a value for both.")
                 continue
-            met = [self._meet(*runs, rate) for runs in _by_seed(a.attacks, b.attacks, rate)]
+            met = [self._meet(*runs, rate) for runs in _shared_seeds(a.attacks, b.attacks, rate)]
             if fault := next((found for found in met if isinstance(found, str)), None):
                 faults.append(fault)
                 continue
@@ -181,8 +166,6 @@ class Differences:
         if a.seeds != b.seeds and max(len(a.seeds), len(b.seeds)) > 1:
             self.notes.append(f"! A ran under the seeds {a.seeds}, and B under {b.seeds}. Only those that pair count.")
         self.rows += rows
-        self.compared[0].append(a)
-        self.compared[1].append(b)
         return None
 
     def _meet(self, first: list[Record], second: list[Record], rate: str) -> Pair | str:
@@ -276,12 +259,11 @@ class Differences:
         )
 
 
-def _by_seed(first: Sequence[Record], second: Sequence[Record], rate: str) -> list[tuple[list[Record], list[Record]]]:
+def _shared_seeds(
+    first: Sequence[Record], second: Sequence[Record], rate: str
+) -> list[tuple[list[Record], list[Record]]]:
     """Return the attacks of both under each seed that they share. If they share none, seeds meet in their order."""
-    sides = [
-        {runs[0].spec.seed: runs for runs in grouped(side, lambda record: record.spec.seed) if worst(runs, rate)}
-        for side in (first, second)
-    ]
+    sides = [{seed: runs for seed, runs in by_seed(side).items() if worst(runs, rate)} for side in (first, second)]
     shared = sides[0].keys() & sides[1].keys()
     seeds = (sorted(shared or side) for side in sides)
     return [(sides[0][one], sides[1][other]) for one, other in zip(*seeds, strict=False)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._internal.errors import InputError
 from ..assessment.assess import Assessment, contests
-from ..assessment.selection import grouped
+from ..assessment.selection import by_seed
 from ..plugins.benchmark import Measure
 from ..records.schema import Record, Sample
 from ..scoring.curves import LEVELS, Point, gap, shared_span, span
@@ -35,8 +35,6 @@ class Gaps:
     def __init__(self, first: Side, second: Side) -> None:
         self.rows: list[Gap] = []
         self.notes: list[str] = []
-        self.compared: tuple[list[Assessment], list[Assessment]] = [], []
-        """The assessments that the rows rest on."""
         self._names = first.name, second.name
         curves = list(product(*(contests(side.assessed(side.sweep)) for side in (first, second))))
         faults = []
@@ -47,7 +45,7 @@ class Gaps:
                 faults.append(str(error))
         if not self.rows:
             reason = faults[0] if faults else "No attack has scored one of them. Run --attack auto."
-            raise InputError(f"{first.name} and {second.name} cannot be compared at equal usefulness. {reason}")
+            raise InputError(f"Not compared at equal usefulness: {reason}")
         self.notes += [f"! Not compared at equal usefulness: {fault}" for fault in faults]
         if left_out := first.left_out + second.left_out:
             self.notes.append(f"Left out, as they differ in a second option: {', '.join(left_out)}.")
@@ -81,8 +79,7 @@ class Gaps:
             self.rows.append(
                 Gap("privacy", rate, "rate", conditions.model, conditions.data, *estimates, doubts, measure, ends)
             )
-        for letter, settings, curve, compared in zip("AB", (a, b), curves, self.compared, strict=True):
-            compared += settings
+        for letter, settings, curve in zip("AB", (a, b), curves, strict=True):
             figures = [
                 f"{setting.defense} ({number(point.usefulness.value)}, {number(point.leak.value)}, "
                 f"{setting.rates[rate].record.labels.task})"
@@ -124,8 +121,7 @@ def _measure(*sides: Sequence[Assessment]) -> str:
 
 def _attacks(setting: Assessment, rate: str) -> list[Record]:
     """Return the worst attack under each seed."""
-    seeds = grouped(sorted(setting.attacks, key=lambda record: record.spec.seed), lambda record: record.spec.seed)
-    return [found.record for records in seeds if (found := worst(records, rate))]
+    return [found.record for records in by_seed(setting.attacks).values() if (found := worst(records, rate))]
 
 
 def _benchmark(setting: Assessment, measure: str) -> list[Record]:

@@ -231,9 +231,9 @@ def test_a_weak_attack_on_shared_prompts_never_stands_in_for_the_winner():
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"model": "n"}, "models differ: a has m, and b has n"),
+        ({"model": "n"}, "differ in model: a has m, and b has n"),
         ({"content": "other"}, r"prompts or their marks differ: a ran on 40 prompts of builtin \(hash c40\)"),
-        ({"scoring": 1}, "scoring versions differ: a has 2, and b has 1"),
+        ({"scoring": 1}, "differ in scoring: a has 2, and b has 1"),
         ({}, "of b holds no samples"),
     ],
 )
