@@ -6,9 +6,9 @@ from typing import Any
 from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..plugins.benchmark import Measure
-from ..records.schema import Metric, Record, Sample, flattened
+from ..records.schema import Record, Sample, flattened
 from ..scoring.intervals import summarize
-from ..scoring.pairing import gives
+from ..scoring.pairing import measure_behind
 from ..scoring.worst import is_trial
 from .results import Results
 
@@ -114,24 +114,11 @@ def _measures(record: Record) -> dict[str, Measure] | None:
     """How each metric was aggregated, or None if the samples do not give one of them."""
     measures = {}
     for name, metric in record.metrics.items():
-        if (measure := _measure_behind(metric, name, record.samples)) is None:
+        defined = [entry for entry, found in flattened({name: metric}).items() if found.value is not None]
+        if (measure := measure_behind([record], defined[0]) if defined else Measure(unit=metric.unit)) is None:
             return None
         measures[name] = measure
     return measures
-
-
-def _measure_behind(metric: Metric, name: str, samples: Sequence[Sample]) -> Measure | None:
-    """A record does not store the aggregate, so this finds the one that gives the stored value."""
-    entries = flattened({name: metric})
-    name, metric = next((pair for pair in entries.items() if pair[1].value is not None), (name, metric))
-    if metric.value is None:
-        return Measure(unit=metric.unit)
-    counted = [sample for sample in samples if sample.values.get(name, (0, 0))[1] > 0]
-    relative = metric.ratio is not None
-    measures = [Measure(kind, metric.unit, relative) for kind in ("mean", "median", "p95", "sum", "exp")]
-    if metric.unit == "count":
-        measures.insert(0, Measure("sum", metric.unit, relative))
-    return next((measure for measure in measures if counted and gives(counted, name, measure, metric.value)), None)
 
 
 def _trial_size(finalist: Record, value: str, samples: Sequence[Sample], split: Sequence[tuple[Record, Parts]]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..plugins.benchmark import Measure
-from ..records.schema import Estimate, Record, Sample
+from ..records.schema import Estimate, Record
 from .intervals import interval, resample, with_value
 
 
@@ -24,7 +24,7 @@ def pair(a: Record, b: Record, name: str) -> Paired | None:
     """Estimate A minus B, paired by prompt. Return None if no prompt has the metric in both, or samples lack it."""
     sides = [with_value(record.samples, name) for record in (a, b)]
     first, second = ({sample.group for sample in side} for side in sides)
-    if not (shared := first & second) or not (measure := _measure((a, b), sides, name)):
+    if not (shared := first & second) or not (measure := measure_behind((a, b), name)):
         return None
     groups, sides = sorted(shared), [[sample for sample in side if sample.group in shared] for side in sides]
     one, other = (resample(side, name, measure, groups) for side in sides)
@@ -43,19 +43,21 @@ def _is_point(estimate: Estimate) -> bool:
     return estimate.low is not None and estimate.high is not None and math.isclose(estimate.low, estimate.high)
 
 
-def _measure(records: Sequence[Record], sides: Sequence[list[Sample]], name: str) -> Measure | None:
-    """A record does not say how its samples were aggregated. This is the way that gives both stored values."""
-    for aggregate in ("mean", "median", "p95", "exp"):
-        measure = Measure(aggregate, records[0].metrics[name].unit)
-        if all(gives(side, name, measure, record.value(name)) for record, side in zip(records, sides, strict=True)):
-            return measure
-    return None
+def measure_behind(records: Sequence[Record], name: str) -> Measure | None:
+    """Find the aggregate that gives each record's stored value of a metric, as a record does not name it."""
+    if (metric := records[0].metric(name)) is None:
+        return None
+    measures = [Measure(way, metric.unit, metric.ratio is not None) for way in ("mean", "median", "p95", "sum", "exp")]
+    if metric.unit == "count":
+        measures.sort(key=lambda measure: measure.aggregate != "sum")
+    return next((measure for measure in measures if all(_gives(record, name, measure) for record in records)), None)
 
 
-def gives(samples: list[Sample], name: str, measure: Measure, stored: float | None) -> bool:
-    """Tell whether the samples, aggregated by `measure`, give the value that a record stored."""
+def _gives(record: Record, name: str, measure: Measure) -> bool:
+    if not (samples := with_value(record.samples, name)) or (stored := record.value(name)) is None:
+        return False
     try:
         value = resample(samples, name, measure, sorted({sample.group for sample in samples})).value
     except OverflowError:
         return False
-    return stored is not None and math.isclose(value, stored, rel_tol=1e-6, abs_tol=1e-9)
+    return math.isclose(value, stored, rel_tol=1e-6, abs_tol=1e-9)
