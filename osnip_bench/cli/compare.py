@@ -35,7 +35,7 @@ def command(
     osnip-bench compare before/ after/ --out change.tex
     """
     from ..report.comparison import compare
-    from ..report.formats.notebook import as_html
+    from ..report.formats.files import as_html
     from ..report.results import load_folders
 
     if as_json and format not in (None, "json"):

@@ -8,7 +8,7 @@ from .._internal.errors import InputError
 from .._internal.printable import counted
 from ..assessment.selection import grouped
 from .differences import Contrast, Difference, Differences
-from .formats.notebook import as_html
+from .formats.files import as_html
 from .formats.terminal import as_text
 from .gaps import Gap, Gaps, percent_range
 from .sides import Side, Source, sides

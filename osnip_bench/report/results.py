@@ -63,7 +63,7 @@ class Results(list[Record]):
         return f"<Results: {counted(len(self), 'record')} of {counted(len(defenses), 'defense')}, {failed} failed>"
 
     def _repr_html_(self) -> str | None:
-        from .formats.notebook import as_html
+        from .formats.files import as_html
         from .tables.summary import summary
 
         return as_html(summary(self)) if self else None

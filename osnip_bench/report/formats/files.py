@@ -1,9 +1,10 @@
-"""Tables as Markdown, LaTeX and CSV files. Names and notes are escaped, and never read as markup or formulas."""
+"""Tables as Markdown, HTML, LaTeX and CSV. Names and notes are escaped, and never read as markup or formulas."""
 
 import csv
+import html
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from tabulate import tabulate
@@ -48,10 +49,7 @@ def _markdown_blocks(table: Table) -> Iterator[str]:
     if table.subtitle:
         yield _markdown_paragraph(table.subtitle)
     if table.columns:
-        alignments = ["left" if place < table.labels else "right" for place in range(len(table.columns))]
-        headers = [escape_markdown(column) for column in table.columns]
-        rows = [[_markdown_cell(entry) for entry in row] for row in table.rows]
-        yield tabulate(rows, headers, "pipe", colalign=alignments if rows else None, disable_numparse=True)
+        yield _tabulated(table, "pipe", escape_markdown, " ({})")
     if table.notes:
         yield "\n".join(f"- {_markdown_paragraph(note)}" for note in table.notes)
 
@@ -60,8 +58,27 @@ def _markdown_paragraph(text: str) -> str:
     return _MARKDOWN_BLOCK.sub(r"\1\\\2", escape_markdown(text))
 
 
-def _markdown_cell(entry: Entry) -> str:
-    return escape_markdown(entry.text) + (f" ({escape_markdown(entry.detail)})" if entry.detail else "")
+def _tabulated(table: Table, layout: str, escape: Callable[[str], str], detail: str) -> str:
+    """Lay out the escaped cells. `detail` is the template of what follows an entry's text."""
+    alignments = ["left" if place < table.labels else "right" for place in range(len(table.columns))]
+    rows = [[escape(e.text) + (detail.format(escape(e.detail)) if e.detail else "") for e in row] for row in table.rows]
+    headers = [escape(column) for column in table.columns]
+    return tabulate(rows, headers, layout, colalign=alignments if rows else None, disable_numparse=True)
+
+
+def as_html(tables: Sequence[Table]) -> str:
+    """Write a piece of HTML for a notebook. The classes keep MathJax from reading a name's dollars as a formula."""
+    lines = ['<div class="tex2jax_ignore mathjax_ignore">']
+    for table in tables:
+        lines.append(f"<p><b>{_escape_html(table.title)}</b><br><small>{_escape_html(table.subtitle)}</small></p>")
+        if table.columns:
+            lines.append(_tabulated(table, "unsafehtml", _escape_html, "<br><small>{}</small>"))
+        lines += [f"<p><small>{_escape_html(note)}</small></p>" for note in table.notes]
+    return "\n".join([*lines, "</div>"])
+
+
+def _escape_html(text: str) -> str:
+    return html.escape(printable(text))
 
 
 LATEX_PREAMBLE = r"""\documentclass{article}
