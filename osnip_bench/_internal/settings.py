@@ -55,8 +55,8 @@ def _is_plain_url(url: str) -> bool:
         return False
 
 
-class Settings(Options):
-    """The flags of `osnip-bench run`, which are also the keywords of `osnip_bench.run`."""
+class TextSettings(Options):
+    """The flags that say where the text is and how to read it, which `run` and `train` share."""
 
     data: str | Path = "builtin"
     """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[@REV][:CONFIG[:SPLIT]]."""
@@ -64,10 +64,6 @@ class Settings(Options):
     """The column or field of the file that holds the prompts. Dots lead into nested fields."""
     reader: str | None = None
     """FILE.py:NAME, your function from a row of the file to its prompts."""
-    id_column: str | None = None
-    """The column or field that holds your own id of each prompt, for the records and `report --leaks`."""
-    by: str | None = None
-    """Split the tables by this column or field of the file, such as language."""
     encoding: str | None = None
     """The file's encoding, if it is not Unicode."""
     sheet: str | None = None
@@ -76,12 +72,26 @@ class Settings(Options):
     """The table's delimiter: a character, or tab (default: what its header shows)."""
     roles: str | None = None
     """Whose messages in a chat log are prompts, with commas: user, system, tool, assistant (default: user)."""
+    data_dir: Path | None = Field(default_factory=default_data_dir)
+    """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the prompts are the user's own."""
+        return is_private(self.data)
+
+
+class Settings(TextSettings):
+    """The flags of `osnip-bench run`, which are also the keywords of `osnip_bench.run`."""
+
+    id_column: str | None = None
+    """The column or field that holds your own id of each prompt, for the records and `report --leaks`."""
+    by: str | None = None
+    """Split the tables by this column or field of the file, such as language."""
     secrets: Literal["auto", "none"] | None = None
     """Also mark e-mail addresses, phone, card and account numbers and keys by pattern (default: auto on your data)."""
     secrets_column: str | None = None
     """The column or field that marks each prompt's secrets (default: secrets, or another tool's name for it)."""
-    data_dir: Path | None = Field(default_factory=default_data_dir)
-    """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
     public_data: str | Path = "public"
     """The text that an attacker may learn from: public, alpaca, a file, or hf:OWNER/NAME."""
     stopwords: str | Path = "english"
@@ -140,11 +150,6 @@ class Settings(Options):
                 "Put a key in OSNIP_BENCH_SERVER_KEY"
             )
         return self
-
-    @property
-    def is_private(self) -> bool:
-        """Whether the prompts are the user's own."""
-        return is_private(self.data)
 
     def file_options(self) -> dict[str, str]:
         """Return the flags that say how to read the file of prompts, as far as they are set."""

@@ -8,40 +8,25 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, create_model, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, create_model, model_validator
 
 from .._internal.consent import refusal
 from .._internal.errors import InputError, PluginError
 from .._internal.options import Options
-from .._internal.private_data import is_private
-from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Precision, default_data_dir
+from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Precision, TextSettings
 from .._internal.team import Team, device_for, precision_for
 from ..plugins.training_job import Budget, TrainingJob, state_path_of
 
 log = logging.getLogger(__name__)
 
 
-class TrainingSettings(Options):
+class TrainingSettings(TextSettings):
     """The flags of `osnip-bench train`, which are also the keywords of `osnip_bench.train`."""
 
     model: str | Path = DEFAULT_MODEL
     """The served model: a Hub id, ID@REVISION or a folder."""
     data: str | Path = "paper"
     """The text to learn from: paper (80% Alpaca, 20% ARC and SciQ), a file, or hf:OWNER/NAME."""
-    column: str | None = None
-    """The column or field of the file that holds the texts."""
-    reader: str | None = None
-    """FILE.py:NAME, your function from a row of the file to its texts."""
-    encoding: str | None = None
-    """The file's encoding, if it is not Unicode."""
-    sheet: str | None = None
-    """The workbook's sheet, if several could hold the texts."""
-    delimiter: str | None = None
-    """The table's delimiter: a character, or tab (default: what its header shows)."""
-    roles: str | None = None
-    """Whose messages in a chat log are texts, with commas: user, system, tool, assistant (default: user)."""
-    data_dir: Path | None = Field(default_factory=default_data_dir)
-    """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
     steps: PositiveInt | None = None
     """The budget in steps. With one, training is repeatable."""
     minutes: PositiveFloat | None = None
@@ -56,11 +41,6 @@ class TrainingSettings(Options):
     """Start afresh, in place of an interrupted or finished training at the same path."""
     allow_cleartext: bool = False
     """Let a defense that sends text to another machine learn from your own."""
-
-    @property
-    def is_private(self) -> bool:
-        """Whether the text is the user's own."""
-        return is_private(self.data)
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
