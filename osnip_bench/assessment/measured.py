@@ -5,8 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..records.schema import Aim, Estimate, Metric, Record, Role
-from ..scoring.recovery import RATES
-from ..scoring.worst import FAIR_LEVELS, Worst, is_finalist, readings, worst
+from ..scoring.worst import FAIR_LEVELS, RATES, Worst, is_finalist, readings, worst
 from .conditions import Conditions
 from .naming import argument
 from .pooling import pool_metrics

@@ -23,9 +23,9 @@ from ..scoring.confirming import confirmed
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
-from ..scoring.recovery import RATES, Reconstruction, Truth, read_guesses, score
+from ..scoring.recovery import Reconstruction, Truth, read_guesses, score
 from ..scoring.rewrites import rewrite_flags
-from ..scoring.worst import LOW
+from ..scoring.worst import LOW, RATES
 from ..serving.wires import connect, wire_type
 from .attacker import Attacker
 from .cell import Cell

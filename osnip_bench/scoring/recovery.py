@@ -15,6 +15,7 @@ from ..model.tokenizer import Tokenizer
 from ..plugins.client import Message
 from .legible import READINGS, visible
 from .secrets import HALF, WHOLE, Mark, Match, Seeker, first_marks, marks_of
+from .worst import RATES
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,6 @@ def unmarked_words(prompt: Prompt, stop_words: Collection[str]) -> list[str]:
 VERSION = 3
 """Part of every record's id. Raise it with any change that moves a score."""
 RANKS = (1, 5, 10)
-TEXT_RATES = ("leaked", "secret", "exposed", "prompt")
-"""Those that come from reading the reconstruction, and not from comparing tokens."""
-RATES = ("top1", "top5", "top10", "content", *TEXT_RATES)
 
 Ratio = tuple[float, float]
 

@@ -7,6 +7,9 @@ from ..data.prompts import type_key
 from ..plugins.attack import ACCESS_LEVELS
 from ..records.schema import Metric, Record
 
+TEXT_RATES = ("leaked", "secret", "exposed", "prompt")
+"""Those that come from reading the reconstruction, and not from comparing tokens."""
+RATES = ("top1", "top5", "top10", "content", *TEXT_RATES)
 BROKEN = 0.99
 """With this much leaked, no stronger attack could change the verdict."""
 LOW = 0.5
