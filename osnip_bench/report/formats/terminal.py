@@ -2,8 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import rich.table
 from rich import box
@@ -27,9 +26,9 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
         console.print(Text(printable(table.title), style="bold"))
         if table.subtitle:
             console.print(Text(printable(table.subtitle), style="dim"))
-        for part in _parts(table, max(console.width, FILE_WIDTH)):
+        for grid in _grids(table, console.width) if table.columns else ():
             console.print()
-            console.print(_grid(part, console.width), crop=False)
+            console.print(grid, crop=False)
         if table.notes:
             console.print()
         for note in table.notes:
@@ -42,57 +41,37 @@ def as_text(tables: Sequence[Table], width: int = FILE_WIDTH) -> str:
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
 
-def _parts(table: Table, width: int) -> list[Table]:
-    """A table that is too wide goes on below, with its names repeated."""
-    if not table.columns:
-        return []
-    widths = [_widest(table, place) + 2 for place in range(len(table.columns))]
-    names = list(range(table.labels))
-    room = width + 2 - min(sum(widths[: table.labels]), width // 2)
-    return [
-        replace(
-            table,
-            columns=[table.columns[place] for place in names + part],
-            rows=[[row[place] for place in names + part] for row in table.rows],
-        )
-        for part in _filled(widths, table.labels, room)
+def _grids(table: Table, width: int) -> Iterator[rich.table.Table]:
+    """A table that is too wide goes on below, with its names repeated.
+
+    Names fold in a narrow terminal. Numbers are never cut: the table grows past the edge instead.
+    """
+    header, rows = [Text(printable(name)) for name in table.columns], [[*map(_text, row)] for row in table.rows]
+    widths = [
+        max(line.cell_len for cell in cells for line in cell.split()) for cells in zip(header, *rows, strict=True)
     ]
+    for numbers in _parts(widths, table.labels, max(width, FILE_WIDTH)):
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for place in range(table.labels):
+            grid.add_column(header[place], overflow="fold", min_width=min(widths[place], 11))
+        for place in numbers:
+            grid.add_column(header[place], justify="right", no_wrap=True, min_width=widths[place])
+        if (least := sum((column.min_width or 0) + 2 for column in grid.columns) - 2) > width:
+            grid.width = least
+        for row in rows:
+            grid.add_row(*row[: table.labels], *(row[place] for place in numbers))
+        yield grid
 
 
-def _filled(widths: Sequence[int], first: int, room: int) -> list[list[int]]:
-    """The columns from `first` on, in runs that fit `room`."""
+def _parts(widths: Sequence[int], labels: int, width: int) -> list[list[int]]:
+    """The columns of numbers, in runs that fit beside the names. Those get half of the width at most."""
+    room = width + 2 - min(sum(widths[:labels]) + 2 * labels, width // 2)
     parts: list[list[int]] = [[]]
-    for place in range(first, len(widths)):
-        if parts[-1] and sum(widths[other] for other in [*parts[-1], place]) > room:
+    for place in range(labels, len(widths)):
+        if parts[-1] and sum(widths[other] + 2 for other in [*parts[-1], place]) > room:
             parts.append([])
         parts[-1].append(place)
-    if len(parts) > 1 and len(parts[-1]) == 1 and len(parts[-2]) > 2 and sum(widths[-2:]) <= room:
-        parts[-1].insert(0, parts[-2].pop())  # no column is left on its own
     return parts
-
-
-def _widest(table: Table, place: int) -> int:
-    lines = [line for row in table.rows for line in _text(row[place]).plain.splitlines()]
-    return max(Text(line).cell_len for line in [printable(table.columns[place]), *lines])
-
-
-def _grid(table: Table, width: int) -> rich.table.Table:
-    """Names fold in a narrow terminal. Numbers are never cut: the table grows past the edge instead."""
-    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    rows = [[_text(entry) for entry in row] for row in table.rows]
-    least = 0
-    for place, name in enumerate(table.columns):
-        widest = _widest(table, place)
-        if place < table.labels:
-            grid.add_column(Text(printable(name)), overflow="fold", min_width=min(widest, 11))
-        else:
-            grid.add_column(Text(printable(name)), justify="right", no_wrap=True, min_width=widest)
-        least += (grid.columns[-1].min_width or 0) + 2
-    if least - 2 > width:
-        grid.width = least - 2
-    for row in rows:
-        grid.add_row(*row)
-    return grid
 
 
 def _text(entry: Entry) -> Text:
