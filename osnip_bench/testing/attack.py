@@ -1,11 +1,9 @@
 """The contract of an attack."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
 
-from .._internal.errors import NotApplicable, PluginError
+from .._internal.errors import NotApplicable
 from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt, Secret
 from ..model.served import Model
@@ -59,7 +57,7 @@ def _check(plugin: Attack, probe: Any, context: RunContext, odd: RunContext, rec
             first = _guesses(cell, count=count)
         check_account(cell.task)
         if identifies:
-            with promise(plugin, "repeatable"), _within_access(plugin):
+            with promise(plugin, "repeatable"):
                 cell = _prepared(plugin, defense, context)
                 again = [cell.evaluate([index], 0)[0] for index in reversed(range(len(first)))][::-1]
                 require(again == first, "Its picks depend on the prompts' order. Draw in `setup`, and keep nothing.")
@@ -108,28 +106,13 @@ def _with_secrets(context: RunContext) -> RunContext:
 
 def _prepared(plugin: Attack, defense: Defense, context: RunContext) -> AttackCell:
     cell = attack_cell(context, defense, plugin.model_copy())
-    with _within_access(plugin):
-        cell.prepare()
+    cell.prepare()
     return cell
 
 
 def _guesses(cell: AttackCell, one_by_one: bool = False, count: int | None = None) -> list[Sample]:
     task, indices = cell.task, range(count or len(cell.context.prompts))
-    with _within_access(task):
-        if not one_by_one:
-            return cell.evaluate(indices, 0)
-        # On a copy, as `recover` may itself call `recover_batch`.
+    if one_by_one:  # on a copy, as `recover` may itself call `recover_batch`
         cell.task = task.model_copy()
         cell.task.recover_batch = lambda views: [task.recover(view) for view in views]  # type: ignore[method-assign]
-        return cell.evaluate(indices, 0)
-
-
-@contextmanager
-def _within_access(plugin: Attack) -> Iterator[None]:
-    try:
-        yield
-    except PluginError as error:
-        if "Declare access" not in str(error):
-            raise
-        with promise(plugin, "stays within its access"):
-            raise
+    return cell.evaluate(indices, 0)
