@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..records.schema import Record
-from ..scoring.recovery import TEXT_RATES
+from ..scoring.worst import TEXT_RATES
 from .baseline import Baseline, default_tolerance, gated_metrics
 from .paths import plugins_of
 from .searches import is_search

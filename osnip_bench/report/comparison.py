@@ -7,6 +7,7 @@ from typing import Any
 from .._internal.errors import InputError
 from .._internal.printable import counted
 from ..assessment.selection import grouped
+from ..records.schema import Record
 from .differences import Contrast, Difference, Differences
 from .formats.files import as_html
 from .formats.terminal import as_text
@@ -121,7 +122,7 @@ def _seed_notes(differences: Sequence[Difference]) -> Iterator[str]:
 def _doubt_notes(found: Comparison, both: Sequence[Side]) -> Iterator[str]:
     """Yield each doubt once, with all the settings that it concerns, and then the benchmarks that did not finish."""
     places = {(row.model, row.data) for row in (*found.differences, *found.gaps) if row.kind == "privacy"}
-    doubted, benchmarks = [], {}
+    doubted, benchmarks = [], dict[str, Record]()
     for letter, side in zip("AB", both, strict=True):
         for subject in side.assessed(side.sweep if found.gaps else [side.setting]):
             if not places or (subject.conditions.model, subject.conditions.data) in places:
