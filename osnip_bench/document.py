@@ -88,19 +88,7 @@ def render(
     records = shown_records(records, by, show_prompts)
     if format != "html":
         return as_format(report_tables(records, min_kept, tables, leaks), format, bare)
-    return as_page(records, min_kept, tables, leaks, figures, show_prompts)
-
-
-def as_page(
-    records: Sequence[Record],
-    min_kept: float,
-    names: Sequence[str],
-    leaks: bool,
-    figures: Sequence[Path],
-    show_prompts: bool,
-) -> str:
-    """Return the HTML page of records that `shown_records` gave. The other arguments are those of `render`."""
-    if names:
+    if tables:
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .report.html.page import render_page
 

@@ -80,7 +80,7 @@ def command(
     osnip-bench report --leaks
     osnip-bench report results/reference --table 1 --table 5 --format latex
     """
-    from ..document import as_page, report_tables, shown_records
+    from ..document import render, report_tables, shown_records
     from ..report.results import load_folders
 
     format, folders = chosen_format(format, out, bare, SUFFIXES), folders or (DEFAULT_OUT,)
@@ -89,7 +89,8 @@ def command(
     if format == "html":
         sources = [figures] if figures else [folder / "figures" for folder in folders]
         files = [path for source in sources for path in sorted(source.glob("*.png"))]
-        output_text(as_page(records, min_kept, tables, leaks, files, show_prompts), out)
+        page = render(records, format, files, tables, leaks=leaks, min_kept=min_kept, show_prompts=show_prompts)
+        output_text(page, out)
         return
     if figures:
         log.warning("Only the HTML page holds figures, so --figures is not used.")
