@@ -81,4 +81,4 @@ def test_the_page_names_a_class_that_only_python_can_give(run):
             return text
 
     page = ob.render(run(Unnamed(), "knn", limit=1, out=None), "html")
-    assert "<pre>" not in page and "<bdi>Unnamed</bdi>" in page.partition("store no command")[2]
+    assert "<pre>" not in page and "<bdi>Unnamed</bdi>" in page.partition("No command gives")[2]
