@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import textalloc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..assessment.assess import Assessment
 from ..assessment.deleting import ways_of_deleting
 from ..records.schema import Estimate
-from .lettering import plain
+from .lettering import Name, write_names
 from .tables.frontier import Frontier
 from .tables.notes import WARNING, doubt_notes
 from .tables.table import number
@@ -174,13 +173,13 @@ def draw(figure: Figure, panels: Sequence[tuple[Axes, Chart]]) -> None:
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
     for axes, chart in panels:
-        _write_names(axes, chart)
+        write_names(axes, _names(chart))
 
 
 def _draw_points(axes: Axes, chart: Chart) -> None:
     looks, rate = _looks(chart), chart.frontier.rate
     right = max(100, *(mark.utility[0] for mark in chart.marks))
-    axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 120))
+    axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 115))
     axes.set_xlim(-0.04 * right, 1.05 * right)
     axes.set_yticks(range(0, 101, 20))
     axes.grid(color=COLOURS["rule"], linewidth=0.5)
@@ -231,37 +230,9 @@ def _ways(marks: Sequence[Mark]) -> list[list[Mark]]:
     return [[drops[point] for point in way] for way in ways_of_deleting(list(drops))]
 
 
-def _write_names(axes: Axes, chart: Chart) -> None:
-    """Write each name clear of the others and of the points, with a thin line to its point. The rightmost go first."""
-    texts, looks = _names(chart), _looks(chart)
-    named = sorted((mark for mark in chart.marks if mark.point in texts), key=lambda mark: -mark.across[0])
-    colours = [looks[mark.point]["color"] for mark in named]
-    curves = [line for line in axes.lines if line.get_marker() == "None" and not line.get_alpha()]
-    textalloc.allocate(
-        axes,
-        [mark.across[0] for mark in named],
-        [mark.rate[0] for mark in named],
-        [plain(texts[mark.point]) for mark in named],
-        x_scatter=[mark.across[0] for mark in chart.marks],
-        y_scatter=[mark.rate[0] for mark in chart.marks],
-        scatter_sizes=[4 * axes.figure.dpi / 72] * len(chart.marks),
-        x_lines=[line.get_xdata() for line in curves] or None,
-        y_lines=[line.get_ydata() for line in curves] or None,
-        textsize="small",
-        textcolor=colours,
-        linecolor=colours,
-        linewidth=0.6,
-        margin=0.003,
-        min_distance=0.015,
-        max_distance=0.6,
-        nbr_candidates=6000,
-        va="bottom",
-    )
-
-
-def _names(chart: Chart) -> dict[Assessment, str]:
+def _names(chart: Chart) -> list[Name]:
     """A line of deleting words has one name. Two defenses whose short names are equal keep their whole ones."""
-    shared = Counter(short_name(mark.point.defense) for mark in chart.marks)
+    looks, shared = _looks(chart), Counter(short_name(mark.point.defense) for mark in chart.marks)
     texts: dict[Assessment, str] = {}
     for mark in chart.marks:
         name = short_name(mark.point.defense)
@@ -273,4 +244,8 @@ def _names(chart: Chart) -> dict[Assessment, str]:
         middle = way[len(way) // 2].point
         order = middle.newest.spec.defense.options.get("by", "random")
         texts[middle] = "deleting words" if order == "random" else f"deleting by {order}"
-    return texts
+    return [
+        Name(texts[mark.point], (mark.across[0], mark.rate[0]), looks[mark.point]["color"])
+        for mark in sorted(chart.marks, key=lambda mark: mark.role != "own")
+        if mark.point in texts
+    ]
