@@ -29,7 +29,7 @@ class Knn(Attack):
     center: bool = False
     """First subtract the mean of the traffic from what was received, and the table's mean from the table."""
     k: PositiveInt = 10
-    """Guesses for each position. Top-5 and top-10 need that many."""
+    """Guesses for each position. Top-5 and top-10 need that many. More than ten also give the rate at each k."""
     engine: Literal["auto", "faiss", "int8", "torch"] = "auto"
     """auto, faiss, int8 or torch. They give the same answers, and auto takes the fastest."""
 

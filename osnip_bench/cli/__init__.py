@@ -12,6 +12,7 @@ COMMANDS = (
     "report",
     "compare",
     "check",
+    "reproduce",
     "analyze",
     "show",
     "train",

@@ -17,6 +17,7 @@ from .._internal.plugin_process import running_plugins
 from .._internal.printable import printable
 from .._internal.quoting import note_reading, reads_private_text
 from .._internal.settings import DEFAULT_MODEL, READING_OPTIONS, Settings
+from ..paper.figures import COSINES, PROMPT, TOKEN
 from .failures import FAILED, reporting_failures
 from .flags import flags_of, given
 from .gating import PLUGIN
@@ -24,8 +25,6 @@ from .gating import PLUGIN
 if TYPE_CHECKING:
     from ..paper.figures.figure import Analysis
 
-PROMPT = "My landlord, Ivo Brandt, wants 900 euros by Friday. What can I do?"
-TOKEN = "doctor"
 _KINDS = ("png", "pdf")
 _SERVING = ("seed", "device", "dtype", "wire_dtype", "allow_cleartext")
 _DATA = ("data", *READING_OPTIONS, "data_dir", "stopwords")
@@ -167,7 +166,7 @@ def keys(
 @_model
 @click.option(
     "--cosines",
-    default="0+0.15+0.3+0.45+0.6+0.8",
+    default=COSINES,
     show_default=True,
     metavar="A+B",
     help="The cosines of the noise, from 0 to 1. No defense, at 1, is always added.",

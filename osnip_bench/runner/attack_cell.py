@@ -23,6 +23,7 @@ from ..scoring.confirming import confirmed
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
+from ..scoring.ranks import CURVES, complete_curves, rank_curves
 from ..scoring.recovery import Reconstruction, Truth, read_guesses, score
 from ..scoring.rewrites import rewrite_flags
 from ..scoring.worst import LOW, RATES
@@ -44,7 +45,7 @@ _NUMBERS = {
     "unscored": Measure("sum", "count"),
 }
 _OF_REWRITES = ("deleted", "rouge_l", "rewritten")
-_RESERVED = {*RATES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
+_RESERVED = {*RATES, *CURVES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
 
 
 class AttackCell(Cell):
@@ -157,7 +158,7 @@ class AttackCell(Cell):
         record.details["attack"] = {"method": summary} | record.details["attack"]
         self._drop_unsupported_ranks(record.samples)
         names = sorted({name for sample in record.samples for name in sample.values if "/" not in name})
-        rates = [*RATES, *CONFIRMED, *names]
+        rates = [*RATES, *CONFIRMED, *names, *complete_curves(record.samples)]
         record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in rates})
         if record.value("blank") == 1:
             raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
@@ -221,6 +222,7 @@ class AttackCell(Cell):
             found = read_guesses(recovery.guesses, positions, tokenizer, clean) if positions else _NOTHING
             matches = truth.seek(found.text)
             values = score(truth, found, matches) | chance_notes(truth, found, matches, context.pool, tokenizer)
+            values |= rank_curves(truth, found)
             if self.wire.is_text or self.wire.replaces_embeddings:  # other vectors have nothing to be compared with
                 embeddings = context.model.embed([] if self.wire.is_text else message.tokens.ids)
                 values |= exposure(truth, self.wire.rounded(embeddings))

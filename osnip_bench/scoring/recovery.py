@@ -79,6 +79,8 @@ def unmarked_words(prompt: Prompt, stop_words: Collection[str]) -> list[str]:
 VERSION = 3
 """Part of every record's id. Raise it with any change that moves a score."""
 RANKS = (1, 5, 10)
+MOST_RANKS = 1000
+"""Where the curve of rates by k ends, as a record holds each k for each prompt."""
 
 Ratio = tuple[float, float]
 
@@ -91,6 +93,8 @@ class Reconstruction:
     """The first guesses, decoded."""
     ranked: list[list[int]] | None
     """The guesses for each received position, or None if the attack gave a text."""
+    deep: list[list[int]] | None = None
+    """All of them, if there are more than the ten that `ranked` keeps."""
 
 
 def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int = 0) -> Reconstruction:
@@ -115,7 +119,8 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int 
     if lowest < 0 or highest >= len(tokenizer):
         raise ValueError(f"the token id {lowest if lowest < 0 else highest}, outside 0 to {len(tokenizer) - 1}")
     ranked = ids[:, : max(RANKS)].tolist()
-    return Reconstruction(tokenizer.decode([row[0] for row in ranked]), ranked)
+    deep = ids[:, :MOST_RANKS].tolist() if ids.shape[1] > max(RANKS) else None
+    return Reconstruction(tokenizer.decode([row[0] for row in ranked]), ranked, deep)
 
 
 def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:

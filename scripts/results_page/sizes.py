@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from found import Found, change, grid, percent, sample
-from record_claims import accuracy_claim, knn_claim, perplexity_claim
+from record_claims import LAYERS, PAPER, accuracy_claim, knn_claim, perplexity_claim, span, worded
 from verdicts import FAILED, HELD, UNTESTED, Claim, within
 
 from osnip_bench import Record, assess
@@ -50,11 +50,13 @@ def _on_the_largest(found: Found) -> Iterator[Claim]:
     yield knn_claim(found, OSNIP)
     wrong = found.one(OSNIP, "codebook:key=wrong", "alpaca", "user")
     top1, text = wrong.metrics["top1"], "with the encryptor and a wrong key, an attacker gets nothing"
-    yield Claim(text, "Table 7", "0%", percent(figure(top1)), sample(wrong), within(top1, high=0.05))
+    nothing = worded(span("7", "OSNIP", "Adaptive Rand"))
+    yield Claim(text, "Table 7", nothing, percent(figure(top1)), sample(wrong), within(top1, high=0.05))
     first = found.one(OSNIP, "vocab-match:layer=1", "composite")
     content, text = first.metrics["content"], "vocabulary matching recovers few content tokens (Clean) at layer 1"
-    verdict = within(content, high=0.1826)
-    yield Claim(text, "Table 6", "5.47 to 18.26%, over all layers", percent(figure(content)), sample(first), verdict)
+    clean = span("6", "OSNIP Clean", *LAYERS)
+    verdict = within(content, high=clean[1])
+    yield Claim(text, "Table 6", f"{worded(clean)}, over all layers", percent(figure(content)), sample(first), verdict)
     yield perplexity_claim(found, OSNIP)
     tasks = [task for task in CLOSED_TASKS if any(task_name(record) == task for record in found.records)]
     claim = accuracy_claim(found, OSNIP, tasks)
@@ -71,10 +73,11 @@ def _trade(small: Found, *larger: Found) -> Claim:
         f"On {model}, " + ", ".join(f"{name} is {words[side]}" for name, side in measures.items())
         for model, measures in sides.items()
     )
+    largest, *_, smallest = PAPER["1"].values("OSNIP", "ASR").values()
     return Claim(
         "Larger models trade privacy for utility better (test: against the smallest, better somewhere and never worse)",
         "Figure 4, Table 1",
-        "Top-10 falls from 6.6% at 1B to 0% at 32B, while RP is highest at 1B",
+        f"Top-10 falls from {smallest:g}% at 1B to {largest:g}% at 32B, while RP is highest at 1B",
         ". ".join([*measured, "[The trainings differ](#three-sizes-of-model)"]),
         "One encryptor for each model",
         HELD if seen == {1} else FAILED if seen == {-1} else unclear,

@@ -42,15 +42,21 @@ log = logging.getLogger(__name__)
 
 
 def render_page(
-    records: Sequence[Record], tables: list[Table], figures: Sequence[Path], leaks: bool, show_prompts: bool
+    records: Sequence[Record],
+    tables: list[Table],
+    figures: Sequence[Path],
+    leaks: bool,
+    show_prompts: bool,
+    judge: bool = True,
 ) -> str:
     """Return the page of these records and their tables. Where the records have saved samples, it holds prompt text.
 
-    `figures` are PNG files, and `leaks` adds the lists of the prompts that leaked.
+    `figures` are PNG files, and `leaks` adds the lists of the prompts that leaked. Without `judge`, the page has no
+    verdict, frontier or leaderboard.
     """
     pictures = [figure for path in figures if (figure := read_figure(Path(path), show_prompts))]
     ranked = current(records)[0]
-    contests, records = frontiers(ranked), [record for record in ranked if not is_reference(record)]
+    contests, records = frontiers(ranked) if judge else [], [record for record in ranked if not is_reference(record)]
     tables = tables + (leak_tables(records) if leaks else [])
     newest = [record for record in records if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
@@ -59,7 +65,8 @@ def render_page(
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         scope=_scope(records),
         tables=tables,
-        verdicts=verdicts(_judged(ranked, contests), Path("DIR")),
+        verdicts=verdicts(_judged(ranked, contests), Path("DIR")) if judge else [],
+        judge=judge,
         charts=charts(contests),
         figures=pictures,
         commands=dict.fromkeys(tuple(record.command) for record in newest if record.command),

@@ -57,6 +57,27 @@ def attack_notes(records: Sequence[Record]) -> list[str]:
     return notes + data_notes(records)
 
 
+def curve_table(records: Sequence[Record]) -> Table | None:
+    """Build the table of rates by the number of guesses, for the attacks that gave more than ten."""
+    curves = [(record, top.by) for record in records if (top := record.metrics.get("top")) and top.by]
+    if not curves:
+        return None
+    deepest = {max(map(int, curve)) for _, curve in curves}
+    depths = sorted(deepest | {k for k in (1, 2, 5, 10, 20, 50, 100, 200, 500) if k < max(deepest)})
+    return Table(
+        "Tokens recovered within k guesses (measured; % with 95% interval)",
+        "",
+        ["Defense", "Attack", *(f"k={k}" for k in depths)],
+        labels=2,
+        rows=[
+            [defense_entry(record), Entry(record.labels.task), *(figure(curve.get(str(k))) for k in depths)]
+            for record, curve in curves
+        ],
+        notes=["The records hold every k, as the metrics top/1, top/2 and so on."],
+        name="curve",
+    )
+
+
 def rewrite_table(records: Sequence[Record]) -> Table | None:
     """Build the table of what each text defense does to the prompts, whatever the attack."""
     rewriting = {record.labels.defense: record for record in records if "deleted" in record.metrics}

@@ -13,7 +13,7 @@ from ...assessment.naming import titled
 from ...assessment.pooling import pool_seeds
 from ...assessment.selection import comparable, grouped, samples, task_name
 from ...records.schema import Record
-from .attacks import attack_notes, attack_table, headline_table, rewrite_table
+from .attacks import attack_notes, attack_table, curve_table, headline_table, rewrite_table
 from .benchmarks import accuracy_table, benchmark_table
 from .identified import identified_tables
 from .leaks import type_tables
@@ -90,8 +90,7 @@ def _attack_tables(family: Sequence[Record], contested: Sequence[Assessment]) ->
     hidden = {record.id for record in screened + folded}
     for group in grouped([record for record in family if record.id not in hidden], samples):
         yield attack_table(group)
-        if rewrites := rewrite_table(group):
-            yield rewrites
+        yield from filter(None, [curve_table(group), rewrite_table(group)])
     if contested:
         table = headline_table(contested)
         for records in grouped(dropped, lambda record: record.labels.defense):
