@@ -77,7 +77,7 @@ def shortened(words):
     if words[0] == "train":
         budgets = {"--minutes": "0.001", "--steps": "2"}
         return [budgets.get(before, word) for before, word in zip(["", *words], words, strict=False)]
-    if words[0] not in ("run", "audit"):
+    if words[0] not in ("run", "audit", "reproduce"):
         return words
     return [
         *words,

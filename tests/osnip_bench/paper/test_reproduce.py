@@ -83,7 +83,8 @@ def test_every_table_and_figure_stands_beside_the_papers(reproduce):
         for method, models in table.rows.items():
             for column, value in zip(table.columns, list(models.values())[-1], strict=True):
                 measured = found[number, f"{method} | measured", column]
-                assert measured["value"] or measured["text"] in ("✓", "×", "no such layer"), measured
+                may_lack = column == "Chal."  # a random model may get none of so few questions right
+                assert measured["value"] or measured["text"] in ("✓", "×", "no such layer") or may_lack, measured
                 paper = found[number, f"{method} | reported, {list(models)[-1]}", column]
                 assert (float(paper["value"]) if paper["value"] else paper["text"]) == ("–" if value is None else value)
     assert found["6", "OSNIP Total | measured", "L39"]["detail"] == f"the model has {tiny.LAYERS}"
