@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from ..assessment.selection import grouped
 from ..records.schema import Estimate
@@ -27,14 +28,15 @@ def beside(table: Table, model: str, methods: Mapping[str, str], checks: Mapping
         defense = name.text or defense
         suffix = f" {cells['Metric'].text}" if by_metric else ""
         method = methods.get(defense, defense) + suffix
-        heading = Entry(method, ", ".join(filter(None, [defense if defense in methods else "", name.detail])))
+        heading = Entry(method, defense if defense in methods else name.detail)
         rows.append([heading, Entry("measured"), *(cells[column] for column in columns)])
         others = list(checks.get(method, ())) if defense in methods else []
         if defense in methods and method in paper.rows:
             others.insert(0, _reported_row(paper, method, model))
-            gaps += _gap_notes(paper, method, model, cells)
+            gaps += _gaps(paper, method, model, cells)
         rows += [[Entry(""), label, *(found.get(c, Entry("")) for c in columns)] for label, found in others]
-    notes = [*(gaps or ["No compared figure lies outside what the paper reports."]), *paper.notes, *table.notes]
+    notes = [f"Gap for {', '.join(name for name, _ in same)} {same[0][1]}" for same in grouped(gaps, itemgetter(1))]
+    notes = [*(notes or ["No compared figure lies outside what the paper reports."]), *paper.notes, *table.notes]
     subtitle = table.subtitle if model in table.subtitle else f"{model} · {table.subtitle}"
     title = table.title.replace("(measured", "(measured and reported")
     return replace(
@@ -62,14 +64,13 @@ def _text(value: Value) -> str:
     return f"{value:,.7g}" if isinstance(value, float) else value or MISSING
 
 
-def _gap_notes(paper: ReportedTable, method: str, model: str, cells: Mapping[str, Entry]) -> list[str]:
-    """Word the gaps of one row. Columns that differ in the same way, for the same cause, share a note."""
-    gaps = [(column, _gap(paper, method, model, column, cells[column])) for column in paper.compared]
-    groups = grouped((gap for gap in gaps if gap[1]), lambda gap: (gap[1], paper.cause(method, gap[0])))
-    return [
-        f"Gap in {method}'s {', '.join(column for column, _ in same)}: {same[0][1]}. {paper.cause(method, same[0][0])}"
-        for same in groups
-    ]
+def _gaps(paper: ReportedTable, method: str, model: str, cells: Mapping[str, Entry]) -> list[tuple[str, str]]:
+    """Word the gaps of one row, each after its method. Columns that differ alike, for one cause, share a sentence."""
+    columns: dict[str, list[str]] = {}
+    for column in paper.compared:
+        if gap := _gap(paper, method, model, column, cells[column]):
+            columns.setdefault(f"{gap}. {paper.cause(method, column, gap, model)}", []).append(column)
+    return [(method, f"({', '.join(names)}): {sentence}") for sentence, names in columns.items()]
 
 
 def _gap(paper: ReportedTable, method: str, model: str, column: str, entry: Entry) -> str:

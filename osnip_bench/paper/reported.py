@@ -2,19 +2,31 @@
 
 from functools import cache
 from importlib.resources import files
+from typing import Literal
 
 import yaml
 from pydantic import BaseModel
+
+from .._internal.settings import DEFAULT_MODEL
 
 Value = float | str | None
 """A number, a tick or a cross, or None where the paper has a dash."""
 
 
 class Cause(BaseModel):
+    """A cause explains a gap of these methods in these columns."""
+
     methods: list[str]
     columns: list[str] = []
     """Empty for all."""
+    ours: Literal["higher", "lower", ""] = ""
+    """The only side on which it explains our figure, if it has one."""
+    only_default_model: bool = False
     text: str
+
+    def fits(self, method: str, column: str, gap: str, model: str) -> bool:
+        is_named = method in self.methods and column in (self.columns or [column])
+        return is_named and gap.startswith(self.ours) and (model == DEFAULT_MODEL or not self.only_default_model)
 
 
 class ReportedTable(BaseModel):
@@ -35,9 +47,9 @@ class ReportedTable(BaseModel):
         numbers = [value for value in values if isinstance(value, float)]
         return min(numbers), max(numbers)
 
-    def cause(self, method: str, column: str) -> str:
+    def cause(self, method: str, column: str, gap: str, model: str) -> str:
         """Say why our figure differs, as far as that is known."""
-        known = (cause for cause in self.causes if method in cause.methods and column in (cause.columns or [column]))
+        known = (cause for cause in self.causes if cause.fits(method, column, gap, model))
         return next((cause.text for cause in known), "No cause is known.")
 
 

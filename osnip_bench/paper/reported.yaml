@@ -1,6 +1,6 @@
 # What the OSNIP paper reports, by table, method and model. Nothing here was measured by us, except in `causes`.
 # `columns` are the headings of our tables, and rates are in %. `compared` are those that do not just describe the model.
-# A cause is one sentence on a gap in the columns that it names, or else in any. It claims only what was measured.
+# A cause is one sentence, and claims only what was measured. It is shown for the gaps that it fits: see `Cause`.
 tables:
   "1":
     columns: [ASR, ARC-E, PIQA, MNLI, SST2, ANLI1, ANLI2, ANLI3, WiC, HellaS†, MMLU†, Avg, RP]
@@ -11,18 +11,21 @@ tables:
     causes:
       - methods: [Cape]
         columns: [ASR]
+        ours: higher
         text: &cape >-
           At ε = 14, Cape leaves about 78% of the words as they are, and we follow each token to its new place;
           comparing tokens by index instead (a check in Table 5) explains only part of the gap.
       - methods: [InferDPT]
         columns: [ASR]
+        ours: lower
         text: &inferdpt >-
           Like its released code, our InferDPT deletes unknown words and replaces stop words, and the variant that
           keeps both (a check in Table 5) comes much nearer.
-      - methods: [Cape, DynText, InferDPT, OSNIP]
+      - methods: [Cape, DynText, InferDPT]
         columns: [RP]
-        text: &floor >-
-          The default model is near chance on most of these tasks, so even random tokens retain nearly all its accuracy.
+        ours: higher
+        only_default_model: true
+        text: &floor This model is so weak at these tasks that even random tokens retain nearly all its accuracy.
     rows:
       Non-private:
         Qwen3-32B: [100.0, 83.0, 81.9, 69.9, 92.9, 69.1, 61.6, 58.9, 65.7, 82.6, 81.8, 74.7, 100]
@@ -109,9 +112,11 @@ tables:
     causes:
       - methods: [OSNIP]
         columns: [Cont.]
-        text: With no defense, the default model's perplexity is already near the rule's bound of 20.
+        only_default_model: true
+        text: With no defense, this model's perplexity is already near the rule's bound of 20.
       - methods: [Cape, DynText, InferDPT]
         columns: [Chal.]
+        only_default_model: true
         text: *floor
       - methods: [Cape, DynText, InferDPT, OSNIP]
         columns: [Overhead (ms/prompt)]
@@ -130,8 +135,10 @@ tables:
     compared: [Top-1, Top-5, Top-10]
     causes:
       - methods: [Cape]
+        ours: higher
         text: *cape
       - methods: [InferDPT]
+        ours: lower
         text: *inferdpt
     rows:
       Cape:
@@ -173,6 +180,8 @@ tables:
   "7":
     columns: [Static Rand, Adaptive Rand, Adaptive Oracle]
     compared: [Static Rand, Adaptive Rand, Adaptive Oracle]
+    notes:
+      - The two ablated encryptors were trained with our fast recipe, and not with the paper's losses alone.
     causes:
       - methods: [OSNIP]
         columns: [Adaptive Rand]

@@ -167,15 +167,16 @@ def test_a_failed_cell_shows_and_sets_the_exit_code(reproduce):
 @pytest.mark.parametrize(
     ("model", "method", "measured", "note"),
     [
-        ("small", "Cape", (80, 78, 82), "Gap in Cape's Top-1: higher than reported. At ε = 14"),
+        ("small", "Cape", (80, 78, 82), "Gap for Cape (Top-1): higher than reported. At ε = 14"),
+        ("small", "Cape", (9, 8, 10), "Gap for Cape (Top-1): lower than reported. No cause is known."),
         (
             "small",
             "DynText",
             (70, 60, 75),
-            "Top-1: lower than reported, though within our interval. No cause is known.",
+            "(Top-1): lower than reported, though within our interval. No cause is known.",
         ),
         ("small", "DynText", (76, 75, 77), "No compared figure lies outside"),
-        ("meta-llama/Llama-3.2-1B", "DynText", (76, 75, 77), "Gap in DynText's Top-1: lower than reported. No cause"),
+        ("meta-llama/Llama-3.2-1B", "DynText", (76, 75, 77), "(Top-1): lower than reported. No cause"),
         ("Qwen/Qwen3-32B", "OSNIP", (1, 0.5, 2), "No compared figure lies outside"),
     ],
 )
@@ -184,6 +185,12 @@ def test_a_gap_is_a_figure_outside_the_papers_for_this_model_or_else_for_all(mod
     row = [Entry(model), Entry("ours"), Entry(str(value), "", Estimate(value=value, low=low, high=high))]
     table = Table("", "", ["Model", "Method", "Top-1", "Top-5", "Top-10"], 2, [row + [Entry("–")] * 2], name="5")
     assert note in beside(table, model, {"ours": method}, {}).notes[0]
+
+
+def test_a_cause_that_lies_in_the_default_model_is_not_given_for_another():
+    cause = reported().tables["1"].cause
+    assert "random tokens" in cause("Cape", "RP", "higher", DEFAULT_MODEL)
+    assert cause("Cape", "RP", "higher", "gpt2") == "No cause is known."
 
 
 def test_the_reported_figures_agree_with_each_other():
