@@ -18,7 +18,6 @@ from ..assessment.selection import current
 from ..model.served import Model
 from ..records.schema import CONTROL, Record
 from ..registry import loading
-from ..registry.arguments import unparse
 from ..report.tables.attacks import curve_table
 from ..report.tables.notes import metric_entry, status_notes
 from ..report.tables.table import Entry, Table, figure
@@ -50,7 +49,8 @@ class Reproduction:
     ) -> None:
         self.settings, self.given, self.folder = Settings(**given), given, folder
         self.model = Model(model, self.settings.device, self.settings.dtype)
-        self.encryptor = [unparse("osnip", {"checkpoint": encryptor})] if encryptor else []
+        chosen = [loading.build("defense", "osnip", {"checkpoint": encryptor})] if encryptor else []
+        self.encryptor = [loading.label(defense) for defense in chosen]
         self.own = [defense for name in defenses for defense in loading.create("defense", name)]
         self.images: list[Path] = []
         self.failed = False
@@ -216,8 +216,8 @@ class Reproduction:
         notes = [
             "Under a measured figure stands its 95% interval. A gap is a figure outside what the paper reports for "
             "this model, or else for any of its four. The causes were studied on the default model.",
-            "OSNIP is our reconstruction, as its authors released no code. Cape reads 32 tokens around each word, and "
-            "not 512. The samples are smaller than the paper's: --limit sets them.",
+            "OSNIP is our reconstruction, as its authors released no code. The baselines have the paper's ε, and Cape "
+            "reads 32 tokens around each word, not 512. The default samples are below the paper's: --limit sets them.",
             "A low rate under the paper's attacks is not privacy. For a verdict: osnip-bench audit osnip",
         ]
         if {"4", "5"} & set(tables):

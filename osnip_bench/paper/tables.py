@@ -106,7 +106,7 @@ def _main_results(grid: ClosedGrid, records: Sequence[Record]) -> Table:
         table.rows.append(row if result else row + [Entry(MISSING)] * 2)
     attacked = conditions(list(knn.values()), "prompt") if knn else "not run"
     table.notes = [
-        f"ASR is the top-10 rate of knn ({attacked}). `--attack auto` runs stronger ones.",
+        f"ASR is the top-10 rate of knn ({attacked}). The attack auto tries stronger ones.",
         "RP is Avg over the non-private Avg, with a paired interval. The floor row is ours: what a model scores when "
         "it is sent random tokens. † marks the paper's challenging tasks.",
         *truncation_notes(grid.records),
@@ -258,7 +258,7 @@ def table_5(records: Sequence[Record]) -> Iterator[Table]:
         table = _table(5, title, conditions(shown, "prompt"), [*NAMES, "Top-1", "Top-5", "Top-10"], 3)
         for record in shown:
             table.rows.append(_names(record, table) + [metric_entry(record, f"top{k}") for k in (1, 5, 10)])
-        table.notes = ["knn is a weak attack: a low rate here is not privacy. `--attack auto` runs stronger ones."]
+        table.notes = ["knn is a weak attack: a low rate here is not privacy. The attack auto tries stronger ones."]
         yield _with_attack_notes(table, shown)
 
 
