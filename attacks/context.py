@@ -61,9 +61,11 @@ class ContextAttack(Attack):
     def setup(self, context: AttackContext) -> None:
         public = context.public_text()
         self.frequency = Counter(word for text in public for word in WORD.findall(text))
-        count = HELD_OUT_IF_SLOW if context.slow else HELD_OUT
-        texts = [context.tokenizer.cut(text, TEXT_TOKENS) for text in public[-count:]]
-        sent = context.defend(texts, [context.new_key() for _ in texts])
+        if context.slow:
+            sent = context.own_traffic(HELD_OUT_IF_SLOW)
+        else:
+            texts = [context.tokenizer.cut(text, TEXT_TOKENS) for text in public[-HELD_OUT:]]
+            sent = context.defend(texts, [context.new_key() for _ in texts])
         trials = [message for message in sent if len(message.embeddings)]
         rewrites = [message.rewrite for message in trials if message.rewrite]
         before, after = (
@@ -71,7 +73,7 @@ class ContextAttack(Attack):
         )
         if after > MOST_GROWTH * before:
             raise NotApplicable("The defense cuts words into pieces, which is a case for decipher.")
-        self.own_texts, self.spares_joined = len(texts), self._spares_joined(trials)
+        self.own_texts, self.spares_joined = len(sent), self._spares_joined(trials)
         self.estimate = self._estimated(trials) if context.likelihoods("the") is None else None
         self.spellings: dict[str, list[int]] = {}
         self.candidates = lru_cache(REMEMBERED_WORDS)(self._candidates)

@@ -13,9 +13,13 @@ def ridge(inputs: Tensor, targets: Tensor, penalty: float) -> Tensor:
     """The W `[width, width]` that minimises the mean of |x·W - y|², plus `penalty` times |W|², for `[pairs, width]`."""
     gram = penalty * len(inputs) * torch.eye(inputs.shape[1], dtype=torch.float64)
     cross = torch.zeros(inputs.shape[1], targets.shape[1], dtype=torch.float64)
+    half = len(gram) // 2
     for x, y in zip(inputs.split(4096), targets.split(4096), strict=True):
-        gram += x.double().T @ x.double()
-        cross += x.double().T @ y.double()
+        exact = x.double()
+        gram[:half].addmm_(exact[:, :half].T, exact)
+        gram[half:, half:].addmm_(exact[:, half:].T, exact[:, half:])
+        cross.addmm_(exact.T, y.double())
+    gram[half:, :half] = gram[:half, half:].T  # it is symmetric
     return torch.linalg.solve(gram, cross).float()
 
 

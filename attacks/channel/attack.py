@@ -15,7 +15,7 @@ from osnip_bench import Attack, AttackContext, Decoder, Evidence, View
 from .._shared.states import wire_table
 from .._shared.traffic import levelled, public_counts, vector_sequences
 from .readings import OF_VECTORS, PLAIN, Order, Reading, find_places, of_prompts
-from .scorers import SCORERS, Scorer
+from .scorers import SCORERS, Scorer, scores_of
 
 LENGTH, HELD_OUT, RIVALS = 64, 5, 1536
 SOLVED = 0.002
@@ -47,6 +47,7 @@ class ChannelAttack(Attack):
     access = "defense"
     kinds = ("embedding", "states")
     batch_size = 128
+    recover_options = ("width",)  # the prior is chosen with two paths, whatever more the decoder keeps
 
     tokens: PositiveInt | None = None
     """The traffic to fit on, half of it random tokens (default: 4,096, or 2,048 if the defense is slow)."""
@@ -93,15 +94,14 @@ class ChannelAttack(Attack):
                 rows, rival_rows = reading.rows(table[ids[HELD_OUT:].flatten()]), reading.rows(table[candidates])
                 for name, (_, kind) in SCORERS.items():
                     scorer = kind(rows, fitted)
-                    features, bias = scorer.features(scorer.store(rival_rows))
-                    scores = torch.addmm(bias, scorer.queries(held_out), features.T)
+                    scores = scores_of(scorer.queries(held_out), *scorer.features(scorer.store(rival_rows)))
                     loss, temperature = _tempered(scores, answers[: len(scores)])
                     yield Fit(reading, name, scorer, temperature, loss)
                     if loss < SOLVED:
                         return
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
-        return self.decoder.decode(self.evidence(views))
+        return Decoder(self.context, self.width, self.decoder.prior).decode(self.evidence(views))
 
     def evidence(self, views: Sequence[View]) -> list[Evidence]:
         """The candidates are the likeliest by the scorer and by their frequency in public text."""
@@ -119,7 +119,7 @@ class ChannelAttack(Attack):
             tokens = torch.arange(len(stored)) + block * ROWS_AT_ONCE
             bias = bias / fit.temperature + self.log_frequency[tokens]
             for place, (queries, (scores, ids)) in enumerate(zip(pieces, best, strict=True)):
-                scores = torch.cat([scores, torch.addmm(bias, queries, features.T)], dim=1)
+                scores = torch.cat([scores, scores_of(queries, features, bias)], dim=1)
                 scores, chosen = scores.topk(min(CANDIDATES, scores.shape[1]), sorted=block == len(self.stored) - 1)
                 best[place] = scores, torch.cat([ids, tokens.expand(len(ids), -1)], dim=1).gather(1, chosen)
         scores, ids = (torch.cat(parts).split([len(view) for view in views]) for parts in zip(*best, strict=True))

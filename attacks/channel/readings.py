@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
@@ -161,6 +160,8 @@ class Order:
 
 def find_places(clean: Tensor, sent: Tensor) -> Tensor | None:
     """Where each clean position `[prompts, positions]` went, if the vectors clearly arrive in another order."""
+    from scipy.optimize import linear_sum_assignment
+
     clean, sent = (unit(side - side.mean(1, keepdim=True)) for side in (clean, sent))
     similarity = clean @ sent.mT
     nearness = -1e-4 * (torch.arange(clean.shape[1])[:, None] - torch.arange(clean.shape[1])).abs()  # for equal tokens

@@ -8,8 +8,11 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 BINS, RANK = 48, 6
+SPARSE = 0.08
+"""With a smaller share of coordinates that are not 0, a sparse product is the quicker."""
 
 
 class Scorer(Protocol):
@@ -21,6 +24,16 @@ class Scorer(Protocol):
 
     def features(self, stored: Tensor) -> tuple[Tensor, Tensor]:
         """`[tokens, features]`, and the bias `[tokens]`."""
+
+
+def scores_of(queries: Tensor, features: Tensor, bias: Tensor) -> Tensor:
+    """`[positions, tokens]`. Sparse queries need features that are stored column by column."""
+    if not queries.is_sparse:
+        return torch.addmm(bias, queries, features.T)
+    queries = queries.coalesce()
+    positions, columns = queries.indices()
+    starts = torch.searchsorted(positions, torch.arange(len(queries)))
+    return embedding_bag(columns, features.T, starts, mode="sum", per_sample_weights=queries.values()).add_(bias)
 
 
 class Gaussian:
@@ -67,7 +80,10 @@ class FullGaussian(Gaussian):
 
 
 class Histogram:
-    """The sum, over coordinates, of the pointwise mutual information between their bins. It fits any noise."""
+    """The sum, over coordinates, of the pointwise mutual information between their bins. It fits any noise.
+
+    Where nearly all coordinates are masked, the bias scores a vector of zeros, and a query holds what differs from it.
+    """
 
     def __init__(self, rows: Tensor, received: Tensor) -> None:
         self.row_edges, self.edges = _quantiles(rows), _quantiles(received)
@@ -78,15 +94,26 @@ class Histogram:
         information = ((counts + 0.01 * expected + 1) / (1.01 * expected + 1)).log()
         left, strengths, right = torch.linalg.svd(information)
         self.left, self.right = (left[:, :RANK] * strengths[:RANK]).float(), right[:RANK].T.float().contiguous()
+        self.is_sparse = bool(counts[:BINS].sum() < SPARSE * counts.sum())
 
     def queries(self, received: Tensor) -> Tensor:
-        return torch.embedding(self.left, _binned(received, self.edges)).flatten(1)
+        queries = torch.embedding(self.left, _binned(received, self.edges))
+        if self.is_sparse:
+            return queries.sub_(self.left[BINS]).mT.flatten(1).to_sparse()
+        return queries.flatten(1)
 
     def store(self, rows: Tensor) -> Tensor:
         return _binned(rows, self.row_edges).to(torch.uint8)
 
     def features(self, stored: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.embedding(self.right, stored.int()).flatten(1), torch.zeros(len(stored))
+        if not self.is_sparse:
+            return torch.embedding(self.right, stored.int()).flatten(1), torch.zeros(len(stored))
+        bins = stored.T.contiguous().int().flatten()
+        columns = torch.empty(RANK, len(bins))
+        for values, column in zip(self.right.T.contiguous(), columns, strict=True):
+            torch.index_select(values, 0, bins, out=column)
+        of_zeros = (self.right @ self.left[BINS]).index_select(0, bins).view(-1, len(stored))
+        return columns.view(-1, len(stored)).T, of_zeros.sum(0)
 
 
 def _quantiles(vectors: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def comparable_points(records: Sequence[Record]) -> list[Record]:
     """List other defenses' points that have the conditions, seed, keys and benchmarks of `records`."""
     attacks = [record for record in records if record.spec.attack and not record.is_control]
     experiments = {(Conditions.of(record), record.spec.seed, record.spec.keys) for record in attacks}
-    largest = max((record.spec.data["count"] for record in attacks), default=0)
+    largest = max(map(_prompts_asked, attacks), default=0)
     if len(experiments) != 1:
         return []
     ((conditions, seed, keys),) = experiments
@@ -53,6 +53,12 @@ def comparable_points(records: Sequence[Record]) -> list[Record]:
     others = [point for point in shipped_points() if point.labels.defense not in names]
     by_defense = grouped(others, lambda point: point.labels.defense)
     return [point for points in by_defense if all(map(fits, points)) for point in points]
+
+
+def _prompts_asked(record: Record) -> int:
+    """A search that broke the defense stops early, and still stands for all the prompts that it was given."""
+    contest = record.contents.get("auto", {})
+    return contest["of"] if contest.get("stopped") == "broken" else record.spec.data["count"]
 
 
 def as_points(records: Sequence[Record]) -> list[Record]:

@@ -8,8 +8,8 @@ from ..assessment.measured import ATTACK_RATES
 from ..assessment.selection import age, grouped
 from ..data.prompt_sets import PromptSet
 from ..records.schema import CONTROL, SAMPLING, SCHEMA, Labels, PluginSpec, Record, Sample, Status
-from ..registry.arguments import Auto, unparse
-from ..scoring.worst import is_finalist, is_trial, worst
+from ..registry.arguments import CONFIRMING, LEAST, Auto, unparse
+from ..scoring.worst import LOW, is_finalist, is_trial, worst
 from .secrets import list_secrets
 
 AUTO = "auto"
@@ -135,7 +135,8 @@ def _released_options(winner: Record) -> dict[str, Any]:
         options["access"] = "weights" if "vocab-match:layer=1" in contest["attacks"] else "table"
     if contest["prompts"] != min(defaults.prompts, count):
         options["prompts"] = contest["prompts"]
-    if count > defaults.least:
+    is_broken = (winner.value("leaked") or 0) >= LOW
+    if count > (CONFIRMING if is_broken else LEAST):  # a search of today may stop short of the stored sample
         options["least"] = count
     return options
 

@@ -24,6 +24,8 @@ Access = Literal["table", "weights", "defense", "key"]
 ACCESS_LEVELS: tuple[Access, ...] = ("table", "weights", "defense", "key")
 """Each includes those before it."""
 Guesses: TypeAlias = "Tensor | Sequence[Sequence[int]] | Sequence[int] | str"
+OWN_TOKENS, OWN_FIRST = 28, 12
+"""The length of a text of `own_traffic`, and how many of the last public texts it begins with."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Attack(Plugin):
     """`auto` tries it only on a defense that takes no new text, as a stronger attack covers the others."""
     batch_size: ClassVar[int] = 16
     """Prompts in one call of `recover_batch`. An interrupted run resumes after the last whole batch."""
+    recover_options: ClassVar[tuple[str, ...]] = ()
+    """Options on which `setup` does not depend. `auto` keeps a trial's set-up where `strong` changes no others."""
 
     if TYPE_CHECKING:
 
@@ -159,6 +163,8 @@ class Sender(Protocol):
 
     def apply(self, texts: Sequence[str], keys: Sequence[Key]) -> list[Message]: ...
 
+    def own_traffic(self, texts: Sequence[str]) -> list[Message]: ...
+
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]: ...
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None: ...
@@ -219,6 +225,16 @@ class AttackContext(Context):
         """Run the defense, of any kind, on the attacker's texts."""
         self._require("defense", "the defense")
         return self._wire.apply(texts, keys)
+
+    def own_traffic(self, count: int) -> list[Message]:
+        """Return what the defense sends for the beginnings of up to `count` public texts, under the attacker's keys.
+
+        All the attacks of a run share this sample, so prefer it if the defense is `slow`. A larger count extends it.
+        """
+        self._require("defense", "the defense")
+        public = self._public_text()
+        texts = (public[-OWN_FIRST:] + public[:-OWN_FIRST])[:count]
+        return self._wire.own_traffic([self.tokenizer.cut(text, OWN_TOKENS) for text in texts])
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         """Run an embedding defense on token ids: `[tokens, width]` for each sequence, as the wire rounds it."""

@@ -67,6 +67,10 @@ def _show(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+LEAST, CONFIRMING = 100, 32
+"""The default of `least`, and the prompts for an attack that has broken the defense in its trial."""
+
+
 class Auto(Options):
     access: Literal["table", "weights", "defense"] = "defense"
     """The most that the attacker has: the embedding table, the model's weights, or the defense without the key."""
@@ -74,8 +78,8 @@ class Auto(Options):
     """How many prompts each attack is tried on."""
     budget: PositiveInt = 30_000
     """The work for the winner, in searches of the table. One search is what knn spends on one token."""
-    least: PositiveInt = 100
-    """The winner runs on this many prompts, whatever the budget. A slow defense gets no more."""
+    least: PositiveInt | None = None
+    """The winner runs on this many prompts, whatever the budget (default: 100, or 32 for a broken defense)."""
     thorough: bool = False
     """Gather what a limit needs: the best attack at each rate on all the prompts, and the swap test."""
 

@@ -10,8 +10,8 @@ from .._internal.errors import NotApplicable, PluginError
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.prompts import Prompt
-from ..keys import Key, seeded_generator
-from ..plugins.attack import ACCESS_LEVELS, Access, Attack, AttackContext, Recovery, View
+from ..keys import seeded_generator
+from ..plugins.attack import ACCESS_LEVELS, Access, Attack, Recovery, View
 from ..plugins.base import attach
 from ..plugins.benchmark import Measure
 from ..plugins.client import Message
@@ -53,9 +53,16 @@ class AttackCell(Cell):
     task: Attack
     contest: dict[str, Any] | None = None
     """If `auto` chose this cell as its headline: the attacks that it chose among."""
+    is_trial = False
+    """A trial keeps its set-up and its answers when it is done, for a cell that goes on from it."""
+    trial: "AttackCell | None" = None
+    """A finished trial on the same defense, of an attack that `shares_set_up`. It saves work, and changes no result."""
 
     def __init__(self, context: RunContext, defense: Defense, task: Attack) -> None:
         super().__init__(context.uncut if wire_type(defense.kind).is_text else context, defense, task)
+        self._attackers: dict[int, Attacker] = {}
+        """By the key whose traffic each has: the first, and the one that was last needed."""
+        self._reads_traffic = False
 
     def data(self) -> dict[str, Any]:
         return self.context.texts.prompt_set.description | {
@@ -94,17 +101,35 @@ class AttackCell(Cell):
         self.context.require_known(self.defense)
         if not self.defense.takes_new_text and self._access() in ("defense", "key"):
             raise NotApplicable("It runs the defense on texts of its own, and this one cannot run on new text.")
-        self._pristine, self._reads_traffic = self.task.model_copy(), False
-        self._attackers = {0: self._set_up(self.task, 0)}
-        """By the key whose traffic each has: the first, and the one that was last needed."""
+        self._pristine = self.task.model_copy()
+        self._attackers = {0: self._taken_over() or self._set_up(self.task, 0)}
+
+    def _taken_over(self) -> Attacker | None:
+        """The trial's attacker, unless it never ran in this process or has learnt from other traffic than ours."""
+        trial, self.trial = self.trial, None
+        attacker = trial._attackers.pop(0, None) if trial else None
+        if trial is None or attacker is None or trial.wire is not self.wire:
+            return None
+        if trial._reads_traffic and sorted(trial.contents()) != sorted(self.contents()):
+            return None
+        if attacker.attack.options() != self.task.options():
+            attacker.answered.clear()
+            for name in self.task.recover_options:
+                setattr(attacker.attack, name, getattr(self.task, name))
+        attacker.who = self.who
+        self.task, self._reads_traffic = attacker.attack, trial._reads_traffic
+        self.draws.seen |= trial.draws.seen
+        attacker.traffic = lambda: self._traffic(0)
+        return attacker
 
     def _set_up(self, attack: Attack, key: int) -> Attacker:
-        allowed = AttackContext(
-            self._access(), self.wire, lambda: self._traffic(key), lambda: self.context.texts.public
+        texts = self.context.texts
+        attacker = Attacker(
+            attack, self._access(), self.wire, lambda: self._traffic(key), lambda: texts.public, self.who
         )
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
-            attach(attack, allowed)
-        return Attacker(attack, allowed, self.who)
+            attach(attack, attacker.context)
+        return attacker
 
     def _attacker(self, key: int) -> Attacker:
         """Each of the user's keys repeats the experiment, so an attack that learns from traffic starts anew."""
@@ -123,12 +148,22 @@ class AttackCell(Cell):
 
     def release(self) -> None:
         del self.task
-        self._attackers = {}
+        self.trial = None
+        self._attackers = {0: self._attackers[0]} if self.is_trial and self._attackers else {}
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
         return [sample for batch in self._batches(indices, len(indices)) for sample in self._attacked(batch, key)]
 
     def _attacked(self, indices: Sequence[int], key: int) -> list[Sample]:
+        texts, known = {index: self.context.prompts[index].text for index in indices}, self._attacker(key).answered
+        results = {index: known[text, key] for index, text in texts.items() if (text, key) in known}
+        if fresh := [index for index in indices if index not in results]:
+            results |= self._answered(fresh, key)
+        if self.is_trial:
+            self._attacker(key).answered |= {(texts[index], key): result for index, result in results.items()}
+        return [self._sample(index, key, *results[index]) for index in indices]
+
+    def _answered(self, indices: Sequence[int], key: int) -> dict[int, tuple[Message, Any]]:
         messages = dict(zip(indices, self._send(indices, key), strict=True))
         arrived = [index for index in indices if len(messages[index].embeddings)]
         attacker = None
@@ -136,7 +171,7 @@ class AttackCell(Cell):
             attacker = self._attacker(key)
             views = [self._view(self.context.prompts[index].text, messages[index], key) for index in arrived]
             answers = dict(zip(arrived, attacker.answers(views, [index + 1 for index in arrived]), strict=True))
-        return [self._sample(index, key, messages[index], answers.get(index)) for index in indices]
+        return {index: (message, answers.get(index)) for index, message in messages.items()}
 
     def _batches(self, indices: Sequence[int], size: int) -> Iterator[list[int]]:
         batch: list[int] = []
@@ -194,7 +229,7 @@ class AttackCell(Cell):
 
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
         texts = [self.context.prompts[index].text for index in indices]
-        return self.wire.send(texts, key, [index + 1 for index in indices])
+        return self.wire.send_shared(texts, key, [index + 1 for index in indices])
 
     def _view(self, content: str, message: Message, key_number: int) -> View:
         """Show the attack a message that was sent under the key of `content`."""
@@ -260,11 +295,7 @@ class AttackCell(Cell):
     def _ignores_key(self) -> bool:
         index_of = {group: index for index, group in enumerate(self.groups)}
         indices = [index_of[group] for group in sorted(index_of)[:PROBED_PROMPTS]]
-        texts, numbers = [self.context.prompts[index].text for index in indices], [index + 1 for index in indices]
-        first, second = (
-            self.wire.apply(texts, [Key.derive(0, draw, text) for text in texts], numbers) for draw in (0, 1)
-        )
-        return all(a.embeddings.equal(b.embeddings) for a, b in zip(first, second, strict=True))
+        return all(self.wire.ignores_key(self.context.prompts[index].text, index + 1) for index in indices)
 
 
 _NOTHING = Reconstruction("", [])

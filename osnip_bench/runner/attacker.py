@@ -1,10 +1,11 @@
 """An attack that is set up, with the decoder for its evidence."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from .._internal.errors import PluginError
-from ..plugins.attack import Attack, AttackContext, View
+from ..plugins.attack import Access, Attack, AttackContext, Sender, View
+from ..plugins.client import Message
 from ..plugins.evidence import Decoder, Evidence
 from ..registry.calls import blaming, call_batch
 
@@ -12,21 +13,34 @@ from ..registry.calls import blaming, call_batch
 class Attacker:
     """Turns views into guesses. `who` names the attack in errors."""
 
-    def __init__(self, attack: Attack, context: AttackContext, who: str) -> None:
-        self.attack, self._context, self._who = attack, context, who
+    def __init__(
+        self,
+        attack: Attack,
+        access: Access,
+        wire: Sender,
+        traffic: Callable[[], Iterator[View]],
+        public_text: Callable[[], list[str]],
+        who: str,
+    ) -> None:
+        self.attack, self.who = attack, who
+        self.traffic = traffic
+        """The cell that takes this attacker over puts its own traffic here."""
+        self.answered: dict[tuple[str, int], tuple[Message, Any]] = {}
+        """By prompt and key, what a trial sent and what the attack made of it."""
+        self.context = AttackContext(access, wire, lambda: self.traffic(), public_text)
         self._decoder: Decoder | None = None
 
     def answers(self, views: Sequence[View], numbers: Sequence[int]) -> list[Any]:
         """Give the attack's answer for each view, with any evidence decoded. `numbers` name the prompts."""
-        answers = list(call_batch(self._who, numbers, self.attack.recover_batch, views))
+        answers = list(call_batch(self.who, numbers, self.attack.recover_batch, views))
         rows = [row for row, answer in enumerate(answers) if isinstance(answer, Evidence)]
         for row in rows:
             try:
-                answers[row].checked(len(self._context.table))
+                answers[row].checked(len(self.context.table))
             except ValueError as error:
-                raise PluginError(f"{self._who} returned {error}, on prompt {numbers[row]}.") from None
+                raise PluginError(f"{self.who} returned {error}, on prompt {numbers[row]}.") from None
         if rows:
-            with blaming(self._who, "in decoding"):
+            with blaming(self.who, "in decoding"):
                 for row, guesses in zip(rows, self._decode([answers[row] for row in rows]), strict=True):
                     answers[row] = guesses
         return answers
@@ -34,8 +48,17 @@ class Attacker:
     def _decode(self, evidence: Sequence[Evidence]) -> list[Any]:
         """The prior's weight is chosen on the attacker's own traffic if it has that access, and is 1 otherwise."""
         if self._decoder is None:
-            decoder = Decoder(self._context)
-            if self._context.access == "defense":
+            decoder = Decoder(self.context)
+            if self.context.access == "defense":
                 decoder.calibrate(cast(Callable[..., Sequence[Evidence]], self.attack.recover_batch))
             self._decoder = decoder
         return self._decoder.decode(evidence)
+
+
+def shares_set_up(one: Attack, other: Attack) -> bool:
+    """Tell whether two settings of an attack differ only in options on which its set-up does not depend."""
+    first, second = (
+        {name: value for name, value in attack.options().items() if name not in attack.recover_options}
+        for attack in (one, other)
+    )
+    return type(one) is type(other) and first == second

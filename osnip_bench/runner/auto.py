@@ -7,6 +7,8 @@ from copy import copy
 from dataclasses import dataclass, field
 
 from .._internal.errors import InputError
+from .._internal.printable import counted, percent
+from .._internal.progress import log_progress, progress_bar
 from .._internal.storage import digest
 from ..data.prompts import Prompt
 from ..plugins.attack import ACCESS_LEVELS, Attack
@@ -14,13 +16,15 @@ from ..plugins.defense import Defense, SplitDefense
 from ..plugins.identifying import IdentifyingAttack
 from ..records.schema import Record
 from ..registry import loading
-from ..registry.arguments import Auto
+from ..registry.arguments import CONFIRMING, LEAST, Auto
 from ..registry.calls import ask, blaming
 from ..registry.entry_points import installed, is_built_in
 from ..registry.source import code_identity
+from ..scoring.pairing import pair
 from ..scoring.worst import BROKEN, HIDDEN, LOW, worst
 from ..serving.wires import wire_type
 from .attack_cell import AttackCell
+from .attacker import shares_set_up
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import RunContext
@@ -32,8 +36,10 @@ FEW_PROMPTS, SCREENED_WORK = 4, 5_000
 """An entrant that would spend more searches than that on the trial's prompts meets the shortest few first."""
 HOPELESS = 0.1
 """It is then dropped unless, at some rate, it gets this much and more than any earlier entrant did on those few."""
-LEAD = 0.02
-"""An attack that gets this many more of the secrets than the best at words also runs on the larger sample."""
+LEAD = {"leaked": 0.02, "secret": 0.04, "exposed": 0.04}
+"""A larger lead is never put down to noise, as a test on so few prompts would miss many that are real."""
+SAVING = 2
+"""An attack that ties takes the leader's place if its final is this many times cheaper."""
 REWRITTEN = 0.1
 """A text defense that changes fewer of the unmarked words leaves a language model nothing to restore."""
 KEPT_PROMPTS = 48
@@ -49,6 +55,20 @@ class Entrants:
     attacks: list[Attack] = field(default_factory=list)
     unloaded: list[str] = field(default_factory=list)
     """The names of those that are installed and cannot be loaded."""
+
+
+@dataclass
+class _Trials:
+    """What came of the trials on one defense."""
+
+    records: list[Record] = field(default_factory=list)
+    """Those on all the trial's prompts."""
+    dropped: list[Record] = field(default_factory=list)
+    """Those of the entrants that got no further than a few."""
+    untried: list[str] = field(default_factory=list)
+    """The entrants whose turn came after the defense was broken."""
+    kept: AttackCell | None = None
+    """The last cell to take a lead, still set up. It is the only one, as each may hold a copy of the table."""
 
 
 def contestants(options: Auto) -> Entrants:
@@ -90,23 +110,39 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
     to_swap, seem_hidden = [], []
     for defense in contested or [control]:
         suited = {loading.label(attack): attack for attack in attacks if _suits(attack, defense, options)}
-        trials, dropped = _try(list(suited.values()), defense, small, options, run_all)
-        records += trials + dropped
-        if not (finalists := _finalists(trials or dropped, suited, defense, options)):
+        tried = _try(list(suited.values()), defense, small, options, run_all)
+        trials = tried.records
+        records += trials + tried.dropped
+        if not (leaders := _leaders(trials or tried.dropped, suited, context, options)):
             continue
-        champions |= {loading.label(attack): attack for attack in finalists}
-        sample = context.limited(_final_count(options, finalists[0], defense, small, (trials or dropped)[0].spec.keys))
+        finalists = _finalists(leaders, suited, defense, options)
+        is_broken = not options.thorough and _is_broken([record for record in leaders if record in trials])
+        count, reason = _final_count(options, finalists[0], defense, small, leaders[0].spec.keys, is_broken)
+        sample = context.limited(count)
+        contest = {
+            "options": options.changed_options(),
+            "limit": context.settings.limit,
+            "prompts": len(small.prompts),
+            "of": len(context.prompts),
+            "swaps": defense.takes_new_text,
+            "attacks": {name: _version(attack) for name, attack in suited.items()},
+        }
+        rest = len(context.prompts) - len(sample.prompts)
+        omitted = {"unloaded": entrants.unloaded, "untried": tried.untried, "rest": rest, "stopped": rest and reason}
         finals = [AttackCell(sample, defense, attack.model_copy()) for attack in finalists]
         for final in finals:
-            final.contest = {
-                "options": options.changed_options(),
-                "limit": context.settings.limit,
-                "prompts": len(small.prompts),
-                "of": len(context.prompts),
-                "swaps": defense.takes_new_text,
-                "attacks": {name: _version(attack) for name, attack in suited.items()},
-            } | ({"unloaded": entrants.unloaded} if entrants.unloaded else {})
+            final.contest = contest | {name: value for name, value in omitted.items() if value}
+            if tried.kept and shares_set_up(suited[tried.kept.names[1]], final.task):
+                final.trial = tried.kept
+        tried.kept = None
+        log_progress(
+            f"auto on {loading.label(defense)}: left is {', '.join(final.names[1] for final in finals)} on "
+            f"{counted(len(sample.prompts), 'prompt')}"
+        )
         records += (results := run_all(finals))
+        # An attack that reads a prompt through the defense has shown that it works. The cheapest fills the row.
+        for attack in [min(suited.values(), key=_unit_cost)] if is_broken and _is_broken(results) else finalists:
+            champions[loading.label(attack)] = attack
         if options.thorough or _is_under(trials + results, "secret", LOW):
             to_swap.append(defense)
         if options.thorough and not wire_type(defense.kind).is_text and _is_under(results, "leaked", HIDDEN):
@@ -143,33 +179,50 @@ def _suits(attack: Attack, defense: Defense, options: Auto) -> bool:
     return options.thorough or not attack.fallback
 
 
-def _try(
-    attacks: list[Attack], defense: Defense, context: RunContext, options: Auto, run_all: RunAll
-) -> tuple[list[Record], list[Record]]:
-    """The records on all the trial's prompts, and those of the entrants that were dropped after a few."""
-    tokens, few = _tokens(context), _shortest(context)
+def _try(attacks: list[Attack], defense: Defense, context: RunContext, options: Auto, run_all: RunAll) -> _Trials:
+    tokens, few, tried = _tokens(context), _shortest(context), _Trials()
     places = {place for place, prompt in enumerate(context.prompts) if prompt in few.prompts}
-    trials: list[Record] = []
-    dropped: list[Record] = []
 
     def cost(attack: Attack) -> tuple[bool, float]:
         # On a split, each token of an attack's own traffic takes the client's blocks, which its work leaves out.
         runs_blocks = isinstance(defense, SplitDefense) and attack.required_access() in ("defense", "key")
         return runs_blocks, ask(attack, "setup_work") + tokens * ask(attack, "work")
 
-    for attack in sorted(attacks, key=cost):
-        if trials and not any(_is_under(trials, rate, BROKEN) for rate in CONTESTED) and worst(trials, "leaked"):
-            break
-        if options.thorough and _is_under(trials, "rewritten", REWRITTEN) and ask(attack, "loads_model"):
-            continue
+    def enter(attack: Attack) -> None:
+        cell = _trial_cell(context, defense, attack)
         # Where the set-up is most of the work, a few prompts would save nothing.
         if few is not context and tokens * ask(attack, "work") > max(SCREENED_WORK, ask(attack, "setup_work")):
-            (record,) = run_all([AttackCell(few, defense, attack.model_copy())])
-            if record.status == "failed" or not _is_promising(record, trials, places):
-                dropped.append(record)
-                continue
-        trials += run_all([AttackCell(context, defense, attack.model_copy())])
-    return trials, dropped
+            cell.trial = _trial_cell(few, defense, attack)
+            (record,) = run_all([cell.trial])
+            if record.status == "failed" or not _is_promising(record, tried.records, places):
+                tried.dropped.append(record)
+                return
+        (record,) = run_all([cell])
+        tried.records.append(record)
+        leads = (found.record is record for rate in CONTESTED if (found := worst(tried.records, rate)))
+        if record.status == "ok" and any(leads):
+            tried.kept = cell
+
+    attacks, title = sorted(attacks, key=cost), f"auto on {loading.label(defense)}"
+    works = [cost(attack)[1] for attack in attacks]
+    with progress_bar(f"{title}: trials", sum(works)) as advance:
+        for place, attack in enumerate(attacks):
+            if _is_broken(tried.records, BROKEN, BROKEN) if options.thorough else _is_broken(tried.records):
+                tried.untried = list(map(loading.label, attacks[place:]))
+                break
+            is_plain = options.thorough and _is_under(tried.records, "rewritten", REWRITTEN)
+            if not (is_plain and ask(attack, "loads_model")):
+                share = percent(sum(works[place:]) / (sum(works) or 1))
+                log_progress(f"{title}: left are up to {counted(len(attacks) - place, 'trial')}, {share} of their work")
+                enter(attack)
+            advance(works[place])
+    return tried
+
+
+def _trial_cell(context: RunContext, defense: Defense, attack: Attack) -> AttackCell:
+    cell = AttackCell(context, defense, attack.model_copy())
+    cell.is_trial = True
+    return cell
 
 
 def _shortest(context: RunContext) -> RunContext:
@@ -197,19 +250,65 @@ def _is_under(records: Sequence[Record], rate: str, bound: float) -> bool:
     return (found := worst(records, rate)) is not None and found.value < bound
 
 
-def _finalists(trials: Sequence[Record], attacks: dict[str, Attack], defense: Defense, options: Auto) -> list[Attack]:
-    """The best at words, and each attack that leads it at a rate of secrets, in their strong settings."""
+def _is_broken(records: Sequence[Record], of_words: float = BROKEN, of_secrets: float = 1 - LEAD["secret"]) -> bool:
+    """By default, no attack could lead on the secrets by more than noise: a trial has too few to tell 97% from 99%."""
+    bounds = {"leaked": of_words, "secret": of_secrets, "exposed": of_secrets}
+    return worst(records, "leaked") is not None and not any(_is_under(records, *bound) for bound in bounds.items())
+
+
+def _leaders(trials: Sequence[Record], attacks: dict[str, Attack], context: RunContext, options: Auto) -> list[Record]:
+    """The trial that is best at words, and each that leads it at a rate of secrets.
+
+    Under a limit every lead counts. Otherwise a lead within noise does not, and of attacks that tie the cheapest wins.
+    """
     rates = list(CONTESTED)
     if options.thorough:
         metrics = [(rate, trial.metrics.get(rate)) for trial in trials for rate in CONTESTED]
         rates += dict.fromkeys(f"{rate}/{kind}" for rate, metric in metrics if metric for kind in metric.by or {})
+    tokens = 0 if options.thorough else _tokens(context.limited(options.least or LEAST))
+
+    def cost(trial: Record) -> float:
+        attack = attacks[trial.labels.task]
+        strong = ask(attack, "strong")
+        setup = 0 if shares_set_up(attack, strong) else ask(strong, "setup_work")
+        return setup + tokens * ask(strong, "work")
+
     leaders: list[Record] = []
     for rate in rates:
-        if best := worst(trials, rate):
-            reached = worst(leaders, rate)
-            if reached is None or best.value > reached.value + (0 if options.thorough else LEAD):
-                leaders.append(best.record)
-    finalists = [ask(attacks[record.labels.task], "strong") for record in leaders]
+        best, reached = worst(trials, rate), worst(leaders, rate)
+        if best is None or (reached and best.value <= reached.value):
+            continue
+        if options.thorough:
+            leaders.append(best.record)
+        elif not (reached and _is_within_noise(best.record, reached.record, rate)):
+            # Where the trials were on all the prompts there is no larger sample to save on.
+            can_save = best.record.spec.data["count"] < len(context.prompts)
+            cheaper = [trial for trial in trials if can_save and SAVING * cost(trial) <= cost(best.record)]
+            ties = [trial for trial in cheaper if all(_is_within_noise(best.record, trial, name) for name in CONTESTED)]
+            leaders.append(min(ties, key=cost, default=best.record))
+    return leaders
+
+
+def _is_within_noise(leader: Record, other: Record, rate: str) -> bool:
+    """Whether a lead is small, and its paired interval reaches 0. Secrets that matched by chance make no lead."""
+    name = rate if rate == "leaked" else f"{rate}_confirmed"
+    ahead, behind = leader.value(name), other.value(name)
+    if other.status != "ok" or ahead is None or behind is None:
+        return other.status == "ok" and ahead is None
+    if ahead <= behind:
+        return True
+    if ahead - behind > LEAD[rate] or (rate != "leaked" and not behind):  # the first secret that is out is no noise
+        return False
+    paired = pair(leader, other, name)
+    return paired is not None and paired.difference.low is not None and paired.difference.low <= 0
+
+
+def _finalists(leaders: Sequence[Record], attacks: dict[str, Attack], defense: Defense, options: Auto) -> list[Attack]:
+    """The leaders in their strong settings, but for one whose cheap setting missed nothing."""
+    finalists = []
+    for trial in leaders:
+        attack = attacks[trial.labels.task]
+        finalists.append(attack if not options.thorough and _is_broken([trial], 1, 1) else ask(attack, "strong"))
     if finalists and options.thorough and wire_type(defense.kind).is_text:  # one odd row in thousands is in no trial
         for attack in filter(_only_reads, attacks.values()):
             if type(attack) not in map(type, finalists):
@@ -222,12 +321,23 @@ def _only_reads(attack: Attack) -> bool:
     return is_cheap and not ask(attack, "loads_model")
 
 
-def _final_count(options: Auto, attack: Attack, defense: Defense, small: RunContext, keys: int) -> int:
-    """All prompts under a limit, or else as many as the budget buys, if they are as long as those of the trial."""
+def _unit_cost(attack: Attack) -> tuple[float, float]:
+    return ask(attack, "setup_work"), ask(attack, "work")
+
+
+def _final_count(
+    options: Auto, attack: Attack, defense: Defense, small: RunContext, keys: int, is_broken: bool
+) -> tuple[int, str]:
+    """The most prompts for the finalists, and why no more. The budget takes them to be as long as the trial's."""
     if options.thorough:
-        return sys.maxsize
+        return sys.maxsize, ""
+    if is_broken and options.least is None and options.budget <= Auto().budget:  # unless the user asked for more
+        return max(options.prompts, CONFIRMING), "broken"
+    least = max(options.prompts, options.least or LEAST)
+    if defense.slow:
+        return least, "slow"
     work = max(ask(attack, "work"), 1.0) * keys * max(1, _tokens(small))
-    return max(options.prompts, options.least, 0 if defense.slow else int(options.budget * len(small.prompts) / work))
+    return max(least, int(options.budget * len(small.prompts) / work)), "budget"
 
 
 def _swap_tests(attacks: Sequence[IdentifyingAttack], defenses: Sequence[Defense], context: RunContext) -> list[Cell]:

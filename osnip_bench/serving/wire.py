@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._internal.errors import PluginError
 from .._internal.plugin_process import GlobalDraws
-from ..keys import Key, KeyScope
+from ..keys import Key, KeyScope, seeded_generator
 from ..plugins.attack import Access
 from ..plugins.client import Message
 from ..plugins.defense import Defense, Reads, Request
@@ -29,6 +30,8 @@ Numbers = Sequence[int] | None
 """The numbers by which errors name the prompts of a batch. By default they count from 1."""
 Head = Sequence[int] | None
 """The public tokens before a text. By default that is the BOS."""
+SHARED_VALUES = 2**25
+"""The most coordinates of a slow defense's vectors that are kept for the next attack."""
 
 
 class Wire(ABC):
@@ -60,6 +63,9 @@ class Wire(ABC):
         self.pristine = defense
         """The defense as it was before its set-up, where a run keeps that."""
         self._dtype, self._seed, self._key_scope = dtype, seed, key_scope
+        self._shared: dict[tuple[int, str], Message] = {}
+        self._own_traffic: dict[tuple[int, str], Message] = {}
+        self._ignores_key: dict[str, bool] = {}
 
     @cached_property
     def dtype(self) -> torch.dtype:
@@ -79,6 +85,34 @@ class Wire(ABC):
     def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
         """Protect each text under the run's key of that number."""
         return self.apply(texts, [self.key(text, key_number) for text in texts], numbers, head)
+
+    def send_shared(self, texts: Sequence[str], key_number: int, numbers: Sequence[int]) -> list[Message]:
+        """Send as `send` does, with one run of a slow defense for all the attacks. Do not write to the messages."""
+        if self.is_text or not self.defense.slow:  # a text wire remembers every rewrite
+            return self.send(texts, key_number, numbers)
+        numbered = zip(texts, numbers, strict=True)
+        fresh = {text: number for text, number in numbered if (key_number, text) not in self._shared}
+        messages = self.send(list(fresh), key_number, list(fresh.values())) if fresh else []
+        sent = {(key_number, text): message for text, message in zip(fresh, messages, strict=True)}
+        if sum(message.embeddings.numel() for message in (*self._shared.values(), *messages)) <= SHARED_VALUES:
+            self._shared |= sent
+        return [(sent if text in fresh else self._shared)[key_number, text] for text in texts]
+
+    def own_traffic(self, texts: Sequence[str]) -> list[Message]:
+        """Protect an attacker's texts once for all the attacks. A text's place in the list decides its key."""
+        generator = seeded_generator("attack")
+        keys = {place: Key.draw(generator) for place in enumerate(texts)}
+        if fresh := [place for place in keys if place not in self._own_traffic]:
+            messages = self.apply([text for _, text in fresh], [keys[place] for place in fresh])
+            self._own_traffic |= zip(fresh, messages, strict=True)
+        return [deepcopy(self._own_traffic[place]) for place in keys]
+
+    def ignores_key(self, text: str, number: int) -> bool:
+        """Tell whether two keys give one and the same message for a prompt."""
+        if text not in self._ignores_key:
+            first, second = (self.apply([text], [Key.derive(0, draw, text)], [number])[0] for draw in (0, 1))
+            self._ignores_key[text] = first.embeddings.equal(second.embeddings)
+        return self._ignores_key[text]
 
     @abstractmethod
     def apply(

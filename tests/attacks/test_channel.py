@@ -4,6 +4,7 @@ from attack_checks import PureNoise, at_the_floor, attacked
 from torch.nn.functional import normalize, pad
 
 from osnip_bench import EmbeddingDefense
+from osnip_bench.attacks.channel.scorers import Histogram, scores_of
 
 
 def secret(key, *shape):
@@ -76,3 +77,18 @@ def test_a_slow_defense_gets_a_smaller_sample_and_the_record_says_so(tiny_model)
 
     usual, slow = attacked(tiny_model, [Disguise(how="signs"), Slow(how="signs")], "channel")[1:]
     assert [record.details["attack"]["training_tokens"] for record in (usual, slow)] == [4096, 2048]
+
+
+def test_the_sparse_histogram_scores_as_the_dense_one():
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randn(500, 64, generator=generator)
+    received = rows * (torch.rand(500, 64, generator=generator) < 0.04)
+    received[1] = 0
+    scorer = Histogram(rows, received)
+    assert scorer.is_sparse
+
+    def scores():
+        return scores_of(scorer.queries(received[:20]), *scorer.features(scorer.store(rows)))
+
+    sparse, scorer.is_sparse = scores(), False
+    assert torch.allclose(sparse, scores(), atol=1e-4) and sparse.std() > 0.1

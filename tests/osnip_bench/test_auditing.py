@@ -85,6 +85,16 @@ def test_reference_points_are_shown_only_where_they_are_comparable(tiny_model, k
     assert reference.comparable_points(same.records) == []
 
 
+@pytest.mark.parametrize(("stopped", "fits"), [("broken", True), ("budget", False)])
+def test_a_search_that_stopped_at_a_broken_defense_meets_the_points_of_a_full_sample(monkeypatch, stopped, fits):
+    point = next(point for point in reference.shipped_points() if "auto" in point.contents)
+    monkeypatch.setattr(reference, "shipped_points", lambda: [point])
+    record = point.model_copy(deep=True)
+    record.labels.defense, record.spec.data["count"] = "mine", 32
+    record.contents["auto"] |= {"of": point.spec.data["count"], "stopped": stopped}
+    assert reference.comparable_points([record]) == [point] * fits
+
+
 MEASURED_AT = {"drop": 1, "knn": 1, "kept": 1, "lookup": 1}
 """The `result_version` behind the shipped points whose hash is of an earlier form. New points need no entry."""
 

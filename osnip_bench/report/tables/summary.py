@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_NOTES = 3
 """Under a quiet table of attacks, besides the doubts that block a pass and the cells that gave no result."""
+_STOPPED = {"broken": "as it is broken", "slow": "as it is slow", "budget": "for its budget"}
 
 
 def summary(records: Sequence[Record], verbose: bool = False) -> list[Table]:
@@ -99,7 +100,23 @@ def _attack_tables(family: Sequence[Record], contested: Sequence[Assessment]) ->
             table.notes.append(
                 f"Dropped on {first.labels.defense} after {first.spec.data['count']} short prompts: {rates}."
             )
+        table.notes += [note for subject in contested for note in _left_out(subject)]
         yield table
+
+
+def _left_out(subject: Assessment) -> Iterator[str]:
+    """What `auto` did not run, why, and how to have it run."""
+    final = max(subject.finalists, key=lambda record: record.spec.data["count"], default=None)
+    if final is None:
+        return
+    contest, parts = final.contents["auto"], []
+    if untried := contest.get("untried"):
+        parts.append(f"{counted(len(untried), 'attack')}, as it was broken before their turn")
+    if (reason := contest.get("stopped")) in _STOPPED:
+        prompts = f"{contest['rest']:,} of {counted(contest['of'], 'prompt')}"
+        parts.append(f"{prompts}, {_STOPPED[reason]} (auto:least=N runs more)")
+    if parts:
+        yield f"On {subject.defense}, auto left out {'; and '.join(parts)}."
 
 
 def _conditions(record: Record) -> object:

@@ -1,9 +1,13 @@
+import json
+from collections import Counter
+from typing import ClassVar
+
 import pytest
 import tiny
 import torch
 from toys import MARK, Words
 
-from osnip_bench import Attack, EmbeddingDefense, InputError, assess, render
+from osnip_bench import Attack, EmbeddingDefense, InputError, TextDefense, assess, render
 from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner import auto
@@ -54,7 +58,7 @@ def entrants(monkeypatch):
 
 def test_it_stops_at_the_cheapest_attack_that_breaks_an_unknown_defense_and_says_how(run):
     records = run(Reversed(), "auto", prompts=PROMPTS)
-    assert [record.spec.attack.name for record in records] == ["inverter", "knn", "knn", "norm", "inverter", "inverter"]
+    assert [record.spec.attack.name for record in records] == ["knn", "knn", "knn", "norm", "inverter", "inverter"]
     levels = headline(records)["Reversed"]
     assert levels["table"].value("leaked") < 0.3 and levels["defense"].value("leaked") > 0.95
     listed = levels["defense"].contents["auto"]["attacks"]
@@ -103,6 +107,199 @@ def test_a_weak_entrant_is_dropped_after_a_few_prompts_and_the_winner_runs_at_fu
     assert "Dropped on Words after 4 short prompts: Useless (0.0%)." in str(records)
     assert headline(records)["Words"]["table"].value("leaked") == 1
     assert "Dear:share=1" in render(records, "markdown", tables=["leaderboard"])
+
+
+MANY = [f"{first} {second}" for first in tiny.SENTENCES[:6] for second in tiny.SENTENCES[4:10] if first != second] + [
+    f"{first} {second}" for first in tiny.SENTENCES[6:10] for second in tiny.SENTENCES[:3]
+]
+CALLS: Counter = Counter()
+
+
+@pytest.fixture
+def calls():
+    CALLS.clear()
+    return CALLS
+
+
+def finalists(records):
+    return [(record.labels.task, record.spec.data["count"]) for record in records if "auto" in record.contents]
+
+
+class Counting(Attack):
+    """Copies the text but for its first `skip` words, and counts its work."""
+
+    skip: int = 0
+    strong_skip: ClassVar[int] = 0
+
+    def setup(self, context):
+        CALLS["setup", self.skip] += 1
+
+    def recover(self, view):
+        CALLS["recover", self.skip] += 1
+        return " ".join((view.text or "x").split()[self.skip :])
+
+    def strong(self):
+        return type(self)(skip=self.strong_skip)
+
+    def setup_work(self):
+        return 1.0
+
+    def work(self):
+        return 1.0
+
+
+def test_an_attack_that_has_it_all_is_set_up_once_and_confirmed_briefly(run, entrants, calls):
+    class Whole(Counting):
+        strong_skip = 1
+
+        def work(self):
+            return 0.5
+
+    entrants("knn", whole=Whole, dear=Dear)
+    records = run(Words(), "auto:access=table", prompts=MANY)
+    assert finalists(records) == [("Whole", 32)]
+    (final,) = (record for record in records if "auto" in record.contents)
+    assert final.value("leaked") == 1 and final.contents["auto"]["stopped"] == "broken"
+    assert final.contents["auto"]["untried"] == ["knn", "knn:metric=cosine,center=true", "Dear"]
+    assert [record.labels.task for record in records if record.is_control] == ["knn"]
+    assert calls == {("setup", 0): 1, ("recover", 0): 32}
+    text = " ".join(str(records).split())
+    assert f"auto left out 3 attacks, as it was broken before their turn; and {len(MANY) - 32} of {len(MANY)}" in text
+    assert finalists(run(Words(), "auto:least=40,budget=1", prompts=MANY)) == [("Whole", 40)]
+
+
+@pytest.mark.parametrize(("options", "setups"), [((), 2), (("skip",), 1)])
+def test_the_strong_setting_answers_anew_and_keeps_only_a_set_up_that_it_shares(run, entrants, calls, options, setups):
+    class Partial(Counting):
+        recover_options = options
+        skip: int = 4
+
+    entrants(partial=Partial)
+    records = run(Words(), "auto:access=table,least=20,budget=1", prompts=MANY)
+    (final,) = (record for record in records if "auto" in record.contents)
+    assert final.labels.task == "Partial:skip=0" and final.value("leaked") == 1
+    assert final.contents["auto"]["stopped"] == "budget"
+    assert calls["recover", 0] == 20 + 16 and calls["setup", 4] + calls["setup", 0] == setups + 1  # with the control
+
+
+@pytest.mark.parametrize("attack", ["inverter", "norm"])
+def test_a_final_that_goes_on_from_its_trial_gives_what_the_attack_gives_alone(run, entrants, attack):
+    """`norm` learns from the traffic, which is not the trial's in the final."""
+    entrants(attack)
+    settings = {"prompts": MANY, "out": None, "wire_dtype": "bfloat16", "keys": 2, "key_scope": "user"}
+    defense = "gaussian:scale=3,renorm=true"
+    (final,) = (record for record in run(defense, "auto", **settings) if "auto" in record.contents)
+    (alone,) = (record for record in run(defense, final.labels.task, **settings) if not record.is_control)
+    assert 0 < alone.value("leaked") < 1 and final.samples == alone.samples
+
+
+class Lossy(Attack):
+    """Copies the first half of the text, and also the last word of the first `lucky` prompts that it meets."""
+
+    lucky: ClassVar[int] = 0
+
+    def setup(self, context):
+        self.met = 0
+
+    def recover(self, view):
+        self.met += 1
+        words = (view.text or "x").split()
+        return " ".join(words[: len(words) // 2] + words[-1:] * (self.met <= self.lucky))
+
+    def work(self):
+        return 1.0
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "winner"), [(1, "", "Lossy"), (16, "", "Lucky"), (1, ":thorough=true", "Lucky")]
+)
+def test_a_lead_within_noise_does_not_buy_a_dearer_attack_unless_a_limit_asks(run, entrants, count, options, winner):
+    class Lucky(Lossy):
+        lucky = count
+
+        def work(self):
+            return 5.0
+
+    entrants(lossy=Lossy, lucky=Lucky)
+    records = run(Words(), f"auto{options}", prompts=MANY)
+    assert finalists(records)[0][0] == winner
+    lossy, lucky = (
+        next(record for record in records if record.labels.task == task and not record.is_control)
+        for task in ("Lossy", "Lucky")
+    )
+    assert lucky.value("leaked") > lossy.value("leaked")
+
+
+class MissingOne(Counting):
+    def recover(self, view):
+        return view.text.replace("kq0zx0w", "")
+
+
+@pytest.mark.parametrize(("options", "untried"), [("", ["Dear"]), (",thorough=true", None)])
+def test_one_missed_secret_of_many_prolongs_the_trials_only_under_a_limit(run, entrants, tmp_path, options, untried):
+    rows = [
+        {"text": f"kq{number}zx{number}w {text}", "secrets": [{"start": 0, "end": 5 + 2 * len(str(number))}]}
+        for number, text in enumerate(MANY[:30])
+    ]
+    (data := tmp_path / "marked.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    entrants(missing=MissingOne, dear=Dear)
+    records = run(Words(), f"auto:prompts=30{options}", data=data)
+    final = next(record for record in records if "auto" in record.contents)
+    assert final.value("secret") == pytest.approx(29 / 30) and final.contents["auto"].get("untried") == untried
+
+
+class SlowNoise(EmbeddingDefense):
+    slow = True
+
+    def perturb(self, embeddings, key):
+        CALLS["perturb"] += 1
+        return embeddings + key.normal_like(embeddings)
+
+
+def test_a_slow_defense_protects_each_prompt_once_for_all_the_attacks(run, calls):
+    records = run(SlowNoise(), ["knn", "knn:center=true", "norm"], prompts=PROMPTS[:5])
+    assert calls["perturb"] == 5 + 2 + 2  # with the probes of its key and of its structure
+    (alone,) = (record for record in run(SlowNoise(), "norm", prompts=PROMPTS[:5], out=None) if not record.is_control)
+    assert records[-1].samples == alone.samples
+
+
+class SlowWords(TextDefense):
+    slow = True
+
+    def rewrite(self, text, key):
+        CALLS[text] += 1
+        return f"{text} {key.generator().integers(10**9)}"
+
+
+class Sampling(Attack):
+    access = "defense"
+    kinds = ("text",)
+
+    count: int = 2
+
+    def setup(self, context):
+        messages = context.own_traffic(self.count)
+        self.sent = [message.rewrite.text for message in messages]
+        messages[0].tokens.ids.clear()
+
+    def recover(self, view):
+        return view.text
+
+    def details(self):
+        return {"sent": self.sent, "tokens": len(self.context.own_traffic(1)[0].tokens)}
+
+
+def test_attacks_share_their_own_traffic_whichever_draws_first(run, calls):
+    def sent(*counts):
+        calls.clear()
+        records = run(SlowWords(), [Sampling(count=count) for count in counts], prompts=PROMPTS[:1], out=None)
+        details = [record.details["attack"] for record in records if not record.is_control]
+        assert all(detail["tokens"] for detail in details)
+        assert sum(number for text, number in calls.items() if text != PROMPTS[0]) == max(counts)
+        return {len(detail["sent"]): detail["sent"] for detail in details}
+
+    first = sent(2, 15)
+    assert first == sent(15, 2) and first[2] == first[15][:2]
 
 
 def test_access_limits_the_contest(run):
