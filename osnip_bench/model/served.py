@@ -194,7 +194,8 @@ class Model:
 
     def generate(self, prompts: Sequence[Tensor], new_tokens: int, stop: bool = True) -> list[list[int]]:
         """Continue each of the embedded `prompts` greedily. Without `stop`, it runs past an end of text."""
-        stops, generated = self.stop_tokens if stop else (), {}
+        stops = self.stop_tokens if stop else ()
+        generated: dict[int, list[int]] = {}
         for rows in self._grouped(prompts, new_tokens):
             found = self.batch([prompts[row] for row in rows], new_tokens).generate(stops, len(self.tokenizer))
             generated |= {row: continuation.ids for row, continuation in zip(rows, found, strict=True)}
@@ -208,7 +209,8 @@ class Model:
     def predict_each(self, prompts: Sequence[Tensor], counts: Sequence[int]) -> Iterator[Tensor]:
         """Yield what `predict` gives for each prompt and its count. The prompts run in batches."""
         ends = [len(prompt) - count + 1 for prompt, count in zip(prompts, counts, strict=True)]
-        starts, states = [prompt[:end] for prompt, end in zip(prompts, ends, strict=True)], {}
+        starts = [prompt[:end] for prompt, end in zip(prompts, ends, strict=True)]
+        states: dict[int, Tensor] = {}
         for rows in self._grouped(starts, max(counts, default=0)):
             rest = [prompts[row][ends[row] :] for row in rows]
             found = self.batch([starts[row] for row in rows], max(map(len, rest))).follow(rest)
