@@ -64,7 +64,7 @@ class Reproduction:
         for line in protocol.forecast(experiments, self.model.source if needs_model else None, self.given):
             log.info("%s", line)
         if needs_model:
-            log.info("OSNIP is %s.", self.methods[OSNIP])
+            log.info("The rows for OSNIP use --defense %s.", self.methods[OSNIP])
         protocol.require_datasets(experiments, self.given)
         made = [table for number in tables for table in self._tables(number)]
         return [*made, *map(self._figure, figures), *([self._about(tables)] if tables else [])]
@@ -108,7 +108,7 @@ class Reproduction:
 
     def _run(self, experiment: Experiment) -> list[Record]:
         if experiment not in self._runs:
-            settings = {"limit": experiment.limit} | experiment.settings | self.given
+            settings: dict[str, Any] = {"limit": experiment.limit} | experiment.settings | self.given
             log.info("Measuring %s, on at most %s samples.", experiment.name, settings["limit"])
             defenses: list[Any] = [self.methods[name] for name in experiment.methods if name in self.methods]
             is_check = experiment is KNN_CHECK
