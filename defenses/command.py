@@ -20,6 +20,8 @@ from ._shared.sanitizer import MOST_BYTES, LiveSanitizer
 WHO = "The program of the defense 'command'"
 SETTLE, GRACE = 0.05, 5
 """The seconds to wait for a surplus line after a batch, and for the program to end once its input has."""
+SETTLED_AFTER = 64
+"""With more answers than this, no batch waits: a later surplus line shows by the program's end at the latest."""
 LAST_LINES = 1
 """The most seconds to wait for the end of its output."""
 _SURPLUS = "wrote more lines than it was sent. Write one line for each prompt, and all else to stderr"
@@ -47,6 +49,7 @@ class Program:
             ) from None
         self.fault, self._lock = "", Lock()
         self._asked = self._answered = 0
+        self._is_settled = False
         self._questions: SimpleQueue[bytes] = SimpleQueue()
         self._answers: SimpleQueue[bytes] = SimpleQueue()
         # In threads, as a full pipe would block with no time-out. An empty item ends either stream.
@@ -71,6 +74,11 @@ class Program:
                 return json.loads(line)
             except ValueError:
                 self._fail("wrote a line that is not JSON in UTF-8. Write all else to stderr")
+
+    def settle(self) -> None:
+        """Fail early if the program writes surplus lines."""
+        self.require_silence(0 if self._is_settled else SETTLE)
+        self._is_settled = self._asked > SETTLED_AFTER
 
     def require_silence(self, seconds: float) -> None:
         if self.fault:
@@ -169,5 +177,5 @@ class Command(LiveSanitizer):
     def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
         rewrites = super().rewrite_batch(texts, keys)
         if rewrites:
-            self.program.require_silence(SETTLE)
+            self.program.settle()
         return rewrites

@@ -7,13 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._internal.errors import InputError, Interrupted
 from ._internal.plugin_process import running_plugins
 from ._internal.progress import showing_progress
 from .cluster.options import RayOptions, ray_options, require_loopback
-from .model.served import Model
 from .plugins.attack import Attack
 from .plugins.benchmark import Benchmark
 from .plugins.defense import Defense
@@ -24,6 +23,10 @@ from .runner.ledger import Ledger
 from .runner.preview import Step, list_steps
 from .runner.run import SuiteRun
 from .suites.suite import Suite
+
+if TYPE_CHECKING:
+    from .model.served import Model
+
 
 log = logging.getLogger(__name__)
 

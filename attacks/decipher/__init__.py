@@ -10,7 +10,6 @@ from pydantic import PositiveInt
 from osnip_bench import Attack, AttackContext, InputError, Key, PluginError, View
 from osnip_bench._unstable import seeded_generator
 
-from .._shared.traffic import word_tokens
 from .language import Language
 from .search import Search
 
@@ -71,6 +70,8 @@ class Decipher(Attack):
     """
 
     def setup(self, context: AttackContext) -> None:
+        from .._shared.traffic import word_tokens  # it imports torch, which `read` does without
+
         tokenizer, generator = context.tokenizer, context.generator
         public = [text for text in context.public_text()[:PUBLIC_TEXTS] if text.strip()]
         if not public:

@@ -11,24 +11,38 @@ import unicodedata
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from .language import LETTERS, WORD
 
 Step = Callable[[str], str]
 MOST_BYTES = 1 << 20
+REMEMBERED = 1 << 14
+"""The most words whose decoding a step keeps, as most words recur."""
 LONG = 24
 """So many characters of an encoding are decoded even if they give no UTF-8: a cipher may lie below."""
+_UNPACKERS: list[tuple[int, Callable[[], Any]]] = [
+    (9, partial(zlib.decompressobj, 47)),
+    (20, bz2.BZ2Decompressor),
+    (18, lzma.LZMADecompressor),
+    (3, partial(zlib.decompressobj, -15)),
+]
+"""Each with a length in bytes below which its format holds nothing."""
 
 
 def _text(data: bytes, forced: bool) -> str:
-    for unpacker in (zlib.decompressobj(47), bz2.BZ2Decompressor(), lzma.LZMADecompressor(), zlib.decompressobj(-15)):
-        with suppress(zlib.error, lzma.LZMAError, OSError):
-            unpacked = unpacker.decompress(data, MOST_BYTES)
-            if unpacker.eof and unpacked and not unpacker.unused_data:
-                data = unpacked
-                break
+    for shortest, start in _UNPACKERS:
+        if len(data) < shortest:
+            continue
+        try:
+            unpacked = (unpacker := start()).decompress(data, MOST_BYTES)
+        except (zlib.error, lzma.LZMAError, OSError):
+            continue
+        if unpacker.eof and unpacked and not unpacker.unused_data:
+            data = unpacked
+            break
     try:
         if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             return data.decode("utf-16")
@@ -44,14 +58,22 @@ def _text(data: bytes, forced: bool) -> str:
 def _wherever(pattern: str, decode: Callable[[str], bytes | str]) -> Step:
     """Decodes each match that can be decoded, be it a word or the whole text."""
 
-    def one(found: re.Match[str]) -> str:
+    @lru_cache(REMEMBERED)
+    def one(code: str) -> str:
         try:
-            plain = decode(found[0])
-            return plain if isinstance(plain, str) else _text(plain, len(found[0]) >= LONG)
+            plain = decode(code)
+            return plain if isinstance(plain, str) else _text(plain, len(code) >= LONG)
         except (ValueError, OverflowError):
-            return found[0]
+            return code
 
-    return partial(re.compile(pattern).sub, one)
+    split = re.compile(f"({pattern})").split
+
+    def step(text: str) -> str:
+        pieces = split(text)
+        pieces[1::2] = map(one, pieces[1::2])
+        return "".join(pieces)
+
+    return step
 
 
 def _base64(code: str) -> bytes:
@@ -79,6 +101,8 @@ def _escapes(code: str) -> bytes:
 
 
 def _plain_forms(text: str) -> str:
+    if text.isascii():
+        return text
     untagged = "".join(chr(ord(sign) - 0xE0000) if "\U000e0020" <= sign <= "\U000e007e" else sign for sign in text)
     return "".join(sign for sign in unicodedata.normalize("NFKC", untagged) if unicodedata.category(sign) != "Cf")
 
@@ -98,7 +122,7 @@ DECODINGS: dict[str, Step] = {
     "decoding a URL's query": lambda text: text if " " in text else unquote_plus(text),
     "decoding HTML escapes": _wherever(r"&#?\w{1,32};", html.unescape),
     "decoding quoted-printable": _wherever(r"(?:=[0-9A-F]{2}|=\n)+", lambda code: quopri.decodestring(code.encode())),
-    "decoding Unicode escapes": _wherever(r"(?a)(?:\\(?:x\w{2}|u\w{4}|U\w{8}|N\{[\w -]+\}|[nt]))+", _escapes),
+    "decoding Unicode escapes": _wherever(r"(?a:\\(?:x\w{2}|u\w{4}|U\w{8}|N\{[\w -]+\}|[nt]))+", _escapes),
     "making Unicode forms plain": _plain_forms,
 }
 

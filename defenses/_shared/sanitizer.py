@@ -19,6 +19,7 @@ class Sanitizer(TextDefense):
     """A defense that is the user's own, and whose state no hash covers."""
 
     aim = "secrets"
+    uses_model = False
 
     version: str | None = None
     """Your word that it is unchanged: records of the same version are reused. Without one, none is."""

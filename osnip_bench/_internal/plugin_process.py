@@ -62,10 +62,12 @@ class GlobalDraws:
 
 def _states() -> list[object]:
     import numpy as np
-    import torch
 
     _, words, *place = np.random.get_state()
+    states: list[object] = [random.getstate(), np.asarray(words).tobytes(), place]
+    if (torch := sys.modules.get("torch")) is None:  # then nothing has drawn from it
+        return states
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     on_mps = [torch.mps.get_rng_state()] if torch.backends.mps.is_available() else []
     of_torch = [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_mps, *on_gpus)]
-    return [random.getstate(), np.asarray(words).tobytes(), place, *of_torch]
+    return [*states, *of_torch]

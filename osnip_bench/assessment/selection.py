@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._internal.printable import counted
 from .._internal.storage import digest
@@ -36,7 +36,7 @@ def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
     Among the results, a defense's label stands for one version of it on each model. The arguments are not changed.
     """
     by_age = sorted({record.id: record for record in sorted(records, key=_worth)}.values(), key=age)
-    cells = grouped(by_age, _cell)
+    cells = grouped(under_models(by_age), _cell)
     notes = []
     if reruns := [cell for cell in cells if len(cell) > 1]:
         names = ", ".join(sorted({cell[-1].labels.defense for cell in reruns}))
@@ -50,6 +50,28 @@ def current(records: Iterable[Record]) -> tuple[list[Record], list[str]]:
             "records of that name, and so shown apart. Run those cells again to bring them up to date."
         )
     return sorted(titled(kept), key=_order), notes
+
+
+def under_models(records: Sequence[Record], beside: Sequence[Record] = ()) -> list[Record]:
+    """Put each record of a run without a model under every model that other records of the same data name.
+
+    It holds under any model, and so compares with them. Its first copy keeps the id. Those `beside` name models too.
+    """
+    models: dict[str, dict[str, dict[str, Any]]] = {}
+    for record in (*records, *beside):
+        if record.has_model:
+            models.setdefault(record.spec.data["name"], {})[digest(record.spec.model)] = record.spec.model
+    placed = []
+    for record in records:
+        others = {} if record.has_model else models.get(record.spec.data["name"], {})
+        for place, (name, model) in enumerate(sorted(others.items())):
+            spec = record.spec.model_copy(update={"model": model})
+            placed.append(
+                record.model_copy(update={"spec": spec, "id": digest(record.id, name)[:20] if place else record.id})
+            )
+        if not others:
+            placed.append(record)
+    return placed
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], object]) -> list[list[_T]]:

@@ -11,6 +11,7 @@ from .._internal.hardware import dtype_name
 from .._internal.progress import progress_bar
 from .._internal.settings import Settings
 from .._internal.storage import atomic_path
+from ..model.absent import NoModel
 from ..model.served import Model
 from ..records.schema import Record
 from ..runner.cell import Cell, log_finished
@@ -30,6 +31,8 @@ class RayExecutor(Executor):
 
     def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
         """The driver may have no GPU, so a worker says what `auto` comes to. The driver's copy serves to plan."""
+        if isinstance(model, NoModel):
+            return model, None
         name, dtype = (model.source, dtype_name(model.dtype)) if isinstance(model, Model) else (model, settings.dtype)
         dtype, hardware = _on_any(self.pool, lambda worker: self.pool.ask(worker, "hardware", settings.device, dtype))
         return Model(name, "cpu", dtype), hardware

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -21,6 +21,7 @@ from .._internal.storage import cache_folder, digest
 from ..data.corpora import ALPACA, ARC, SCIQ
 from ..data.hub import is_hub_name, split_named
 from ..data.training_text import PAPER_MIX
+from ..model.absent import NoModel
 from ..model.served import Model
 from ..records.journal import Journal
 from ..records.schema import Record, Sample
@@ -56,7 +57,9 @@ class TaskSpec:
         splits = benchmark_data.benchmark.datasets() if benchmark_data else []
         return cls(
             blank=blank,
-            settings=context.settings.model_copy(update={"dtype": dtype_name(context.model.dtype)}),
+            settings=context.settings.model_copy(
+                update={"dtype": dtype_name(context.model.dtype)} if context.has_model else {}
+            ),
             texts=context.texts,
             defense=PackedPlugin.of(
                 cell.defense, set(blank.contents["defense"]), with_hashes=context.settings.is_private
@@ -64,7 +67,7 @@ class TaskSpec:
             task=PackedPlugin.of(
                 benchmark_data.pristine if benchmark_data else cell.task, set(blank.contents[cell.role])
             ),
-            model=BundledPath.of(context.model.name) if context.model.files.is_local else None,
+            model=BundledPath.of(context.model.name) if context.has_model and context.model.files.is_local else None,
             mirror=Bundle.of_splits(splits, context.settings.data_dir) if splits else None,
             control=benchmark_data.control if benchmark_data and not cell.is_control else None,
         )
@@ -245,8 +248,8 @@ class Worker:
         if self.builder is None or self.loaded != (wanted["revision"], settings.device, settings.dtype):
             self._unload()
             source = spec.model.path(self.store) if spec.model else f"{wanted['name']}@{wanted['revision']}"
-            model = Model(source, settings.device, settings.dtype)
-            if not spec.model and model.revision != wanted["revision"]:
+            model = Model(source, settings.device, settings.dtype) if spec.blank.has_model else cast(Model, NoModel())
+            if spec.blank.has_model and not spec.model and model.revision != wanted["revision"]:
                 raise InputError(
                     f"A worker has revision {model.revision} of {model.name}, not {wanted['revision']}. {_SAME}"
                 )

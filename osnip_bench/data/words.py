@@ -1,5 +1,6 @@
 """What counts as a word, and which words carry no content."""
 
+import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
@@ -13,31 +14,36 @@ UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 _LETTERS = rf"[[\p{{L}}\p{{N}}]--{UNSPACED}][[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]*"
 _WORD = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_LETTERS}(?:['’]{_LETTERS})*")
 _UNIT = regex.compile(rf"{_WORD.pattern}|\S")
+# The same for ASCII text, where they are several times as fast.
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+(?:'[A-Za-z0-9]+)*")
+_ASCII_UNIT = re.compile(rf"{_ASCII_WORD.pattern}|\S", re.ASCII)
 
 
 def words(text: str) -> list[tuple[int, int]]:
     """Return the span of each word or number."""
-    return [found.span() for found in _WORD.finditer(text)]
+    return [found.span() for found in (_ASCII_WORD if text.isascii() else _WORD).finditer(text)]
 
 
 def units(text: str) -> list[tuple[int, int]]:
     """Return the span of each word, and of each other character that is not white space."""
-    return [found.span() for found in _UNIT.finditer(text)]
+    return [found.span() for found in (_ASCII_UNIT if text.isascii() else _UNIT).finditer(text)]
 
 
 def fold(text: str) -> str:
     """Remove the differences that hide nothing: letter case, and Unicode's several forms of one letter."""
-    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
 
 
 def folded_words(text: str) -> list[str]:
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
     return [fold(word) for word in _WORD.findall(text)]
 
 
 def is_stop_word(word: str, stop_words: Collection[str]) -> bool:
     """Tell whether a word is a stop word. A contraction is one if all its parts are."""
     folded = fold(word)
-    return folded in stop_words or all(part in stop_words for part in folded.split("'"))
+    return folded in stop_words or ("'" in folded and all(part in stop_words for part in folded.split("'")))
 
 
 def load_stop_words(source: str | Path) -> frozenset[str]:

@@ -11,7 +11,7 @@ from .._internal.errors import InputError
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest, refuse_lfs_pointer, write_text
 from ..assessment.measured import ATTACK_RATES
-from ..records.schema import SCHEMA, Metric, Record, measures_time
+from ..records.schema import NO_MODEL, SCHEMA, Metric, Record, measures_time
 from ..registry.arguments import Auto
 from .paths import local_path, plugins_of
 from .searches import fold_searches, is_search
@@ -57,7 +57,7 @@ _FLOAT32_BY_UNIT = {
 
 def default_tolerance(dtype: str, name: str, metric: Metric) -> Tolerance:
     tight = _FLOAT32.get(name, _FLOAT32_BY_UNIT[metric.unit])
-    if dtype == "float32":
+    if dtype in ("float32", NO_MODEL["dtype"]):
         return tight
     # In 16 bits, each processor rounds the sums inside the model in its own way, and near ties are common.
     return Tolerance(absolute=round(10 * tight.absolute, 6), relative=10 * tight.relative, flips=2 * tight.flips)
@@ -124,7 +124,7 @@ def settings_of(record: Record, folder: Path) -> dict[str, Any]:
         **{name: spec.data.get(name) for name in ("limit", *FILE_OPTIONS)},
         **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
         "secrets": spec.data.get("secrets") or "none",  # a record that names none ran without patterns
-        **{name: spec.model[name] for name in ("dtype", "wire_dtype")},
+        **{name: spec.model[name] for name in ("dtype", "wire_dtype") if record.has_model},
         **{"seed": spec.seed, "keys": spec.keys, "key_scope": spec.key_scope},
     }
 

@@ -16,7 +16,7 @@ from ..scoring.gaffke import prompts_needed
 from ..scoring.intervals import estimate
 from ..scoring.recovery import VERSION
 from ..scoring.worst import HIDDEN, Worst, is_trial, readings
-from .limits import OF_THE_DEFENSE, Limits
+from .limits import OF_THE_DEFENSE, OF_TOKENS, Limits
 from .outputs import Case
 from .secrets import SECRET_RATES
 
@@ -248,6 +248,8 @@ def _why_undefined(subject: Assessment, name: str) -> str:
     if rate == "identified":
         reasons = (record.reason for record in subject.attacks if record.identifies and record.reason)
         return f"no such secret was tried. {next(reasons, '')}".strip(". ")
+    if rate in OF_TOKENS:
+        return "the attack or the data gives no such rate. It counts tokens, as --attack knn does"
     if rate not in SECRET_RATES:
         return "the attack or the data gives no such rate"
     if types := subject.types():

@@ -13,6 +13,7 @@ from ..suites.suite import Part, Suite
 
 OF_THE_DEFENSE = ("leaked", "secret", "exposed", "prompt")
 """A limit on one of these is a claim about the defense. Any other is a claim about the attacks that are named."""
+OF_TOKENS = ("top1", "top5", "top10", "content")
 _BY_TYPE = ("secret", "exposed", "identified")
 
 
@@ -65,6 +66,13 @@ def with_evidence(suite: Suite, limits: Limits) -> Suite:
                 parts[widest] = replace(parts[widest], attacks=[*parts[widest].attacks, thorough("auto")])
         if not any(part.attacks for part in parts):
             parts.append(Part("", suite.defenses, [thorough("auto")], [], suite.settings))
+        if limits.most.keys() & set(OF_TOKENS):  # on text, auto may count no tokens
+            parts = [
+                replace(part, attacks=[*part.attacks, "knn"])
+                if part.attacks and all(map(is_auto, part.attacks))
+                else part
+                for part in parts
+            ]
     elif limits.most and not any(part.attacks for part in parts):
         raise InputError(
             f"--max {next(iter(limits.most))} limits what the attacks that you name recover. Give an --attack."

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .._internal.errors import InputError, OsnipBenchError, is_own
 from .._internal.hardware import pick_device
@@ -12,6 +12,7 @@ from .._internal.plugin_process import running_plugins
 from .._internal.progress import progress_bar, showing_progress
 from .._internal.settings import SERVER_OPTIONS, Settings
 from .._internal.storage import digest
+from ..model.absent import NoModel
 from ..model.served import Model
 from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
@@ -58,7 +59,8 @@ def rerun(records: Sequence[Record], folder: Path, progress: bool, machine: dict
     with showing_progress(progress), running_plugins(), progress_bar("Cells", len(records)) as advance:
         for (name, dtype), places in by_model.items():
             try:
-                runner = _Rerunner(Model(name, device, dtype), folder, machine)
+                model = Model(name, device, dtype) if records[places[0]].has_model else cast(Model, NoModel())
+                runner = _Rerunner(model, folder, machine)
             except InputError as error:
                 found |= dict.fromkeys(places, str(error))
                 continue
@@ -116,7 +118,8 @@ class _Rerunner:
 
     def __init__(self, model: Model, folder: Path, machine: dict[str, Any]) -> None:
         self.builder, self.folder, self.machine = CellBuilder(model), folder, machine
-        _ = model.revision  # an unreachable model costs one timeout, and not one for each cell
+        if not isinstance(model, NoModel):
+            _ = model.revision  # an unreachable model costs one timeout, and not one for each cell
         self.texts: dict[str, Texts] = {}
 
     def attempt(self, expected: Record) -> Record | str:
@@ -158,7 +161,9 @@ class _Rerunner:
         context.texts.load()
         asked = chosen_options(expected, "attack")
         options = Auto(**asked)
-        records = run_contest(options, contestants(options), context, Runner(context.settings).run_all)
+        records = run_contest(
+            options, contestants(options, context.defenses[1:]), context, Runner(context.settings).run_all
+        )
         records = [record for record in records if record.spec.attack and record.is_control == expected.is_control]
         if not records:
             raise InputError("No attack of auto applies to this defense.")

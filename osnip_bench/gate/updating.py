@@ -101,7 +101,7 @@ def update_baseline(
             new.tolerances.setdefault(record.spec.model["dtype"], {})[name] = new.tolerance(record, name)
     write_baseline(path, new)
     outcome.lines += timed_note(timed)
-    if any(record.spec.model["dtype"] != "float32" for record in new.records):
+    if any(record.has_model and record.spec.model["dtype"] != "float32" for record in new.records):
         outcome.lines.append("Cells that are not in float32 differ more between machines, and get wider tolerances.")
     # A baseline is made to be shared, and no salt would help: a check has to repeat its hash and its rates.
     if any(record.is_private and record.spec.data["count"] < _FEW_PROMPTS for record in new.records):

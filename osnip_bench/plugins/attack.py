@@ -33,7 +33,10 @@ class View:
     """A view is one prompt as the server received it. A BOS before it is public, and not part of it."""
 
     embeddings: Tensor
-    """`[positions, width]`, float32, on the CPU. Under a text defense, the embeddings of `ids`."""
+    """`[positions, width]`, float32, on the CPU. Under a text defense, the embeddings of `ids`.
+
+    It is None, as `ids` is, for an attack that declares `uses_model = False`.
+    """
     ids: list[int] | None = None
     """The received tokens, under a text defense."""
     text: str | None = None
@@ -46,12 +49,14 @@ class View:
     @classmethod
     def of(cls, message: Message, key: Key | None = None) -> View:
         """Make a view of all that the server sees of a message."""
+        if message.rewrite is not None and message.embeddings is None:
+            return cls(message.embeddings, text=message.rewrite.text, key=key)
         if message.rewrite is None or message.received is None:
             return cls(message.embeddings.clone(), key=key, layer=message.layer)
         return cls(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
 
     def __len__(self) -> int:
-        return len(self.embeddings)
+        return len(self.text or "") if self.embeddings is None else len(self.embeddings)
 
 
 @dataclass(frozen=True)
@@ -189,8 +194,12 @@ class AttackContext(Context):
         """What arrives: `embedding`, `text`, any number of vectors (`resized`), or `states`."""
         self.layer: int | None = wire.layer
         """The block whose states arrive."""
-        self.wire_dtype: torch.dtype = wire.dtype
         self._wire, self._traffic, self._public_text = wire, traffic, public_text
+
+    @property
+    def wire_dtype(self) -> torch.dtype:
+        """The precision in which vectors are sent."""
+        return self._wire.dtype
 
     @property
     def model(self) -> Model:

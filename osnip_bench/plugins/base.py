@@ -76,6 +76,11 @@ class Plugin(Options):
 
     Without it or an `outside_state`, every command runs the plug-in afresh. A subclass does not inherit it.
     """
+    uses_model: ClassVar[bool] = True
+    """False for a text defense, or an attack on text, that needs no part of the model, not even its tokenizer.
+
+    The views of such an attack hold only `text`. A run of such plug-ins alone loads no model, unless one is named.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_") or name in type(self).model_fields:

@@ -38,6 +38,11 @@ class Message:
     """If a resizing defense gave them: the position that stands for each clean token."""
 
     @property
+    def is_empty(self) -> bool:
+        """Whether nothing arrived."""
+        return not (self.rewrite.text if self.rewrite and self.embeddings is None else len(self.embeddings))
+
+    @property
     def is_aligned(self) -> bool:
         """Whether `targets` is known."""
         return True

@@ -15,6 +15,10 @@ SCHEMA = 1
 CONTROL, FLOOR = "none", "random-tokens"
 """The defenses that the harness adds to a run."""
 DROP = "drop"
+READ = "read"
+"""The attack on a text defense when none is named."""
+NO_MODEL = {"name": "no model", "revision": "none", "dtype": "none", "wire_dtype": "text"}
+"""The model in the spec of a run that loaded none."""
 Role = Literal["defense", "control", "floor", "deleting"]
 ROLES: dict[str, Role] = {CONTROL: "control", FLOOR: "floor", DROP: "deleting"}
 """The defenses that are measured only to compare others with."""
@@ -165,6 +169,11 @@ class Record(_Part):
     def is_control(self) -> bool:
         """Tell whether the cell ran with no defense."""
         return self.labels.role == "control"
+
+    @property
+    def has_model(self) -> bool:
+        """Tell whether its run had a model. Without one, the record holds under any."""
+        return self.spec.model != NO_MODEL
 
     @property
     def is_private(self) -> bool:

@@ -9,7 +9,7 @@ from .._internal.errors import InputError, suggest
 from .._internal.settings import DEFAULT_OUT
 from ..assessment.assess import Assessment, assess
 from ..assessment.naming import argument, sweeps
-from ..assessment.selection import current
+from ..assessment.selection import current, under_models
 from ..records.schema import Record
 from ..records.store import read_record
 from .results import load_folders
@@ -53,6 +53,7 @@ def sides(a: Source, b: Source, records: Source | None) -> tuple[Side, Side]:
         _named(source, pool, assessments) if isinstance(source, str) and source in known else _only(source)
         for source in (a, b)
     )
+    first, second = _beside(first, second), _beside(second, first)
     if _overlap(first, second):  # `gaussian` beside `gaussian:scale=2` means its default setting
         first, second = (
             replace(side, name=side.setting, sweep=[side.setting]) if side.setting else side for side in (first, second)
@@ -66,6 +67,14 @@ def sides(a: Source, b: Source, records: Source | None) -> tuple[Side, Side]:
         for side, source, letter in ((first, a, "A"), (second, b, "B"))
     )
     return first, second
+
+
+def _beside(side: Side, other: Side) -> Side:
+    """Records of a run without a model hold under the other side's."""
+    if all(record.has_model for record in side.records):
+        return side
+    records = under_models(side.records, other.records)
+    return replace(side, records=records, assessments=assess(records))
 
 
 def _overlap(first: Side, second: Side) -> list[Record]:

@@ -24,14 +24,14 @@ from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.ranks import CURVES, complete_curves, rank_curves
-from ..scoring.recovery import Reconstruction, Truth, read_guesses, score
+from ..scoring.recovery import Reconstruction, Truth, read_guesses, read_text, score
 from ..scoring.rewrites import rewrite_flags
 from ..scoring.worst import LOW, RATES
+from ..serving.text_wire import TextWire, bare_message
 from ..serving.wires import connect, wire_type
 from .attacker import Attacker
 from .cell import Cell
 from .context import RunContext
-from .structure import structure
 
 TRAFFIC_BATCH = 64
 TEXT_BATCH = 32
@@ -59,7 +59,7 @@ class AttackCell(Cell):
     """A finished trial on the same defense, of an attack that `shares_set_up`. It saves work, and changes no result."""
 
     def __init__(self, context: RunContext, defense: Defense, task: Attack) -> None:
-        super().__init__(context.uncut if wire_type(defense.kind).is_text else context, defense, task)
+        super().__init__(context.uncut if defense.kind == "text" else context, defense, task)
         self._attackers: dict[int, Attacker] = {}
         """By the key whose traffic each has: the first, and the one that was last needed."""
         self._reads_traffic = False
@@ -144,7 +144,7 @@ class AttackCell(Cell):
     def batch_size(self) -> int:
         # Rewriting can take a second for each prompt, and an interruption loses the batch.
         size = self.task.prompts_at_once()
-        return min(size, TEXT_BATCH) if wire_type(self.defense.kind).is_text else size
+        return min(size, TEXT_BATCH) if self.defense.kind == "text" else size
 
     def release(self) -> None:
         del self.task
@@ -165,7 +165,7 @@ class AttackCell(Cell):
 
     def _answered(self, indices: Sequence[int], key: int) -> dict[int, tuple[Message, Any]]:
         messages = dict(zip(indices, self._send(indices, key), strict=True))
-        arrived = [index for index in indices if len(messages[index].embeddings)]
+        arrived = [index for index in indices if not messages[index].is_empty]
         attacker = None
         while attacker is not self._attacker(key):  # twice if the attack only now turns out to read the traffic
             attacker = self._attacker(key)
@@ -197,7 +197,7 @@ class AttackCell(Cell):
         record.metrics = summarize(record.samples, {name: _NUMBERS.get(name, Measure()) for name in rates})
         if record.value("blank") == 1:
             raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
-        for name, floor in self.context.floor.items():
+        for name, floor in self.context.floor.items() if self.task.uses_model else ():
             record.metrics[name].floor = floor
         record.flags = [*self.defense.flags(self.contents()), *self.task.result_flags(record.metrics)]
         record.flags += [*doubts, *self.context.texts.prompt_set.flags]
@@ -208,6 +208,8 @@ class AttackCell(Cell):
         if not self.is_control and self.defense.takes_new_text and self._ignores_key():
             record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
         if not self.is_control and self.wire.replaces_embeddings and (record.value("leaked") or 0) < LOW:
+            from .structure import structure
+
             record.details["structure"] = structure(self.wire)
         if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
             record.status = "partial"
@@ -229,6 +231,8 @@ class AttackCell(Cell):
 
     def _send(self, indices: Sequence[int], key: int) -> list[Message]:
         texts = [self.context.prompts[index].text for index in indices]
+        if isinstance(self.wire, TextWire) and not self.task.uses_model:
+            return list(map(bare_message, self.wire.sent(texts, key, [index + 1 for index in indices])))
         return self.wire.send_shared(texts, key, [index + 1 for index in indices])
 
     def _view(self, content: str, message: Message, key_number: int) -> View:
@@ -244,23 +248,22 @@ class AttackCell(Cell):
         for key in [user_key] if self.spec.key_scope == "user" else range(self.spec.keys):
             for batch in self._batches(order, TRAFFIC_BATCH):
                 for index, message in zip(batch, self._send(batch, key), strict=True):
-                    if len(message.embeddings):
+                    if not message.is_empty:
                         yield self._view(self.context.prompts[index].text, message, key)
 
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
-        context, positions = self.context, len(message.embeddings)
+        context, tokenizer = self.context, self.context.model.tokenizer if self.task.uses_model else None
         recovery = answer if isinstance(answer, Recovery) else Recovery(answer)
         truth = Truth(context.prompts[index], message, context.texts.stop_words, context.domains)
         try:
-            # A prompt that was deleted whole counts as hidden.
-            tokenizer, clean = context.model.tokenizer, len(message.tokens)
-            found = read_guesses(recovery.guesses, positions, tokenizer, clean) if positions else _NOTHING
+            found = self._reconstruction(recovery, message)
             matches = truth.seek(found.text)
             values = score(truth, found, matches) | chance_notes(truth, found, matches, context.pool, tokenizer)
             values |= rank_curves(truth, found)
-            if self.wire.is_text or self.wire.replaces_embeddings:  # other vectors have nothing to be compared with
-                embeddings = context.model.embed([] if self.wire.is_text else message.tokens.ids)
-                values |= exposure(truth, self.wire.rounded(embeddings))
+            if self.wire.is_text:
+                values |= exposure(truth)
+            elif self.wire.replaces_embeddings:  # other vectors have nothing to be compared with
+                values |= exposure(truth, self.wire.rounded(context.model.embed(message.tokens.ids)))
             if message.rewrite and not self.is_control:
                 values |= context.rows.notes(truth, message.rewrite.text)
             values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
@@ -280,10 +283,19 @@ class AttackCell(Cell):
                 "prompt": truth.prompt.text,
                 "sent": message.rewrite.text if message.rewrite else None,
                 "recovered": found.text,
-                "pieces": marked_pieces(truth, found, context.model.tokenizer),
+                "pieces": marked_pieces(truth, found, tokenizer),
                 "secrets": marked_secrets(truth, found),
             }
         return sample
+
+    def _reconstruction(self, recovery: Recovery, message: Message) -> Reconstruction:
+        """A prompt that was deleted whole counts as hidden."""
+        if message.is_empty:
+            return _NOTHING if self.task.uses_model else Reconstruction("", None)
+        if message.rewrite and not self.task.uses_model:
+            return read_text(recovery.guesses, message.rewrite)
+        tokenizer = self.context.model.tokenizer
+        return read_guesses(recovery.guesses, len(message.embeddings), tokenizer, len(message.tokens))
 
     def _drop_unsupported_ranks(self, samples: Sequence[Sample]) -> None:
         """A rate that the guesses gave for some prompts alone, or only deleted ones, would be no rate of the data."""

@@ -1,13 +1,17 @@
 """An attack that is set up, with the decoder for its evidence."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from .._internal.errors import PluginError
 from ..plugins.attack import Access, Attack, AttackContext, Sender, View
 from ..plugins.client import Message
-from ..plugins.evidence import Decoder, Evidence
 from ..registry.calls import blaming, call_batch
+
+if TYPE_CHECKING:
+    from ..plugins.evidence import Decoder, Evidence
 
 
 class Attacker:
@@ -33,6 +37,10 @@ class Attacker:
     def answers(self, views: Sequence[View], numbers: Sequence[int]) -> list[Any]:
         """Give the attack's answer for each view, with any evidence decoded. `numbers` name the prompts."""
         answers = list(call_batch(self.who, numbers, self.attack.recover_batch, views))
+        if all(isinstance(answer, str) for answer in answers):
+            return answers
+        from ..plugins.evidence import Evidence
+
         rows = [row for row, answer in enumerate(answers) if isinstance(answer, Evidence)]
         for row in rows:
             try:
@@ -48,9 +56,11 @@ class Attacker:
     def _decode(self, evidence: Sequence[Evidence]) -> list[Any]:
         """The prior's weight is chosen on the attacker's own traffic if it has that access, and is 1 otherwise."""
         if self._decoder is None:
+            from ..plugins.evidence import Decoder
+
             decoder = Decoder(self.context)
             if self.context.access == "defense":
-                decoder.calibrate(cast(Callable[..., Sequence[Evidence]], self.attack.recover_batch))
+                decoder.calibrate(cast("Callable[..., Sequence[Evidence]]", self.attack.recover_batch))
             self._decoder = decoder
         return self._decoder.decode(evidence)
 

@@ -14,7 +14,7 @@ from ..data.prompts import Prompt
 from ..plugins.attack import ACCESS_LEVELS, Attack
 from ..plugins.defense import Defense, SplitDefense
 from ..plugins.identifying import IdentifyingAttack
-from ..records.schema import Record
+from ..records.schema import READ, Record
 from ..registry import loading
 from ..registry.arguments import CONFIRMING, LEAST, Auto
 from ..registry.calls import ask, blaming
@@ -42,6 +42,9 @@ SAVING = 2
 """An attack that ties takes the leader's place if its final is this many times cheaper."""
 REWRITTEN = 0.1
 """A text defense that changes fewer of the unmarked words leaves a language model nothing to restore."""
+WITHIN_READ = ("knn", "decode")
+"""On text, these find no word and no secret that `read` misses."""
+BYTES_IN_A_TOKEN = 4
 KEPT_PROMPTS = 48
 CONTESTED = ("leaked", "secret", "exposed")
 
@@ -71,10 +74,16 @@ class _Trials:
     """The last cell to take a lead, still set up. It is the only one, as each may hold a copy of the table."""
 
 
-def contestants(options: Auto) -> Entrants:
-    """Every registered attack, up to the access level. A broken outside one is left out, which blocks a pass."""
+def contestants(options: Auto, defenses: Sequence[Defense] = ()) -> Entrants:
+    """Every registered attack, up to the access level. A broken outside one is left out, which blocks a pass.
+
+    If all the `defenses` are files, `read` is the one built-in attack that applies, and the others are not imported.
+    """
+    only_files = bool(defenses) and all(_is_file(defense) for defense in defenses) and READ in installed("attack")
     allowed, entrants = ACCESS_LEVELS[: ACCESS_LEVELS.index(options.access) + 1], Entrants()
     for name in installed("attack"):
+        if only_files and name != READ and list(map(is_built_in, installed("attack")[name])) == [True]:
+            continue
         try:
             kind = loading.find("attack", name)
         except InputError as error:
@@ -102,14 +111,17 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
     check_plugins(entrants.attacks, context.settings)
     control, *contested = context.defenses
     small = _trial_context(context, options.prompts)
-    attacks = [cell for attack in entrants.attacks for cell in ask(attack, "expand", context.model.layers)]
+    runnable = [attack for attack in entrants.attacks if context.has_model or not attack.uses_model]
+    attacks = [cell for attack in runnable for cell in ask(attack, "expand", context.model.layers)]
     identifiers = [attack for attack in attacks if isinstance(attack, IdentifyingAttack)]
     attacks = [attack for attack in attacks if not isinstance(attack, IdentifyingAttack)]
     records: list[Record] = []
     champions: dict[str, Attack] = {}
     to_swap, seem_hidden = [], []
     for defense in contested or [control]:
-        suited = {loading.label(attack): attack for attack in attacks if _suits(attack, defense, options)}
+        suited = {loading.label(attack): attack for attack in attacks if is_suited(attack, defense, options)}
+        if READ in suited:
+            suited = {name: attack for name, attack in suited.items() if loading.name_of(attack) not in WITHIN_READ}
         tried = _try(list(suited.values()), defense, small, options, run_all)
         trials = tried.records
         records += trials + tried.dropped
@@ -171,7 +183,11 @@ def _types(prompt: Prompt) -> set[str]:
     return {secret.type for secret in prompt.secrets}
 
 
-def _suits(attack: Attack, defense: Defense, options: Auto) -> bool:
+def _is_file(defense: Defense) -> bool:
+    return defense.kind == "text" and not defense.takes_new_text
+
+
+def is_suited(attack: Attack, defense: Defense, options: Auto) -> bool:
     if defense.kind not in attack.kinds:
         return False
     if not defense.takes_new_text:  # all that it sends is in a file, to be read and decoded
@@ -369,4 +385,6 @@ def _version(attack: Attack) -> int | str:
 
 
 def _tokens(context: RunContext) -> int:
+    if not context.has_model:
+        return sum(len(prompt.text.encode()) for prompt in context.prompts) // BYTES_IN_A_TOKEN
     return sum(map(len, context.model.tokenizer.split_all([prompt.text for prompt in context.prompts])))

@@ -11,11 +11,8 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any, ClassVar, Literal
 
-import torch
-
 from .. import __version__
 from .._internal.errors import NotApplicable, PluginError, SharedWrite
-from .._internal.hardware import describe
 from .._internal.plugin_process import GlobalDraws
 from .._internal.private_data import is_private
 from .._internal.progress import log_progress, progress_bar
@@ -257,7 +254,7 @@ class Cell(ABC):
             spec=self.spec,
             labels=self.labels(),
             contents=self.hashes,
-            environment=environment(self.context.model.device) | {"sources": sources} | private,
+            environment=environment(self.context) | {"sources": sources} | private,
         )
 
     def run(self, journal: Journal, drew_elsewhere: bool = False) -> Record:
@@ -314,15 +311,24 @@ def _plugin_spec(plugin: Plugin) -> PluginSpec:
     return PluginSpec(name=name_of(plugin), options=plugin.options(), chosen=list(plugin.changed_options()))
 
 
-def environment(device: torch.device) -> dict[str, Any]:
+def environment(context: RunContext) -> dict[str, Any]:
     """Describe where and when a record was made. It names no user, host or path."""
-    return {
+    facts = {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "osnip_bench": __version__,
         "python": platform.python_version(),
+        "system": platform.system(),
+    }
+    if not context.has_model:
+        return facts
+    import torch
+
+    from .._internal.hardware import describe
+
+    device = context.model.device
+    return facts | {
         "torch": str(torch.__version__),
         "transformers": version("transformers"),
-        "system": platform.system(),
         "device": device.type,
         "hardware": describe(device),
     }

@@ -24,8 +24,9 @@ def command_line(plan: Plan, context: RunContext) -> list[str] | None:
     if any(argument is None for _, argument in flags):
         return None
     settings = {name: value for name, value in plan.settings.changed_options().items() if name not in _NOT_STORED}
-    settings |= {name: context.description[name] for name in ("dtype", "wire_dtype")}
-    if context.model.source != DEFAULT_MODEL:
+    if context.has_model:
+        settings |= {name: context.description[name] for name in ("dtype", "wire_dtype")}
+    if context.has_model and (context.model.source != DEFAULT_MODEL or not plan.uses_model):
         settings["model"] = context.model.source
     if context.server:
         settings |= {"server": context.server["url"], "server_model": context.server["model"]}

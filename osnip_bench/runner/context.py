@@ -1,14 +1,16 @@
 """What the cells of a run share: the texts, the model, and the set-up defenses. Each loads on first use."""
 
+from __future__ import annotations
+
 import time
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from .._internal.errors import NotApplicable, PluginError
-from .._internal.hardware import dtype_name
 from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.settings import FILE_OPTIONS, Settings
@@ -18,10 +20,10 @@ from ..data.prompts import Prompt
 from ..data.public_text import load_public_text, without
 from ..data.words import load_stop_words
 from ..keys import seeded_generator
-from ..model.served import Model
+from ..model.absent import NoModel
 from ..plugins.base import Context, attach
 from ..plugins.defense import Defense
-from ..records.schema import CONTROL
+from ..records.schema import CONTROL, NO_MODEL
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
 from ..scoring.chance import Pool
@@ -30,11 +32,13 @@ from ..scoring.recovery import guessing_floor
 from ..scoring.rewrites import Rows
 from ..scoring.secrets import WHOLE, shares_out
 from ..scoring.shared_parts import common_domains
-from ..serving.client import DefendedClient
-from ..serving.remote import RemoteServer, Weightless, describe_server
-from ..serving.server import CachingServer
+from ..serving.text_wire import TextWire
 from ..serving.wire import Wire
 from ..serving.wires import connect
+
+if TYPE_CHECKING:
+    from ..model.served import Model
+    from ..serving.client import DefendedClient
 
 
 class Texts:
@@ -65,6 +69,15 @@ class Texts:
         _ = self.public_digest
 
 
+def as_model(model: str | Path | Model, settings: Settings) -> Model:
+    """Return the model of that name, or the one that is given."""
+    if not isinstance(model, str | Path):
+        return model
+    from ..model.served import Model
+
+    return Model(model, settings.device, settings.dtype)
+
+
 Wires = dict[int, Wire | PluginError]
 """By the defense's `id`. Stages that share these set each defense up once."""
 
@@ -81,27 +94,35 @@ class RunContext:
         self.hardware: str | None = None
         """Where the cells run, if that is not this process."""
 
-    def limited(self, count: int) -> "RunContext":
+    def limited(self, count: int) -> RunContext:
         """Return the same run on the prompts that `--limit count` would take."""
         if count >= len(self.prompts):
             return self
         return self._with(self.texts.prompt_set.sample(count, self.settings.seed))
 
-    def on(self, prompts: list[Prompt], **marks: bool) -> "RunContext":
+    def on(self, prompts: list[Prompt], **marks: bool) -> RunContext:
         """Return the same run on chosen prompts. `marks` go into the description of the data."""
         whole = self.texts.prompt_set
         return self._with(
             replace(whole, prompts=prompts, description=whole.description | marks).sample(len(prompts), 0)
         )
 
-    def _with(self, prompts: PromptSet) -> "RunContext":
+    def _with(self, prompts: PromptSet) -> RunContext:
         texts = copy(self.texts)  # with the same stop words and public text
         texts.prompt_set = prompts
         return RunContext(self.model, self.settings, texts, self.defenses, self._wires)
 
+    @property
+    def has_model(self) -> bool:
+        return not isinstance(self.model, NoModel)
+
     @cached_property
     def description(self) -> dict[str, Any]:
         """The model, for a record's spec."""
+        if not self.has_model:
+            return dict(NO_MODEL)
+        from .._internal.hardware import dtype_name
+
         return {
             "name": self.model.name,
             "revision": self.model.revision,
@@ -112,11 +133,17 @@ class RunContext:
     @cached_property
     def server(self) -> dict[str, str] | None:
         """The remote server, for a benchmark's spec."""
+        if not self.has_model:
+            return None
+        from ..serving.remote import describe_server
+
         return describe_server(self.settings, self.model)
 
     @cached_property
     def benchmark_model(self) -> Model:
         """The model as benchmarks see it. Defenses and attacks always have the local one."""
+        from ..serving.remote import Weightless
+
         return Weightless(self.model) if self.server else self.model
 
     @cached_property
@@ -125,11 +152,13 @@ class RunContext:
 
         Secrets beyond that, and those that the tokenizer cannot spell, are no longer marked: no attack could find them.
         """
+        if not self.has_model:
+            return self.texts.prompt_set.prompts
         room = self.model.context_length - len(self.model.tokenizer.prefix)
         return [self._spelt(self._cut(prompt, room)) for prompt in self.texts.prompt_set.prompts]
 
     @cached_property
-    def uncut(self) -> "RunContext":
+    def uncut(self) -> RunContext:
         """The same run with its prompts whole. A text defense gets those, as no model limits what it may send."""
         given = self.texts.prompt_set.prompts
         if all(len(prompt.text) == len(whole.text) for prompt, whole in zip(self.prompts, given, strict=True)):
@@ -170,7 +199,9 @@ class RunContext:
                 ):
                     attach(defense, Context(self.model, seeded_generator("defense", settings.seed)))
                     seconds = time.perf_counter() - started
-                wire = connect(defense, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
+                # Without a model there are no embeddings, so the control sends its text.
+                sender = defense if self.has_model or defense.kind == "text" else TextWire.undefended()
+                wire = connect(sender, self.model, settings.wire_dtype, settings.seed, settings.key_scope)
                 wire.setup_seconds, wire.pristine, wire.draws = seconds, pristine, draws
                 self._wires[id(defense)] = wire
             except PluginError as error:
@@ -185,6 +216,10 @@ class RunContext:
 
         With `cached`, a local server keeps its answers on disk. That is for the control on public text alone.
         """
+        from ..serving.client import DefendedClient
+        from ..serving.remote import RemoteServer
+        from ..serving.server import CachingServer
+
         remote = RemoteServer(self.model, self.settings, name_of(defense) == CONTROL) if self.server else None
         server = remote or (CachingServer(self.model) if cached else None)
         client = DefendedClient(self.wire(defense), key_number, server)

@@ -1,23 +1,28 @@
 """The executor interface, and its local form: it runs cells in this process and stores their records."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._internal.errors import NotApplicable, PluginError
 from .._internal.private_data import is_private
 from .._internal.quoting import reads_private_text
 from .._internal.resources import run_resources
 from .._internal.settings import Settings
-from ..model.served import Model
 from ..records.journal import Journal
 from ..records.schema import Record
 from ..records.store import Store, discard_abandoned
 from ..training.train import train
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
+from .context import as_model
 from .ledger import Ledger, suffice, warn_of_restart
+
+if TYPE_CHECKING:
+    from ..model.served import Model
 
 
 class Executor:
@@ -25,9 +30,9 @@ class Executor:
 
     def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
         """Return the model to plan with, and the hardware that runs it, if that is not this process's."""
-        return model if isinstance(model, Model) else Model(model, settings.device, settings.dtype), None
+        return as_model(model, settings), None
 
-    def runner(self, settings: Settings, ledger: Ledger) -> "Runner":
+    def runner(self, settings: Settings, ledger: Ledger) -> Runner:
         return Runner(settings, ledger)
 
     def close(self, cause: BaseException | None) -> dict[str, str]:

@@ -1,34 +1,37 @@
 """From the arguments of a run to its cells. What can be refused without a model is refused before one loads."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._internal.errors import InputError, NotApplicable, PluginError
 from .._internal.options import credentials
 from .._internal.progress import progress_bar
 from .._internal.settings import Settings
 from ..data.prompt_sets import PromptSet
-from ..model.served import Model
 from ..plugins.attack import Attack
 from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
-from ..records.schema import CONTROL, FLOOR, Record
+from ..records.schema import CONTROL, FLOOR, READ, Record
 from ..registry import loading
 from ..registry.arguments import auto_options, is_auto
 from ..registry.calls import ask
 from ..registry.entry_points import Role
-from ..serving.remote import check_server
-from ..serving.wires import wire_type
-from .auto import contestants, run_contest
+from .auto import contestants, is_suited, run_contest
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
-from .context import RunContext, Texts
+from .context import RunContext, Texts, as_model
 from .identifying_cell import attack_cell
 from .routes import check_plugins, has_own_samples, holds_own_text
+
+if TYPE_CHECKING:
+    from ..model.served import Model
+
 
 _P = TypeVar("_P", bound=Plugin)
 
@@ -41,16 +44,20 @@ class Plan:
         self.defenses: list[Defense] = _create("defense", [CONTROL, *listed(defenses)])
         self.attacks: list[Attack] = _create("attack", [attack for attack in listed(attacks) if not is_auto(attack)])
         autos = [options for attack in listed(attacks) if is_auto(attack) for options in auto_options(attack)]
-        self.contests = [(options, contestants(options)) for options in autos]
+        self.contests = [(options, contestants(options, self.defenses[1:])) for options in autos]
         groups = _create("benchmark", listed(benchmarks))
         self.benchmarks: list[Benchmark] = list(distinct(member for group in groups for member in ask(group, "expand")))
         if not (self.attacks or self.contests or self.benchmarks):
-            raise InputError(
-                "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
-            )
+            if {defense.kind for defense in self.defenses[1:]} != {"text"}:
+                raise InputError(
+                    "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
+                )
+            self.attacks = _create("attack", [READ])
         own_text = prompts is not None or any(map(has_own_samples, self.benchmarks))
         self.holds_own_text = holds_own_text(settings, own_text)
         if self.benchmarks:
+            from ..serving.remote import check_server
+
             check_server(settings, own_text)
         entered = [attack for _, entrants in self.contests for attack in entrants.attacks]
         check_plugins([*self.defenses, *self.attacks, *entered, *self.benchmarks], settings, own_text)
@@ -62,23 +69,37 @@ class Plan:
         for split in dict.fromkeys(split for benchmark in self.benchmarks for split in ask(benchmark, "datasets")):
             split.require(settings.data_dir)
 
-    def with_defenses(self, defenses: Sequence[str | Defense]) -> "Plan":
+    @property
+    def uses_model(self) -> bool:
+        """Whether any of its cells needs some part of a model."""
+        entered = [
+            attack
+            for options, entrants in self.contests
+            for attack in entrants.attacks
+            if any(is_suited(attack, defense, options) for defense in self.defenses[1:] or self.defenses)
+        ]
+        return (
+            any(plugin.uses_model for plugin in (*self.defenses, *self.attacks, *entered))
+            or any(defense.kind != "text" for defense in self.defenses[1:])
+            or bool(self.benchmarks)
+        )
+
+    def with_defenses(self, defenses: Sequence[str | Defense]) -> Plan:
         other = copy(self)
         other.defenses = _create("defense", [CONTROL, *defenses])
         check_plugins(other.defenses, self.settings, self.holds_own_text)
         return other
 
     def context(self, model: str | Path | Model) -> RunContext:
-        if not isinstance(model, Model):
-            model = Model(model, self.settings.device, self.settings.dtype)
+        model = as_model(model, self.settings)
         return RunContext(model, self.settings, self.texts, [defense.model_copy() for defense in self.defenses])
 
     def execute(self, context: RunContext, run_all: Callable[[Sequence[Cell]], list[Record]]) -> list[Record]:
         """Run the cells on one model. The control comes first, as the others are compared with it."""
         with progress_bar("Loading", None):
             layers, defenses = context.model.layers, context.defenses
-            for defense in () if context.model.takes_vectors else defenses:
-                if not wire_type(defense.kind).is_text and loading.label(defense) not in (CONTROL, FLOOR):
+            for defense in () if not context.has_model or context.model.takes_vectors else defenses:
+                if defense.kind != "text" and loading.label(defense) not in (CONTROL, FLOOR):
                     raise InputError(
                         f"{loading.label(defense)} is refused: the model {context.model.name} has per-layer "
                         "embeddings, so it needs each token's id and cannot read vectors. Use a text defense or "
@@ -92,7 +113,8 @@ class Plan:
             cells: list[Cell] = [
                 attack_cell(context, defense, attack.model_copy()) for defense in defenses for attack in attacks
             ]
-            with_floor = list(distinct([*defenses, loading.build("defense", FLOOR, {})]))
+            floor = [loading.build("defense", FLOOR, {})] if self.benchmarks else []
+            with_floor = list(distinct([*defenses, *floor]))
             for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
                 contested = with_floor if benchmark_data.benchmark.needs_floor else defenses
                 cells += [BenchmarkCell(context, defense, benchmark_data) for defense in contested]

@@ -1,17 +1,19 @@
 """The trainings and the plans of one command, model by model. All are checked before any of them runs."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from .._internal.errors import InputError
 from .._internal.quoting import note_reading
 from .._internal.settings import DEFAULT_MODEL, Settings, parse_seeds, split_revision
 from .._internal.storage import digest
-from ..model.served import Model
+from ..model.absent import NoModel
 from ..plugins.defense import Defense
 from ..registry.loading import label, without_credentials
 from ..registry.source import begin_run
@@ -23,7 +25,11 @@ from .executor import Executor
 from .ledger import Ledger
 from .plan import Plan, distinct, listed
 
-Served = str | Path | Model
+if TYPE_CHECKING:
+    from ..model.served import Model
+
+
+Served: TypeAlias = "str | Path | Model"
 _FREE_TO_RESUME = {"out", "force", "batch_size", "device", "data_dir", "server_requests", "server_timeout"}
 """The settings that may differ when an interrupted command is given again."""
 log = logging.getLogger(__name__)
@@ -60,6 +66,8 @@ class SuiteRun:
         ]
         # The parts of a suite must not differ only in a credential either.
         list(distinct(plugin for plan in self._plans for plugin in plan.defenses + plan.attacks + plan.benchmarks))
+        if not (listed(models) or self.suite.models or self.suite.trainings or any(p.uses_model for p in self._plans)):
+            self.models = [cast("Model", NoModel())]
 
     def ledger(self) -> Ledger:
         """Start the command's ledger, or take up that of the same command if it was interrupted."""
@@ -161,4 +169,4 @@ def _require_one_revision(models: list[Served]) -> None:
 
 
 def _name(model: Served) -> str:
-    return model.source if isinstance(model, Model) else str(model)
+    return str(model) if isinstance(model, str | Path) else model.source

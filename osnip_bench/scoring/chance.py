@@ -8,7 +8,7 @@ import unicodedata
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 from rapidfuzz.distance import LCSseq, Postfix, Prefix
@@ -97,7 +97,7 @@ class Pool:
 
 
 def chance_notes(
-    truth: Truth, found: Reconstruction, matches: Sequence[Match], pool: Pool, tokenizer: Tokenizer
+    truth: Truth, found: Reconstruction, matches: Sequence[Match], pool: Pool, tokenizer: Tokenizer | None
 ) -> dict[str, Ratio]:
     """Describe each secret of one prompt, as values for its sample."""
     reading = _Reading(truth, found, tokenizer)
@@ -109,12 +109,12 @@ def chance_notes(
             note = reading.note(mark, match, under_mask[place].share < HALF)
         else:
             note = reading.replacement(mark, pool)
-        values |= {f"{NOTE}/{place}/{name}": (float(number), 1.0) for name, number in asdict(note).items() if number}
+        values |= {f"{NOTE}/{place}/{name}": (float(number), 1.0) for name, number in vars(note).items() if number}
     return values
 
 
 class _Reading:
-    def __init__(self, truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> None:
+    def __init__(self, truth: Truth, found: Reconstruction, tokenizer: Tokenizer | None) -> None:
         self.truth, self.found, self.tokenizer = truth, found, tokenizer
 
     def under_mask(self, marks: Sequence[Mark]) -> list[Match]:
@@ -184,7 +184,7 @@ class _Reading:
         if mark.span is None:
             return ""
         message, ranked = self.truth.message, self.found.ranked
-        if ranked is not None and message.rewrite is None and message.is_aligned:
+        if self.tokenizer is not None and ranked is not None and message.rewrite is None and message.is_aligned:
             places = [place for token in self._tokens.overlapping(*mark.span) for place in message.targets[token]]
             text = self.tokenizer.decode([ranked[place][0] for place in places])
         else:

@@ -131,9 +131,10 @@ def _from_pool(others: Sequence[Note]) -> Ratio:
 
 def _explained_above(expected: Sequence[float]) -> float:
     """Find the weakest match that, with all stronger ones, is too many for chance. Return its expected count."""
+    if not (ordered := sorted(filter(None, expected))):  # a match that is certain says nothing for the others
+        return 0.0
     from scipy.special import gammainc  # gammainc(k, mean) is the Poisson chance of k or more
 
-    ordered = sorted(filter(None, expected))  # a match that is certain says nothing for the others
     unlikely = (mean for count, mean in enumerate(ordered, 1) if gammainc(count, mean) * count**2 <= UNLIKELY)
     return max(unlikely, default=0.0)
 

@@ -1,22 +1,29 @@
 """What a defense did to a prompt, whatever the attack."""
 
-from collections import Counter
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections import Counter
+from typing import TYPE_CHECKING
 
 from ..alignment import Rewrite, Spans, matching_blocks, trimmed
 from ..data.words import folded_words
 from .recovery import Ratio, Truth
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
 LENGTH_TOLERANCE = 0.01
 
 
-def exposure(truth: Truth, clean: Tensor) -> dict[str, Ratio]:
-    """Measure how much of a prompt is sent unchanged. `clean` is its embeddings `[tokens, width]`, as on the wire."""
+def exposure(truth: Truth, clean: Tensor | None = None) -> dict[str, Ratio]:
+    """Measure how much of a prompt is sent unchanged. Vectors need `clean`, its embeddings as on the wire."""
     message = truth.message
     shares: dict[str, Ratio] = {}
     if message.rewrite is None:
+        import torch
+
+        assert clean is not None
         same = (message.embeddings == clean).all(dim=1).tolist()
         tokens = Spans(message.tokens.spans)
         kept = [all(same[place] for place in tokens.overlapping(*word)) for word in truth.words]
@@ -33,7 +40,8 @@ def exposure(truth: Truth, clean: Tensor) -> dict[str, Ratio]:
         if truth.words:
             shares["rouge_l"] = round(rouge_l(truth.prompt.text, message.rewrite.text), 6), 1
     shares["untouched"] = sum(kept), len(kept)
-    shares["untouched_content"] = sum(same[place] for place in truth.content_tokens), len(truth.content_tokens)
+    if same:
+        shares["untouched_content"] = sum(same[place] for place in truth.content_tokens), len(truth.content_tokens)
     return shares
 
 

@@ -17,9 +17,9 @@ def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, 
     ]
 
 
-def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer) -> list[tuple[str, bool]]:
+def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer | None) -> list[tuple[str, bool]]:
     """Cut a reconstruction into right and wrong runs: by token where the attack gave tokens, or else by word."""
-    if found.ranked is not None and truth.message.is_aligned:
+    if tokenizer is not None and found.ranked is not None and truth.message.is_aligned:
         pairs = zip(truth.message.tokens.ids, truth.message.targets, strict=True)
         right = {place for token, places in pairs for place in places if found.ranked[place][0] == token}
         runs = groupby(range(len(found.ranked)), right.__contains__)

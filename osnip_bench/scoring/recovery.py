@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
-
-from ..alignment import Span, Spans
+from ..alignment import Rewrite, Span, Spans
 from ..data.prompts import Prompt
 from ..data.words import fold, is_stop_word, words
 from ..model.tokenizer import Tokenizer
@@ -106,6 +104,8 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int 
         guesses = guesses.encode(errors="replace").decode()
         # Cut at twice the length, so that listing the dictionary gains nothing. A defense may compress the prompt.
         return Reconstruction(tokenizer.cut(guesses, 2 * max(positions, clean)), None)
+    import torch
+
     try:
         ids = torch.as_tensor(guesses)
     except (TypeError, ValueError, RuntimeError):
@@ -121,6 +121,13 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int 
     ranked = ids[:, : max(RANKS)].tolist()
     deep = ids[:, :MOST_RANKS].tolist() if ids.shape[1] > max(RANKS) else None
     return Reconstruction(tokenizer.decode([row[0] for row in ranked]), ranked, deep)
+
+
+def read_text(guess: Any, rewrite: Rewrite) -> Reconstruction:
+    """Check the answer of an attack that uses no model. It is cut as in `read_guesses`, but by characters."""
+    if not isinstance(guess, str):
+        raise ValueError(f"a {type(guess).__name__} and no text, though it uses no model")
+    return Reconstruction(guess.encode(errors="replace").decode()[: 2 * len(rewrite.text + rewrite.original)], None)
 
 
 def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
@@ -165,6 +172,8 @@ def _words_found(wanted: list[str], seen: str) -> int:
 
 def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:
     """Give the rates of guessing, at every position, the most frequent tokens of these very prompts."""
+    import torch
+
     counts = Counter(token for prompt in prompts for token in tokenizer.encode(prompt.text))
     guesses = (sorted(counts, key=lambda token: (-counts[token], token)) * max(RANKS))[: max(RANKS)]
     parts, wholes = dict.fromkeys(RATES, 0.0), dict.fromkeys(RATES, 0.0)

@@ -42,7 +42,7 @@ class Rows:
         notes: dict[str, Ratio] = {}
         unmarked = frozenset(truth.unmarked_words)
         # An error message may hold a time or a request's id.
-        wording = [word for word in words if not any(map(str.isdigit, word))] or words
+        wording = [word for word in words if word.isalpha() or not any(map(str.isdigit, word))] or words
         if unmarked and unmarked.isdisjoint(wording):
             notes[_TEXT] = int(digest(wording)[:12], 16), 1
         content = self._content(words)
@@ -57,12 +57,14 @@ class Rows:
         best = None
         for number in sorted({number for word in new[:RARE_WORDS] for number in with_word[word][:ROWS_FOR_EACH]}):
             other = rows[number]
-            gained, lost = (sent & other.words) - row.words, len((sent & row.words) - other.words)
             covered = len(sent & other.unmarked) / len(other.unmarked) if other.unmarked else 1
+            if covered < 0.5:
+                continue
+            gained, lost = (sent & other.words) - row.words, len((sent & row.words) - other.words)
             # Stand-ins bring in numbers and names that other rows have too, so those prove nothing.
             proof = sum(word.isalpha() for word in gained & other.unmarked)
             proof += 2 * sum(len(word) >= LONG_WORD and any(map(str.isdigit, word)) for word in gained)
-            is_sure = proof - 3 * lost >= (2 if covered == 1 else 4) and covered >= 0.5
+            is_sure = proof - 3 * lost >= (2 if covered == 1 else 4)
             if (is_sure or (covered == 1 and not lost)) and (best is None or (is_sure, len(gained)) > best[0]):
                 best = (is_sure, len(gained)), number
         return (best[1], best[0][0]) if best else None

@@ -1,5 +1,6 @@
 """How much of each marked secret a reconstruction gives away. docs/attacks.md states the rules."""
 
+import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -28,6 +29,8 @@ MANY_SECRETS, GRAM, PLACES, AROUND = 32, 4, 64, 16
 characters then finds them, and a partial copy is sought `AROUND` runs about the `PLACES` of its rarest pieces."""
 
 _RUN = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+")
+_ASCII_RUN = re.compile("[A-Za-z0-9]+")
+_MASK = re.compile("[*#•…█]|[_?]{2}")
 _MASKED = regex.compile(r"(?<=[*#•…█]|[_?]{2})\w+|\b\w+(?=[*#•…█]|[_?]{2})")
 _ADDRESS_PART = regex.compile(r"(?:www\.)?(\w[\w.+%-]*@?)")
 _PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))?[\]>}]+")
@@ -35,7 +38,7 @@ _PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))
 
 def runs(text: str) -> list[str]:
     """List the runs of letters and digits. In a script without spaces, each character is one."""
-    return _RUN.findall(text)
+    return (_ASCII_RUN if text.isascii() else _RUN).findall(text)
 
 
 class Mark(NamedTuple):
@@ -209,6 +212,8 @@ class _Search:
         if len(words) > 1:  # in any order
             by_word = 0
             for word, count in Counter(words).items():
+                if not (copies or self.is_indexed or word in self.text):
+                    continue
                 others = [other for other in set(words) if other != word]
                 seen = sum(islice(self._places(word, words, [before, *others], [after, *others]), count))
                 by_word += seen * len(word) + (_part(word, copies - {word}, 2) if seen < count else 0)
@@ -301,7 +306,7 @@ class _Search:
     def _is_new(self) -> list[bool]:
         """A stop word is no part of a secret, unless it touches a mask, as in "An*"."""
         known, common = self.prompt.places, _read_all(self.read, frozenset(self.prompt.stop_words))
-        masked = set(self._runs(" ".join(_MASKED.findall(self.found))))
+        masked = set(self._runs(" ".join(_MASKED.findall(self.found)))) if _MASK.search(self.found) else ()
         return [run in masked or not (run in known or run in common) for run in self.runs]
 
 
@@ -312,6 +317,8 @@ def _read_all(read: Callable[[str], str], words: frozenset[str]) -> frozenset[st
 
 def _part(piece: str, copies: Collection[str], least: int) -> int:
     """The most characters of `piece` in a masked or misspelt copy, where that could be `least` or more."""
+    if not copies:
+        return 0
     longest = len(piece) + len(piece) // 8
     near = process.extract_iter(
         piece, [copy for copy in copies if len(copy) <= longest], scorer=LCSseq.similarity, score_cutoff=least

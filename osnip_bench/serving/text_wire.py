@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .._internal.errors import PluginError
 from ..alignment import Rewrite, Spans, trimmed
@@ -43,6 +43,11 @@ class TextMessage(Message):
         return [received.overlapping(*rewrite.follow(*trimmed(rewrite.original, *span))) for span in self.tokens.spans]
 
 
+def bare_message(rewrite: Rewrite) -> Message:
+    """Make the message for an attack that uses no model: it has no tokens and no embeddings."""
+    return Message(Tokens([], []), cast("Tensor", None), rewrite, kind="text")
+
+
 class TextWire(Wire):
     """This wire carries a rewritten text, which the server tokenizes. A text is rewritten once for each key."""
 
@@ -56,11 +61,15 @@ class TextWire(Wire):
         return {}
 
     def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
+        return self._messages(self.sent(texts, key_number, numbers), head)
+
+    def sent(self, texts: Sequence[str], key_number: int, numbers: Numbers = None) -> list[Rewrite]:
+        """Protect each text as `send` does, without tokenizing it."""
         numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
         fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
         for rewrite in self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values())):
             self._rewrites[key_number, rewrite.original] = rewrite
-        return self._messages([self._rewrites[key_number, text] for text in texts], head)
+        return [self._rewrites[key_number, text] for text in texts]
 
     def apply(
         self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None, head: Head = None
@@ -72,6 +81,12 @@ class TextWire(Wire):
         numbers = numbers or range(1, len(texts) + 1)
         changes = self._call(numbers, self.defense.rewrite_batch, texts, keys)
         return [self._checked(*row) for row in zip(texts, changes, numbers, strict=True)]
+
+    def ignores_key(self, text: str, number: int) -> bool:
+        if text not in self._ignores_key:
+            first, second = self.rewrite([text] * 2, [Key.derive(0, draw, text) for draw in (0, 1)], [number] * 2)
+            self._ignores_key[text] = first.text == second.text
+        return self._ignores_key[text]
 
     def raw_output(self, text: str, key: Key) -> Any:
         with blaming(self.who, "on prompt 1"):

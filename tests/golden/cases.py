@@ -58,6 +58,7 @@ CASES = [
     Case("attack", "context:prior=0.3,width=4", ("cape:local_model=bert,context=16,epsilon=6",)),
     Case("attack", "decipher", (WORDS,)),
     Case("attack", "decode", (WORDS,)),
+    Case("attack", "read", (WORDS,)),
     Case("attack", "echo:budget=1", (NOISE,)),
     Case("attack", "inverter:tokens=2000", (NOISE, OSNIP)),
     Case("attack", "inverter:tokens=2000,hidden=8,steps=3", (NOISE,)),

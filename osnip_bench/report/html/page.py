@@ -110,7 +110,7 @@ def _scope(records: Sequence[Record]) -> str:
     parts = [
         counted(len(records), "cell"),
         counted(len({record.labels.defense for record in records if record.labels.role == "defense"}), "defense"),
-        counted(len({record.spec.model["name"] for record in records}), "model"),
+        counted(len({record.spec.model["name"] for record in records if record.has_model}), "model"),
     ]
     if days := _distinct(str(record.environment.get("created", ""))[:10] for record in records):
         parts.append(f"measured on {days[0]}" if len(days) == 1 else f"measured from {days[0]} to {days[-1]}")
@@ -118,7 +118,7 @@ def _scope(records: Sequence[Record]) -> str:
 
 
 def _environment(records: Sequence[Record]) -> dict[str, list[str]]:
-    models, places = [record.spec.model for record in records], [record.environment for record in records]
+    models, places = [record.spec.model for record in records if record.has_model], [r.environment for r in records]
     return {
         "Model": _distinct(f"{model['name']}, revision {model.get('revision')}" for model in models),
         "Versions": _distinct(

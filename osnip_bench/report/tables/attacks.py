@@ -6,7 +6,7 @@ from ..._internal.printable import counted
 from ...assessment.assess import Assessment
 from ...assessment.measured import AIM_RATES
 from ...records.schema import Estimate, Record
-from ...scoring.worst import FAIR_LEVELS, LOW
+from ...scoring.worst import FAIR_LEVELS, LOW, TEXT_RATES
 from .notes import data_notes, defense_entry, pattern_notes, setting, status_entry
 from .table import Entry, Table, figure, number, whole
 
@@ -25,6 +25,8 @@ _HEADLINE_METRICS = ("top1", "leaked", "secret", "exposed")
 def attack_table(records: Sequence[Record]) -> Table:
     """Build a table with a row for each record. Exposed is left out where no record has that rate."""
     names = [name for name in HEADINGS if name != "exposed" or any(r.value(name) is not None for r in records)]
+    if not (has_model := any(record.has_model for record in records)):
+        names = [name for name in names if name in TEXT_RATES]
     table = Table(
         "What the server recovers (measured; % with 95% interval; lower is more private)",
         setting(records, "prompt"),
@@ -35,7 +37,8 @@ def attack_table(records: Sequence[Record]) -> Table:
         row = [defense_entry(record), Entry(record.labels.task, record.labels.task_variant)]
         numbers = [figure(record.metrics.get(name)) for name in names]
         table.rows.append(row + (numbers if record.metrics else [status_entry(record)] * len(names)))
-    if scored := next((record for record in records if record.metrics), None):
+    by_tokens_first = sorted(records, key=lambda record: getattr(record.metric("leaked"), "floor", None) is None)
+    if has_model and (scored := next((record for record in by_tokens_first if record.metrics), None)):
         floors = [figure(Estimate(value=metric.floor if metric else None)) for metric in map(scored.metrics.get, names)]
         table.rows.append([Entry("floor"), Entry("guessing"), *floors])
     return table
@@ -98,6 +101,8 @@ def headline_table(assessments: Sequence[Assessment]) -> Table:
     """Build the table of each rate's worst value at each level of access. The assessments share their conditions."""
     conditions = assessments[0].conditions
     rates = [rate for rate in _HEADLINE_METRICS if rate != "exposed" or any(rate in a.rates for a in assessments)]
+    if not assessments[0].newest.has_model:
+        rates = [rate for rate in rates if rate in TEXT_RATES]
     table = Table(
         "The strongest attack tried, by what the attacker has (measured; % with 95% interval)",
         f"{conditions.model} · {conditions.data} · {conditions.wire_dtype} on the wire",

@@ -44,7 +44,8 @@ def serving(record: Record, seeds: Sequence[int] = ()) -> str:
     """Word the precision or the server, the wire, and the seeds, which are by default the record's."""
     spec, seeds = record.spec, seeds or seeds_of(record)
     where = _answered(spec.server) if spec.server else f"served in {spec.model['dtype']}"
-    parts = [where, f"{spec.model['wire_dtype']} on the wire", f"seed {'+'.join(map(str, seeds))}"]
+    parts = [where] if record.has_model else []
+    parts += [f"{spec.model['wire_dtype']} on the wire", f"seed {'+'.join(map(str, seeds))}"]
     return " · ".join(parts + _KEY_SCOPE[spec.key_scope])
 
 

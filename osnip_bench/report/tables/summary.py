@@ -11,7 +11,7 @@ from ...assessment.assess import Assessment, assess, without_control
 from ...assessment.conditions import Conditions
 from ...assessment.naming import titled
 from ...assessment.pooling import pool_seeds
-from ...assessment.selection import comparable, grouped, samples, task_name
+from ...assessment.selection import comparable, grouped, samples, task_name, under_models
 from ...records.schema import Record
 from .attacks import attack_notes, attack_table, curve_table, headline_table, rewrite_table
 from .benchmarks import accuracy_table, benchmark_table
@@ -34,7 +34,7 @@ def summary(records: Sequence[Record], verbose: bool = False) -> list[Table]:
 
     Unless `verbose`, the notes are few, and the secrets are listed by type only if some got out.
     """
-    assessments, records = assess(records), pool_seeds(titled(records))
+    assessments, records = assess(records), pool_seeds(titled(under_models(records)))
     tables = []
     for family in comparable(record for record in records if record.spec.attack):
         assessed = [subject for subject in assessments if subject.conditions == Conditions.of(family[0])]

@@ -162,6 +162,14 @@ def test_a_bad_exit_of_a_workers_program_fails_its_records(both, tmp_path):
     assert not list(Path("out/.partial").rglob("*.json"))
 
 
+def test_a_run_without_a_model_gives_the_records_of_one_process(both):
+    Path("pairs.csv").write_text("text,sanitized\nMail ann@example.org today,Mail [EMAIL] today\n")
+    plugins, settings = ("pairs:file=pairs.csv,version=1", "auto"), {"model": (), "data": "pairs.csv"}
+    spread = both("ray", *plugins, **settings)
+    assert_same(spread, both("local", *plugins, **settings))
+    assert all(record.status == "ok" and not record.has_model for record in spread)
+
+
 def test_a_defense_that_does_not_fit_stops_the_run_before_any_cell(both):
     with pytest.raises(InputError, match="has another embedding table"):
         both("ray", "osnip", "knn", out="out")

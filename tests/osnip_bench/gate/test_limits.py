@@ -26,10 +26,10 @@ def entrants(monkeypatch):
     """Keeps the contest to a few cheap attacks."""
 
     def only(*names, **extra):
-        monkeypatch.setattr(auto, "installed", lambda role: [*names, *extra])
+        monkeypatch.setattr(auto, "installed", lambda role: {name: points.get(name, []) for name in (*names, *extra)})
         monkeypatch.setattr(loading, "find", lambda role, name: extra.get(name) or find(role, name))
 
-    find = loading.find
+    find, points = loading.find, auto.installed("attack")
     only("knn", "decode", "dictionary")
     return only
 
@@ -359,12 +359,12 @@ def test_a_limit_is_judged_on_a_fresh_run(gate, tiny_model, marked, tmp_path, mo
 
 
 def test_a_file_of_pairs_is_read_and_decoded_and_its_pass_says_so(gate, marked, tmp_path, entrants):
-    entrants("knn", "decode", "echo", "layer-table", "dictionary")
+    entrants("knn", "decode", "read", "echo", "layer-table", "dictionary")
     pairs = tmp_path / "pairs.jsonl"
     pairs.write_text("\n".join(json.dumps({"text": text, "output": NUMBER.sub("#", text)}) for text in NUMBERS))
     result = gate(f"--defense=pairs:file={pairs}", f"--data={marked()}", "--max=secret=0", "--json")
     assert result.exit_code == 0 and "rests on reading and decoding 16 prompts" in result.stderr
-    assert {record["spec"]["attack"]["name"] for record in json.loads(result.stdout)} == {"knn", "decode"}
+    assert {record["spec"]["attack"]["name"] for record in json.loads(result.stdout)} == {"read"}
 
 
 def test_attacks_that_load_the_model_meet_only_a_defense_that_rewrites_unmarked_words(measure, entrants):

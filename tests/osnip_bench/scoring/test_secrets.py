@@ -226,3 +226,12 @@ def test_the_index_for_many_secrets_finds_what_a_scan_does(monkeypatch):
     monkeypatch.setattr(secrets, "MANY_SECRETS", 1000)
     assert indexed == secrets.shares_out(Prompt(text, tuple(marks)), sent, STOP_WORDS)
     assert {0, 0.5, 1} <= set(indexed)
+
+
+def test_ascii_text_is_split_as_any_other():
+    from osnip_bench.data.words import folded_words, units, words
+    from osnip_bench.scoring.secrets import runs
+
+    text = " ".join(f"It{chr(code)}s 4{chr(code)}{chr(code)}b" for code in range(128))
+    for split in (words, units, folded_words, runs):
+        assert split(text) == split(f"{text} é")[:-1]
