@@ -286,7 +286,7 @@ def test_an_attack_that_failed_or_cannot_load_blocks_a_pass(measure, entrants, m
     (fault,) = over_limits(measure(Masks(), THOROUGH, toys.Answering(how="nothing")), {"secret": 0})
     assert "[failed] Answering:how=nothing failed" in fault
     real = auto.contestants
-    monkeypatch.setattr("osnip_bench.runner.plan.contestants", lambda o: auto.Entrants(real(o).attacks, ["theirs"]))
+    monkeypatch.setattr("osnip_bench.runner.plan.contestants", lambda *a: auto.Entrants(real(*a).attacks, ["theirs"]))
     assert "[unloaded] The attack 'theirs'" in over_limits(measure(Masks()), {"secret": 0})[0]
 
 
