@@ -13,8 +13,8 @@ class Read(Decode):
 
     result_version = 1
 
-    def recover(self, view: View) -> str:
-        return "\n".join(dict.fromkeys([view.text, *reversed(self.decodings(view.text))])) if view.text else ""
+    def recover(self, view: View) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([view.text, *self.decodings(view.text)])) if view.text else ("",)
 
     def work(self) -> float:
         return 0.5

@@ -49,7 +49,7 @@ class Decode(Attack):
 
         self.known_letters = known_letters
 
-    def recover(self, view: View) -> str:
+    def recover(self, view: View) -> str | tuple[str, ...]:
         return self.decodings(view.text)[-1] if view.text else ""
 
     def decodings(self, text: str) -> list[str]:

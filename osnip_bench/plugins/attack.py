@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Access = Literal["table", "weights", "defense", "key"]
 ACCESS_LEVELS: tuple[Access, ...] = ("table", "weights", "defense", "key")
 """Each includes those before it."""
-Guesses: TypeAlias = "Tensor | Sequence[Sequence[int]] | Sequence[int] | str"
+Guesses: TypeAlias = "Tensor | Sequence[Sequence[int]] | Sequence[int] | str | tuple[str, ...]"
 OWN_TOKENS, OWN_FIRST = 28, 12
 """The length of a text of `own_traffic`, and how many of the last public texts it begins with."""
 

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 from ..alignment import Rewrite, Span, Spans
@@ -79,6 +80,7 @@ VERSION = 3
 RANKS = (1, 5, 10)
 MOST_RANKS = 1000
 """Where the curve of rates by k ends, as a record holds each k for each prompt."""
+MOST_READINGS = 3
 
 Ratio = tuple[float, float]
 
@@ -93,6 +95,8 @@ class Reconstruction:
     """The guesses for each received position, or None if the attack gave a text."""
     deep: list[list[int]] | None = None
     """All of them, if there are more than the ten that `ranked` keeps."""
+    readings: Sequence[str] = ()
+    """The rival readings that `text` joins, if the attack gave several."""
 
 
 def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int = 0) -> Reconstruction:
@@ -124,10 +128,17 @@ def read_guesses(guesses: Any, positions: int, tokenizer: Tokenizer, clean: int 
 
 
 def read_text(guess: Any, rewrite: Rewrite) -> Reconstruction:
-    """Check the answer of an attack that uses no model. It is cut as in `read_guesses`, but by characters."""
-    if not isinstance(guess, str):
-        raise ValueError(f"a {type(guess).__name__} and no text, though it uses no model")
-    return Reconstruction(guess.encode(errors="replace").decode()[: 2 * len(rewrite.text + rewrite.original)], None)
+    """Check the answer of an attack that uses no model: a text, or a tuple of rival readings.
+
+    Each is cut as in `read_guesses`, but by characters.
+    """
+    texts = guess if isinstance(guess, tuple) else (guess,)
+    if not 0 < len(texts) <= MOST_READINGS or not all(isinstance(text, str) for text in texts):
+        raise ValueError(
+            f"a {type(guess).__name__} and no text or tuple of up to {MOST_READINGS} texts, though it uses no model"
+        )
+    readings = [text.encode(errors="replace").decode()[: 2 * len(rewrite.text + rewrite.original)] for text in texts]
+    return Reconstruction("\n".join(readings), None, readings=readings if len(readings) > 1 else ())
 
 
 def hits(truth: Truth, ranked: list[list[int]], k: int) -> list[bool]:
@@ -150,7 +161,8 @@ def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None =
         whole = all(by_rank[1])
 
     seen = visible(found.text)
-    shares["leaked"] = _words_found(truth.legible_content, seen), len(truth.legible_content)
+    readings = list(map(visible, found.readings)) or [seen]
+    shares["leaked"] = _words_found(truth.legible_content, readings), len(truth.legible_content)
     matches = truth.seek(found.text) if matches is None else matches
     for place, (mark, (out, _), first) in enumerate(zip(truth.marks, matches, first_marks(truth.marks), strict=True)):
         if mark.span is None and out < HALF:  # it may never have been sent, so its absence is no evidence
@@ -164,10 +176,11 @@ def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None =
     return shares
 
 
-def _words_found(wanted: list[str], seen: str) -> int:
-    """How many of the `wanted` words are in the text, each as often as it is wanted."""
-    sides = " ".join(wanted), " ".join(seen[start:end] for start, end in words(seen))
-    return max((Counter(read(sides[0]).split()) & Counter(read(sides[1]).split())).total() for read in READINGS)
+def _words_found(wanted: list[str], texts: Sequence[str]) -> int:
+    """Count the `wanted` words in the texts: each as often as it is wanted, and as one of the texts holds it."""
+    sides = [" ".join(wanted), *(" ".join(text[start:end] for start, end in words(text)) for text in texts)]
+    counts = ([Counter(read(side).split()) for side in sides] for read in READINGS)
+    return max((asked & reduce(or_, held)).total() for asked, *held in counts)
 
 
 def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:

@@ -67,6 +67,19 @@ def test_it_finds_all_that_knn_finds_in_each_prompt(tiny_model, defense):
             assert by_read.values[rate][1] == by_knn.values[rate][1]
 
 
+def test_a_word_that_two_readings_share_counts_once(tmp_path):
+    class Twice(Attack):
+        kinds, uses_model = ("text",), False
+
+        def recover(self, view):
+            return view.text, f"{view.text} pears"
+
+    file = tmp_path / "pairs.jsonl"
+    file.write_text(json.dumps({"text": "apples apples pears plums", "sanitized": "apples"}))
+    record = run(f"pairs:file={file}", Twice(), data=file, out=None)[-1]
+    assert record.samples[0].values["leaked"] == (2, 4)
+
+
 @pytest.mark.parametrize("way", ENCODINGS)
 def test_an_encoded_file_fails_a_limit(pairs, way):
     result = invoke("run", *pairs(map(ENCODINGS[way], TEXTS)), "--max=secret=0")
