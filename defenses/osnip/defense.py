@@ -1,8 +1,8 @@
 """OSNIP: obfuscated semantic null space injection."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -10,7 +10,7 @@ from osnip_bench import Checkpoint, Context, EmbeddingDefense, Flag, Key, Model,
 
 from .encryptor import KEY_SIZE, Encryptor
 from .recipe import Recipe
-from .shipped import DEFAULT, locate
+from .shipped import DEFAULT, defaults, locate
 from .trainer import OsnipTrainer
 
 SHIPPED = Path(__file__).parent / "checkpoints"
@@ -30,8 +30,10 @@ class Osnip(EmbeddingDefense):
     checkpoint: str = DEFAULT
     """A shipped encryptor, by name, or a file from `osnip-bench train`. chat fits SmolLM2's three Instruct models."""
 
+    _recorded: Path | None = None
+
     def setup(self, context: Context) -> None:
-        self.loaded = Checkpoint.load(locate(self.checkpoint, SHIPPED, context.model), context.model, "osnip")
+        self.loaded = Checkpoint.load(self._file(context.model), context.model, "osnip")
         self.encryptor = self.loaded.restore(Encryptor).to(context.device)
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
@@ -44,9 +46,18 @@ class Osnip(EmbeddingDefense):
         return {"checkpoint": file_digest(Checkpoint.locate(self.checkpoint, SHIPPED))}
 
     def fingerprint_on(self, model: Model) -> dict[str, str]:
-        path = locate(self.checkpoint, SHIPPED, model)
+        path = self._file(model)
         is_named = path == Checkpoint.locate(self.checkpoint, SHIPPED)
         return self.fingerprint() | ({} if is_named else {"checkpoint": file_digest(path)})
+
+    def as_recorded(self, fingerprint: Mapping[str, str]) -> Self:
+        if self.checkpoint == DEFAULT:
+            files = (path for path in defaults(SHIPPED) if file_digest(path) == fingerprint.get("checkpoint"))
+            self._recorded = next(files, None)
+        return self
+
+    def _file(self, model: Model) -> Path:
+        return self._recorded or locate(self.checkpoint, SHIPPED, model)
 
     def variant(self) -> str:
         return f"{self.loaded.facts['recipe']['recipe']} recipe"

@@ -110,7 +110,7 @@ def build_plugin(record: Record, role: Role, folder: Path) -> Plugin:
         raise InputError(advice)
     if role != "benchmark":
         ask(plugin, "fingerprint")  # names a file that is missing
-    return plugin
+    return ask(plugin, "as_recorded", record.contents.get(role, {}))
 
 
 class _Rerunner:

@@ -15,7 +15,7 @@ from ..registry.calls import ask
 from .tables import ABLATION, CHALLENGING
 
 OSNIP = "OSNIP"
-ENCRYPTORS = ("osnip:checkpoint=paper-chat", "osnip")
+ENCRYPTORS = ("osnip:checkpoint=paper-chat", "osnip:checkpoint=chat-1.7b", "osnip")
 """The first that fits the model stands for the paper's method."""
 BASELINES = {"Cape": "cape:context=32", "DynText": "dyntext", "InferDPT": "inferdpt"}
 ABLATIONS = {"No key": "osnip:checkpoint=no-key", "No diversity loss": "osnip:checkpoint=no-diversity"}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -103,6 +103,13 @@ class Plugin(Options):
     def fingerprint_on(self, model: Model) -> dict[str, str]:
         """Override this in place of `fingerprint` if the served model decides which files the plug-in loads."""
         return self.fingerprint()
+
+    def as_recorded(self, fingerprint: Mapping[str, str]) -> Self:
+        """Return the plug-in that reruns a baseline's cell, which had that `fingerprint`.
+
+        Override this if the same options have since come to stand for a newer file, and the recorded one is at hand.
+        """
+        return self
 
     def outside_state(self) -> str | None:
         """Name the version of state that no fingerprint covers, such as a service's. With None, nothing is reused."""

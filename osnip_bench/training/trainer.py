@@ -286,7 +286,7 @@ class Trainer:
     def _validate_on_long_text(self) -> dict[str, float]:
         """Return the kept weights' KL and perplexity ratio on long sequences of the longest held-out texts.
 
-        Short sequences flatter a module: there the model has nothing to copy from earlier text, so it loses less.
+        Short instructions flatter a module: prose has more rare tokens, which it has learnt least.
         """
         model = self.job.model
         longest = sorted(self.job.text.validation, key=len)[-LONG_TEXTS:]

@@ -7,8 +7,9 @@ from found import Found, change, grid, percent, sample
 from record_claims import LAYERS, PAPER, accuracy_claim, knn_claim, perplexity_claim, span, worded
 from verdicts import FAILED, HELD, UNTESTED, Claim, within
 
-from osnip_bench import Record, assess
+from osnip_bench import Record, assess, file_digest
 from osnip_bench.assessment.selection import CLOSED_TASKS, task_name
+from osnip_bench.defenses.osnip.defense import SHIPPED
 from osnip_bench.records.schema import Estimate
 from osnip_bench.report.tables.table import figure, share
 
@@ -29,7 +30,9 @@ def _column(found: Found) -> dict[str, str]:
         raise LookupError(f"There is no record of auto on {OSNIP} for {found.model}. Run `make reference`.")
     ppl, answers = text.metrics["ppl"], lookup.metrics["lookup"]
     rise = percent(share(change(ppl), signed=True))
+    encryptors = {file_digest(path): path.stem for path in SHIPPED.glob("*.safetensors")}
     return {
+        "Encryptor": f"`{encryptors[text.contents['defense']['checkpoint']]}`",
         f"KNN top-10, {sample(knn, 'Alpaca prompts')}": percent(figure(knn.metrics["top10"])),
         "Strongest attack": f"`{winner.labels.task}`",
         f"Leaked, {sample(winner)}": percent(figure(winner.metrics["leaked"])),

@@ -288,3 +288,19 @@ def test_the_default_name_stands_for_the_file_that_fits_the_table(fit, checkpoin
         assert record.contents["defense"]["checkpoint"] == file_digest(tmp_path / f"{name}.safetensors")
     with pytest.raises(InputError, match="train --defense osnip"):
         protect(TEXT, "osnip", model=tiny_folders("qwen3"))
+
+
+def test_a_baseline_reruns_the_file_that_the_default_stood_for(fit, checkpoint, tiny_folders, tmp_path, monkeypatch):
+    monkeypatch.setattr(defense, "SHIPPED", tmp_path)
+    shutil.copy(checkpoint, tmp_path / "chat.safetensors")
+    model, baseline = tiny_folders("gpt2"), str(tmp_path / "baseline.json")
+    fit(tmp_path / "chat-other.safetensors", model=model)
+    cells = ["--defense=osnip", "--attack=knn", f"--model={model}", "--limit=2"]
+    assert CliRunner().invoke(main, ["check", baseline, "--update", *cells]).exit_code == 0
+    fit(newer := tmp_path / "prose-other.safetensors", model=model, seed=1)
+    assert run("osnip", "knn", model=model, limit=2, out=None)[-1].contents["defense"]["checkpoint"] == file_digest(
+        newer
+    )
+    assert CliRunner().invoke(main, ["check", baseline]).exit_code == 0
+    (tmp_path / "chat-other.safetensors").unlink()
+    assert "The checkpoint (chat) of the defense osnip changed" in CliRunner().invoke(main, ["check", baseline]).output
