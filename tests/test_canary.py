@@ -226,6 +226,8 @@ def test_no_command_leaves_a_trace_of_a_prompt(cli):
     cli(f"analyze nullspace {OWN} {trained} --directions 4")
     cli(f"analyze keys --model model {trained} --keys 4")
     cli(f"analyze layers --model model {trained} --keys 1 --new-tokens 1")
+    paper = f"reproduce {OWN} --encryptor trained/osnip.safetensors --table 7 --limit 3"
+    cli(f"{paper} --out shared/paper.html")
 
     for line in ("cache", "list", "data", "new defense fresh"):
         cli(line)

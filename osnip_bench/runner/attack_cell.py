@@ -119,7 +119,7 @@ class AttackCell(Cell):
         attacker.who = self.who
         self.task, self._reads_traffic = attacker.attack, trial._reads_traffic
         self.draws.seen |= trial.draws.seen
-        attacker.traffic = lambda: self._traffic(0)
+        attacker.traffic.append(lambda: self._traffic(0))
         return attacker
 
     def _set_up(self, attack: Attack, key: int) -> Attacker:
