@@ -44,6 +44,7 @@ reference: $(INSTALLED)
 	$(BIN)/osnip-bench run --suite reference --out results/reference
 	$(BIN)/osnip-bench run --suite results/larger.yaml --out results/larger
 	$(BIN)/osnip-bench run --suite results/largest.yaml --out results/larger
+	$(BIN)/osnip-bench run --suite results/prose.yaml --out results/prose
 	$(MAKE) figures
 	$(BIN)/python scripts/reference_points.py
 	$(BIN)/python scripts/results_page

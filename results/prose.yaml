@@ -10,6 +10,3 @@ runs:
     attacks: [knn]
     data: alpaca
     limit: 300
-  - name: utility
-    benchmarks: [kept]
-    limit: 48

@@ -54,7 +54,8 @@ class Decode(Attack):
 
     def decodings(self, text: str) -> list[str]:
         """Give the best reading after each step. A second step may also spoil what the first has found."""
-        known, latest, best = {text: self._known(text)}, [text], []
+        known, latest = {text: self._known(text)}, [text]
+        best: list[str] = []
         for _ in range(DEPTH):
             found = dict.fromkeys(step(reading) for reading in latest for step in STEPS)
             latest = [reading for reading in found if reading not in known]

@@ -32,7 +32,7 @@ class RayExecutor(Executor):
     def load(self, model: str | Path | Model, settings: Settings) -> tuple[Model, str | None]:
         """The driver may have no GPU, so a worker says what `auto` comes to. The driver's copy serves to plan."""
         if isinstance(model, NoModel):
-            return model, None
+            return super().load(model, settings)
         name, dtype = (model.source, dtype_name(model.dtype)) if isinstance(model, Model) else (model, settings.dtype)
         dtype, hardware = _on_any(self.pool, lambda worker: self.pool.ask(worker, "hardware", settings.device, dtype))
         return Model(name, "cpu", dtype), hardware

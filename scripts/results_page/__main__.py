@@ -38,7 +38,8 @@ TRAININGS = (
     "model's 1,238, which ended at 0.125; both in small batches on a CPU. Only their last 50 and 10 steps used the "
     "paper's losses. The largest encryptor had the fewest steps, so what it costs in utility, here and in the claims "
     "below, may reflect our budget and not the method. "
-    "[The encryptors' page](../defenses/osnip/checkpoints/README.md) has each stage."
+    "[The encryptors' page](../defenses/osnip/checkpoints/README.md) has each stage, and the figures of `prose-1.7b`: "
+    "that one was trained on from `chat-1.7b`, and is the default on its model."
 )
 LEADERBOARD = re.compile(r"(?<=<!-- leaderboard -->\n).*(?=<!-- /leaderboard -->)", re.DOTALL)
 
