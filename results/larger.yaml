@@ -14,5 +14,5 @@ runs:
     benchmarks: [wikitext]
     limit: 10
   - name: attacks
-    attacks: ["auto:budget=1"]
+    attacks: ["auto:budget=1,least=100"]
     save_samples: true # these prompts are invented

@@ -23,7 +23,7 @@ runs:
       - d-chi
       - d-chi:epsilon=45+360
       - gaussian:scale=0.5+1+4
-    attacks: ["auto:budget=1"] # the winner runs on 100 prompts
+    attacks: ["auto:budget=1,least=100"] # the winner runs on 100 prompts
     save_samples: true # these prompts are invented
   - name: frontier, utility
     defenses: *frontier
