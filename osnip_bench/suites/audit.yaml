@@ -1,7 +1,7 @@
 description: The strongest attack, what is left of the answers, and the time. It takes a few minutes.
 runs:
   - name: attacks
-    attacks: ["auto:budget=1,least=100"] # on fewer prompts, even 100% is not clearly worse than deleting words at most
+    attacks: ["auto:budget=1,least=100"] # 100 prompts: on fewer, even 100% is not clearly worse than deleting words
     save_samples: true # only if they are the built-in ones, which are invented
   - name: utility
     benchmarks: [kept, lookup]
