@@ -37,7 +37,7 @@ class Attacker:
     def answers(self, views: Sequence[View], numbers: Sequence[int]) -> list[Any]:
         """Give the attack's answer for each view, with any evidence decoded. `numbers` name the prompts."""
         answers = list(call_batch(self.who, numbers, self.attack.recover_batch, views))
-        if not self.attack.uses_model or all(isinstance(answer, str) for answer in answers):
+        if not self.attack.uses_model:  # it gives no evidence, whose module imports torch
             return answers
         from ..plugins.evidence import Evidence
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .._internal.errors import InputError
-from .torch_engine import TF32_ERROR
+from .torch_engine import TF32_ERROR, float32_shortlist_size
 
 OPENBLAS_CORES = {"AVX512": "SkylakeX", "AVX2": "Haswell"}
 GPU_MAX_K = 2048  # FAISS's limit
@@ -54,7 +54,7 @@ class FaissEngine:
         return 0.0 if self.gpu is None else TF32_ERROR
 
     def shortlist_size(self, k: int) -> int:
-        return k + k // 4 + 4
+        return float32_shortlist_size(k)
 
     def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
         if self.gpu is not None and size <= GPU_MAX_K:

@@ -27,7 +27,7 @@ class TorchEngine:
         return 0.0 if self.dtype == torch.bfloat16 else float32_error(self.device)
 
     def shortlist_size(self, k: int) -> int:
-        return 2 * k + 12 if self.dtype == torch.bfloat16 else k + k // 4 + 4
+        return 2 * k + 12 if self.dtype == torch.bfloat16 else float32_shortlist_size(k)
 
     def top(self, queries: Tensor, size: int) -> tuple[Tensor, Tensor]:
         n = len(self.table)
@@ -42,6 +42,11 @@ class TorchEngine:
                 found.append(grouped_topk(columns.T, size))
         scores, ids = zip(*found, strict=True)
         return torch.cat(scores).cpu(), torch.cat(ids).cpu()
+
+
+def float32_shortlist_size(k: int) -> int:
+    """Return how many rows settle most searches for the nearest `k`, when the product is in float32."""
+    return k + k // 4 + 4
 
 
 def float32_error(device: torch.device) -> float:
