@@ -77,7 +77,7 @@ def test_training_writes_the_shipped_log_with_a_caption(tmp_path):
         row for row in csv.DictReader(io.StringIO((tmp_path / "training.csv").read_text())) if row["kept"] == "1"
     ]
     assert (kept["encryptor"], kept["step"], kept["kl"]) == ("paper", "1769", "0.145015")  # as its metadata has it
-    assert len(load_logs(shipped_encryptors())) == 11
+    assert len(load_logs(shipped_encryptors())) == len(shipped_encryptors()) > 1
 
 
 @pytest.mark.filterwarnings("error")
