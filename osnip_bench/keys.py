@@ -32,6 +32,7 @@ class Key:
         if not isinstance(secret, bytes) or len(secret) < 16:
             raise InputError("A key's secret must be at least 16 bytes. Key.random() makes one.")
         self._secret = secret
+        self._read: set[str] = set()
         self._noise = seeded_generator("noise", secret.hex(), (os.urandom(32) if nonce is None else nonce).hex())
 
     @classmethod
@@ -52,24 +53,33 @@ class Key:
 
     def renewed(self, generator: np.random.Generator) -> Key:
         """The same secret, with other noise."""
+        self._read.add("secret")
         return Key(self._secret, generator.bytes(32))
 
     @property
     def fingerprint(self) -> str:
         """Equal for keys with one secret, and no way back to it."""
+        self._read.add("secret")
         return hashlib.sha256(b"fingerprint" + self._secret).hexdigest()
 
     def generator(self) -> np.random.Generator:
         """This prompt's noise. It is one stream: a second draw never repeats the first."""
+        self._read.add("noise")
         return self._noise
 
     def secret_generator(self) -> np.random.Generator:
         """Draws that follow from the secret alone. Each call starts them from the beginning."""
+        self._read.add("secret")
         return seeded_generator("secret", self._secret.hex())
 
     def normal_like(self, tensor: Tensor) -> Tensor:
         """Fresh standard normal noise, with the shape, precision and device of `tensor`."""
-        return tensor.new_tensor(self._noise.standard_normal(tuple(tensor.shape), dtype=np.float32))
+        return tensor.new_tensor(self.generator().standard_normal(tuple(tensor.shape), dtype=np.float32))
 
     def __repr__(self) -> str:
         return "Key(<hidden>)"
+
+
+def parts_read(key: Key) -> set[str]:
+    """Name the parts of a key that anything has drawn from: its `secret`, its `noise`, both or neither."""
+    return set(key._read)

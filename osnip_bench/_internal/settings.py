@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from .errors import InputError
 from .options import Options
@@ -19,6 +19,8 @@ READING_OPTIONS = ("column", "encoding", "sheet", "delimiter", "roles", "reader"
 FILE_OPTIONS = (*READING_OPTIONS, "secrets", "secrets_column", "id_column")
 """What decides the prompts that `data` gives. A record's data names those that were set."""
 
+SWEPT = {"seed": ("from 0 up", "1+2+3"), "sends": ("from 1 to 100", "1+10")}
+"""The settings that a run may be repeated under, each with its range and an example."""
 SERVER_OPTIONS = ("server", "server_model", "server_requests", "server_timeout", "allow_cleartext")
 # Narrow, so that every parser finds the same host in it.
 _SERVER_URL = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w.~%:/=+-]*)?", re.ASCII)
@@ -106,6 +108,10 @@ class Settings(TextSettings):
     """Draws of the defense for each prompt (default: 5 for composite, else 1)."""
     key_scope: Literal["prompt", "user"] = "prompt"
     """Renew the secret for each prompt, or keep one for the run."""
+    known: int = Field(default=64, ge=0, le=2000)
+    """Under --key-scope user, the server knows this many public texts as the user's client sent them."""
+    sends: int = Field(default=1, ge=1, le=100)
+    """Send each prompt this often, under one secret and with fresh noise. With 1+10, `run` measures both."""
     batch_size: PositiveInt | None = None
     """Samples worked on at once (default: each attack's or benchmark's own). Results do not depend on it."""
     device: str = "auto"
@@ -134,12 +140,13 @@ class Settings(TextSettings):
     save_samples: bool = False
     """Store each prompt, what was sent and what was recovered, in the records."""
 
-    @field_validator("seed", mode="before")
+    @field_validator(*SWEPT, mode="before")
     @classmethod
-    def _require_one_seed(cls, seed: Any) -> Any:
-        if isinstance(seed, list | tuple | range) or (isinstance(seed, str) and "+" in seed):
-            raise ValueError("this command takes one seed. Only `run` and `audit` take several")
-        return seed
+    def _require_one_value(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, list | tuple | range) or (isinstance(value, str) and "+" in value):
+            noun = "seed" if info.field_name == "seed" else "number"
+            raise ValueError(f"this command takes one {noun}. Only `run` and `audit` take several")
+        return value
 
     @model_validator(mode="after")
     def _check_server(self) -> Self:
@@ -156,18 +163,19 @@ class Settings(TextSettings):
         return {name: value for name in FILE_OPTIONS if (value := getattr(self, name))}
 
 
-def parse_seeds(value: Any) -> list[int]:
-    """Read one seed, a list of seeds, or seeds that are joined with +."""
+def parse_sweep(name: str, value: Any) -> list[int]:
+    """Read a setting of `SWEPT`: one number, a list of them, or several that are joined with +."""
     if isinstance(value, str):
         words: list[Any] = value.split("+")
     else:
         words = list(value) if isinstance(value, list | tuple | range) else [value]
     try:
-        seeds = [Settings(seed=word).seed for word in words]
+        numbers = [getattr(Settings(**{name: word}), name) for word in words]
     except InputError:
-        seeds = []
-    if not seeds:
-        raise InputError(f"seed={value} is refused: give a whole number from 0 up, or several, such as 1+2+3.")
-    if len(set(seeds)) < len(seeds):
-        raise InputError(f"seed={value} is refused: a seed that is given twice would count twice. Give each once.")
-    return seeds
+        numbers = []
+    if not numbers:
+        bounds, example = SWEPT[name]
+        raise InputError(f"{name}={value} is refused: give a whole number {bounds}, or several, such as {example}.")
+    if len(set(numbers)) < len(numbers):
+        raise InputError(f"{name}={value} is refused: a number that is given twice would count twice. Give each once.")
+    return numbers

@@ -10,7 +10,7 @@ _DECIDE_NOTHING = (*SAMPLING, "name", "partial", "id_column", "stopwords", "publ
 
 @dataclass(frozen=True)
 class Conditions:
-    """Two results compare only if these are equal: the model, data, precision, scope of the keys, and scoring.
+    """Two results compare only if these are equal: the model, data, precision, keys, sends and scoring.
 
     The sample, the seed and the number of keys are not among them: those repeat an experiment, and do not change it.
     """
@@ -23,6 +23,8 @@ class Conditions:
     reading: tuple[tuple[str, Any], ...]
     """The flags that say how the data was read and marked."""
     key_scope: str
+    known: int
+    sends: int
     scoring: int | None
     stop_words: str | None
     """The stop list by content, as is the public text. A benchmark uses neither."""
@@ -40,6 +42,8 @@ class Conditions:
             data=data["name"],
             reading=tuple((name, data[name]) for name in sorted(data) if name not in _DECIDE_NOTHING),
             key_scope=record.spec.key_scope,
+            known=record.spec.known,
+            sends=record.spec.sends,
             scoring=record.contents.get("scoring"),
             stop_words=record.contents.get("stopwords", data.get("stopwords")),
             public_text=data.get("public_data"),

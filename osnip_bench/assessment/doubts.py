@@ -16,8 +16,6 @@ FEW_PROMPTS = 30
 GAP, UNTOUCHED, SAME_LENGTH = 0.2, 0.3, 0.99
 READABLE = 0.5
 """Vectors that keep more than this, and leak almost nothing, hold a text that no attack has found."""
-REPEATS, ISOMETRY = 0.5, 0.9
-"""The share of tokens that repeat, and the correlation of the cosines, that raise each doubt."""
 
 ADVISORY = frozenset(
     {
@@ -29,7 +27,7 @@ ADVISORY = frozenset(
 """The doubts that block no pass. Any other does, a plug-in's own flag too."""
 CONTRADICTING = frozenset({"readable", "identifiable", "same-text", "other-rows"})
 """Those that are evidence against a low rate, and not merely the lack of evidence for it."""
-OTHER_ATTACKS = frozenset({"fewer-attacks", "readable", "identifiable", "repeats", "isometry", "control"})
+OTHER_ATTACKS = frozenset({"fewer-attacks", "readable", "identifiable", "control"})
 """Those that say that another attack would do better. They leave a claim about the named attacks standing."""
 REMEDIES = {
     "fewer-attacks": "Run it with --attack auto.",
@@ -37,8 +35,6 @@ REMEDIES = {
     "unloaded": "Mend or uninstall the attack's package.",
     "control": "Try more prompts, or another model.",
     "readable": "Try an attack on the model's deeper states, or sequence with more tokens and steps.",
-    "repeats": "Renew the secret for each prompt, or add fresh noise to each vector.",
-    "isometry": "Add noise that changes those angles.",
     "identifiable": "Send a fixed placeholder or a random stand-in. If the server lacks its key, declare keyed=true.",
     "same-text": "Check that the sanitizer is up, and that its answers are rewrites.",
     "other-rows": "Check that each rewrite stands in its own prompt's row.",
@@ -142,14 +138,6 @@ def _unread(subject: Measured) -> Iterator[Flag]:
                 f"What is sent tells {percent(exposed.value)} of the secrets apart from look-alikes, so it still "
                 "depends on them.",
             )
-    if leaked is None or leaked >= LOW:
-        return
-    probes = (record.details["structure"] for record in subject.attacks if record.details.get("structure"))
-    structure: dict[str, float] = next(probes, {})
-    if structure.get("repeats", 0) > REPEATS:
-        yield Flag("repeats", "Under one secret, equal tokens give equal vectors, as in a substitution cipher.")
-    if structure.get("isometry", 0) > ISOMETRY:
-        yield Flag("isometry", "A prompt's vectors keep the angles between its tokens, as under a secret rotation.")
 
 
 def _weak_attacks(subject: Measured, rivals: Sequence[Measured]) -> Iterator[Flag]:

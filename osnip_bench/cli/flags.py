@@ -9,7 +9,7 @@ from .._internal.options import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PLACEHOLDERS = {"data_dir": "DIR", "out": "DIR", "minutes": "N", "steps": "N", "limit": "N", "seed": "N"}
-_PLACEHOLDERS |= {"keys": "N", "batch_size": "N", "delimiter": "CHAR", "roles": "ROLE,..."}
+_PLACEHOLDERS |= {"keys": "N", "known": "N", "sends": "N", "batch_size": "N", "delimiter": "CHAR", "roles": "ROLE,..."}
 _PLACEHOLDERS |= {"server": "URL", "server_requests": "N", "server_timeout": "SECONDS"}
 
 

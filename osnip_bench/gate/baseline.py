@@ -125,7 +125,7 @@ def settings_of(record: Record, folder: Path) -> dict[str, Any]:
         **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
         "secrets": spec.data.get("secrets") or "none",  # a record that names none ran without patterns
         **{name: spec.model[name] for name in ("dtype", "wire_dtype") if record.has_model},
-        **{"seed": spec.seed, "keys": spec.keys, "key_scope": spec.key_scope},
+        **{name: getattr(spec, name) for name in ("seed", "keys", "key_scope", "known", "sends")},
     }
 
 

@@ -88,7 +88,8 @@ def with_evidence(suite: Suite, limits: Limits) -> Suite:
 
 
 def _subject(part: Part) -> object:
-    names = ("data", "key_scope", "dtype", "wire_dtype", "stopwords", "public_data", "seed", *FILE_OPTIONS)
+    keys = ("seed", "key_scope", "known", "sends")
+    names = ("data", "dtype", "wire_dtype", "stopwords", "public_data", *keys, *FILE_OPTIONS)
     return list(map(str, part.defenses)), [str(part.settings.get(name)) for name in names]
 
 

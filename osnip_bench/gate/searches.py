@@ -26,7 +26,7 @@ def conditions(record: Record) -> str:
     """Give what the records of one search share with its controls."""
     spec = record.spec
     data = {name: value for name, value in spec.data.items() if name not in SAMPLING}
-    return digest(spec.model, data, spec.seed, spec.key_scope)
+    return digest(spec.model, data, spec.seed, spec.key_scope, spec.known, spec.sends)
 
 
 def subject(record: Record) -> str:

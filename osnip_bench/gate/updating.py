@@ -202,7 +202,8 @@ def _identity(record: Record) -> str:
     model += [spec.server.get("model")] if spec.server else []
     search = asked_for(record) if is_finalist(record) else None
     sample = spec.data.get("shortest")
-    return json.dumps([model, data, plugins, spec.seed, spec.keys, spec.key_scope, search, sample], sort_keys=True)
+    keys = [spec.seed, spec.keys, spec.key_scope, spec.sends]
+    return json.dumps([model, data, plugins, *keys, search, sample], sort_keys=True)
 
 
 def _order(record: Record) -> tuple[Any, ...]:

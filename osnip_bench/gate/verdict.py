@@ -147,7 +147,7 @@ def _facts(record: Record) -> dict[str, str]:
     facts |= {name: f"{name} {spec.data[name]}" for name in named if name in spec.data}
     if spec.attack:
         facts["secrets"] = BY_PATTERN if spec.data.get("secrets") == "auto" else "no secrets marked by pattern"
-    facts["scope"] = f"a key per {spec.key_scope}"
+    facts |= {"scope": f"a key per {spec.key_scope}", "sends": counted(spec.sends, "send")}
     return facts if record.is_control else facts | {"keys": counted(spec.keys, "key")}
 
 

@@ -74,7 +74,8 @@ _PERPLEXITY = Experiment("perplexity", 10, 32, benchmarks=["wikitext"])
 _SUMMARIES = Experiment("summaries", 5, 110, benchmarks=["cnn_dailymail"])
 _LATENCY = Experiment("latency", 20, 5, benchmarks=["latency"])
 _MATCHING = Experiment("vocabulary matching", 4, 220, ["vocab-match"], (), [OSNIP], {"data": "composite", "keys": 1})
-_KEYS = Experiment("keys", 200, 0.2, [*ABLATION], (), [*ABLATIONS, OSNIP], _ALPACA | {"key_scope": "user"})
+_ONE_KEY = {"key_scope": "user", "known": 0}  # the paper's attacker knows no prompt
+_KEYS = Experiment("keys", 200, 0.2, [*ABLATION], (), [*ABLATIONS, OSNIP], _ALPACA | _ONE_KEY)
 CASE_STUDY = Experiment("the case study", 1, 110, benchmarks=_SUMMARIES.benchmarks)
 COSINE = Experiment("noise", 10, 30, ["knn", "vocab-match:layer=1"], (), [OSNIP], _ALPACA)
 TABLES = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 from .._internal.errors import PluginError
@@ -45,6 +45,13 @@ class View:
     """The victim's secret with other noise. Only an attack with the access `key` gets it."""
     layer: int | None = None
     """Under a split defense, `embeddings` are the states after this block."""
+    later: tuple[View, ...] = ()
+    """Under `--sends`, the later copies of the prompt: the same secret, with fresh noise. None of them is empty."""
+
+    @property
+    def copies(self) -> tuple[View, ...]:
+        """Return every copy of the prompt that arrived, with this one first."""
+        return (replace(self, later=()), *self.later)
 
     @classmethod
     def of(cls, message: Message, key: Key | None = None) -> View:
@@ -86,6 +93,8 @@ class Attack(Plugin):
     """The kinds of defense that it applies to."""
     fallback: ClassVar[bool] = False
     """`auto` tries it only on a defense that takes no new text, as a stronger attack covers the others."""
+    needs: ClassVar[Literal["copies", "known"] | None] = None
+    """`auto` tries it only where prompts are sent more than once, or only where the server knows some prompts."""
     batch_size: ClassVar[int] = 16
     """Prompts in one call of `recover_batch`. An interrupted run resumes after the last whole batch."""
     recover_options: ClassVar[tuple[str, ...]] = ()
@@ -187,6 +196,7 @@ class AttackContext(Context):
         wire: Sender,
         traffic: Callable[[], Iterator[View]],
         public_text: Callable[[], list[str]],
+        known: Callable[[], list[Message]] = list,
     ) -> None:
         super().__init__(wire.model, seeded_generator("attack"))
         self.access = access
@@ -194,7 +204,7 @@ class AttackContext(Context):
         """What arrives: `embedding`, `text`, any number of vectors (`resized`), or `states`."""
         self.layer: int | None = wire.layer
         """The block whose states arrive."""
-        self._wire, self._traffic, self._public_text = wire, traffic, public_text
+        self._wire, self._traffic, self._public_text, self._known = wire, traffic, public_text, known
 
     @property
     def wire_dtype(self) -> torch.dtype:
@@ -244,6 +254,14 @@ class AttackContext(Context):
         public = self._public_text()
         texts = (public[-OWN_FIRST:] + public[:-OWN_FIRST])[:count]
         return self._wire.own_traffic([self.tokenizer.cut(text, OWN_TOKENS) for text in texts])
+
+    def known_traffic(self) -> list[Message]:
+        """Return public texts as the victim's client sent them under its long-lived key, each with its true text.
+
+        It is empty unless the key scope is `user`. The attacker chooses neither the texts nor their number.
+        """
+        self._require("defense", "known prompts")
+        return self._known()
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         """Run an embedding defense on token ids: `[tokens, width]` for each sequence, as the wire rounds it."""

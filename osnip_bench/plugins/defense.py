@@ -51,6 +51,8 @@ class Defense(Plugin):
     """It takes over about 10 ms for a token, as a model's pass does. Attacks then run it on a smaller sample."""
     takes_new_text: ClassVar[bool] = True
     """False if it only knows given prompts. It is then not timed, and attacks that would run it read n/a."""
+    renews_secret: ClassVar[bool] = False
+    """Your word that every client draws a new secret for each prompt. `auto` then tries no long-lived key."""
     training_options: ClassVar[type[Options]] = Options
     """The options that `osnip-bench train` parses for `fit`."""
     fits_in_parallel: ClassVar[bool] = False

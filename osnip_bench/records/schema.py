@@ -99,6 +99,10 @@ class Spec(_Part):
     seed: int
     keys: int = 1
     key_scope: Literal["prompt", "user"] = "prompt"
+    known: Annotated[int, Field(exclude_if=lambda count: count == 0)] = 0
+    """How many public texts an attack may know as they were sent under the user's key."""
+    sends: Annotated[int, Field(exclude_if=lambda count: count == 1)] = 1
+    """How often an attack's prompts were sent."""
     server: Annotated[dict[str, str] | None, _IF_SET] = None
     """The `url` and `model` of the remote server that answered a benchmark."""
 

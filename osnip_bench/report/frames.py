@@ -41,6 +41,7 @@ def _head(subject: Assessment) -> Row:
         "data": subject.conditions.data if subject.attacks else None,
         "seed": "+".join(map(str, seeds)) if len(seeds) > 1 else spec.seed,
         "key_scope": spec.key_scope,
+        "sends": spec.sends,
         "stopwords": spec.data.get("stopwords"),
         "defense": subject.defense,
         "name": spec.defense.name,

@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -26,8 +28,9 @@ from ..scoring.marking import marked_pieces, marked_secrets
 from ..scoring.ranks import CURVES, complete_curves, rank_curves
 from ..scoring.recovery import Reconstruction, Truth, read_guesses, read_text, score
 from ..scoring.rewrites import rewrite_flags
-from ..scoring.worst import LOW, RATES
+from ..scoring.worst import RATES
 from ..serving.text_wire import TextWire, bare_message
+from ..serving.wire import KeyUse
 from ..serving.wires import connect, wire_type
 from .attacker import Attacker
 from .cell import Cell
@@ -36,6 +39,8 @@ from .context import RunContext
 TRAFFIC_BATCH = 64
 TEXT_BATCH = 32
 PROBED_PROMPTS = 8
+KNOWN_TOKENS = 64
+"""The most tokens of a known prompt."""
 CHARACTERS_AT_ONCE = 200_000
 """Bounds the memory of a batch of long prompts, whose every token has a vector."""
 _NUMBERS = {
@@ -62,7 +67,8 @@ class AttackCell(Cell):
         super().__init__(context.uncut if defense.kind == "text" else context, defense, task)
         self._attackers: dict[int, Attacker] = {}
         """By the key whose traffic each has: the first, and the one that was last needed."""
-        self._reads_traffic = False
+        self._reads_traffic = self._uses_key = False
+        """Whether the attack asked for the run's traffic, and whether for anything that was sent under its key."""
 
     def data(self) -> dict[str, Any]:
         return self.context.texts.prompt_set.description | {
@@ -117,23 +123,22 @@ class AttackCell(Cell):
             for name in self.task.recover_options:
                 setattr(attacker.attack, name, getattr(self.task, name))
         attacker.who = self.who
-        self.task, self._reads_traffic = attacker.attack, trial._reads_traffic
+        self.task, self._reads_traffic, self._uses_key = attacker.attack, trial._reads_traffic, trial._uses_key
         self.draws.seen |= trial.draws.seen
         attacker.traffic.append(lambda: self._traffic(0))
         return attacker
 
     def _set_up(self, attack: Attack, key: int) -> Attacker:
         texts = self.context.texts
-        attacker = Attacker(
-            attack, self._access(), self.wire, lambda: self._traffic(key), lambda: texts.public, self.who
-        )
+        sources = (lambda: self._traffic(key), lambda: texts.public)
+        attacker = Attacker(attack, self._access(), self.wire, *sources, self.who, lambda: self._known(key))
         with progress_bar(f"Setting up {self.title}", None), blaming(self.who, "in setup"):
             attach(attack, attacker.context)
         return attacker
 
     def _attacker(self, key: int) -> Attacker:
         """Each of the user's keys repeats the experiment, so an attack that learns from traffic starts anew."""
-        if self.spec.key_scope != "user" or not self._reads_traffic or key >= self.spec.keys:
+        if self.spec.key_scope != "user" or not self._uses_key or key >= self.spec.keys:
             key = 0
         if key not in self._attackers:
             self._attackers = {0: self._attackers[0]}
@@ -164,12 +169,13 @@ class AttackCell(Cell):
         return [self._sample(index, key, *results[index]) for index in indices]
 
     def _answered(self, indices: Sequence[int], key: int) -> dict[int, tuple[Message, Any]]:
-        messages = dict(zip(indices, self._send(indices, key), strict=True))
+        copies = self._copies(indices, key)
+        messages = {index: sent[0] for index, sent in copies.items()}
         arrived = [index for index in indices if not messages[index].is_empty]
         attacker = None
         while attacker is not self._attacker(key):  # twice if the attack only now turns out to read the traffic
             attacker = self._attacker(key)
-            views = [self._view(self.context.prompts[index].text, messages[index], key) for index in arrived]
+            views = [self._view(self.context.prompts[index].text, copies[index], key) for index in arrived]
             answers = dict(zip(arrived, attacker.answers(views, [index + 1 for index in arrived]), strict=True))
         return {index: (message, answers.get(index)) for index, message in messages.items()}
 
@@ -181,7 +187,7 @@ class AttackCell(Cell):
                 yield batch
                 batch, characters = [], 0
             batch.append(index)
-            characters += len(self.context.prompts[index].text)
+            characters += len(self.context.prompts[index].text) * self.spec.sends
         if batch:
             yield batch
 
@@ -205,12 +211,11 @@ class AttackCell(Cell):
             record.flags.append(_cut_flag(record.metrics["truncated"], self.context.model.context_length))
         if "unscored" in record.metrics:
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
-        if not self.is_control and self.defense.takes_new_text and self._ignores_key():
-            record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
-        if not self.is_control and self.wire.replaces_embeddings and (record.value("leaked") or 0) < LOW:
-            from .structure import structure
-
-            record.details["structure"] = structure(self.wire)
+        if not self.is_control and self.defense.takes_new_text:
+            if not any(use.differs for use in self._key_uses()):
+                record.flags.append(Flag("ignores-key", "Its output is the same under every key tried."))
+            elif any(use.secret for use in self._key_uses()):
+                record.details["uses_secret"] = True
         if exhausted := sum(sample.values.get("exhausted", (0, 1))[0] for sample in record.samples):
             record.status = "partial"
             record.reason = f"The attack ran out of budget on {exhausted:.0f} of {len(record.samples)} prompts."
@@ -229,27 +234,50 @@ class AttackCell(Cell):
     def _access(self) -> Access:
         return max(self.task.required_access(), self.wire.least_access, key=ACCESS_LEVELS.index)
 
-    def _send(self, indices: Sequence[int], key: int) -> list[Message]:
-        texts = [self.context.prompts[index].text for index in indices]
+    def _send(self, indices: Sequence[int], key: int, copy: int = 0) -> list[Message]:
+        texts, numbers = [self.context.prompts[index].text for index in indices], [index + 1 for index in indices]
         if isinstance(self.wire, TextWire) and not self.task.uses_model:
-            return list(map(bare_message, self.wire.sent(texts, key, [index + 1 for index in indices])))
-        return self.wire.send_shared(texts, key, [index + 1 for index in indices])
+            return list(map(bare_message, self.wire.sent(texts, key, numbers, copy)))
+        return self.wire.send_shared(texts, key, numbers, copy)
 
-    def _view(self, content: str, message: Message, key_number: int) -> View:
-        """Show the attack a message that was sent under the key of `content`."""
-        if self.task.required_access() != "key":
-            return View.of(message)
-        return View.of(message, self.wire.key(content, key_number).renewed(seeded_generator("oracle")))
+    def _copies(self, indices: Sequence[int], key: int) -> dict[int, list[Message]]:
+        """Send each prompt as often as the run asks. Empty copies are left out, unless no other arrives."""
+        sent = {index: [message] for index, message in zip(indices, self._send(indices, key), strict=True)}
+        varying = list(indices) if self.defense.takes_new_text and not self.is_control else []
+        for copy in range(1, self.spec.sends):
+            for index, message in zip(varying, self._send(varying, key, copy) if varying else (), strict=True):
+                sent[index].append(message)
+            if copy == 1 and varying and not any(use.noise for use in self._key_uses()):
+                varying = [index for index in varying if not _is_same(*sent[index])]
+                sent = {index: copies if index in varying else copies[:1] for index, copies in sent.items()}
+        return {index: [one for one in copies if not one.is_empty] or copies[:1] for index, copies in sent.items()}
+
+    def _view(self, content: str, copies: Sequence[Message], key_number: int) -> View:
+        """Show the attack the messages that were sent under the key of `content`."""
+        key = None
+        if self.task.required_access() == "key":
+            key = self.wire.key(content, key_number).renewed(seeded_generator("oracle"))
+        first, *later = (View.of(message, key) for message in copies)
+        return replace(first, later=tuple(later)) if later else first
+
+    def _known(self, user_key: int) -> list[Message]:
+        """Send the public texts that the server knows, under the user's key."""
+        if not self.spec.known:
+            return []
+        self._uses_key = True
+        cut = self.context.model.tokenizer.cut if self.task.uses_model else lambda text, _: text
+        texts = [cut(text, KNOWN_TOKENS) for text in self.context.texts.public[: self.spec.known]]
+        return deepcopy(self.wire.send_shared(texts, user_key, range(1, len(texts) + 1)))
 
     def _traffic(self, user_key: int) -> Iterator[View]:
         """Under a key for each prompt, all draws are one stream. Under the user's, each key's traffic is its own."""
-        self._reads_traffic = True
+        self._reads_traffic = self._uses_key = True
         order = sorted(range(len(self.groups)), key=self.groups.__getitem__)  # the file's order must not matter
         for key in [user_key] if self.spec.key_scope == "user" else range(self.spec.keys):
             for batch in self._batches(order, TRAFFIC_BATCH):
                 for index, message in zip(batch, self._send(batch, key), strict=True):
                     if not message.is_empty:
-                        yield self._view(self.context.prompts[index].text, message, key)
+                        yield self._view(self.context.prompts[index].text, [message], key)
 
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
         context, tokenizer = self.context, self.context.model.tokenizer if self.task.uses_model else None
@@ -304,13 +332,20 @@ class AttackCell(Cell):
                 for sample in samples:
                     sample.values.pop(name, None)
 
-    def _ignores_key(self) -> bool:
-        index_of = {group: index for index, group in enumerate(self.groups)}
-        indices = [index_of[group] for group in sorted(index_of)[:PROBED_PROMPTS]]
-        return all(self.wire.ignores_key(self.context.prompts[index].text, index + 1) for index in indices)
+    def _key_uses(self) -> Iterator[KeyUse]:
+        """Probe the defense on a few prompts, those with secrets first, as a sanitizer leaves the others alone."""
+        prompts, index_of = self.context.prompts, {group: index for index, group in enumerate(self.groups)}
+        groups = sorted(index_of, key=lambda group: (not prompts[index_of[group]].secrets, group))[:PROBED_PROMPTS]
+        return (self.wire.key_use(prompts[index].text, index + 1) for index in map(index_of.__getitem__, groups))
 
 
 _NOTHING = Reconstruction("", [])
+
+
+def _is_same(first: Message, second: Message) -> bool:
+    if first.rewrite and second.rewrite:
+        return first.rewrite.text == second.rewrite.text
+    return first.embeddings.equal(second.embeddings)
 
 
 def _left_out(given: Prompt, attacked: Prompt) -> dict[str, tuple[float, float]]:

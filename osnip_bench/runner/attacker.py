@@ -25,13 +25,14 @@ class Attacker:
         traffic: Callable[[], Iterator[View]],
         public_text: Callable[[], list[str]],
         who: str,
+        known: Callable[[], list[Message]] = list,
     ) -> None:
         self.attack, self.who = attack, who
         sources = self.traffic = [traffic]
         """The last is the one to read. The context holds this list and not `self`, as a cycle would hold memory."""
         self.answered: dict[tuple[str, int], tuple[Message, Any]] = {}
         """By prompt and key, what a trial sent and what the attack made of it."""
-        self.context = AttackContext(access, wire, lambda: sources[-1](), public_text)
+        self.context = AttackContext(access, wire, lambda: sources[-1](), public_text, known)
         self._decoder: Decoder | None = None
 
     def answers(self, views: Sequence[View], numbers: Sequence[int]) -> list[Any]:

@@ -111,7 +111,9 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
     check_plugins(entrants.attacks, context.settings)
     control, *contested = context.defenses
     small = _trial_context(context, options.prompts)
-    runnable = [attack for attack in entrants.attacks if context.has_model or not attack.uses_model]
+    settings = context.settings
+    offered = {None: True, "copies": settings.sends > 1, "known": settings.key_scope == "user" and settings.known}
+    runnable = [a for a in entrants.attacks if offered[a.needs] and (context.has_model or not a.uses_model)]
     attacks = [cell for attack in runnable for cell in ask(attack, "expand", context.model.layers)]
     identifiers = [attack for attack in attacks if isinstance(attack, IdentifyingAttack)]
     attacks = [attack for attack in attacks if not isinstance(attack, IdentifyingAttack)]
@@ -128,8 +130,8 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
         if not (leaders := _leaders(trials or tried.dropped, suited, context, options)):
             continue
         finalists = _finalists(leaders, suited, defense, options)
-        is_broken = not options.thorough and _is_broken([record for record in leaders if record in trials])
-        count, reason = _final_count(options, finalists[0], defense, small, leaders[0].spec.keys, is_broken)
+        broke = not options.thorough and is_broken([record for record in leaders if record in trials])
+        count, reason = _final_count(options, finalists[0], defense, small, leaders[0].spec.keys, broke)
         sample = context.limited(count)
         contest = {
             "options": options.changed_options(),
@@ -153,7 +155,7 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
         )
         records += (results := run_all(finals))
         # An attack that reads a prompt through the defense has shown that it works. The cheapest fills the row.
-        for attack in [min(suited.values(), key=_unit_cost)] if is_broken and _is_broken(results) else finalists:
+        for attack in [min(suited.values(), key=_unit_cost)] if broke and is_broken(results) else finalists:
             champions[loading.label(attack)] = attack
         if options.thorough or _is_under(trials + results, "secret", LOW):
             to_swap.append(defense)
@@ -223,7 +225,7 @@ def _try(attacks: list[Attack], defense: Defense, context: RunContext, options: 
     works = [cost(attack)[1] for attack in attacks]
     with progress_bar(f"{title}: trials", sum(works)) as advance:
         for place, attack in enumerate(attacks):
-            if _is_broken(tried.records, BROKEN, BROKEN) if options.thorough else _is_broken(tried.records):
+            if is_broken(tried.records, BROKEN, BROKEN) if options.thorough else is_broken(tried.records):
                 tried.untried = list(map(loading.label, attacks[place:]))
                 break
             is_plain = options.thorough and _is_under(tried.records, "rewritten", REWRITTEN)
@@ -266,7 +268,7 @@ def _is_under(records: Sequence[Record], rate: str, bound: float) -> bool:
     return (found := worst(records, rate)) is not None and found.value < bound
 
 
-def _is_broken(records: Sequence[Record], of_words: float = BROKEN, of_secrets: float = 1 - LEAD["secret"]) -> bool:
+def is_broken(records: Sequence[Record], of_words: float = BROKEN, of_secrets: float = 1 - LEAD["secret"]) -> bool:
     """By default, no attack could lead on the secrets by more than noise: a trial has too few to tell 97% from 99%."""
     bounds = {"leaked": of_words, "secret": of_secrets, "exposed": of_secrets}
     return worst(records, "leaked") is not None and not any(_is_under(records, *bound) for bound in bounds.items())
@@ -324,7 +326,7 @@ def _finalists(leaders: Sequence[Record], attacks: dict[str, Attack], defense: D
     finalists = []
     for trial in leaders:
         attack = attacks[trial.labels.task]
-        finalists.append(attack if not options.thorough and _is_broken([trial], 1, 1) else ask(attack, "strong"))
+        finalists.append(attack if not options.thorough and is_broken([trial], 1, 1) else ask(attack, "strong"))
     if finalists and options.thorough and wire_type(defense.kind).is_text:  # one odd row in thousands is in no trial
         for attack in filter(_only_reads, attacks.values()):
             if type(attack) not in map(type, finalists):
@@ -342,12 +344,12 @@ def _unit_cost(attack: Attack) -> tuple[float, float]:
 
 
 def _final_count(
-    options: Auto, attack: Attack, defense: Defense, small: RunContext, keys: int, is_broken: bool
+    options: Auto, attack: Attack, defense: Defense, small: RunContext, keys: int, broke: bool
 ) -> tuple[int, str]:
     """The most prompts for the finalists, and why no more. The budget takes them to be as long as the trial's."""
     if options.thorough:
         return sys.maxsize, ""
-    if is_broken and options.least is None and options.budget <= Auto().budget:  # unless the user asked for more
+    if broke and options.least is None and options.budget <= Auto().budget:  # unless the user asked for more
         return max(options.prompts, CONFIRMING), "broken"
     least = max(options.prompts, options.least or LEAST)
     if defense.slow:

@@ -143,6 +143,8 @@ class Cell(ABC):
             seed=settings.seed,
             keys=1 if self.is_control else settings.keys or self.default_keys(),
             key_scope=settings.key_scope,
+            known=settings.known if self.role == "attack" and settings.key_scope == "user" else 0,
+            sends=settings.sends if self.role == "attack" else 1,
             server=self.context.server if self.role == "benchmark" else None,
         )
 

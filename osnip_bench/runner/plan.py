@@ -22,7 +22,8 @@ from ..registry import loading
 from ..registry.arguments import auto_options, is_auto
 from ..registry.calls import ask
 from ..registry.entry_points import Role
-from .auto import contestants, is_suited, run_contest
+from ..scoring.worst import FAIR_LEVELS
+from .auto import contestants, is_broken, is_suited, run_contest
 from .benchmark_cell import BenchmarkCell, BenchmarkData
 from .cell import Cell
 from .context import RunContext, Texts, as_model
@@ -120,8 +121,25 @@ class Plan:
                 cells += [BenchmarkCell(context, defense, benchmark_data) for defense in contested]
         records = run_all(cells)
         for options, entrants in self.contests:
-            records += run_contest(options, entrants, context, run_all)
+            records += (found := run_contest(options, entrants, context, run_all))
+            if options.access == FAIR_LEVELS[-1] and (keyed := self._keyed(context, found)):
+                records += run_contest(options, entrants, keyed, run_all)
         return list({record.id: record for record in records}.values())
+
+    def _keyed(self, context: RunContext, records: Sequence[Record]) -> RunContext | None:
+        """Give the run under one long-lived key, of the defenses that use their secret and that no attack broke."""
+        defenses = []
+        for defense in self.defenses[1:] if self.settings.key_scope == "prompt" else ():
+            own = [record for record in records if record.labels.defense == loading.label(defense)]
+            uses_secret = any(record.details.get("uses_secret") for record in own)
+            if uses_secret and not defense.renews_secret and not is_broken(own):
+                defenses.append(defense.model_copy())
+        if not defenses:
+            return None
+        settings = self.settings.model_copy(update={"key_scope": "user"})
+        keyed = RunContext(context.model, settings, self.texts, [self.defenses[0].model_copy(), *defenses])
+        keyed.hardware = context.hardware
+        return keyed
 
 
 def listed(value: Any) -> list[Any]:

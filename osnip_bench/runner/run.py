@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from .._internal.errors import InputError
 from .._internal.quoting import note_reading
-from .._internal.settings import DEFAULT_MODEL, Settings, parse_seeds, split_revision
+from .._internal.settings import DEFAULT_MODEL, Settings, parse_sweep, split_revision
 from .._internal.storage import digest
 from ..model.absent import NoModel
 from ..plugins.defense import Defense
@@ -49,8 +49,8 @@ class SuiteRun:
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = suite if isinstance(suite, Suite) else Suite() if suite is None else load_suite(suite)
-        self.settings = Settings(**self.suite.settings | self.given | dict[str, Any](seed=0))
-        """Those that hold for the whole command. Each part has its own seed."""
+        self.settings = Settings(**self.suite.settings | self.given | dict[str, Any](seed=0, sends=1))
+        """Those that hold for the whole command. Each part has its own seed and number of sends."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
         _require_one_revision(self.models)
         # With nothing to measure, the empty part's plan says so.
@@ -59,8 +59,9 @@ class SuiteRun:
             replace(part, defenses=part.defenses + listed(defenses), settings=part.settings | self.given)
             for part in parts
         ]
+        parts = [swept for part in parts for swept in _swept(part, "sends")]
         # All parts run under their first seed before any runs under its second.
-        self.parts = [part for row in zip_longest(*map(_under_each_seed, parts)) for part in row if part]
+        self.parts = [part for row in zip_longest(*(_swept(part, "seed") for part in parts)) for part in row if part]
         self._plans = [
             self._plan(part, [defense for defense in part.defenses if not self._needs(defense)]) for part in self.parts
         ]
@@ -149,14 +150,14 @@ class SuiteRun:
         return REFERENCE.sub(lambda match: trainings[match[1]].file(_name(model)).as_posix(), defense)
 
 
-def _under_each_seed(part: Part) -> list[Part]:
-    if "seed" not in part.settings:
+def _swept(part: Part, setting: str) -> list[Part]:
+    if setting not in part.settings:
         return [part]
-    seeds = parse_seeds(part.settings["seed"])
+    values = parse_sweep(setting, part.settings[setting])
     parts = []
-    for seed in seeds:
-        name = part.name if len(seeds) == 1 else ", ".join(filter(None, [part.name, f"seed {seed}"]))
-        parts.append(replace(part, name=name, settings=part.settings | {"seed": seed}))
+    for value in values:
+        name = part.name if len(values) == 1 else ", ".join(filter(None, [part.name, f"{setting} {value}"]))
+        parts.append(replace(part, name=name, settings=part.settings | {setting: value}))
     return parts
 
 

@@ -57,19 +57,25 @@ class TextWire(Wire):
     defense: TextDefense
 
     @cached_property
-    def _rewrites(self) -> dict[tuple[int, str], Rewrite]:
+    def _rewrites(self) -> dict[tuple[int, int, str], Rewrite]:
         return {}
 
     def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
         return self._messages(self.sent(texts, key_number, numbers), head)
 
-    def sent(self, texts: Sequence[str], key_number: int, numbers: Numbers = None) -> list[Rewrite]:
+    def send_shared(
+        self, texts: Sequence[str], key_number: int, numbers: Sequence[int], copy: int = 0
+    ) -> list[Message]:
+        return self._messages(self.sent(texts, key_number, numbers, copy))
+
+    def sent(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, copy: int = 0) -> list[Rewrite]:
         """Protect each text as `send` does, without tokenizing it."""
         numbered = zip(texts, numbers or range(1, len(texts) + 1), strict=True)
-        fresh = {text: number for text, number in numbered if (key_number, text) not in self._rewrites}
-        for rewrite in self.rewrite(list(fresh), [self.key(text, key_number) for text in fresh], list(fresh.values())):
-            self._rewrites[key_number, rewrite.original] = rewrite
-        return [self._rewrites[key_number, text] for text in texts]
+        fresh = {text: number for text, number in numbered if (key_number, copy, text) not in self._rewrites}
+        keys = [self.key(text, key_number, copy) for text in fresh]
+        for rewrite in self.rewrite(list(fresh), keys, list(fresh.values())):
+            self._rewrites[key_number, copy, rewrite.original] = rewrite
+        return [self._rewrites[key_number, copy, text] for text in texts]
 
     def apply(
         self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None, head: Head = None
@@ -82,11 +88,9 @@ class TextWire(Wire):
         changes = self._call(numbers, self.defense.rewrite_batch, texts, keys)
         return [self._checked(*row) for row in zip(texts, changes, numbers, strict=True)]
 
-    def ignores_key(self, text: str, number: int) -> bool:
-        if text not in self._ignores_key:
-            first, second = self.rewrite([text] * 2, [Key.derive(0, draw, text) for draw in (0, 1)], [number] * 2)
-            self._ignores_key[text] = first.text == second.text
-        return self._ignores_key[text]
+    def _sends_the_same(self, text: str, keys: Sequence[Key], number: int) -> bool:
+        first, second = self.rewrite([text] * 2, keys, [number] * 2)
+        return first.text == second.text
 
     def raw_output(self, text: str, key: Key) -> Any:
         with blaming(self.who, "on prompt 1"):

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from .._internal.errors import PluginError
 from .._internal.plugin_process import GlobalDraws
-from ..keys import Key, KeyScope, seeded_generator
+from ..keys import Key, KeyScope, parts_read, seeded_generator
 from ..plugins.attack import Access
 from ..plugins.client import Message
 from ..plugins.defense import Defense, Reads, Request
@@ -32,6 +32,14 @@ Head = Sequence[int] | None
 """The public tokens before a text. By default that is the BOS."""
 SHARED_VALUES = 2**25
 """The most coordinates of a slow defense's vectors that are kept for the next attack."""
+
+
+class KeyUse(NamedTuple):
+    """Says whether two keys gave two messages, and which parts of a key the defense read."""
+
+    differs: bool
+    secret: bool
+    noise: bool
 
 
 class Wire(ABC):
@@ -63,9 +71,9 @@ class Wire(ABC):
         self.pristine = defense
         """The defense as it was before its set-up, where a run keeps that."""
         self._dtype, self._seed, self._key_scope = dtype, seed, key_scope
-        self._shared: dict[tuple[int, str], Message] = {}
+        self._shared: dict[tuple[int, int, str], Message] = {}
         self._own_traffic: dict[tuple[int, str], Message] = {}
-        self._ignores_key: dict[str, bool] = {}
+        self._key_uses: dict[str, KeyUse] = {}
 
     @cached_property
     def dtype(self) -> torch.dtype:
@@ -79,24 +87,28 @@ class Wire(ABC):
         """What one position of a message depends on."""
         return self.defense.reads
 
-    def key(self, content: str, key_number: int) -> Key:
-        return Key.derive(self._seed, key_number, content, self._key_scope)
+    def key(self, content: str, key_number: int, copy: int = 0) -> Key:
+        """Give the run's key for a text. Each later copy of the text has the first one's secret, and other noise."""
+        key = Key.derive(self._seed, key_number, content, self._key_scope)
+        return key.renewed(seeded_generator("copy", self._seed, key_number, content, copy)) if copy else key
 
     def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
         """Protect each text under the run's key of that number."""
         return self.apply(texts, [self.key(text, key_number) for text in texts], numbers, head)
 
-    def send_shared(self, texts: Sequence[str], key_number: int, numbers: Sequence[int]) -> list[Message]:
+    def send_shared(
+        self, texts: Sequence[str], key_number: int, numbers: Sequence[int], copy: int = 0
+    ) -> list[Message]:
         """Send as `send` does, with one run of a slow defense for all the attacks. Do not write to the messages."""
-        if self.is_text or not self.defense.slow:  # a text wire remembers every rewrite
-            return self.send(texts, key_number, numbers)
         numbered = zip(texts, numbers, strict=True)
-        fresh = {text: number for text, number in numbered if (key_number, text) not in self._shared}
-        messages = self.send(list(fresh), key_number, list(fresh.values())) if fresh else []
-        sent = {(key_number, text): message for text, message in zip(fresh, messages, strict=True)}
-        if sum(message.embeddings.numel() for message in (*self._shared.values(), *messages)) <= SHARED_VALUES:
+        fresh = {text: number for text, number in numbered if (key_number, copy, text) not in self._shared}
+        keys = [self.key(text, key_number, copy) for text in fresh]
+        messages = self.apply(list(fresh), keys, list(fresh.values())) if fresh else []
+        sent = {(key_number, copy, text): message for text, message in zip(fresh, messages, strict=True)}
+        held = (*self._shared.values(), *messages)
+        if self.defense.slow and sum(message.embeddings.numel() for message in held) <= SHARED_VALUES:
             self._shared |= sent
-        return [(sent if text in fresh else self._shared)[key_number, text] for text in texts]
+        return [(sent if text in fresh else self._shared)[key_number, copy, text] for text in texts]
 
     def own_traffic(self, texts: Sequence[str]) -> list[Message]:
         """Protect an attacker's texts once for all the attacks. A text's place in the list decides its key."""
@@ -107,12 +119,18 @@ class Wire(ABC):
             self._own_traffic |= zip(fresh, messages, strict=True)
         return [deepcopy(self._own_traffic[place]) for place in keys]
 
-    def ignores_key(self, text: str, number: int) -> bool:
-        """Tell whether two keys give one and the same message for a prompt."""
-        if text not in self._ignores_key:
-            first, second = (self.apply([text], [Key.derive(0, draw, text)], [number])[0] for draw in (0, 1))
-            self._ignores_key[text] = first.embeddings.equal(second.embeddings)
-        return self._ignores_key[text]
+    def key_use(self, text: str, number: int) -> KeyUse:
+        """Protect a prompt under two keys, to see what the defense does with them."""
+        if text not in self._key_uses:
+            keys = [Key.derive(0, draw, text) for draw in (0, 1)]
+            differs = not self._sends_the_same(text, keys, number)
+            read = {part for key in keys for part in parts_read(key)}
+            self._key_uses[text] = KeyUse(differs, "secret" in read, "noise" in read)
+        return self._key_uses[text]
+
+    def _sends_the_same(self, text: str, keys: Sequence[Key], number: int) -> bool:
+        first, second = (self.apply([text], [key], [number])[0] for key in keys)
+        return first.embeddings.equal(second.embeddings)
 
     @abstractmethod
     def apply(

@@ -54,6 +54,7 @@ runs:
     attacks: [knn, codebook:key=wrong, codebook:key=oracle]
     data: alpaca
     key_scope: user
+    known: 0
   - name: leaderboard, which the paper does not have
     attacks: [auto]
     benchmarks: [fidelity]

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._internal.errors import InputError, suggest
 from .._internal.options import Options
-from .._internal.settings import Settings, parse_seeds, split_revision
+from .._internal.settings import SWEPT, Settings, parse_sweep, split_revision
 from .._internal.storage import digest, file_digest
 from ..registry import loading
 from ..registry.arguments import auto_options, is_auto, parse, unparse
@@ -183,10 +183,10 @@ def _arguments(node: Node, argument: str) -> list[str]:
 def _settings(keys: Mapping[str, Node], kind: type[Options]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, node in keys.items():
-        if name == "seed" and kind is Settings:
+        if name in SWEPT and kind is Settings:
             found[name] = "+".join(item.required_text() for item in node.items())
             with node.blamed():
-                parse_seeds(found[name])
+                parse_sweep(name, found[name])
         elif name in kind.model_fields and name != "model":
             value = node.text()
             found[name] = _beside(node, value, name == "out") if value and name in _PATHS else value

@@ -7,7 +7,7 @@ from ...assessment.assess import Assessment
 from ...assessment.doubts import FEW_PROMPTS
 from ...assessment.pooling import seeds_of
 from ...assessment.selection import grouped
-from ...records.schema import Record
+from ...records.schema import Record, Spec
 from .table import MISSING, Entry, figure
 
 WARNING = "! "
@@ -46,14 +46,20 @@ def serving(record: Record, seeds: Sequence[int] = ()) -> str:
     where = _answered(spec.server) if spec.server else f"served in {spec.model['dtype']}"
     parts = [where] if record.has_model else []
     parts += [f"{spec.model['wire_dtype']} on the wire", f"seed {'+'.join(map(str, seeds))}"]
-    return " · ".join(parts + _KEY_SCOPE[spec.key_scope])
+    return " · ".join(parts + remembered(spec))
 
 
 def setting(records: Sequence[Record], noun: str) -> str:
     """Word the model, the data and the wire."""
     spec = records[0].spec
-    scope = _KEY_SCOPE[spec.key_scope] + ([_answered(spec.server)] if spec.server else [])
+    scope = remembered(spec) + ([_answered(spec.server)] if spec.server else [])
     return " · ".join([spec.model["name"], _data(records, noun), *scope, f"{spec.model['wire_dtype']} on the wire"])
+
+
+def remembered(spec: Spec) -> list[str]:
+    """Word what the server has beyond one copy of each prompt, under a key of its own."""
+    known = [counted(spec.known, "known prompt")] if spec.known else []
+    return _KEY_SCOPE[spec.key_scope] + known + ([f"each sent {spec.sends} times"] if spec.sends > 1 else [])
 
 
 def _answered(server: dict[str, str]) -> str:

@@ -307,7 +307,7 @@ def test_vectors_that_no_attack_reads_pass_only_if_the_model_cannot_either(measu
 
     entrants(deaf=Deaf)
     texts = list(toys.PROMPTS)
-    (fault,) = over_limits(measure("gaussian:scale=0.05", texts=texts), {"leaked": 0}, accept=["isometry", "repeats"])
+    (fault,) = over_limits(measure("gaussian:scale=0.05", texts=texts), {"leaked": 0})
     assert "[readable] The model still reads the prompt" in fault
     assert "kept was not measured" in over_limits(measure("gaussian:scale=0.05", "auto", texts=texts), {"leaked": 0})[0]
 

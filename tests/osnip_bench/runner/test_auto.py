@@ -258,7 +258,7 @@ class SlowNoise(EmbeddingDefense):
 
 def test_a_slow_defense_protects_each_prompt_once_for_all_the_attacks(run, calls):
     records = run(SlowNoise(), ["knn", "knn:center=true", "norm"], prompts=PROMPTS[:5])
-    assert calls["perturb"] == 5 + 2 + 2  # with the probes of its key and of its structure
+    assert calls["perturb"] == 5 + 2 * 5  # with the probes of its key
     (alone,) = (record for record in run(SlowNoise(), "norm", prompts=PROMPTS[:5], out=None) if not record.is_control)
     assert records[-1].samples == alone.samples
 
