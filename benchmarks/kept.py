@@ -103,12 +103,9 @@ class Kept(Benchmark):
         groups = dict.fromkeys(self.group[text] for text in texts if text not in self.references)
         with progress_bar("Answering the clean prompts", len(groups)) as advance:
             for group in groups:
-                build = partial(self._measure, group)
-                if self.context.prompts_are_public:
-                    prompts = [self.framed[text] for text in (*group, self.other[group[-1]])]
-                    found = self.context.model.cached(["kept", self.result_version, self.tokens, prompts], build)
-                else:
-                    found = build()
+                prompts = [self.framed[text] for text in (*group, self.other[group[-1]])]
+                inputs, build = ["kept", self.result_version, self.tokens, prompts], partial(self._measure, group)
+                found = self.context.model.cached(inputs, build, self.context.prompts_are_public)
                 for row, text in enumerate(group):
                     answer, states, whole = (found[f"{part}.{row}"] for part in ("answer", "states", "whole"))
                     self.references[text] = Reference(answer.tolist(), states, float(whole))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from ._internal.settings import DEFAULT_MODEL, Settings, split_revision
 from ._internal.storage import write_text
 from .api import run
 from .assessment.assess import Assessment, assess
-from .assessment.measured import MIN_KEPT
+from .assessment.deleting import way_of, ways_of_deleting
+from .assessment.measured import MIN_KEPT, Measured
 from .assessment.reference import comparable_points
 from .document import render
 from .gate.limits import Limits, with_evidence
@@ -24,7 +26,8 @@ from .report.tables.verdict import WIDTH, verdicts
 from .runner.plan import listed
 from .suites.suite import Part, Suite, load_suite
 
-DELETING = [f"{DROP}:share=0.15+0.3+0.5+0.7", f"{DROP}:share=0.15+0.3+0.5,by=rarity"]
+DELETING = {"random": ((0.15, 0.3, 0.5, 0.7), 1), "rarity": ((0.15, 0.3, 0.5), 2)}
+"""For each way of deleting: the shares that are measured, and roughly how many times that share of usefulness goes."""
 DELETING_PROMPTS = 100
 PAGE = "audit.html"
 
@@ -98,13 +101,12 @@ def audit(
     if not subjects:
         raise InputError("The controls none, drop and random-tokens get no verdict. Measure them with `run`.")
     others = comparable_points(records)
-    measures = sorted({subject.usefulness.measure for subject in subjects if subject.usefulness})
-    if measures and not any(point.labels.role == "deleting" for point in others):
-        known, keywords["force"] = {record.id for record in records}, False
-        try:
-            others = [record for record in run(suite=deleting(suite, measures), **keywords) if record.id not in known]
-        except Interrupted as interrupt:
-            raise Interrupted(records + interrupt.records) from interrupt
+    keywords["force"] = False
+    try:
+        if not any(point.labels.role == "deleting" for point in others):
+            others = _deleting_lines(suite, subjects, records, keywords) or others
+    except Interrupted as interrupt:
+        raise Interrupted(records + interrupt.records) from interrupt
     settings = Settings(**{name: keywords[name] for name in keywords.keys() & {"out", "by", "save_samples"}})
     found = Audit(records, others, settings.out and settings.out / PAGE, settings.by)
     if found.page:
@@ -124,12 +126,45 @@ def _capped(suite: Suite, limit: int | None, all_prompts: bool) -> Suite:
     return replace(suite, parts=list(map(capped, suite.parts)), settings=suite.settings | {"limit": limit})
 
 
-def deleting(suite: Suite, measures: Sequence[str]) -> Suite:
+def _deleting_lines(
+    suite: Suite, subjects: Sequence[Assessment], records: Sequence[Record], keywords: dict[str, Any]
+) -> list[Record]:
+    """Measure `drop` until each of its lines is less useful than the defenses may be, as no more is compared."""
+    useful = [subject.usefulness for subject in subjects if subject.usefulness]
+    measures = sorted({found.measure for found in useful})
+    lowest = min((found.share.low or 0 for found in useful), default=0)
+    if not measures:
+        return []
+    likely = drops(lowest)
+    found = [*run(suite=deleting(suite, measures, likely), **keywords)]
+    lines = ways_of_deleting([drop for drop in assess(found) if drop.role == "deleting"])
+    short = [way_of(line[0]) for line in lines if not all(_reaches(line, measure, lowest) for measure in measures)]
+    if rest := [drop for drop in drops() if drop not in likely and drop.endswith(tuple(short))]:
+        found += run(suite=deleting(suite, measures, rest), **keywords)
+    known = {record.id for record in records}
+    return list({record.id: record for record in found if record.id not in known}.values())
+
+
+def _reaches(line: Sequence[Measured], measure: str, usefulness: float) -> bool:
+    return any((share := drop.share(measure)) and (share.value or 0) <= usefulness for drop in line)
+
+
+def drops(lowest: float = 0) -> list[str]:
+    """List the settings of `drop`: for each way of deleting, up to the first that should leave that usefulness."""
+    return [
+        f"{DROP}:share={share},by={way}"
+        for way, (shares, loss) in DELETING.items()
+        for before, share in pairwise((0, *shares))
+        if not before or 1 - loss * before > lowest
+    ]
+
+
+def deleting(suite: Suite, measures: Sequence[str], settings: Sequence[str]) -> Suite:
     """Make the suite that measures `drop` on the audit's samples. It sends text in the clear, so knn reads it all."""
     attacks, utility, _ = suite.parts
     limit = min(attacks.settings.get("limit") or DELETING_PROMPTS, DELETING_PROMPTS)
     parts = [
-        Part("deleting words", DELETING, ["knn"], [], {"limit": limit}),
-        replace(utility, name="", defenses=DELETING, benchmarks=list(measures)),
+        Part("deleting words", [*settings], ["knn"], [], {"limit": limit}),
+        replace(utility, name="", defenses=[*settings], benchmarks=list(measures)),
     ]
     return Suite(parts)

@@ -13,7 +13,7 @@ from pathlib import Path
 import osnip_bench as ob
 from osnip_bench._internal.storage import write_text
 from osnip_bench.assessment.reference import POINTS, as_points
-from osnip_bench.auditing import deleting
+from osnip_bench.auditing import deleting, drops
 from osnip_bench.suites.suite import load_suite
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
@@ -28,7 +28,8 @@ if __name__ == "__main__":
         for record in ob.load_records(RESULTS / "reference")
         if record.spec.data["name"] == "builtin" and record.labels.defense in DEFENSES
     ]
-    records += ob.run(suite=deleting(load_suite("audit"), ["kept", "lookup"]), dtype="float32", out=RESULTS / "runs")
+    lines_of_drop = deleting(load_suite("audit"), ["kept", "lookup"], drops())
+    records += ob.run(suite=lines_of_drop, dtype="float32", out=RESULTS / "runs")
     if failed := [record.reason for record in records if record.status == "failed"]:
         sys.exit(f"Nothing was written. {failed[0]}")
     lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in as_points(records))

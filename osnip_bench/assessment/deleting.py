@@ -54,7 +54,11 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
 def ways_of_deleting(drops: Sequence[Measured]) -> list[list[Measured]]:
     """Group the settings of `drop` that differ only in how much they delete, with the least deleted first."""
     ordered = sorted(drops, key=lambda drop: drop.newest.spec.defense.options.get("share", 0))
-    return grouped(ordered, lambda drop: drop.newest.spec.defense.options.get("by", "random"))
+    return grouped(ordered, way_of)
+
+
+def way_of(drop: Measured) -> str:
+    return str(drop.newest.spec.defense.options.get("by", "random"))
 
 
 def _lines(drops: Sequence[Measured], measure: str, rate: str) -> list[Line]:

@@ -17,7 +17,7 @@ from .._internal.errors import InputError, SharedWrite, first_line
 from .._internal.hardware import DTYPES, describe, dtype_name, pick_device, pick_dtype
 from .._internal.settings import DEFAULT_MODEL, split_revision
 from .._internal.shared_tensors import SharedTensors
-from .._internal.storage import ANSWERS
+from .._internal.storage import ANSWERS, digest
 from .._internal.tensor_files import cached_tensors
 from .batches import Batch, open_batch, runs, similar_rows
 from .files import ModelFiles
@@ -30,6 +30,9 @@ from .tokenizer import Tokenizer
 
 LOGITS_AT_ONCE = 2**23
 log = logging.getLogger(__name__)
+
+_last_private: dict[str, dict[str, Tensor]] = {}
+"""An audit loads the model anew for its lines of `drop`, which need the same clean answers."""
 
 
 class Model:
@@ -228,14 +231,22 @@ class Model:
             logits = self.network.logits(torch.cat(list(states[parts])).to(self.network.device))[:, :tokens].cpu()
             yield from (part.double().log_softmax(-1) for part in logits.split(lengths[parts]))
 
-    def cached(self, inputs: object, build: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
-        """Keep what `build` computes with these weights in the cache folder. Use it for public text alone.
+    def cached(
+        self, inputs: object, build: Callable[[], Mapping[str, Tensor]], is_public: bool = True
+    ) -> dict[str, Tensor]:
+        """Keep what `build` computes with these weights in the cache folder.
 
-        `inputs` must cover all that decides the result, besides the model, its precision and what runs it.
+        `inputs` must cover all that decides the result, besides the model, its precision and what runs it. Of private
+        text, only the last result is kept, and only in memory.
         """
         software = [__version__, str(torch.__version__), version("transformers")]
         model = [self.revision, dtype_name(self.network.dtype), sorted(self.stop_tokens), describe(self.device)]
-        return cached_tensors(ANSWERS, [model, software, inputs], build)
+        if is_public:
+            return cached_tensors(ANSWERS, [model, software, inputs], build)
+        if (key := digest(model, inputs)) not in _last_private:
+            _last_private.clear()
+            _last_private[key] = dict(build())
+        return _last_private[key]
 
     def answer(self, texts: Sequence[str], new_tokens: int) -> list[str]:
         """Return the greedy answer to each text as a user's turn. One that does not fit keeps its beginning."""

@@ -5,6 +5,7 @@ import toys
 from click.testing import CliRunner
 
 import osnip_bench as ob
+from osnip_bench import auditing
 from osnip_bench.assessment import reference
 from osnip_bench.cli import main
 from osnip_bench.registry import loading
@@ -160,3 +161,23 @@ def test_after_ctrl_c_it_prints_what_had_finished(tiny_folder, tmp_path):
     flags = "--defense=gaussian", f"--defense={tmp_path / 'stop.py'}", "--attack=knn", "--limit=2"
     result = CliRunner().invoke(main, ["run", *flags, f"--model={tiny_folder}", f"--out={tmp_path}"])
     assert result.exit_code == 130 and "What had finished" in result.stdout and "gaussian" in result.stdout
+
+
+def test_deleting_is_measured_only_as_far_as_the_defense_may_lie():
+    assert len(auditing.drops()) == 7
+    assert auditing.drops(0.72) == [
+        "drop:share=0.15,by=random",
+        "drop:share=0.3,by=random",
+        "drop:share=0.15,by=rarity",
+    ]
+
+
+@pytest.mark.parametrize(("reaches", "count"), [(True, 2), (False, 7)])
+def test_a_line_of_deleting_that_ends_too_high_is_measured_to_its_end(
+    tiny_model, knn_alone, monkeypatch, reaches, count
+):
+    monkeypatch.setattr(auditing, "drops", lambda lowest=None, drops=auditing.drops: drops(lowest is not None))
+    monkeypatch.setattr(auditing, "_reaches", lambda *_: reaches)
+    found = ob.audit("gaussian:scale=0.001", model=tiny_model, limit=3, out=None)
+    assert len({record.labels.defense for record in found.others if record.labels.role == "deleting"}) == count
+    assert found.assessments[0].against_deleting
