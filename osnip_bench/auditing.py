@@ -16,19 +16,24 @@ from .assessment.measured import MIN_KEPT, Measured
 from .assessment.reference import comparable_points
 from .document import render
 from .gate.limits import Limits, with_evidence
+from .plugins.attack import Attack
+from .plugins.defense import Kind
 from .records.schema import DROP, Record
-from .registry.arguments import thorough
+from .registry import loading
+from .registry.arguments import Auto, thorough
 from .report.formats.terminal import as_text
 from .report.results import Results
 from .report.splitting import split_by
 from .report.tables.table import Table
 from .report.tables.verdict import WIDTH, verdicts
-from .runner.plan import listed
+from .runner.auto import contestants, is_broken
+from .runner.plan import distinct, listed
 from .suites.suite import Part, Suite, load_suite
 
 DELETING = {"random": ((0.15, 0.3, 0.5, 0.7), 1), "rarity": ((0.15, 0.3, 0.5), 2)}
 """For each way of deleting: the shares that are measured, and roughly how many times that share of usefulness goes."""
 DELETING_PROMPTS = 100
+SENDS, RESENT_PROMPTS, RESENT_IF_SLOW = 10, 32, 8
 PAGE = "audit.html"
 
 
@@ -43,16 +48,20 @@ class Audit:
     page: Path | None
     by: str | None = None
     """The column of the data whose values each get a verdict of their own."""
+    resent: Sequence[Record] = ()
+    """The attacks on ten sends of each prompt. No limit judges them."""
 
     @property
     def failed(self) -> bool:
         """Tell whether any cell failed."""
-        return any(record.status == "failed" for record in (*self.records, *self.others))
+        return any(record.status == "failed" for record in (*self.records, *self.others, *self.resent))
 
     @property
     def assessments(self) -> list[Assessment]:
         """Return the assessments of the audited defenses."""
-        return [subject for subject in assess(self.shown) if subject.role == "defense" and not subject.is_reference]
+        audited = [subject for subject in assess(self.shown) if subject.role == "defense" and not subject.is_reference]
+        variants = [variant for subject in audited for variant in (subject.resent, subject.long_lived)]
+        return [subject for subject in audited if subject not in variants]
 
     def tables(self) -> list[Table]:
         """Return the verdict on each audited defense, as a table."""
@@ -61,7 +70,7 @@ class Audit:
     @property
     def shown(self) -> Sequence[Record]:
         """Return all the records behind the verdicts."""
-        records = [*self.records, *self.others]
+        records = [*self.records, *self.others, *self.resent]
         return split_by(records, self.by) if self.by else records
 
     def __str__(self) -> str:
@@ -101,17 +110,19 @@ def audit(
     if not subjects:
         raise InputError("The controls none, drop and random-tokens get no verdict. Measure them with `run`.")
     others = comparable_points(records)
-    keywords["force"] = False
+    resent: Sequence[Record] = ()
     try:
         if not any(point.labels.role == "deleting" for point in others):
-            others = _deleting_lines(suite, subjects, records, keywords) or others
+            others = _deleting_lines(suite, subjects, records, keywords | {"force": False}) or others
+        if "sends" not in keywords and (resending := _resending(listed(defense), subjects, limit)).parts:
+            resent = run(suite=resending, **keywords)
     except Interrupted as interrupt:
         raise Interrupted(records + interrupt.records) from interrupt
     settings = Settings(**{name: keywords[name] for name in keywords.keys() & {"out", "by", "save_samples"}})
-    found = Audit(records, others, settings.out and settings.out / PAGE, settings.by)
+    found = Audit(records, others, settings.out and settings.out / PAGE, settings.by, resent)
     if found.page:
         page = render(
-            [*records, *others], "html", min_kept=min_kept, by=settings.by, show_prompts=settings.save_samples
+            [*records, *others, *resent], "html", min_kept=min_kept, by=settings.by, show_prompts=settings.save_samples
         )
         write_text(found.page, page, any(record.is_private for record in records))
     return found
@@ -126,6 +137,26 @@ def _capped(suite: Suite, limit: int | None, all_prompts: bool) -> Suite:
     return replace(suite, parts=list(map(capped, suite.parts)), settings=suite.settings | {"limit": limit})
 
 
+def _resending(defenses: Sequence[Any], subjects: Sequence[Assessment], limit: int | None) -> Suite:
+    """Make the suite that sends each prompt ten times, through each defense that could give more away by it."""
+    parts = []
+    for defense in distinct(plugin for argument in defenses for plugin in loading.create("defense", argument)):
+        own = [subject for subject in subjects if subject.argument == loading.label(defense)]
+        finalists = [record for subject in own if not subject.conditions.known for record in subject.finalists]
+        repeats = any(flag.name == "ignores-key" for record in finalists for flag in record.flags)
+        if finalists and defense.takes_new_text and not repeats and not is_broken(finalists):
+            winners = [loading.build("attack", spec.name, spec.options) for r in finalists if (spec := r.spec.attack)]
+            count = min(RESENT_IF_SLOW if defense.slow else RESENT_PROMPTS, limit or RESENT_PROMPTS)
+            attacks = [*winners, *_combining(defense.kind)]
+            parts.append(Part("ten sends", [defense], attacks, [], {"limit": count, "sends": SENDS}))
+    return Suite(parts)
+
+
+def _combining(kind: Kind) -> list[Attack]:
+    """List the attacks that do nothing but combine the copies of a prompt."""
+    return [attack for attack in contestants(Auto()).attacks if attack.needs == "copies" and kind in attack.kinds]
+
+
 def _deleting_lines(
     suite: Suite, subjects: Sequence[Assessment], records: Sequence[Record], keywords: dict[str, Any]
 ) -> list[Record]:
@@ -136,11 +167,11 @@ def _deleting_lines(
     if not measures:
         return []
     likely = drops(lowest)
-    found = [*run(suite=deleting(suite, measures, likely), **keywords)]
+    found = [*run(suite=deleting(suite, measures, likely, "sends" in keywords), **keywords)]
     lines = ways_of_deleting([drop for drop in assess(found) if drop.role == "deleting"])
     short = [way_of(line[0]) for line in lines if not all(_reaches(line, measure, lowest) for measure in measures)]
     if rest := [drop for drop in drops() if drop not in likely and drop.endswith(tuple(short))]:
-        found += run(suite=deleting(suite, measures, rest), **keywords)
+        found += run(suite=deleting(suite, measures, rest, "sends" in keywords), **keywords)
     known = {record.id for record in records}
     return list({record.id: record for record in found if record.id not in known}.values())
 
@@ -159,12 +190,12 @@ def drops(lowest: float = 0) -> list[str]:
     ]
 
 
-def deleting(suite: Suite, measures: Sequence[str], settings: Sequence[str]) -> Suite:
+def deleting(suite: Suite, measures: Sequence[str], settings: Sequence[str], resent: bool = False) -> Suite:
     """Make the suite that measures `drop` on the audit's samples. It sends text in the clear, so knn reads it all."""
     attacks, utility, _ = suite.parts
     limit = min(attacks.settings.get("limit") or DELETING_PROMPTS, DELETING_PROMPTS)
     parts = [
-        Part("deleting words", [*settings], ["knn"], [], {"limit": limit}),
+        Part("deleting words", [*settings], ["knn", *(_combining("text") if resent else ())], [], {"limit": limit}),
         replace(utility, name="", defenses=[*settings], benchmarks=list(measures)),
     ]
     return Suite(parts)

@@ -23,6 +23,10 @@ class Assessment(Measured):
     against_deleting: AgainstDeleting | None = None
     outdone_by: list[str] = field(default_factory=list)
     """The defenses that clearly let out less of what this one aims to hide, and leave answers that are as useful."""
+    resent: "Assessment | None" = None
+    """The same defense where each prompt was sent several times."""
+    long_lived: "Assessment | None" = None
+    """The same defense under one long-lived key, where the server knows some prompts."""
 
     @property
     def is_contradicted(self) -> bool:
@@ -53,6 +57,10 @@ class Assessment(Measured):
             "usefulness": useful and {"measure": useful.measure, **useful.share.model_dump(include=_ENDS)},
             "against_deleting": self.against_deleting and asdict(self.against_deleting),
             "outdone_by": self.outdone_by,
+            **{
+                name: other and {rate: other._rate(rate, found) for rate, found in other.rates.items()}
+                for name, other in (("resent", self.resent), ("long_lived", self.long_lived))
+            },
             "doubts": [asdict(doubt) for doubt in self.doubts],
             "failed": [record.labels.task for record in self.failed],
         }
@@ -72,11 +80,16 @@ def assess(records: Sequence[Record]) -> list[Assessment]:
     The newest record of each cell counts, and several seeds are pooled. A defense that was not attacked has no rates.
     """
     assessments = list(_measured(current(records)[0]))
+    for subject in assessments:
+        if subject.conditions.sends == 1:
+            subject.resent = _variant(subject, assessments, "sends")
+        if subject.conditions.key_scope == "prompt":
+            subject.long_lived = _variant(subject, assessments, "known", "key_scope")
     for rivals in contests(assessments):
         controls = [record for rival in rivals if rival.role == "control" for record in rival.attacks]
         for subject in rivals:
             subject.controls = controls
-            subject.doubts = find_doubts(subject, rivals)
+            subject.doubts = find_doubts(subject, rivals, subject.long_lived)
         for subject in rivals:
             subject.against_deleting = against_deleting(subject, rivals, subject.is_trusted)
             subject.outdone_by = [rival.defense for rival in rivals if _outdoes(rival, subject)]
@@ -91,6 +104,18 @@ def contests(assessments: Sequence[Assessment]) -> list[list[Assessment]]:
 def without_control(assessments: Sequence[Assessment]) -> list[Assessment]:
     """Leave out the control `none`, unless it is all there is."""
     return [assessment for assessment in assessments if assessment.role != "control"] or list(assessments)
+
+
+def _variant(subject: Assessment, assessments: Sequence[Assessment], *changed: str) -> Assessment | None:
+    """Find the same defense under conditions that differ in just these fields, with the most of the first."""
+    variants = [
+        other
+        for other in assessments
+        if other.attacks
+        and other.defense == subject.defense
+        and subject.conditions.differences(other.conditions).keys() == set(changed)
+    ]
+    return max(variants, key=lambda other: getattr(other.conditions, changed[0]), default=None)
 
 
 def _measured(records: Sequence[Record]) -> Iterator[Assessment]:

@@ -21,11 +21,14 @@ ADVISORY = frozenset(
     {
         *("beats-knn", "lengths", "moved", "untouched", "ignores-key", "global-randomness", "shortlist"),
         *("no-new-text", "few-decoys", "few-candidates", "keyed", "few-prompts", "other-contest", "partial"),
-        *("overlap", "missed-target", "no-openings", "server", "other-data", "finish"),
+        *("overlap", "missed-target", "no-openings", "server", "other-data", "finish", "long-lived-key"),
     }
 )
-"""The doubts that block no pass. Any other does, a plug-in's own flag too."""
-CONTRADICTING = frozenset({"readable", "identifiable", "same-text", "other-rows"})
+"""The doubts that block no pass. Any other does, a plug-in's own flag too.
+
+A limit has to hold under a long-lived key as well, so that doubt need not block it.
+"""
+CONTRADICTING = frozenset({"readable", "identifiable", "same-text", "other-rows", "long-lived-key"})
 """Those that are evidence against a low rate, and not merely the lack of evidence for it."""
 OTHER_ATTACKS = frozenset({"fewer-attacks", "readable", "identifiable", "control"})
 """Those that say that another attack would do better. They leave a claim about the named attacks standing."""
@@ -41,6 +44,7 @@ REMEDIES = {
     "unscored-secrets": "Split long prompts, or use another model.",
     "unscored-text": "Split long prompts, or use another model.",
     "later-states": "Show by other means that those states hide the prompt.",
+    "long-lived-key": "Draw a new secret for each prompt, and declare renews_secret = True.",
     "finish": "Judge it by lookup.",
 }
 
@@ -62,13 +66,15 @@ class Doubt:
         return f"{self.message} {self.remedy}".strip()
 
 
-def find_doubts(subject: Measured, rivals: Sequence[Measured]) -> list[Doubt]:
+def find_doubts(subject: Measured, rivals: Sequence[Measured], long_lived: Measured | None) -> list[Doubt]:
     """List all the doubts about one defense, with those that block a pass first."""
     flags = list(_unfinished(subject))
     if subject.role == "control":
         flags += _weak_controls(subject.attacks)
     elif subject.attacks:
         flags += [*_weak_attacks(subject, rivals), *_unread(subject), *_flattering(subject), *_utility(subject)]
+    if subject.role == "defense" and long_lived and subject.is_worsened_in(long_lived):
+        flags.append(Flag("long-lived-key", under_one_key(long_lived)))
     flags += _stored(subject)
     lead = subject.rates.get("leaked") if subject.role == "defense" else None
     if lead and (count := lead.record.spec.data["count"]) < FEW_PROMPTS:
@@ -78,6 +84,19 @@ def find_doubts(subject: Measured, rivals: Sequence[Measured]) -> list[Doubt]:
         for flag in dict.fromkeys(flags)
     ]
     return sorted(doubts, key=lambda doubt: not doubt.blocks_pass)
+
+
+def what_gets_out(subject: Measured) -> str:
+    """Word the rate of the defense's aim, and that of the secrets."""
+    nouns = {"secret": "secrets"} if subject.aim == "secrets" else {"leaked": "words", "secret": "secrets"}
+    shares = [f"{percent(subject.value(rate))} of the {noun}" for rate, noun in nouns.items() if rate in subject.rates]
+    return " and ".join(shares) or "an unknown share"
+
+
+def under_one_key(long_lived: Measured) -> str:
+    """Say what gets out under a long-lived key."""
+    known = counted(long_lived.conditions.known, "prompt")
+    return f"If a user keeps one key and the server knows {known}, it reads {what_gets_out(long_lived)}."
 
 
 def unsound(subject: Measured, attack: Record, rates: Sequence[str]) -> str | None:

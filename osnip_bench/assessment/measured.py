@@ -115,6 +115,11 @@ class Measured:
         """Return the worst value of a rate, from 0 to 1, or None if no attack defines it."""
         return found.value if (found := self.rates.get(rate) or self.worst(rate)) else None
 
+    def is_worsened_in(self, other: "Measured") -> bool:
+        """Tell whether, under other conditions, the rate of its aim or of the secrets lies above its interval here."""
+        pairs = ((self.rates.get(rate), other.value(rate)) for rate in (AIM_RATES[self.aim], "secret"))
+        return any(own and value and value > (own.metric.high or own.value) for own, value in pairs)
+
     def readings(self, rate: str) -> list[Worst]:
         """List every value of a rate that counts, under every seed. `worst` takes the highest of each seed."""
         return [reading for records in by_seed(self.attacks).values() for reading in readings(records, rate)]

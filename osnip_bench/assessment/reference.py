@@ -35,6 +35,7 @@ def known_attack(record: Record, rate: str) -> Worst | None:
 def comparable_points(records: Sequence[Record]) -> list[Record]:
     """List other defenses' points that have the conditions, seed, keys and benchmarks of `records`."""
     attacks = [record for record in records if record.spec.attack and not record.is_control]
+    attacks = [record for record in attacks if not record.spec.known] or attacks  # `auto` adds those unasked
     experiments = {(Conditions.of(record), record.spec.seed, record.spec.keys) for record in attacks}
     largest = max(map(_prompts_asked, attacks), default=0)
     if len(experiments) != 1:

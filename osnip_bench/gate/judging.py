@@ -73,14 +73,25 @@ def judge(records: Sequence[Record], limits: Limits) -> Judgement:
         judgement.cases.append(Case("limits", "Nothing was measured, or no limit was given.", "missing"))
     for subject in subjects:
         cases = list(_cases(subject, limits, getattr(records, "reused", ())))
-        several = len({other.conditions for other in subjects if other.argument == subject.argument}) > 1
-        name = subject.argument + (f" on {subject.conditions.data}, {subject.conditions.model}" if several else "")
+        name = _name(subject, [other for other in subjects if other.argument == subject.argument])
         for case in cases:
             case.name, case.failure = f"{name}: {case.name}", case.failure and f"{name}: {case.failure}"
         judgement.cases += cases
         if not any(case.failure for case in cases):
             judgement.grounds.append(f"For {name} {' '.join(_grounds(subject, limits))}")
     return judgement
+
+
+def _name(subject: Assessment, namesakes: Sequence[Assessment]) -> str:
+    """Name a defense, with the conditions that tell it from the others of its name."""
+    conditions = subject.conditions
+    differing = {name for other in namesakes for name in conditions.differences(other.conditions)}
+    name = subject.argument
+    if differing - {"key_scope", "known", "sends"}:
+        name += f" on {conditions.data}, {conditions.model}"
+    if "key_scope" in differing and conditions.key_scope == "user":
+        name += " under a long-lived key"
+    return name + (f" sent {conditions.sends} times" if "sends" in differing and conditions.sends > 1 else "")
 
 
 def _is_judged(subject: Assessment) -> bool:

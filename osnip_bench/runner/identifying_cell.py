@@ -174,7 +174,7 @@ class IdentifyingCell(AttackCell):
             [self.wire.key(content, key) for content in contents],
             [row.lineup.index + 1 for row in shown],
         )
-        return [self._view(content, message, key) for content, message in zip(contents, messages, strict=True)]
+        return [self._view(content, [message], key) for content, message in zip(contents, messages, strict=True)]
 
     def _picks(self, shown: Sequence[_Shown], views: Sequence[View]) -> list[int]:
         numbers = [row.lineup.index + 1 for row in shown]

@@ -8,12 +8,13 @@ from pathlib import Path
 from ..._internal.printable import counted, percent
 from ..._internal.settings import DEFAULT_OUT
 from ...assessment.assess import Assessment, assess
+from ...assessment.doubts import under_one_key, what_gets_out
 from ...assessment.measured import AIM_RATES, MIN_KEPT
 from ...assessment.reference import shipped_points
 from ...assessment.selection import grouped, task_name
 from ...records.schema import Estimate, Record
 from ...scoring.worst import HIDDEN, LOW
-from .notes import WARNING
+from .notes import WARNING, remembered
 from .table import MISSING, Entry, Table, count_of, number
 
 VERDICT = "verdict"
@@ -32,10 +33,11 @@ _UTILITIES = {"kept": "Prompt's effect on the answer kept", "lookup": "Questions
 def verdicts(records: Sequence[Record], out: Path | None = DEFAULT_OUT) -> list[Table]:
     """Build a verdict on each attacked defense but the controls and reference points. `out` is the records' folder."""
     assessments = assess(records)
+    in_a_line = [variant for subject in assessments for variant in (subject.resent, subject.long_lived)]
     return [
         _verdict(subject, [rival for rival in assessments if rival.conditions == subject.conditions], out)
         for subject in assessments
-        if subject.attacks and subject.role == "defense" and not subject.is_reference
+        if subject.attacks and subject.role == "defense" and not subject.is_reference and subject not in in_a_line
     ]
 
 
@@ -44,7 +46,7 @@ def _verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None
     control = next((rival for rival in rivals if rival.role == "control"), None)
     columns = ["", "Measured", "95% interval", "No defense", "Deleting words", "Attack"]
     table = Table(_sentence(subject), _setting(subject), columns, rows=list(_rows(subject, control)), name=VERDICT)
-    warnings = list(_warnings(subject))
+    warnings = [*_remembered(subject), *_warnings(subject)]
     steps = list(dict.fromkeys(_steps(subject, rivals, out)))[: max(1, STEPS - len(warnings))]
     table.notes = [_comparison(subject), *warnings, *(f"Next: {step}" for step in steps)]
     return table
@@ -107,8 +109,9 @@ def _setting(subject: Assessment) -> str:
     found, conditions = subject.headline or subject.rates.get("leaked"), subject.conditions
     count = (found.record if found else subject.newest).spec.data["count"]
     data = "the built-in data" if conditions.data == "builtin" else short_name(conditions.data)
-    seeds = f", {len(subject.seeds)} seeds" if len(subject.seeds) > 1 else ""
-    return f"Measured on {counted(count, 'prompt')} of {data}{seeds}, with {short_name(conditions.model)}."
+    seeds = [f"{len(subject.seeds)} seeds"] if len(subject.seeds) > 1 else []
+    sample = ", ".join([f"{counted(count, 'prompt')} of {data}", *remembered(subject.newest.spec), *seeds])
+    return f"Measured on {sample}, with {short_name(conditions.model)}."
 
 
 def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entry]]:
@@ -157,11 +160,29 @@ def _comparison(subject: Assessment) -> str:
     return f"Simply deleting words, until the answers are as useful, {finding}. {caveat}"
 
 
+def _remembered(subject: Assessment) -> Iterator[str]:
+    """Say what the server gains from a prompt that is sent again, and from a key that is kept."""
+    if resent := subject.resent:
+        line = f"Sent {resent.conditions.sends} times, as a chat's history is"
+        if resent.failed:
+            yield f"{WARNING}[failed]: {line}, it was not measured. {resent.failed[0].reason}"
+        elif subject.is_worsened_in(resent):
+            yield f"{line}, it gives away {what_gets_out(resent)}. Protect each message once, and send that again."
+        else:
+            yield f"{line}, it gives away {what_gets_out(resent)}: not clearly more."
+    elif any(flag.name == "ignores-key" for record in subject.finalists for flag in record.flags):
+        yield "It sends the same each time, so a prompt that is sent again gives no more away."
+    if (long_lived := subject.long_lived) and long_lived.failed:
+        yield f"{WARNING}[failed]: Under a long-lived key it was not measured. {long_lived.failed[0].reason}"
+    elif long_lived and not subject.is_worsened_in(long_lived):  # otherwise it is a doubt
+        yield under_one_key(long_lived)
+
+
 def _warnings(subject: Assessment) -> Iterator[str]:
     for same in grouped([record for record in subject.failed if record.spec.benchmark], lambda record: record.reason):
         yield f"{WARNING}[failed]: {', '.join(record.labels.task for record in same)} failed. {same[0].reason}"
     for doubt in subject.doubts:
-        if doubt.blocks_pass or doubt.name in ("few-prompts", "keyed", "no-new-text", "server"):
+        if doubt.blocks_pass or doubt.name in ("few-prompts", "keyed", "no-new-text", "server", "long-lived-key"):
             yield f"{WARNING}[{doubt.name}]: {doubt.text}"
 
 
