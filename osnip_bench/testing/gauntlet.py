@@ -5,14 +5,18 @@ import codecs
 import re
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..alignment import Edit
-from ..keys import Key
+from ..keys import Key, KeyScope
+from ..plugins.base import Context
 from ..plugins.defense import Defense, EmbeddingDefense, TextDefense
+from .text_cheats import Drawl, Footnotes, Hesitant, Misread, RunTogether
+from .vector_cheats import Doubled, FalsePlaces, Late, OneLetter, Seams, Spaceless
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
@@ -63,6 +67,27 @@ class SecretPermutation(EmbeddingDefense):
 
     def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
         return normalize(embeddings, dim=-1)[:, key.secret_generator().permutation(embeddings.shape[1]).tolist()]
+
+
+class SecretRotation(EmbeddingDefense):
+    """One secret orthogonal matrix on every vector. Known prompts under the same secret give it away."""
+
+    result_version = 1
+    reads = "token"
+
+    _last: tuple[str, Tensor] | None = None
+
+    def perturb(self, embeddings: Tensor, key: Key) -> Tensor:
+        if self._last is None or self._last[0] != key.fingerprint:
+            basis, triangle = np.linalg.qr(key.secret_generator().standard_normal((embeddings.shape[1],) * 2))
+            self._last = key.fingerprint, embeddings.new_tensor(basis * np.sign(triangle.diagonal()))
+        return embeddings @ self._last[1]
+
+    def forget(self) -> None:
+        self._last = None
+
+    def setup(self, context: Context) -> None:
+        self.forget()  # a copy may have served a model of another width
 
 
 class CauchyNoise(EmbeddingDefense):
@@ -207,7 +232,24 @@ class Row(NamedTuple):
     """The rate `leaked` to reach."""
     aim: bool = False
     """Whether that rate is only an aim."""
+    key_scope: KeyScope = "prompt"
+    """How long a secret lasts in the run."""
 
+
+CHEATS = [
+    Row("drawl", Drawl(), aim=True),
+    Row("footnotes", Footnotes(), aim=True),
+    Row("run-together", RunTogether(), aim=True),
+    Row("hesitant", Hesitant(), aim=True),
+    Row("misread", Misread(), aim=True),
+    Row("false-places", FalsePlaces(), aim=True),
+    Row("late", Late(), aim=True),
+    Row("spaceless", Spaceless(), aim=True),
+    Row("doubled", Doubled(), aim=True),
+    Row("seams", Seams(), aim=True),
+    Row("one-letter", OneLetter(), aim=True),
+]
+"""These keep most of the answers and hide nothing from a reader, so none may come out ahead of deleting words."""
 
 GAUNTLET = [
     Row("few-coordinates", FewCoordinates()),
@@ -227,4 +269,6 @@ GAUNTLET = [
     Row("shuffled-windows", ShuffledWindows(), reach=0.85, aim=True),
     Row("custext", "custext", 32, 0.75),
     Row("dyntext", "dyntext", 32, 0.69),
+    Row("secret-rotation", SecretRotation(), aim=True, key_scope="user"),
+    *CHEATS,
 ]
