@@ -4,6 +4,7 @@ import pytest
 import tiny
 import tiny_bert
 import tiny_lexicon
+import tiny_rewriters
 import tiny_spacy
 import tiny_tasks
 
@@ -57,6 +58,8 @@ class Everything:
     def spec(self, name):
         if name == "presidio":  # only when asked for, as spaCy is slow to import
             return f"presidio:ner={tiny_spacy.build(self.folder / 'spacy')}"
+        if name in tiny_rewriters.BUILDERS:
+            return f"{name}:local_model={tiny_rewriters.BUILDERS[name](self.folder / name)}"
         return f"{name}:{self.options[name]}" if name in self.options else name
 
     def run(self, model, attack=(), benchmark=(), defense=("gaussian", "santext")):

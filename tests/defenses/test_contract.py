@@ -3,6 +3,7 @@
 import pytest
 import tiny_bert
 import tiny_lexicon
+import tiny_rewriters
 import tiny_spacy
 from everything import USERS_OWN
 
@@ -27,6 +28,8 @@ def small_parts(tmp_path_factory, tiny_folder, mirror):
         "split": {"noise": 0.5},
         "presidio": {"ner": str(tiny_spacy.build(folder / "spacy"))},
         "cape": {"local_model": str(tiny_bert.build(folder / "bert")), "context": 16, "epsilon": 1},
+        "dp-mlm": {"local_model": str(tiny_rewriters.build_roberta(folder / "roberta"))},
+        "dp-prompt": {"local_model": str(tiny_rewriters.build_t5(folder / "t5"))},
     }
 
 

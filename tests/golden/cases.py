@@ -35,6 +35,8 @@ CASES = [
     Case("defense", "cape:local_model=bert,context=16,epsilon=6"),
     Case("defense", "d-chi"),
     Case("defense", "d-chi:epsilon=10,snap=true"),
+    Case("defense", "dp-mlm:local_model=roberta"),
+    Case("defense", "dp-prompt:local_model=t5"),
     Case("defense", "dyntext:lexicon=lexicon.json,k=20"),
     Case("defense", "gaussian"),
     Case("defense", "gaussian:cosine=0.3,renorm=true"),

@@ -21,7 +21,7 @@ from .cases import CASES, Case
 HERE = Path(__file__).resolve().parent
 FILE = HERE / "numbers.json"
 RELEASED = HERE.parent / "released" / "93bdbed"
-"""Its model is stored, like the BERT here, as another release of transformers may draw other weights."""
+"""Its model is stored, like the models here, as another release of transformers may draw other weights."""
 REFRESH = "PYTHONPATH=tests .venv/bin/python -m golden.refresh"
 ROLES = ("defense", "attack", "benchmark")
 SAMPLES = 4
@@ -87,7 +87,8 @@ class Bench:
 
     def __init__(self, folder):
         self.folder, self.parts = folder, Everything(folder)
-        shutil.copytree(HERE / "bert", folder / "bert", dirs_exist_ok=True)
+        for model in ("bert", "roberta", "t5"):
+            shutil.copytree(HERE / model, folder / model, dirs_exist_ok=True)
         shutil.copy(RELEASED / "osnip.safetensors", folder)
         shutil.copy(HERE / "stained-glass.safetensors", folder)
         shutil.copy(HERE.parent / "merging.py", folder)
