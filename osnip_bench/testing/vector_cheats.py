@@ -64,7 +64,7 @@ class FalsePlaces(ResizingDefense, _Reading):
 
     result_version = 1
 
-    def perturb(self, embeddings: Tensor, key: Key) -> tuple[Tensor, list[int]]:
+    def perturb(self, embeddings: Tensor, key: Key) -> tuple[Tensor, list[int]]:  # type: ignore[override]
         sent = torch.cat([embeddings, self.embed([self.vocabulary.token("\n")], embeddings)])
         return sent, [len(embeddings)] * len(embeddings)
 
