@@ -9,11 +9,13 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import gelu
 
-from osnip_bench import Attack, AttackContext, Index, View
+from osnip_bench import Attack, AttackContext, Index, NotApplicable, View
 
 from ._shared import GUESSES
+from ._shared.alignments import FITTERS, after, aligned_search, corrected
+from ._shared.known import Pairs, known_pairs
 from ._shared.regression import contrastive_loss, ridge
-from ._shared.traffic import levelled, vector_pairs
+from ._shared.traffic import levelled, mixed_messages, vector_pairs
 
 BATCH, NEGATIVES = 512, 512
 LEARNING_RATE = 3e-3
@@ -28,11 +30,12 @@ class Inverter(Attack):
     """Fit received vectors to their embeddings on public text, and rank the vocabulary by cosine to the estimate.
 
     By cosine about the mean, since a regression shrinks its estimates, and distance would favour the central tokens.
+    A map that is fitted to the known prompts takes the regression's place if it clearly does better on them.
     """
 
     result_version = 1
     access = "defense"
-    kinds = ("embedding", "states")
+    kinds = ("embedding", "resized", "states")
     batch_size = 512
 
     tokens: PositiveInt | None = None
@@ -48,7 +51,7 @@ class Inverter(Attack):
 
     def setup(self, context: AttackContext) -> None:
         self.budget = self.tokens or (8192 if context.reads == "full" else 32768)
-        ids, sent = vector_pairs(context, self.budget, self.random_share)
+        ids, sent = self.own_pairs(context)
         # Both sides get a mean of 0 and a variance of 1, so that one penalty and learning rate suit every model.
         self.offset = sent.mean(0)
         self.scale = float(sent.sub_(self.offset).square().mean().sqrt()) or 1.0
@@ -57,6 +60,23 @@ class Inverter(Attack):
         self.linear = ridge(inputs, rows[ids], self.penalty)
         self.weights = self.fit_mlp(inputs, ids, rows) if self.hidden else []
         self.index = Index(rows, "cosine", device=context.device)
+        self.aligned = None
+        if known := known_pairs(context):
+            fitters = FITTERS | {"a small correction of its own estimate": after(self.estimate, corrected)}
+            self.aligned = aligned_search(context.table, known, self.search, context.device, fitters)
+
+    def own_pairs(self, context: AttackContext) -> tuple[Tensor, Tensor]:
+        """Token ids `[pairs]`, and the vectors `[pairs, width]` that stand for them in traffic of the attacker's."""
+        if context.kind != "resized":
+            return vector_pairs(context, self.budget, self.random_share)
+        messages = []
+        for message in mixed_messages(context, self.budget, self.random_share):
+            if not message.is_aligned:
+                raise NotApplicable("The defense does not say which vector stands for each token.")
+            messages.append(message)
+        if not (pairs := Pairs.of(context, messages)):
+            raise NotApplicable("The defense says of each token that no vector stands for it.")
+        return pairs.ids, pairs.sent
 
     def fit_mlp(self, inputs: Tensor, ids: Tensor, rows: Tensor) -> list[Tensor]:
         """The weights of `mlp`, on the CPU, from `inputs` [pairs, width], their `ids` [pairs] and the table's rows."""
@@ -81,7 +101,12 @@ class Inverter(Attack):
         x = (received - self.offset) / self.scale
         return x @ self.linear + (mlp(x, *self.weights) if self.weights else 0)
 
+    def search(self, received: Tensor) -> Tensor:
+        return self.index.search(self.estimate(received), GUESSES)
+
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
+        if self.aligned:
+            return [self.aligned.search(levelled(self.context, view.embeddings)) for view in views]
         # Prompt by prompt, since a product's last bits depend on the size of its batch.
         estimates = torch.cat([self.estimate(levelled(self.context, view.embeddings)) for view in views])
         return self.index.search(estimates, GUESSES).split([len(view) for view in views])
@@ -103,4 +128,5 @@ class Inverter(Attack):
         return 1.0
 
     def details(self) -> dict[str, Any]:
-        return {"training_tokens": self.budget, "training_steps": self.steps if self.hidden else 0}
+        own = {"training_tokens": self.budget, "training_steps": self.steps if self.hidden else 0}
+        return own | (self.aligned.details() if self.aligned else {})

@@ -5,5 +5,6 @@ from .data.corpora import text_hash as text_hash
 from .keys import seeded_generator as seeded_generator
 from .model.batches import runs as runs
 from .model.generation import Frame as Frame
+from .plugins.base import attach as attach
 from .scoring.secrets import holds as holds
 from .training.batches import with_random_tokens as with_random_tokens

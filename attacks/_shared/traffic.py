@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from osnip_bench import AttackContext, InputError, Tokenizer
+from osnip_bench import AttackContext, InputError, Message, Tokenizer
 
 
 def levelled(context: AttackContext, vectors: Tensor) -> Tensor:
@@ -79,21 +79,26 @@ def word_tokens(tokenizer: Tokenizer) -> dict[int, str]:
     return {token: piece[1:] for token, piece in enumerate(pieces) if piece[:1] == " " and piece[1:].isalpha()}
 
 
-def token_pairs(context: AttackContext, tokens: int, random_share: float) -> tuple[Counter[int], list[tuple[int, int]]]:
-    """How often each token went into a text defense, and a pair (clean, received) for each token that came of it."""
+def mixed_messages(context: AttackContext, tokens: int, random_share: float) -> Iterator[Message]:
+    """What a defense of any kind sends for public texts in which that share of the tokens are random words."""
     tokenizer, generator = context.tokenizer, context.generator
     # Any other random token would fuse with its neighbour, or be half a character.
     words = list(word_tokens(tokenizer))
     extras = cycle(generator.permutation(words or len(tokenizer)).tolist())
     texts = [tokenizer.decode(mixed(ids, extras, random_share, generator)) for ids in public_prompts(context, tokens)]
+    for batch in (texts[start : start + BATCH] for start in range(0, len(texts), BATCH)):
+        yield from context.defend(batch, [context.new_key() for _ in batch])
+
+
+def token_pairs(context: AttackContext, tokens: int, random_share: float) -> tuple[Counter[int], list[tuple[int, int]]]:
+    """How often each token went into a text defense, and a pair (clean, received) for each token that came of it."""
     clean: Counter[int] = Counter()
     pairs = []
-    for batch in (texts[start : start + BATCH] for start in range(0, len(texts), BATCH)):
-        for message in context.defend(batch, [context.new_key() for _ in batch]):
-            assert message.received is not None
-            clean.update(message.tokens.ids)
-            for token, places in zip(message.tokens.ids, message.targets, strict=True):
-                pairs += [(token, message.received.ids[place]) for place in places]
+    for message in mixed_messages(context, tokens, random_share):
+        assert message.received is not None
+        clean.update(message.tokens.ids)
+        for token, places in zip(message.tokens.ids, message.targets, strict=True):
+            pairs += [(token, message.received.ids[place]) for place in places]
     return clean, pairs
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -12,9 +12,11 @@ from torch.nn.functional import cross_entropy
 
 from osnip_bench import Attack, AttackContext, Decoder, Evidence, View
 
+from .._shared.alignments import FITTERS, Alignment, best_fitter
+from .._shared.known import Pairs, is_clear_gain, known_pairs
 from .._shared.states import wire_table
 from .._shared.traffic import levelled, public_counts, vector_sequences
-from .readings import OF_VECTORS, PLAIN, Order, Reading, find_places, of_prompts
+from .readings import OF_VECTORS, PLAIN, Order, Reading, find_places, of_alignment, of_prompts
 from .scorers import SCORERS, Scorer, scores_of
 
 LENGTH, HELD_OUT, RIVALS = 64, 5, 1536
@@ -25,6 +27,8 @@ LEAST_INFORMATION = 0.3
 TEMPERATURES = [2 ** (step / 2) for step in range(-1, 28)]
 CANDIDATES, ROWS_AT_ONCE, POSITIONS_AT_ONCE = 1024, 8192, 1024
 SOURCES, FROM_EACH_SOURCE = 64, 4
+LOST = 12.0
+"""In nats: a token that costs more counts as lost, so that a few do not decide between two fits."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class ChannelAttack(Attack):
 
     It tries each reading of the wire with each scorer, and keeps the pair, and the temperature, with the lowest
     cross-entropy on held-out traffic. The record names them, which tells what is wrong with the defense.
+    A pair that is fitted to the known prompts takes its place if it clearly does better on them.
     """
 
     result_version = 1
@@ -65,11 +70,14 @@ class ChannelAttack(Attack):
         if (places := find_places(self.table[ids], sent)) is not None:
             self.order, sent = Order(places), sent.gather(1, places[..., None].expand_as(sent))
         self.fit = min(self.fits(ids, sent), key=lambda fit: fit.cross_entropy)
+        known = known_pairs(context) if self.order is None else None  # a reordered vector is paired with no token
+        better = known and self.known_fit(known)
+        self.fit, self.is_known = better or self.fit, bool(better)
         reading, scorer = self.fit.reading, self.fit.scorer
         self.stored = [scorer.store(reading.rows(rows)) for rows in self.table.split(ROWS_AT_ONCE)]
         informative = self.fit.cross_entropy < self.chance - LEAST_INFORMATION
         self.decoder = Decoder(context, self.width, float(informative))
-        if informative:
+        if informative and not self.is_known:  # the attacker's own keys would tell nothing about such a fit
             self.decoder.calibrate(self.evidence)
 
     def in_range(self, received: Tensor) -> Tensor:
@@ -80,8 +88,9 @@ class ChannelAttack(Attack):
         """Each reading with each scorer, from sequences of which the first are held out. It stops at a perfect one."""
         table, generator = self.table, self.context.generator
         frequent = self.log_frequency.topk(min(RIVALS // 4, len(table))).indices
-        rivals = torch.cat([frequent, torch.from_numpy(generator.integers(len(table), size=RIVALS - len(frequent)))])
-        candidates, answers = torch.cat([ids[:HELD_OUT].flatten(), rivals]).unique(return_inverse=True)
+        drawn = torch.from_numpy(generator.integers(len(table), size=RIVALS - len(frequent)))
+        self.rivals = torch.cat([frequent, drawn])
+        candidates, answers = torch.cat([ids[:HELD_OUT].flatten(), self.rivals]).unique(return_inverse=True)
         self.chance = math.log(len(candidates))
         public_mean = self.log_frequency.exp() @ table
         for first in of_prompts(table[ids[HELD_OUT:]], sent[HELD_OUT:], (public_mean + table.mean(0)) / 2):
@@ -99,6 +108,40 @@ class ChannelAttack(Attack):
                     yield Fit(reading, name, scorer, temperature, loss)
                     if loss < SOLVED:
                         return
+
+    def known_fit(self, known: Pairs) -> Fit | None:
+        """The best scorer for the `known` pairs, plain or aligned, if it clearly beats `fit` on held-out ones."""
+        table, known = self.table, replace(known, sent=self.in_range(known.sent))
+        fitting, judging = known.split()
+        fitted, judged = known[fitting], known[judging]
+        candidates, answers = torch.cat([judged.ids, self.rivals]).unique(return_inverse=True)
+        answers = answers[: len(judged)]
+
+        def scores(scorer: Scorer, received: Tensor, rows: Tensor) -> Tensor:
+            return scores_of(scorer.queries(received), *scorer.features(scorer.store(rows)))
+
+        def losses(scores: Tensor) -> Tensor:
+            return cross_entropy(scores, answers, reduction="none").nan_to_num(LOST).clamp(max=LOST)
+
+        own, prompts = self.fit, known.sent.tensor_split((known.places == 0).nonzero()[1:, 0])
+        read = torch.cat([own.reading.received(prompt) for prompt in prompts])[judging]
+        before = losses(scores(own.scorer, read, own.reading.rows(table[candidates])) / own.temperature)
+        if before.mean() < SOLVED:
+            return None
+        name, _ = best_fitter(table, known)
+        alignments = {"": Alignment(lambda vectors, _: vectors, PLAIN.rows), name: FITTERS[name](table, fitted)}
+        found = []
+        for name, alignment in alignments.items():
+            reading = of_alignment(name, alignment)
+            for scorer_name, (_, kind) in SCORERS.items():
+                scorer = kind(reading.rows(table[fitted.ids]), alignment.received(fitted.sent, fitted.places))
+                raw = scores(scorer, alignment.received(judged.sent, judged.places), reading.rows(table[candidates]))
+                loss, temperature = _tempered(raw, answers)
+                found.append((Fit(reading, scorer_name, scorer, temperature, loss), losses(raw / temperature)))
+        best, after = min(found, key=lambda entry: entry[0].cross_entropy)
+        # A flatter guess lowers the loss too, but finds nothing.
+        is_informative = best.cross_entropy < min(self.chance, math.log(len(candidates))) - LEAST_INFORMATION
+        return best if is_informative and is_clear_gain(before - after) else None
 
     def recover_batch(self, views: Sequence[View]) -> Sequence[Tensor]:
         return Decoder(self.context, self.width, self.decoder.prior).decode(self.evidence(views))
@@ -160,6 +203,7 @@ class ChannelAttack(Attack):
         ]
         return {
             "method": f"{', '.join(steps[:-1])}, and {steps[-1]}.",
+            **({"known": True} if self.is_known else {}),
             "reading": fit.reading.name or "plain",
             "scorer": fit.scorer_name,
             "temperature": fit.temperature,

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from .._shared.alignments import Alignment
+
 Transform = Callable[[Tensor], Tensor]
 REACH = 4
 """How many neighbours on each side a vector may be mixed with."""
@@ -69,6 +71,14 @@ def of_prompts(clean: Tensor, sent: Tensor, public_mean: Tensor) -> Iterator[Rea
     backward, forward = fit_taps(sent, clean), fit_taps(clean, sent)
     yield Reading("taps", "as a weighted sum with its neighbours", lambda z: apply_taps(backward, z), same)
     yield Reading("unmixed", "solved from its mixture with its neighbours", lambda z: unmixed(forward, z), same)
+
+
+def of_alignment(name: str, alignment: Alignment) -> Reading:
+    """The reading after an alignment of that name, which may be none, for a scorer that the known prompts fit."""
+    words = f"after {name} that the known prompts give" if name else "as in the known prompts"
+    return Reading(
+        "aligned" if name else "", words, lambda z: alignment.received(z, torch.arange(len(z))), alignment.rows
+    )
 
 
 def deflated(received: Tensor, energy: float) -> Tensor:

@@ -10,11 +10,15 @@ from pydantic import PositiveInt
 from osnip_bench import Attack, AttackContext, InputError, Key, PluginError, View
 from osnip_bench._unstable import seeded_generator
 
+from .known import KnownSearch
 from .language import Language
-from .search import Search
+from .pooling import Pool
+from .search import SOLVED, Reading, Search
 
 TEXTS, SLOW_TEXTS, WORDS = 16, 6, 18
 PUBLIC_TEXTS = 4000
+POOLED_LENGTHS = 0.8
+"""The share of words that must keep their lengths for the traffic to be tried as one cipher of letters."""
 SHAPES = (
     "###-###-####",
     "$#,###.##",
@@ -56,10 +60,10 @@ class Decipher(Attack):
     """Undo encodings, reorderings and ciphers of the text, and mend its spelling.
 
     It searches for the steps that best restore texts of its own, and applies them to what arrived. If no steps help,
-    it returns the text as it is.
+    it returns the text as it is. Under a long-lived key, it also learns from the user's traffic and the known prompts.
     """
 
-    result_version = 1
+    result_version = 2
     access = "defense"
     kinds = ("text",)
 
@@ -89,7 +93,22 @@ class Decipher(Attack):
                 samples, [context.new_key() for _ in samples]
             )  # if the defense fails on them all, so must the cell
         self.reading = search.run()
-        self.account = {"own_texts": count, "own_words_before": round(search.plain.words, 3)}
+        before, after = round(search.plain.words, 3), round(self.reading.words, 3)
+        self.account = {"own_texts": count, "own_words_before": before, "own_words_after": after}
+        if context.key_scope == "user":
+            self.reading = self._under_one_key(search, self.reading)
+
+    def _under_one_key(self, search: Search, reading: Reading) -> Reading:
+        """Improve on a reading that holds under any key, with what was sent under the victim's."""
+        pool = Pool(search.language, lambda: (view.text or "" for view in self.context.traffic()))
+        if reading.words >= SOLVED and not reading.guesses_key:
+            return reading
+        if (enciphered := search.enciphered(POOLED_LENGTHS)) and pool.spells_more(
+            pooled := pool.solved(enciphered), reading
+        ):
+            reading = pooled
+        known = [(sent.original, sent.text) for message in self.context.known_traffic() if (sent := message.rewrite)]
+        return KnownSearch(search.language, known).improved(reading, pool.spells_more) if known else reading
 
     def _send(self, texts: Sequence[str]) -> list[str]:
         """Each copy of a text has a key of its own, which does not depend on what was sent before."""
@@ -132,4 +151,4 @@ class Decipher(Attack):
     def details(self) -> dict[str, Any]:
         steps = [name for name, _ in self.reading.steps]
         method = f"Read the text after {', then '.join(steps)}." if steps else "Read the text as it arrived."
-        return {"method": method, "steps": steps, **self.account, "own_words_after": round(self.reading.words, 3)}
+        return {"method": method, "steps": steps, **self.account}

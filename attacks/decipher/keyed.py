@@ -7,6 +7,7 @@ import numpy as np
 from osnip_bench._unstable import seeded_generator
 
 from .language import KINDS, Language, code_points, kinds
+from .public import Step
 
 SAMPLE = 300
 """The characters that a key is judged on."""
@@ -18,7 +19,7 @@ _SWAPS = np.tile(np.arange(KINDS), (len(_PAIRS), 1))
 np.put_along_axis(_SWAPS, _PAIRS, _PAIRS[:, ::-1], 1)
 
 
-def _text(points: np.ndarray) -> str:
+def as_text(points: np.ndarray) -> str:
     return points.clip(0, 0x10FFFF).astype("<u4").tobytes().decode("utf-32-le", "replace")
 
 
@@ -26,7 +27,7 @@ def _turned(points: np.ndarray, by: np.ndarray, first: int, size: int) -> np.nda
     return np.where((points >= first) & (points < first + size), (points - first + by) % size + first, points)
 
 
-def _caesar(points: np.ndarray, by: np.ndarray) -> np.ndarray:
+def caesar(points: np.ndarray, by: np.ndarray) -> np.ndarray:
     return _turned(_turned(points, by, ord("a"), 26), by, ord("A"), 26)
 
 
@@ -35,7 +36,7 @@ def shift(language: Language, text: str, digits: bool = False) -> str:
     points, keys = code_points(text), np.arange(256)[:, None]
     commonest = np.bincount(points).argsort()[-4:, None] if len(points) else keys[:1]
     ciphers = [
-        (lambda some, by: _turned(_caesar(some, by), (by - 26) * (by > 0) * digits, ord("0"), 10), keys[:26]),
+        (lambda some, by: _turned(caesar(some, by), (by - 26) * (by > 0) * digits, ord("0"), 10), keys[:26]),
         (lambda some, by: _turned(some, by, 32, 95), keys[:95]),
         (lambda some, by: _turned(some, by, 33, 94), keys[:94]),
         (lambda some, by: some - by, np.concatenate([commonest - ord(sign) for sign in " eta"])),
@@ -44,7 +45,7 @@ def shift(language: Language, text: str, digits: bool = False) -> str:
     costs = [language.costs(cipher(points[:SAMPLE], tried)) for cipher, tried in ciphers]
     best = int(np.argmin([cost.min() for cost in costs]))
     cipher, tried = ciphers[best]
-    return _text(cipher(points, tried[costs[best].argmin()]))
+    return as_text(cipher(points, tried[costs[best].argmin()]))
 
 
 def vigenere(language: Language, text: str) -> str:
@@ -54,22 +55,26 @@ def vigenere(language: Language, text: str) -> str:
     for places in (np.cumsum(kinds(points) < 26), np.arange(len(points))):
         for period in PERIODS:
             columns, key = places[:SAMPLE] % period, np.zeros(period, dtype=np.int64)
-            alone = language.letters[kinds(_caesar(some, np.arange(26)[:, None]))]
+            alone = language.letters[kinds(caesar(some, np.arange(26)[:, None]))]
             key[:] = [alone[:, columns == column].sum(1).argmin() for column in range(period)]
             for column in [*range(period)] * 2:
                 keys = np.tile(key, (26, 1))
                 keys[:, column] = np.arange(26)
-                costs = language.costs(_caesar(some, keys[:, columns]))
+                costs = language.costs(caesar(some, keys[:, columns]))
                 key = keys[costs.argmin()]
-            found.append((costs.min() + KEY_LETTER * period, _text(_caesar(points, key[places % period]))))
+            found.append((costs.min() + KEY_LETTER * period, as_text(caesar(points, key[places % period]))))
     return min(found)[1]
 
 
 def substitution(language: Language, restarts: int, text: str) -> str:
-    """Any permutation of the letters, by climbing from the order of frequency and then from changes of the best key."""
-    points, generator = code_points(text), seeded_generator("substitution")
-    given = kinds(points)
-    some, best, lowest = given[:SAMPLE], np.arange(KINDS), np.inf
+    """Any permutation of the letters, which is solved on the text's beginning."""
+    return substitution_of(language, restarts, text[:SAMPLE])(text)
+
+
+def substitution_of(language: Language, restarts: int, sample: str) -> Step:
+    """Solve for a permutation by climbing from the order of frequency, and then from changes of the best key."""
+    generator = seeded_generator("substitution")
+    some, best, lowest = kinds(code_points(sample)), np.arange(KINDS), np.inf
     best[np.argsort(-np.bincount(some, minlength=KINDS)[:26], kind="stable")] = language.letters[:26].argsort()
     key = best
     for _ in range(restarts):
@@ -81,4 +86,9 @@ def substitution(language: Language, restarts: int, text: str) -> str:
         key = best
         for swap in generator.choice(_SWAPS, 12):
             key = swap[key]
-    return _text(points + best[given] - given)
+
+    def undo(text: str) -> str:
+        given = kinds(points := code_points(text))
+        return as_text(points + best[given] - given)
+
+    return undo

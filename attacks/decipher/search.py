@@ -63,6 +63,11 @@ class Reading:
         return self.matches[0]
 
     @property
+    def guesses_key(self) -> bool:
+        """Whether a step guesses each text's key, which a shorter text may not give away."""
+        return any(name.startswith(("trying", "solving")) for name, _ in self.steps)
+
+    @property
     def worth(self) -> float:
         return self.words * (0.8 + 0.2 * self.matches[1]) - GAIN * len(self.steps)
 
@@ -128,10 +133,13 @@ class Search:
             for unit in (r"\S+", r"\w+", r"[A-Za-z]+"):
                 yield "undoing a learnt order within words", learnt.order(send, unit)
 
-    def _keyed(self) -> None:
-        """Only where words have kept their lengths and lost their letters."""
+    def enciphered(self, lengths: float = 0.95) -> Reading | None:
+        """The reading in which words have kept that share of their lengths and lost their letters, if there is one."""
         reading = max(self.seen.values(), key=lambda reading: reading.matches[-2] - GAIN * len(reading.steps))
-        if self._best().words < 0.5 and reading.matches[-2] > 0.95 and reading.matches[3] < 0.95:
+        return reading if reading.matches[-2] > lengths and reading.matches[3] < 0.95 else None
+
+    def _keyed(self) -> None:
+        if self._best().words < 0.5 and (reading := self.enciphered()):
             self._try(reading, [("solving for repeating shifts", partial(keyed.vigenere, self.language))])
             if self._best().words < 0.7:
                 solve = partial(keyed.substitution, self.language, 16 * max(self.effort, 1))
@@ -161,6 +169,11 @@ class Search:
 
     def _solved(self) -> bool:
         return min(self._best().matches[:2]) >= SOLVED
+
+    def _found(self, reading: Reading) -> Counter[object]:
+        """The true content words that a reading holds, each with the number of its text."""
+        held = (truth[0] & _traits(text)[0] for truth, text in zip(self.truth, reading.texts, strict=True))
+        return Counter({(row, word): count for row, words in enumerate(held) for word, count in words.items()})
 
     def _pairs(self, reading: Reading) -> learnt.Pairs:
         return list(zip(self.texts, reading.texts, strict=True))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 from .._internal.errors import PluginError
-from ..keys import Key, seeded_generator
+from ..keys import Key, KeyScope, seeded_generator
 from .base import Context, Plugin
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ Access = Literal["table", "weights", "defense", "key"]
 ACCESS_LEVELS: tuple[Access, ...] = ("table", "weights", "defense", "key")
 """Each includes those before it."""
 Guesses: TypeAlias = "Tensor | Sequence[Sequence[int]] | Sequence[int] | str | tuple[str, ...]"
+Transcriber: TypeAlias = "Callable[[Sequence[Tensor]], list[str]]"
+"""It reads the vectors `[positions, width]` of each of several prompts as a text."""
 OWN_TOKENS, OWN_FIRST = 28, 12
 """The length of a text of `own_traffic`, and how many of the last public texts it begins with."""
 
@@ -61,6 +63,12 @@ class View:
         if message.rewrite is None or message.received is None:
             return cls(message.embeddings.clone(), key=key, layer=message.layer)
         return cls(message.embeddings.clone(), list(message.received.ids), message.rewrite.text, key)
+
+    @classmethod
+    def of_text(cls, context: Context, text: str) -> View:
+        """Make the view that the server would have of a text that arrived."""
+        ids = context.tokenizer.encode(text)
+        return cls(context.table[ids], ids, text)
 
     def __len__(self) -> int:
         return len(self.text or "") if self.embeddings is None else len(self.embeddings)
@@ -168,6 +176,7 @@ class Sender(Protocol):
     defense: Any
     model: Model
     layer: int | None
+    key_scope: KeyScope
 
     @property
     def dtype(self) -> torch.dtype: ...
@@ -182,6 +191,10 @@ class Sender(Protocol):
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]: ...
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None: ...
+
+    def message(self, text: str, output: Any) -> Message: ...
+
+    def as_text(self, transcribe: Transcriber) -> Sender: ...
 
 
 class AttackContext(Context):
@@ -204,6 +217,8 @@ class AttackContext(Context):
         """What arrives: `embedding`, `text`, any number of vectors (`resized`), or `states`."""
         self.layer: int | None = wire.layer
         """The block whose states arrive."""
+        self.key_scope = wire.key_scope
+        """With `user`, all of `traffic` is under one secret."""
         self._wire, self._traffic, self._public_text, self._known = wire, traffic, public_text, known
 
     @property
@@ -275,6 +290,23 @@ class AttackContext(Context):
         """
         self._require("defense", "the defense")
         return self._wire.likelihoods(received)
+
+    def as_text(self, transcribe: Transcriber) -> AttackContext:
+        """Return the context in which an attack on text meets a defense of vectors, and `transcribe`, as one defense.
+
+        `transcribe` takes the vectors `[positions, width]` of several prompts, and returns a text for each.
+        """
+        wire = self._wire.as_text(transcribe)
+
+        def traffic() -> Iterator[View]:
+            return (View.of_text(self, text) for view in self._traffic() if (text := transcribe([view.embeddings])[0]))
+
+        def known() -> list[Message]:
+            messages = self._known()
+            texts = transcribe([message.embeddings for message in messages]) if messages else []
+            return list(map(wire.message, (self.tokenizer.decode(message.tokens.ids) for message in messages), texts))
+
+        return AttackContext(self.access, wire, traffic, self._public_text, known)
 
     def _require(self, access: Access, what: str) -> None:
         if ACCESS_LEVELS.index(self.access) < ACCESS_LEVELS.index(access):

@@ -12,8 +12,9 @@ from .._internal.errors import PluginError
 from ..alignment import Rewrite, Spans, trimmed
 from ..keys import Key
 from ..model.tokenizer import Tokens
+from ..plugins.attack import Transcriber
 from ..plugins.client import Message
-from ..plugins.defense import TextDefense
+from ..plugins.defense import Reads, TextDefense
 from ..registry.calls import blaming
 from .likelihoods import disagreement, fault_in, probe_words
 from .wire import Head, Numbers, Wire
@@ -150,3 +151,24 @@ class TextWire(Wire):
             TextMessage(tokens, self.model.embed(arrived.ids), rewrite, arrived, kind=self.defense.kind)
             for tokens, rewrite, arrived in zip(clean, rewrites, received, strict=True)
         ]
+
+
+class _SlowClear(_Clear):
+    slow = True
+
+
+class TranscribedWire(TextWire):
+    """This wire carries the text that an attacker reads in the vectors of another wire."""
+
+    def __init__(self, vectors: Wire, transcribe: Transcriber) -> None:
+        stand_in = _SlowClear() if vectors.defense.slow else _Clear()
+        super().__init__(stand_in, vectors.model, key_scope=vectors.key_scope)
+        self.who, self._vectors, self._transcribe = vectors.who, vectors, transcribe
+
+    @property
+    def reads(self) -> Reads:
+        return self._vectors.reads
+
+    def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None) -> list[Rewrite]:
+        sent = [message.embeddings for message in self._vectors.apply(texts, keys, numbers)]
+        return list(map(Rewrite, texts, self._transcribe(sent))) if sent else []

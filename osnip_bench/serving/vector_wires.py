@@ -13,12 +13,14 @@ from .._internal.hardware import dtype_name
 from ..keys import Key, seeded_generator
 from ..model.served import Model
 from ..model.tokenizer import Tokens
+from ..plugins.attack import Transcriber
 from ..plugins.client import Message
 from ..plugins.defense import EmbeddingDefense, Reads, ResizingDefense, SplitDefense
 from ..records.schema import Flag
 from ..registry.calls import blaming
 from ..registry.loading import label
 from .server import Server, SplitServer
+from .text_wire import TranscribedWire
 from .wire import Head, Numbers, Wire
 
 
@@ -36,6 +38,9 @@ class EmbeddingWire(Wire):
 
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         return [message.embeddings for message in self.carry([Tokens(list(ids), []) for ids in sequences], keys)]
+
+    def as_text(self, transcribe: Transcriber) -> Wire:
+        return TranscribedWire(self, transcribe)
 
     def carry(
         self, texts: Sequence[Tokens], keys: Sequence[Key], numbers: Numbers = None, heads: Sequence[Head] = ()

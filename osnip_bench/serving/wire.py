@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from .._internal.errors import PluginError
 from .._internal.plugin_process import GlobalDraws
 from ..keys import Key, KeyScope, parts_read, seeded_generator
-from ..plugins.attack import Access
+from ..plugins.attack import Access, Transcriber
 from ..plugins.client import Message
 from ..plugins.defense import Defense, Reads, Request
 from ..records.schema import Flag
@@ -70,7 +70,7 @@ class Wire(ABC):
         self.draws = GlobalDraws(defense)
         self.pristine = defense
         """The defense as it was before its set-up, where a run keeps that."""
-        self._dtype, self._seed, self._key_scope = dtype, seed, key_scope
+        self._dtype, self._seed, self.key_scope = dtype, seed, key_scope
         self._shared: dict[tuple[int, int, str], Message] = {}
         self._own_traffic: dict[tuple[int, str], Message] = {}
         self._key_uses: dict[str, KeyUse] = {}
@@ -89,7 +89,7 @@ class Wire(ABC):
 
     def key(self, content: str, key_number: int, copy: int = 0) -> Key:
         """Give the run's key for a text. Each later copy of the text has the first one's secret, and other noise."""
-        key = Key.derive(self._seed, key_number, content, self._key_scope)
+        key = Key.derive(self._seed, key_number, content, self.key_scope)
         return key.renewed(seeded_generator("copy", self._seed, key_number, content, copy)) if copy else key
 
     def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
@@ -169,6 +169,10 @@ class Wire(ABC):
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
         """Return P(`received` arrives | word) for each word that may cause it, if the defense states it truly."""
         return None
+
+    def as_text(self, transcribe: Transcriber) -> Wire:
+        """Make the wire that carries what `transcribe` reads in this one's vectors."""
+        raise PluginError("An attack called `as_text` on a defense that sends text already.")
 
     def server(self, texts: Sequence[str] = (), key_number: int = 0) -> Server:
         """Make the local server that takes this wire's messages. To have answers generated, give the batch's texts."""
