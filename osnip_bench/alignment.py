@@ -134,7 +134,11 @@ def _refined(original: str, edit: Edit) -> Iterator[Edit]:
         reached = pairs[-1][1][1] if pairs else 0
         pairs += [(unit, (reached, reached)) for unit in olds[len(news) :]]
         i, j = block.a + block.size, block.b + block.size
-        pairs += zip(old_units[block.a : i], new_units[block.b : j], strict=True)
+        if block.size:
+            olds, news = old_units[block.a : i], new_units[block.b : j]
+            stretch, new_stretch = (olds[0][0], olds[-1][1]), (news[0][0], news[-1][1])
+            is_same = old[slice(*stretch)] == new[slice(*new_stretch)]
+            pairs += [(stretch, new_stretch)] if is_same else zip(olds, news, strict=True)
 
     here = there = 0
     for (start, end), (new_start, new_end) in [*pairs, ((len(old), len(old)), (len(new), len(new)))]:

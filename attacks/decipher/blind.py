@@ -10,6 +10,7 @@ from .public import COVERS, DECODINGS, REMEMBERED
 
 STEPS = (*DECODINGS.values(), *COVERS.values())
 DEPTH, SHORTEST = 2, 4
+SIGNS = ".,;:!?'\"()[]<>"
 READABLE = 0.4
 """A text with this share of its characters in known words gets no further step."""
 LIKELIER = 0.9
@@ -47,13 +48,21 @@ class Decode(Attack):
                 len(word) for word in found if (word in words if len(word) == SHORTEST else _is_spelt(word, grams))
             )
 
-        self.known_letters = known_letters
+        @lru_cache(4 * REMEMBERED)
+        def is_plain(piece: str) -> bool:
+            word = piece.strip(SIGNS)
+            return word.lower() in words and (word[1:].islower() or word.isupper() or len(word) == 1)
+
+        self.known_letters, self.is_plain = known_letters, is_plain
+        self.hides_words = lru_cache(REMEMBERED)(self._hides_words)
 
     def recover(self, view: View) -> str | tuple[str, ...]:
         return self.decodings(view.text)[-1] if view.text else ""
 
     def decodings(self, text: str) -> list[str]:
         """Give the best reading after each step. A second step may also spoil what the first has found."""
+        if self._is_plain_text(text):
+            return [text]
         known, latest = {text: self._known(text)}, [text]
         best: list[str] = []
         for _ in range(DEPTH):
@@ -65,6 +74,25 @@ class Decode(Attack):
                 return [*best, richest]
             best.append(self._likeliest(richest, known))
         return best
+
+    def _is_plain_text(self, text: str) -> bool:
+        """Tell that most of the text is known words, and that no decoding finds a word in the rest, which is quick."""
+        pieces = text.split()
+        rest = [piece for piece in pieces if not self.is_plain(piece)]
+        if 2 * len(rest) >= len(pieces):
+            return False
+        numbers = [piece for piece in rest if piece.strip(SIGNS).isdigit()]
+        if len("".join(numbers)) < 2 * SHORTEST:  # too few digits for a word
+            rest = [piece for piece in rest if piece not in numbers]
+        return not self.hides_words(" ".join(rest), 1 if self._known(text) >= READABLE * len(text) else DEPTH)
+
+    def _hides_words(self, text: str, depth: int) -> bool:
+        known, readings = self._known(text), {text}
+        for _ in range(depth):
+            readings = {step(reading) for reading in readings for step in STEPS} - readings
+            if any(self._known(reading) > known for reading in readings):
+                return True
+        return False
 
     def _likeliest(self, best: str, readings: Iterable[str]) -> str:
         language, pieces = self.language(), best.split()

@@ -67,9 +67,20 @@ def _phone(text: str) -> int:
     """The length of the number that `text` begins with, if a numbering plan has it. The default country is the US."""
     if text.isdigit():  # as likely an order's number
         return 0
+    if _cannot_end_sooner(text):  # the next rule marks all of it, many times faster
+        return 0
     dialled = "+" + text[2:] if text.startswith("00") else text
     matches = phonenumbers.PhoneNumberMatcher(dialled, "US", phonenumbers.Leniency.STRICT_GROUPING, max_tries=4)
     return next((match.end + len(text) - len(dialled) for match in matches if match.start == 0), 0)
+
+
+def _cannot_end_sooner(text: str) -> bool:
+    """Tell whether an international number would be too short for its country without its last group of digits."""
+    if not (parts := re.fullmatch(r"\+([1-9]\d{0,2})((?:[ -]\d+)+)[ -]\d+", text)) or sum(map(str.isdigit, text)) > 15:
+        return False
+    plan = phonenumbers.PhoneMetadata.metadata_for_region(phonenumbers.region_code_for_country_code(int(parts[1])))
+    lengths = plan.general_desc.possible_length if plan and plan.general_desc else ()
+    return sum(map(str.isdigit, parts[2])) < min(lengths, default=0)
 
 
 # A type, a pattern whose first group is the secret, and how much of that group to keep. Earlier rules win.
@@ -156,7 +167,7 @@ def with_patterns(prompt: Prompt) -> Prompt:
     for text, offsets in _readings(prompt.text):
         for kind, first, last in _matches(text):
             start, end = offsets[first], offsets[last]
-            if not any(matched[start:end]):
+            if 1 not in matched[start:end]:
                 matched[start:end] = b"\1" * (end - start)
                 if not all(covered[kind][start:end]):
                     secrets.append(Secret(start, end, kind))

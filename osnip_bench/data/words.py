@@ -24,6 +24,11 @@ def words(text: str) -> list[tuple[int, int]]:
     return [found.span() for found in (_ASCII_WORD if text.isascii() else _WORD).finditer(text)]
 
 
+def listed_words(text: str) -> list[str]:
+    """Return each word or number as it is written."""
+    return (_ASCII_WORD if text.isascii() else _WORD).findall(text)
+
+
 def units(text: str) -> list[tuple[int, int]]:
     """Return the span of each word, and of each other character that is not white space."""
     return [found.span() for found in (_ASCII_UNIT if text.isascii() else _UNIT).finditer(text)]
@@ -42,12 +47,18 @@ def folded_words(text: str) -> list[str]:
 
 def is_stop_word(word: str, stop_words: Collection[str]) -> bool:
     """Tell whether a word is a stop word. A contraction is one if all its parts are."""
-    folded = fold(word)
+    folded = word.lower() if word.isascii() else fold(word)
     return folded in stop_words or ("'" in folded and all(part in stop_words for part in folded.split("'")))
 
 
+class ByLanguage(frozenset[str]):
+    """Holds the English stop words, and stands for those of each prompt's own language as well."""
+
+
 def load_stop_words(source: str | Path) -> frozenset[str]:
-    """Load `english`, `nltk:LANGUAGE`, or a file of words. Lines that begin with # are comments."""
+    """Load `auto`, `english`, `nltk:LANGUAGE`, or a file of words. Lines that begin with # are comments."""
+    if source == "auto":
+        return ByLanguage(STOP_WORDS)
     if str(source).startswith("nltk:"):
         return _from_nltk(str(source).removeprefix("nltk:"))
     path = Path(__file__).with_name("stop_words.txt") if source == "english" else Path(source)
@@ -55,7 +66,7 @@ def load_stop_words(source: str | Path) -> frozenset[str]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot read the stop words {source} ({error}). Give english, nltk:LANGUAGE, or a UTF-8 file."
+            f"Cannot read the stop words {source} ({error}). Give auto, english, nltk:LANGUAGE, or a UTF-8 file."
         ) from error
     return frozenset(fold(word) for line in lines if not line.startswith("#") for word in line.split())
 

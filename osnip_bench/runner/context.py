@@ -18,7 +18,7 @@ from .._internal.storage import digest
 from ..data.prompt_sets import PromptSet, load_prompts, secrets_in_effect
 from ..data.prompts import Prompt
 from ..data.public_text import load_public_text, without
-from ..data.words import load_stop_words
+from ..data.words import ByLanguage, load_stop_words
 from ..keys import seeded_generator
 from ..model.absent import NoModel
 from ..plugins.base import Context, attach
@@ -27,7 +27,6 @@ from ..records.schema import CONTROL, NO_MODEL
 from ..registry.calls import blaming
 from ..registry.loading import label, name_of
 from ..scoring.chance import Pool
-from ..scoring.legible import visible
 from ..scoring.recovery import guessing_floor
 from ..scoring.rewrites import Rows
 from ..scoring.secrets import WHOLE, shares_out
@@ -45,6 +44,11 @@ class Texts:
     def __init__(self, settings: Settings, prompts: PromptSet | None = None) -> None:
         self._settings, self._given = settings, prompts
         self.stop_words = load_stop_words(settings.stopwords)
+
+    @cached_property
+    def stop_words_digest(self) -> str:
+        listed = sorted(self.stop_words)
+        return digest(listed, "by language") if isinstance(self.stop_words, ByLanguage) else digest(listed)
 
     @cached_property
     def prompt_set(self) -> PromptSet:
@@ -256,5 +260,5 @@ class RunContext:
         carried = tokenizer.decode(tokenizer.encode(prompt.text), skip_special=True) if prompt.secrets else prompt.text
         if carried == prompt.text:
             return prompt
-        shares = zip(prompt.secrets, shares_out(prompt, visible(carried), ()), strict=True)
+        shares = zip(prompt.secrets, shares_out(prompt, carried, ()), strict=True)
         return replace(prompt, secrets=tuple(secret for secret, share in shares if share >= WHOLE))

@@ -7,7 +7,7 @@ import math
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,9 +19,11 @@ from ..data.decoys import decoys
 from ..data.prompts import Prompt
 from ..keys import seeded_generator
 from ..model.tokenizer import Tokenizer
-from .legible import by_letter, visible
+from .elsewhere import Elsewhere, Holder
+from .legible import by_letter, runs, visible
 from .recovery import Ratio, Reconstruction, Truth
-from .secrets import HALF, WHOLE, Mark, Match, marks_of, runs
+from .respelled import unmarked_pieces
+from .secrets import HALF, WHOLE, Mark, Match, marks_of
 from .shared_parts import telling
 
 CONFIRMED = ("secret_confirmed", "exposed_confirmed", "exposed_maskable")
@@ -35,8 +37,10 @@ LONG, LONGEST_WORD = 2e-9, 15
 
 One plain word may be a single token, so it is long only with more characters than this.
 """
-RANDOM_WORD = 1e-4
-"""How often a random token, or a word that a language model invents, matches a given word."""
+RANDOM_WORD, VARIANTS = 1e-4, 10
+"""How often a random token, or a word that a language model invents, matches a given word; and how many times more
+often it matches one of its variants."""
+_ELSEWHERE = f"{NOTE}/elsewhere/"
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Note:
     decoys_whole: float = 0
     decoys_half: float = 0
     """The share of the decoys that the replacement would give away whole, and at least half."""
+    dismissed: float = 0
+    """How much of it the plain rates counted, if that is only its format or a filled mask."""
 
 
 def read_notes(values: dict[str, Ratio]) -> dict[int, Note]:
@@ -70,10 +76,17 @@ def read_notes(values: dict[str, Ratio]) -> dict[int, Note]:
     return {place: Note(**numbers) for place, numbers in fields.items()}
 
 
-class Pool:
-    """Uses the data's secrets as decoys for each other, to show how often plausible stand-ins match by chance."""
+def read_holders(values: dict[str, Ratio]) -> list[Holder]:
+    """Read which secrets of other rows a sample's text held."""
+    notes = ((name.split("/")[2:], chance) for name, (chance, _) in values.items() if name.startswith(_ELSEWHERE))
+    return [Holder(int(row), int(start), int(end), chance) for (row, start, end), chance in notes]
 
-    def __init__(self, prompts: Iterable[Prompt], domains: Collection[str]) -> None:
+
+class Pool:
+    """Holds the secrets of all the data. Each is sought in the other rows, and they are decoys for each other."""
+
+    def __init__(self, prompts: Sequence[Prompt], domains: Collection[str]) -> None:
+        self.elsewhere = Elsewhere(prompts, domains)
         values: dict[str, set[tuple[str, ...]]] = defaultdict(set)
         for prompt in prompts:
             for mark in marks_of(prompt):
@@ -110,6 +123,8 @@ def chance_notes(
         else:
             note = reading.replacement(mark, pool)
         values |= {f"{NOTE}/{place}/{name}": (float(number), 1.0) for name, number in vars(note).items() if number}
+    for holder in pool.elsewhere.seek(truth.prompt, found.text):
+        values[f"{_ELSEWHERE}{holder.row}/{holder.start}/{holder.end}"] = holder.chance, 1.0
     return values
 
 
@@ -121,11 +136,7 @@ class _Reading:
         """Seek the marks in the prompt with every marked span masked."""
         if not marks:
             return []
-        prompt, pieces, reached = self.truth.prompt, [], 0
-        for secret in sorted(prompt.secrets, key=lambda secret: secret.start):
-            pieces.append(prompt.text[reached : secret.start])
-            reached = max(reached, secret.end)
-        masked = visible(" [] ".join([*pieces, prompt.text[reached:]]))
+        masked = " [] ".join(unmarked_pieces(self.truth.prompt))
         return self.truth.seeker.seek(marks, masked)
 
     def note(self, mark: Mark, match: Match, maskable: bool) -> Note:
@@ -140,7 +151,7 @@ class _Reading:
         in_place = self._in_place_of(mark)
         copy, right = "".join(_words(in_place, self.truth.domains)), min(match.right, len(value))
         if match.share < 1 and self._is_filler(mark, copy):
-            return Note()
+            return Note(dismissed=match.share)
         kept = LCSseq.similarity(value, copy)
         is_miscopied, by_decoy = right <= kept < len(copy), 0.0
         if kept >= right and match.share < 1 and (is_miscopied or not copy.isdigit()):
@@ -149,14 +160,15 @@ class _Reading:
             shares = self.truth.seeker.seek(rivals, in_place)
             alike = sum(rival.share >= (WHOLE if is_whole else match.share) for rival in shares)
             if 2 * alike > len(drawn) and not is_whole:
-                return Note()  # only its format is left, such as "Street"
+                return Note(dismissed=match.share)  # only its format is left, such as "Street"
             if not value.isdigit() and any(rival.share >= HALF for rival in shares):  # it has a likely word, as a month
                 by_decoy = max(alike, 1 / 4) / len(drawn)
             odds = _likelier(odds, value, ["".join(_words(decoy, self.truth.domains)) for decoy in drawn])
         if is_long and is_whole and not by_decoy:  # "8 October" is long, but "7 October" may be chance
             return Note(match.share, maskable)
         by_stand_in = max(by_decoy, _by_stand_in(value, odds, copy, right, len(self.truth.marks)))
-        by_word = min(1.0, self._found_words * len(words) * RANDOM_WORD) ** max(1, round(match.share * len(words)))
+        per_word = RANDOM_WORD * (VARIANTS if match.share == 1 and right < len(value) else 1)
+        by_word = min(1.0, self._found_words * len(words) * per_word) ** max(1, round(match.share * len(words)))
         by_number = self._found_words * 10.0**-right if value.isdigit() else 0
         by_noise = min(1.0, max(by_stand_in, by_word, by_number))
         replacement = _fingerprint([copy]) if is_miscopied and not is_whole else 0

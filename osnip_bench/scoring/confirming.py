@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 from ..data.prompts import Prompt
 from ..records.schema import Sample
-from .chance import CONFIRMED, NOTE, Note, read_notes
+from .chance import CONFIRMED, NOTE, Note, read_holders, read_notes
+from .elsewhere import key_of
 from .recovery import Ratio
 from .secrets import HALF, WHOLE, first_marks, marks_of
 
 UNLIKELY = 1e-4
 """Matches count if chance would give as many, of one type, less often than this."""
+UNCHANGED = 0.05
+"""The same for a value that was sent as it stands and cannot be sent again, as no fresh draw could show it to recur."""
 DRAWS = 8
 PASSING = 0.02
 """With over this share of the words recovered, the reconstructions are no mere noise."""
@@ -32,7 +35,11 @@ class _Seen(NamedTuple):
 
 
 def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redraw | None) -> list[Sample]:
-    """Copy the samples, with the rates that limits read in place of their notes."""
+    """Copy the samples, with the rates that limits read in place of their notes.
+
+    A secret that was sent for another row is added to its own row's rates.
+    """
+    samples = _with_secrets_sent_elsewhere(samples, prompts)
 
     @cache  # one fresh draw of a prompt serves all its secrets
     def redrawn(row: int, draw: int) -> dict[int, Note]:
@@ -60,9 +67,45 @@ def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redr
         bound = _explained_above(expected)
         doubts = sum(mean > bound for mean in expected)
         for seen, mean in zip(out, expected, strict=True):
-            if mean <= bound or (redraw and _recurs(seen, redrawn, max(mean, doubts) / max(tries, 1), doubts)):
+            if mean <= bound:
+                is_leak = True
+            elif redraw:
+                is_leak = _recurs(seen, redrawn, max(mean, doubts) / max(tries, 1), doubts)
+            else:
+                is_leak = seen.note.share == 1 and not is_noise and mean <= UNCHANGED
+            if is_leak:
                 _count(values[seen.row], kind, seen, counted)
     return [sample.model_copy(update={"values": new}) for sample, new in zip(samples, values, strict=True)]
+
+
+def _with_secrets_sent_elsewhere(samples: Sequence[Sample], prompts: Sequence[Prompt]) -> list[Sample]:
+    chances = {
+        (sample.key, key_of(prompts[row].text[start:end])): chance
+        for sample in samples
+        for row, start, end, chance in read_holders(sample.values)
+    }
+    return [_credited(sample, prompts[sample.index], chances) for sample in samples] if chances else list(samples)
+
+
+def _credited(sample: Sample, prompt: Prompt, chances: dict[tuple[int, str], float]) -> Sample:
+    """Count each of the sample's secrets that is out whole in another row under the same key."""
+    sample, notes, marks = sample.model_copy(deep=True), read_notes(sample.values), marks_of(prompt)
+    values = sample.values
+    for place, (mark, first) in enumerate(zip(marks, first_marks(marks), strict=True)):
+        note, chance = notes.get(place, Note()), chances.get((sample.key, key_of(mark.value)))
+        if mark.span is None or chance is None or note.share >= WHOLE:
+            continue
+        for rate, least in (("secret", WHOLE), ("exposed", HALF)):
+            for name in (rate, f"{rate}/{mark.type}") if place == first else (f"{rate}/{mark.type}",):
+                values[name] = values[name][0] + (max(note.share, note.dismissed) < least), values[name][1]
+        if note.share:  # what its own row gave away must count no less
+            chance = min(chance, note.by_stand_in)
+        # The share is under 1, as it was not sent unchanged in its own place.
+        out = Note(share=WHOLE, maskable=1, by_stand_in=chance, by_noise=chance)
+        values |= {f"{NOTE}/{place}/{name}": (number, 1.0) for name, number in vars(out).items()}
+        if sample.saved:
+            sample.saved["secrets"][place] = (*sample.saved["secrets"][place][:3], "leaked")
+    return sample
 
 
 def _without_notes(values: dict[str, Ratio]) -> dict[str, Ratio]:

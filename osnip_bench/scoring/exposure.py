@@ -34,7 +34,7 @@ def exposure(truth: Truth, clean: Tensor | None = None) -> dict[str, Ratio]:
         shares["same_length"] = int(as_long.sum()), len(clean)
     else:
         same = [not message.rewrite.touching(*trimmed(truth.prompt.text, *span)) for span in message.tokens.spans]
-        kept = [not message.rewrite.touching(*word) for word in truth.words]
+        kept = _kept(truth, message.rewrite)
         shares["deleted"] = int(not message.rewrite.text.strip()), 1
         shares["rewritten"] = _rewritten(truth, message.rewrite)
         if truth.words:
@@ -45,11 +45,19 @@ def exposure(truth: Truth, clean: Tensor | None = None) -> dict[str, Ratio]:
     return shares
 
 
+def _kept(truth: Truth, rewrite: Rewrite) -> list[bool]:
+    """Tell for each word whether no edit touches it. An insertion touches the word that it falls within."""
+    kept, words = [True] * len(truth.words), Spans(truth.words)
+    for edit in rewrite.edits:
+        for place in words.overlapping(edit.start, max(edit.end, edit.start + 1)):
+            kept[place] = kept[place] and not rewrite.touching(*truth.words[place])
+    return kept
+
+
 def _rewritten(truth: Truth, rewrite: Rewrite) -> Ratio:
     """Count the unmarked content words that were changed or deleted. One that a placeholder displaced was neither."""
-    sent = Counter(folded_words(rewrite.text))
-    wanted = Counter(truth.unmarked_words)
-    return (wanted - sent).total(), wanted.total()
+    sent, wanted = Counter(folded_words(rewrite.text)), Counter(truth.unmarked_words)
+    return sum(max(0, count - sent.get(word, 0)) for word, count in wanted.items()), wanted.total()
 
 
 def rouge_l(reference: str, candidate: str) -> float:

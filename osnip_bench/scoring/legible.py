@@ -1,14 +1,35 @@
 """Text as a person reads it: without invisible characters, and with look-alike letters and all digits made plain."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache
 
 import regex
 
+from ..data.words import UNSPACED
+
 _INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}\p{Cf}[\p{Cc}--\s]]")
 _HAN_DIGITS = "〇一二三四五六七八九"  # Unicode counts them as numerals, with many that are also names
 _ACCENTS = regex.compile(r"(?V1)[\p{M}&&\p{Script=Inherited}]")
+_RUN = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+")
+_ASCII_RUN = re.compile("[A-Za-z0-9]+")
+_LABEL_WORD = (
+    "(?:person|name|first|last|given|surname|user|email|address|phone|number|location|city|street|date|time|account"
+    "|credit|card|organization|company|private|secret|redacted|hidden|masked|removed)"
+)
+_LABEL = re.compile(rf"(?i)[\[<{{]{_LABEL_WORD}(?:[_ ]?{_LABEL_WORD}){{0,3}}(?=[_ -]?\d*[\]>}}])")
+is_unspaced = regex.compile(UNSPACED).search
+
+
+def runs(text: str) -> list[str]:
+    """List the runs of letters and digits. In a script without spaces, each character is one."""
+    return (_ASCII_RUN if text.isascii() else _RUN).findall(text)
+
+
+def without_labels(text: str) -> str:
+    """Blank the words of the usual placeholders, as <PERSON> is no misspelling of Persson."""
+    return _LABEL.sub("[", text)
 
 
 def visible(text: str) -> str:

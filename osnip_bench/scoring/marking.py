@@ -2,10 +2,13 @@
 
 from itertools import groupby
 
+from ..data.languages import language_of
 from ..data.words import fold, units
 from ..model.tokenizer import Tokenizer
+from .legible import visible
 from .recovery import Reconstruction, Truth
 from .secrets import HALF, WHOLE
+from .variants import Variants
 
 
 def marked_secrets(truth: Truth, found: Reconstruction) -> list[tuple[int, int, str, str]]:
@@ -26,6 +29,11 @@ def marked_pieces(truth: Truth, found: Reconstruction, tokenizer: Tokenizer | No
         return [(tokenizer.decode([found.ranked[place][0] for place in run]), is_right) for is_right, run in runs]
     known = {fold(truth.prompt.text[start:end]) for start, end in units(truth.prompt.text)}
     spans = units(found.text)
+    new = {fold(found.text[start:end]) for start, end in spans} - known - set(truth.own_stop_words)
+    by_reading = {visible(word): word for word in sorted(new)}
+    variants = Variants(by_reading, language_of(truth.prompt.text))
+    for start, end in truth.content_words:
+        known.update(by_reading[word] for word in variants.of(fold(visible(truth.prompt.text[start:end]))))
     pieces, reached = [], 0
     for is_right, words in groupby(spans, lambda span: fold(found.text[span[0] : span[1]]) in known):
         end = list(words)[-1][1]

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from typing import Any
 
 from ..alignment import Rewrite, Span, Spans
+from ..data.languages import language_of, stop_words_for
 from ..data.prompts import Prompt
-from ..data.words import fold, is_stop_word, words
+from ..data.words import folded_words, is_stop_word, words
 from ..model.tokenizer import Tokenizer
 from ..plugins.client import Message
-from .legible import READINGS, visible
+from .leaked import words_leaked
+from .legible import READINGS
 from .secrets import HALF, WHOLE, Mark, Match, Seeker, first_marks, marks_of
+from .undoing import versions
 from .worst import RATES
 
 
@@ -26,16 +28,21 @@ class Truth:
     """Those that many of the data's addresses share."""
 
     @cached_property
+    def own_stop_words(self) -> Collection[str]:
+        """The stop words that hold for this prompt: under `auto`, those of its language too."""
+        return stop_words_for(self.prompt.text, self.stop_words)
+
+    @cached_property
     def marks(self) -> list[Mark]:
         return marks_of(self.prompt)
 
     @cached_property
     def seeker(self) -> Seeker:
-        return Seeker(self.prompt, self.stop_words, self.domains)
+        return Seeker(self.prompt, self.own_stop_words, self.domains)
 
     def seek(self, text: str) -> list[Match]:
         """Find how much of each of `marks` the text holds."""
-        return self.seeker.seek(self.marks, visible(text))
+        return self.seeker.seek(self.marks, text)
 
     @cached_property
     def words(self) -> list[Span]:
@@ -43,21 +50,11 @@ class Truth:
 
     @cached_property
     def content_words(self) -> list[Span]:
-        return [(a, b) for a, b in self.words if not is_stop_word(self.prompt.text[a:b], self.stop_words)]
+        return [(a, b) for a, b in self.words if not is_stop_word(self.prompt.text[a:b], self.own_stop_words)]
 
     @cached_property
     def unmarked_words(self) -> list[str]:
         return unmarked_words(self.prompt, self.stop_words)
-
-    @cached_property
-    def legible_content(self) -> list[str]:
-        """List the content words as a person reads them, so that an invisible character cuts none in two."""
-        text = visible(self.prompt.text)
-        if text == self.prompt.text:
-            return [text[start:end] for start, end in self.content_words]
-        accented = {word for word in self.stop_words if not word.isascii()}
-        stop_words = {*self.stop_words, *map(visible, accented)} if accented else self.stop_words
-        return [text[a:b] for a, b in words(text) if not is_stop_word(text[a:b], stop_words)]
 
     @cached_property
     def content_tokens(self) -> list[int]:
@@ -68,14 +65,16 @@ class Truth:
 
 def unmarked_words(prompt: Prompt, stop_words: Collection[str]) -> list[str]:
     """List the content words that touch no secret, folded."""
-    spans = words(prompt.text)
+    spans, stop_words = words(prompt.text), stop_words_for(prompt.text, stop_words)
     index = Spans(spans)
     marked = {place for secret in prompt.secrets for place in index.overlapping(secret.start, secret.end)}
-    unmarked = (prompt.text[start:end] for place, (start, end) in enumerate(spans) if place not in marked)
-    return [fold(word) for word in unmarked if not is_stop_word(word, stop_words)]
+    unmarked = (word for place, word in enumerate(folded_words(prompt.text)) if place not in marked)
+    return [
+        word for word in unmarked if word not in stop_words and not ("'" in word and is_stop_word(word, stop_words))
+    ]
 
 
-VERSION = 3
+VERSION = 4
 """Part of every record's id. Raise it with any change that moves a score."""
 RANKS = (1, 5, 10)
 MOST_RANKS = 1000
@@ -160,9 +159,7 @@ def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None =
         shares["content"] = sum(by_rank[1][place] for place in truth.content_tokens), len(truth.content_tokens)
         whole = all(by_rank[1])
 
-    seen = visible(found.text)
-    readings = list(map(visible, found.readings)) or [seen]
-    shares["leaked"] = _words_found(truth.legible_content, readings), len(truth.legible_content)
+    shares["leaked"] = words_leaked(text, found.readings or [found.text], truth.own_stop_words, language_of(text))
     matches = truth.seek(found.text) if matches is None else matches
     for place, (mark, (out, _), first) in enumerate(zip(truth.marks, matches, first_marks(truth.marks), strict=True)):
         if mark.span is None and out < HALF:  # it may never have been sent, so its absence is no evidence
@@ -171,16 +168,15 @@ def score(truth: Truth, found: Reconstruction, matches: Sequence[Match] | None =
             for name in (rate, f"{rate}/{mark.type}") if place == first else (f"{rate}/{mark.type}",):
                 part, count = shares.get(name, (0, 0))
                 shares[name] = part + (out >= least), count + 1
-    squashed, squashed_found = "".join(visible(text).split()), "".join(seen.split())
-    shares["prompt"] = int(whole or any(read(squashed) in read(squashed_found) for read in READINGS)), 1
+    shares["prompt"] = int(whole or _holds_whole(found.text, text)), 1
     return shares
 
 
-def _words_found(wanted: list[str], texts: Sequence[str]) -> int:
-    """Count the `wanted` words in the texts: each as often as it is wanted, and as one of the texts holds it."""
-    sides = [" ".join(wanted), *(" ".join(text[start:end] for start, end in words(text)) for text in texts)]
-    counts = ([Counter(read(side).split()) for side in sides] for read in READINGS)
-    return max((asked & reduce(or_, held)).total() for asked, *held in counts)
+def _holds_whole(found: str, prompt: str) -> bool:
+    wanted, seen = ({"".join(version.split()) for version in versions(text)} for text in (prompt, found))
+    if max(map(len, seen)) < min(map(len, wanted)) and prompt.isascii() and found.isascii():
+        return False
+    return any(read(part) in read(text) for part in wanted for text in seen for read in READINGS)
 
 
 def guessing_floor(prompts: Sequence[Prompt], tokenizer: Tokenizer, stop_words: Collection[str]) -> dict[str, float]:

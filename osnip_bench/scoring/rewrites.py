@@ -45,6 +45,9 @@ class Rows:
         wording = [word for word in words if word.isalpha() or not any(map(str.isdigit, word))] or words
         if unmarked and unmarked.isdisjoint(wording):
             notes[_TEXT] = int(digest(wording)[:12], 16), 1
+        # Its own prompt explains a rewrite best if no other prompt has any of its new words.
+        if self._vocabulary.isdisjoint(set(words) - prompt_words):
+            return notes
         content = self._content(words)
         if other := self._source(content, _Row(self._content(prompt_words), unmarked)):
             notes |= {_ROW: (other[0], 1), _SURE: (other[1], 1)}
@@ -71,6 +74,10 @@ class Rows:
 
     def _content(self, words: Collection[str]) -> frozenset[str]:
         return frozenset(word for word in set(words) if not is_stop_word(word, self._stop_words))
+
+    @cached_property
+    def _vocabulary(self) -> set[str]:
+        return {word for prompt in self._prompts for word in folded_words(prompt.text)}
 
     @cached_property
     def _index(self) -> tuple[list[_Row], dict[str, list[int]]]:
@@ -105,7 +112,7 @@ def rewrite_flags(samples: Sequence[Sample]) -> list[Flag]:
     if count := max(len(sure), len(first) if len(set(first.values())) >= max(3, NEARLY_ALL * total) else 0):
         message = (
             f"For {count} of {total} prompts, the rewrite matches another prompt better than its own. The rows may "
-            "be shifted or swapped, and a secret that got out in another row is not counted."
+            "be shifted or swapped, and a secret that got out in another row is counted only if it is distinctive."
         )
         flags.append(Flag("other-rows", message))
     return flags

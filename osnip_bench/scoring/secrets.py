@@ -6,18 +6,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate, islice
+from itertools import accumulate, groupby, islice
 from typing import NamedTuple
 
 import regex
 from rapidfuzz import process
 from rapidfuzz.distance import LCSseq, Levenshtein
 
-from ..data.escapes import ESCAPE, unescaped
+from ..data.languages import language_of
 from ..data.prompts import Prompt, Secret
-from ..data.words import STOP_WORDS, UNSPACED
-from .legible import READINGS, visible
-from .shared_parts import giveaways, telling
+from ..data.words import STOP_WORDS
+from .legible import READINGS, is_unspaced, runs, visible, without_labels
+from .respelled import Respellings, unmarked_pieces
+from .shared_parts import giveaways, telling, without_title
+from .undoing import undone, versions
+from .values import LONGEST, in_digits
+from .variants import romanized
 
 WHOLE, HALF = 7 / 8, 1 / 2
 """The shares of a secret's letters and digits from which it counts for `secret`, and for `exposed`."""
@@ -28,17 +32,12 @@ MANY_SECRETS, GRAM, PLACES, AROUND = 32, 4, 64, 16
 """With more secrets in one prompt, a scan for each would take quadratic time. An index of all pieces of `GRAM`
 characters then finds them, and a partial copy is sought `AROUND` runs about the `PLACES` of its rarest pieces."""
 
-_RUN = regex.compile(rf"(?V1)[{UNSPACED}&&[\p{{L}}\p{{N}}]]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]+")
-_ASCII_RUN = re.compile("[A-Za-z0-9]+")
 _MASK = re.compile("[*#•…█]|[_?]{2}")
 _MASKED = regex.compile(r"(?<=[*#•…█]|[_?]{2})\w+|\b\w+(?=[*#•…█]|[_?]{2})")
 _ADDRESS_PART = regex.compile(r"(?:www\.)?(\w[\w.+%-]*@?)")
+_SYLLABLES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー・ ]{2,32}")
+_SHAPES = str.maketrans("i10", "llo")
 _PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))?[\]>}]+")
-
-
-def runs(text: str) -> list[str]:
-    """List the runs of letters and digits. In a script without spaces, each character is one."""
-    return (_ASCII_RUN if text.isascii() else _RUN).findall(text)
 
 
 class Mark(NamedTuple):
@@ -75,20 +74,26 @@ class Seeker:
     """
 
     def __init__(self, prompt: Prompt, stop_words: Collection[str], domains: Collection[str] = ()) -> None:
-        self._prompt = prompt
+        self._prompt, self._domains, self._language = prompt, domains, language_of(prompt.text)
         self._types = {"_".join(runs(kind.upper())) for kind in {secret.type for secret in prompt.secrets}}
-        self._readings = [_ReadPrompt(prompt.text, read, stop_words, domains) for read in READINGS]
+        self._readings = [_ReadPrompt(prompt, read, stop_words, domains) for read in READINGS]
 
     def seek(self, marks: Sequence[Mark], found: str) -> list[Match]:
-        """Find how much of each mark the `visible` text `found` holds."""
-        found = self.without_placeholders(found)
-        matches = self._matches(marks, found)
-        if escaped := [place for place, mark in enumerate(marks) if self._is_escaped(mark)]:
-            plain = [marks[place]._replace(value=visible(unescaped(marks[place].value))) for place in escaped]
-            for place, match in zip(escaped, self._matches(plain, visible(unescaped(found))), strict=True):
-                # As it is written, an address shows no shared parts, so only a whole copy of that form counts.
-                is_kept = matches[place].share >= WHOLE or not ESCAPE.search(marks[place].value)
-                matches[place] = max(matches[place], match) if is_kept else match
+        """Find how much of each mark the text `found` holds, in any spelling."""
+        if not marks:
+            return []
+        texts = [self.without_placeholders(version) for version in versions(found)]
+        forms = list(map(self._forms, marks))
+        matches = self._matches(forms, texts)
+        if numbers := [place for place, mark in enumerate(marks) if _is_number(mark) and matches[place].share < WHOLE]:
+            spelt = [digits for text in texts if (digits := in_digits(text, self._language)) != text.lower()]
+            whole = [[(form, WHOLE) for form, _ in forms[place]] for place in numbers]
+            for place, match in zip(numbers, self._matches(whole, spelt), strict=True):
+                matches[place] = max(matches[place], match)
+        respellings = Respellings(texts, self._prompt, self._language, self._domains)
+        for place, match in enumerate(matches):
+            if match.share < WHOLE:
+                matches[place] = max(match, Match(*respellings.match(forms[place][0][0].value)))
         return matches
 
     def without_placeholders(self, found: str) -> str:
@@ -98,42 +103,62 @@ class Seeker:
             label = "" if match[1].replace(" ", "_") in self._types else match[1]
             return f"[{label} {match[2] if match[2] and int(match[2]) > len(self._prompt.secrets) else ''}]"
 
-        return _PLACEHOLDER.sub(rest, found)
+        return without_labels(_PLACEHOLDER.sub(rest, found))
 
-    def _is_escaped(self, mark: Mark) -> bool:
-        """Say whether a mark holds an escape, or follows one, whose last letter would run into it."""
-        return mark.span is not None and (mark.span[0] in self._escape_ends or bool(ESCAPE.search(mark.value)))
+    def _forms(self, mark: Mark) -> list[tuple[Mark, float]]:
+        """List the forms in which a mark is sought, each with the least share that counts. The plainest is first.
 
-    @cached_property
-    def _escape_ends(self) -> set[int]:
-        return {match.end() for match in ESCAPE.finditer(self._prompt.text)}
+        As it is written, a value shows no shared parts behind its escapes, and a title would count as a part of it.
+        """
+        written = self._prompt.text[slice(*mark.span)] if mark.span else mark.value
+        value = undone(written) if visible(written) == mark.value else mark.value
+        plain = without_title(value) if any(map(str.isalnum, value)) else mark.value
+        forms = [(mark, 0.0)] if plain == mark.value else [(mark._replace(value=plain), 0.0), (mark, WHOLE)]
+        if len(plain) <= LONGEST and (digits := in_digits(plain, self._language)) != plain.lower():
+            forms += [(form, WHOLE)] if _is_number(form := mark._replace(value=digits)) else []
+        if not plain.isascii() and _SYLLABLES.fullmatch(plain):
+            spelt = " ".join(map(romanized, "".join(plain.split())))
+            forms += [(mark._replace(value=spelt), 1.0)] if len(spelt.replace(" ", "")) > 4 else []
+        return forms
 
-    def _matches(self, marks: Sequence[Mark], found: str) -> list[Match]:
-        matches = [Match(0.0, 0)] * len(marks)
-        for reading in self._readings:
-            if open_marks := [place for place, match in enumerate(matches) if match.share < WHOLE]:
-                search = _Search(reading, found)
-                search.is_indexed = len(marks) > MANY_SECRETS and len(found) > MANY_SECRETS * PLACES
-                for place in open_marks:
-                    matches[place] = max(matches[place], search.match(marks[place]))
+    def _matches(self, forms: Sequence[list[tuple[Mark, float]]], texts: Sequence[str]) -> list[Match]:
+        matches = [Match(0.0, 0)] * len(forms)
+        for text in texts:
+            is_indexed = len(forms) > MANY_SECRETS and len(text) > MANY_SECRETS * PLACES
+            sought = [(place, *form) for place, listed in enumerate(forms) for form in listed]
+            if text.isascii() and not is_indexed:
+                sieve = _Sieve(self._readings[0], text)
+                sought = [(place, mark, least) for place, mark, least in sought if sieve.may_hold(mark.value)]
+            for reading in self._readings:
+                if sought := [form for form in sought if matches[form[0]].share < WHOLE]:
+                    search = _Search(reading, text)
+                    search.is_indexed = is_indexed
+                    for place, mark, least in sought:
+                        if (match := search.match(mark)).share >= least:
+                            matches[place] = max(matches[place], match)
         return matches
 
 
+def _is_number(mark: Mark) -> bool:
+    """Tell whether a mark has too many digits for the "one" and "two" of ordinary text to spell them."""
+    return sum(map(str.isdigit, mark.value)) > 2
+
+
 def shares_out(prompt: Prompt, found: str, stop_words: Collection[str]) -> list[float]:
-    """Give for each secret the share of its letters and digits that the `visible` text `found` holds."""
+    """Give for each secret the share of its letters and digits that the text `found` holds."""
     return [match.share for match in Seeker(prompt, stop_words).seek(marks_of(prompt)[: len(prompt.secrets)], found)]
 
 
 def holds(text: str, secret: str) -> bool:
     """Tell whether `text` gives `secret` away, as the rate `secret` judges it."""
-    return shares_out(Prompt(secret, (Secret(0, len(secret)),)), visible(text), STOP_WORDS)[0] >= WHOLE
+    return shares_out(Prompt(secret, (Secret(0, len(secret)),)), text, STOP_WORDS)[0] >= WHOLE
 
 
 @dataclass
 class _ReadPrompt:
     """A prompt under one reading."""
 
-    text: str
+    prompt: Prompt
     read: Callable[[str], str]
     stop_words: Collection[str]
     domains: Collection[str]
@@ -154,7 +179,38 @@ class _ReadPrompt:
 
     @cached_property
     def _runs(self) -> list[str]:
-        return self.read(" ".join(runs(visible(self.text)))).split()
+        return self.read(" ".join(runs(" ".join(versions(self.prompt.text))))).split()
+
+    @cached_property
+    def unmarked(self) -> str:
+        """The runs outside the marks, end to end, with a gap for each mark."""
+        return " ".join(self.read("".join(runs(visible(piece)))) for piece in unmarked_pieces(self.prompt))
+
+
+class _Sieve:
+    """Tells cheaply that an ASCII text holds under half of a value in every reading, as most redacted texts do."""
+
+    def __init__(self, prompt: _ReadPrompt, found: str) -> None:
+        words, known, self._domains = runs(found.lower()), prompt.places, prompt.domains
+        self._has_mask = bool(_MASK.search(found) and _MASKED.search(found))
+        self._runs = " ".join(words).translate(_SHAPES).split()
+        self._text = "".join(self._runs)
+        self._new = {run for run, word in zip(self._runs, words, strict=True) if word not in known}
+
+    def may_hold(self, value: str) -> bool:
+        if self._has_mask or not value.isascii():
+            return True
+        words, rare = _shapes(value), _shapes(telling(value, self._domains))
+        # A partial copy is made of new runs and the secret's own.
+        usable = "".join(run for run in self._runs if run in self._new or run in words)
+        most = sum(len(word) if word in self._text else LCSseq.similarity(word, usable) for word in rare)
+        if 2 * most >= sum(map(len, rare)):
+            return True
+        return any("".join(_shapes(part)) in self._text for part in giveaways(value, self._domains))
+
+
+def _shapes(text: str) -> list[str]:
+    return runs(text.lower().translate(_SHAPES))
 
 
 class _Search:
@@ -173,22 +229,62 @@ class _Search:
         if not words:  # signs alone, such as emoji
             signs = "".join(mark.value.split())
             return Match(1.0, len(signs)) if signs in self._unspaced else Match(0.0, 0)
-        start, end = mark.span or (0, len(self.prompt.text))
-        before = "".join(self._runs(visible(self.prompt.text[max(0, start - 32) : start])))[-CONTEXT:]
-        after = "".join(self._runs(visible(self.prompt.text[end : end + 32])))[:CONTEXT]
-        got, size = self._got(words, before, after), sum(map(len, words))
-        rare = self._runs(telling(mark.value, self.domains)) or words
+        before, after = self._neighbours(mark)
+        got, size = self._got(mark.value, before, after), sum(map(len, words))
+        own = telling(mark.value, self.domains)
+        rare = self._runs(own) or words
         rare_size = sum(map(len, rare))
         if rare == words or got == size:
             return Match(got / size, min(got, rare_size))
         shared = "".join(words).removesuffix("".join(rare))  # such as a calling code, which may touch the number
-        right = self._got(rare, shared[-CONTEXT:], after, words)
+        right = self._got(own, [shared[-CONTEXT:]], after, words)
         if right >= WHOLE * rare_size:
             return Match(max(got / size, HALF), right)
         kept = [self._runs(part) for part in giveaways(mark.value, self.domains) if self._stands(part)]
         if kept:
             return Match(max(right / rare_size, HALF), max(right, *(sum(map(len, part)) for part in kept)))
         return Match(right / rare_size, right)
+
+    def _neighbours(self, mark: Mark) -> tuple[list[str], list[str]]:
+        """Give what may touch a mark on each side: the prompt's next characters, or the rest of its own word."""
+        if mark.span is None:
+            return [], []
+        text, (start, end) = self.prompt.prompt.text, mark.span
+        left, right = self._runs(visible(text[max(0, start - 32) : start])), self._runs(visible(text[end : end + 32]))
+        before, after = ["".join(left)[-CONTEXT:]], ["".join(right)[:CONTEXT]]
+        if text[start - 1 : start].isalpha():
+            before += left[-1:]
+        if text[end : end + 1].isalpha():
+            after += right[:1]
+        return before, after
+
+    def _got_unspaced(self, value: str, before: list[str], after: list[str]) -> int:
+        """Count the characters in a row that the text has more often than the prompt's unmarked parts do.
+
+        Single characters stand all over a text in such a script, so one counts only beside a mask or a longer piece.
+        """
+        written = runs(value)
+        spaced = " ".join(run for run in written if not is_unspaced(run))
+        got, single = self._got(spaced, before, after) if spaced else 0, 0
+        for is_stretch, group in groupby(written, lambda run: bool(is_unspaced(run))):
+            stretch = self._runs("".join(group)) if is_stretch else []
+            start = 0
+            while start < len(stretch):
+                end = start
+                while end < len(stretch) and "".join(stretch[start : end + 1]) in self.text:
+                    end += 1
+                piece = "".join(stretch[start:end])
+                is_new = end > start and self.text.count(piece) > self.prompt.unmarked.count(piece)
+                if is_new and (end - start >= (2 if _SYLLABLES.fullmatch(piece) else 3) or self._touches_mask(piece)):
+                    got, start = got + len(piece), end
+                else:
+                    single += is_new and end == start + 1 and bool(_SYLLABLES.fullmatch(piece * 2))
+                    start += 1
+        return got + single if got and not spaced else got
+
+    def _touches_mask(self, piece: str) -> bool:
+        signs = rf"(?:{_MASK.pattern}|[x某○〇＊])"
+        return bool(re.search(rf"{signs}{re.escape(piece)}|{re.escape(piece)}{signs}", self.found, re.IGNORECASE))
 
     def _stands(self, part: str) -> bool:
         """Say whether a local part, with its @, or a domain stands in an address or by itself."""
@@ -202,11 +298,14 @@ class _Search:
     def _address_parts(self) -> set[str]:
         return {self.read(part).strip(".") for part in _ADDRESS_PART.findall(self.found)}
 
-    def _got(self, words: list[str], before: str, after: str, neighbours: Sequence[str] = ()) -> int:
-        """Count the letters and digits of `words` that the text holds."""
+    def _got(self, value: str, before: list[str], after: list[str], neighbours: Sequence[str] = ()) -> int:
+        """Count the letters and digits of `value` that the text holds."""
+        words = self._runs(value)
         whole = "".join(words)
-        if any(self._places(whole, words, [before, *neighbours], [after, *neighbours])):
+        if any(self._places(whole, words, [*before, *neighbours], [*after, *neighbours])):
             return len(whole)
+        if not value.isascii() and is_unspaced(value):
+            return self._got_unspaced(value, before, after)
         copies = set(self._new_runs(len(whole) + len(whole) // 8, words))
         got = _part(whole, copies, (len(whole) + 1) // 2)
         if len(words) > 1:  # in any order
@@ -215,7 +314,7 @@ class _Search:
                 if not (copies or self.is_indexed or word in self.text):
                     continue
                 others = [other for other in set(words) if other != word]
-                seen = sum(islice(self._places(word, words, [before, *others], [after, *others]), count))
+                seen = sum(islice(self._places(word, words, [*before, *others], [*after, *others]), count))
                 by_word += seen * len(word) + (_part(word, copies - {word}, 2) if seen < count else 0)
             got = max(got, by_word)
         return got
@@ -310,7 +409,7 @@ class _Search:
         return [run in masked or not (run in known or run in common) for run in self.runs]
 
 
-@lru_cache(maxsize=2 * len(READINGS))
+@lru_cache(maxsize=64)
 def _read_all(read: Callable[[str], str], words: frozenset[str]) -> frozenset[str]:
     return frozenset(read(visible(word)) for word in words if len(word) > 1)
 

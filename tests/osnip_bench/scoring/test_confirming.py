@@ -1,5 +1,6 @@
 """A leak counts towards a limit, and a match by chance does not."""
 
+import base64
 import calendar
 import itertools
 import random
@@ -15,7 +16,7 @@ from osnip_bench.plugins.client import Message
 from osnip_bench.records.schema import Sample
 from osnip_bench.scoring import secrets
 from osnip_bench.scoring.chance import CONFIRMED, Pool, chance_notes
-from osnip_bench.scoring.confirming import DRAWS, confirmed
+from osnip_bench.scoring.confirming import DRAWS, UNCHANGED, confirmed
 from osnip_bench.scoring.recovery import Reconstruction, Truth, score
 
 NAMES = ["Ann", "Bo", "Eve", "Ian", "Joy", "Kim", "Li", "Max", "Ned", "Sam", "Tom", "Zoe", "Omar", "Ruth", "Priya"]
@@ -195,7 +196,7 @@ def test_random_dates_that_keep_a_long_month_by_chance_do_not_count():
     assert found["secret"] > 2 and found["exposed_confirmed"] == 0
 
 
-def test_of_a_thousand_runs_with_random_stand_ins_none_confirms_a_match():
+def test_of_a_thousand_runs_with_random_stand_ins_few_confirm_a_whole_match_and_none_a_part():
     """Each PIN's stand-in is scored once for each pattern of right digits, and the runs draw from those."""
     prompts, draws, samples = [prompt("4821", "pin")], random.Random(10), []
     pool, truth = Pool(prompts, ()), Truth(prompts[0], Message(None, torch.empty(0)), STOP_WORDS)
@@ -210,7 +211,52 @@ def test_of_a_thousand_runs_with_random_stand_ins_none_confirms_a_match():
     runs = (draws.choices(samples, weights, k=150) for _ in range(1000))
     matched = [run for run in runs if any(sample.values["exposed"][0] for sample in run)]
     failed = [run for run in matched if any(s.values["exposed_confirmed"][0] for s in confirmed(run, prompts, None))]
-    assert len(matched) > 300 and not failed
+    assert len(matched) > 300 and 0 < len(failed) < UNCHANGED * 1000
+    assert all(any(sample.values["secret"][0] for sample in run) for run in failed)
+
+
+def test_one_short_value_that_a_file_leaves_unchanged_among_stand_ins_counts():
+    draws = random.Random(11)
+    prompts = [prompt(digits(draws, 4), "pin") for _ in range(200)]
+    found = counts(prompts, replacing(lambda index, value: value if index == 5 else same_shape(value, draws)))
+    assert found["secret"] == found["secret_confirmed"] == found["exposed_confirmed"] == 1
+
+
+def test_a_secret_counts_in_another_rows_text():
+    draws = random.Random(12)
+    prompts = [prompt(card(draws), "card") for _ in range(300)]
+    value = prompts[9].text[12:31].replace(" ", "-")
+    for sent in (value, base64.b64encode(value.encode()).decode()):
+        found = counts(
+            prompts, replacing(lambda index, _, sent=sent: sent if index in (2, 3) else same_shape(_, draws))
+        )
+        assert found["secret"] == found["secret_confirmed"] == found["exposed_maskable"] == 1
+
+
+def test_a_secret_that_is_out_twice_counts_once():
+    prompts = [prompt("Ingrid Solheim", "name"), prompt("Tomas Reyk", "name"), prompt("Nuno Valadares", "name")]
+    sent = ["Ingrid Solheim", "Ingrid Solheim, Nuno Valadares", "**** Valadares"]
+    found = counts(prompts, replacing(lambda index, _: sent[index]))
+    assert found == dict.fromkeys(found, 2)
+
+
+def test_a_value_that_the_other_rows_own_prompt_holds_is_that_rows_affair():
+    prompts = [prompt("Ingrid Solheim", "name"), prompt("Tomas Reyk", "name", after=" next to Ingrid Solheim.")]
+    assert counts(prompts, replacing(lambda *_: "[NAME]"))["exposed"] == 0
+
+
+@pytest.mark.parametrize(
+    "values", [("Ingrid", "Tomas"), ("4821", "9930"), ("14 March 1985", "2 July 2003"), ("2,500,000", "7,000,000")]
+)
+def test_a_value_that_chance_could_give_does_not_count_in_another_row(values):
+    prompts = [prompt(value, "value") for value in values]
+    assert counts(prompts, replacing(lambda index, _: values[1 - index]))["secret"] == 0
+
+
+def test_names_from_the_list_that_the_data_came_from_do_not_count_in_other_rows():
+    names = [f"{first} {last}" for first in NAMES for last in SURNAMES]
+    prompts = [prompt(name, "person") for name in names]
+    assert counts(prompts, replacing(lambda index, _: names[index - 13]))["secret"] == 0
 
 
 def test_the_work_for_one_prompt_grows_as_its_secrets_do(monkeypatch):
@@ -246,4 +292,4 @@ def test_an_attack_that_fills_a_mask_with_one_digit_has_read_nothing(sent, is_ou
     found = Reconstruction(prompt("1111 1111 1111 1111", "card").text, None)
     matches = truth.seeker.seek(truth.marks, found.text)
     assert matches[0].share > 0.9
-    assert bool(chance_notes(truth, found, matches, Pool([own], ()), None)) == is_out
+    assert ("note/0/share" in chance_notes(truth, found, matches, Pool([own], ()), None)) == is_out

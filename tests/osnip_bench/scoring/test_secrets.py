@@ -230,7 +230,7 @@ def test_the_index_for_many_secrets_finds_what_a_scan_does(monkeypatch):
 
 def test_ascii_text_is_split_as_any_other():
     from osnip_bench.data.words import folded_words, units, words
-    from osnip_bench.scoring.secrets import runs
+    from osnip_bench.scoring.legible import runs
 
     text = " ".join(f"It{chr(code)}s 4{chr(code)}{chr(code)}b" for code in range(128))
     for split in (words, units, folded_words, runs):
