@@ -47,7 +47,8 @@ class Elsewhere:
         own = [_read(version) for version in versions(prompt.text)]
         known = set[str]().union(*own)
         keys = {key for version in versions(found) for key in self._keys_in(_read(version), known)}
-        holders = (self._holder(key) for key in sorted(keys) if not any(key in "".join(words) for words in own))
+        held = " ".join(map("".join, own))
+        holders = (self._holder(key) for key in sorted(keys) if key not in held)
         return [holder for holder in holders if holder]
 
     def _keys_in(self, words: list[str], known: set[str]) -> Iterator[str]:

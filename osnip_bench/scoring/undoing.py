@@ -11,7 +11,9 @@ from ..data.escapes import unescaped
 from .legible import visible
 
 _SUSPECT = re.compile(r"[\\%&=#]|@@")
-_COLOUR = re.compile(r"(?:\x1b\[|\x9b|\\+e\[|\^\[\[|␛\[)[0-9;:?]{0,32}[A-Za-z]|\[[0-9]{1,3}(?:;[0-9]{1,3}){0,8}m(?!\])")
+_COLOUR = re.compile(
+    r"(?:\x1b\[|\x9b|\\{1,8}e\[|\^\[\[|␛\[)[0-9;:?]{0,32}[A-Za-z]|\[[0-9]{1,3}(?:;[0-9]{1,3}){0,8}m(?!\])"
+)
 _JOINT = re.compile(r" ?##(?=\w)|@@ |=\r?\n")
 _WORD_START = re.compile("[▁ĠĊ]|</w>")
 _MOJIBAKE = re.compile("[Â-ô√][^\x00-\x7f]|Ã |[РС][^\x00-\x7fА-я]")
