@@ -8,8 +8,9 @@ import sys
 
 import osnip_bench as ob
 from osnip_bench.assessment.measured import AIM_RATES
-from osnip_bench.auditing import DELETING
 from osnip_bench.testing.gauntlet import CHEATS, GAUNTLET
+
+DELETING = ["drop:share=0.15+0.3+0.5+0.7", "drop:share=0.15+0.3+0.5,by=rarity"]
 
 
 def main() -> None:
