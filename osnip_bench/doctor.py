@@ -23,6 +23,8 @@ LITTLE_SPACE = 2e9
 TIMEOUT_SECONDS = 5
 BUILT_IN_MODELS = {
     "google-bert/bert-base-uncased": "cape",
+    "FacebookAI/roberta-base": "dp-mlm",
+    "google/flan-t5-base": "dp-prompt",
     "openai-community/gpt2": "the lexicon of word-level defenses",
     "FacebookAI/roberta-large": "cnn_dailymail",
 }

@@ -25,7 +25,9 @@ if __name__ == "__main__":
     model, missed = ob.Model(dtype="float32"), []
     print("| Defense | Prompts | Winner | Leaked | To reach |\n|---|--:|---|--:|--:|")
     for row in (row for row in rows if row.name in arguments.rows or not arguments.rows):
-        records = ob.run(row.defense, "auto", model=model, limit=row.prompts, out=arguments.out)
+        records = ob.run(
+            row.defense, "auto", model=model, limit=row.prompts, key_scope=row.key_scope, out=arguments.out
+        )
         (winner,) = (record for record in records if "auto" in record.contents)
         leaked, how = winner.value("leaked") or 0, winner.details["attack"]
         reading = f" ({how['reading']}, {how['scorer']})" if "scorer" in how else ""

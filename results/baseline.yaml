@@ -6,6 +6,8 @@ dtype: float32
 defenses:
   - osnip
   - cape:context=32
+  - dp-mlm
+  - dp-prompt
   - dyntext
   - inferdpt
   - santext

@@ -89,6 +89,10 @@ class Defense(Plugin):
     def forget(self) -> None:
         """Drop whatever is remembered of earlier prompts. Called before one is timed."""
 
+    def epsilon_spent(self, prompt: str) -> float | None:
+        """Return the budget of a whole prompt, if the defense can sum it. Records of attacks hold its mean and most."""
+        return None
+
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
         """List the reasons why its numbers on `prompts` may mislead. For its utility, `prompts` is empty."""
         return []

@@ -205,6 +205,8 @@ class AttackCell(Cell):
             raise PluginError(f"{self.who} returned an empty text for every prompt, so there is nothing to score.")
         for name, floor in self.context.floor.items() if self.task.uses_model else ():
             record.metrics[name].floor = floor
+        if spent := [total for total in map(self.defense.epsilon_spent, self.contents()) if total is not None]:
+            record.details["defense"]["epsilon_per_prompt"] = {"mean": sum(spent) / len(spent), "most": max(spent)}
         record.flags = [*self.defense.flags(self.contents()), *self.task.result_flags(record.metrics)]
         record.flags += [*doubts, *self.context.texts.prompt_set.flags]
         if "truncated" in record.metrics and not self.is_control:

@@ -3,7 +3,7 @@ import tiny_rewriters
 import torch
 from torch.testing import assert_close
 
-from osnip_bench import Context, Key, Model, Rewrite
+from osnip_bench import Context, Key, Model, Rewrite, run
 from osnip_bench.defenses import dp_mlm
 from osnip_bench.defenses.dp_mlm import DpMlm, drawn_words, with_capitals
 from osnip_bench.plugins.base import attach
@@ -87,3 +87,12 @@ def test_the_size_of_a_pass_changes_no_draw(defense, monkeypatch):
 def test_a_prompt_spends_epsilon_for_each_word(defense):
     assert defense.epsilon_spent(TEXT) == 100 * len(DRAWN)
     assert defense.details()["epsilon_per_word"] == 100 and defense.variant() == "ε=100 for each word"
+
+
+def test_an_attack_s_record_has_the_budget_of_a_prompt(defense, tiny_model, tmp_path):
+    (tmp_path / "prompts.txt").write_text("the fox\nthe quick brown fox")
+    records = run(
+        f"dp-mlm:local_model={defense.local_model}", "knn", model=tiny_model, data=tmp_path / "prompts.txt", out=None
+    )
+    (record,) = (record for record in records if not record.is_control)
+    assert record.details["defense"]["epsilon_per_prompt"] == {"mean": 200, "most": 300}

@@ -21,6 +21,8 @@ from osnip_bench.benchmarks.cnn_dailymail import CnnDailyMail
 from osnip_bench.cli import main
 from osnip_bench.defenses._shared.lexicon import DEFAULT_SOURCE
 from osnip_bench.defenses.cape import Cape
+from osnip_bench.defenses.dp_mlm import DpMlm
+from osnip_bench.defenses.dp_prompt import DpPrompt
 from osnip_bench.registry.arguments import Auto
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner.auto import contestants
@@ -80,7 +82,8 @@ def test_a_sound_installation_exits_with_0_despite_warnings(mirror):
 
 
 def test_it_knows_the_models_that_the_built_ins_load():
-    assert set(doctor.BUILT_IN_MODELS) == {Cape().local_model, CnnDailyMail().scorer, DEFAULT_SOURCE}
+    local_models = {defense().local_model for defense in (Cape, DpMlm, DpPrompt)}
+    assert set(doctor.BUILT_IN_MODELS) == {*local_models, CnnDailyMail().scorer, DEFAULT_SOURCE}
 
 
 def test_bad_folders_and_half_a_model_are_problems(tmp_path, tiny_folder, snapshot, monkeypatch):
