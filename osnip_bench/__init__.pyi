@@ -58,6 +58,8 @@ from .plugins.defense import TextDefense as TextDefense
 from .plugins.evidence import Decoder as Decoder
 from .plugins.evidence import Evidence as Evidence
 from .plugins.identifying import IdentifyingAttack as IdentifyingAttack
+from .plugins.scorer import Scorer as Scorer
+from .plugins.scorer import ScorerContext as ScorerContext
 from .plugins.training_job import TrainingJob as TrainingJob
 from .records.schema import Flag as Flag
 from .records.schema import Metric as Metric

@@ -7,4 +7,6 @@ from .model.batches import runs as runs
 from .model.generation import Frame as Frame
 from .plugins.base import attach as attach
 from .scoring.secrets import holds as holds
+from .scoring.told import secrets_out as secrets_out
+from .scoring.undoing import undone as undone
 from .training.batches import with_random_tokens as with_random_tokens

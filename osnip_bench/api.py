@@ -45,9 +45,10 @@ def run(
 ) -> Results:
     """Run the matrix or the suite, with the no-defense control added, and return a record for each cell.
 
-    Plug-ins are given as on the command line, or as instances, and add to a suite's. `settings` are the flags of
-    `osnip-bench run`, and override a suite's; with `out=None`, nothing is stored. Bad input raises InputError. A cell
-    that fails is a record with that status. Ctrl-C raises Interrupted, whose `records` are those that had finished.
+    Plug-ins are given as on the command line, or as instances, and add to a suite's. So does `scorer`. The other
+    `settings` are the flags of `osnip-bench run`, and override a suite's; with `out=None`, nothing is stored. Bad input
+    raises InputError. A cell that fails is a record with that status. Ctrl-C raises Interrupted, whose `records` are
+    those that had finished.
     """
     options = ray_options(executor, ray_address)
     ledger = Ledger()
@@ -113,7 +114,8 @@ def _run_parts(suite_run: SuiteRun, workers: Executor, ledger: Ledger, progress:
             if part.name:
                 log.info("%s: %s", context.model.name, part.name)
             ledger.command_line = command_line(plan, context)
-            ids += [record.id for record in plan.execute(context, workers.runner(plan.settings, ledger).run_all)]
+            runner = workers.runner(plan.settings, ledger)
+            ids += [record.id for record in plan.execute(context, runner.run_all)] + list(runner.failures)
     return list(dict.fromkeys(ids))
 
 

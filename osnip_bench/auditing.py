@@ -91,7 +91,7 @@ def audit(
 ) -> Audit:
     """Attack a defense, measure what it keeps and costs, and write the page `audit.html` beside the records.
 
-    The keywords are those of `run`, and `attack` and `benchmark` add to the audit's own. `limit` caps each part's
+    The keywords are those of `run`, and `attack`, `benchmark` and `scorer` add to the audit's own. `limit` caps each
     sample. With `all_prompts`, the strongest attacks run on all the data and not on 100 prompts, as `over_limits`
     needs. `min_kept` is that of `render`, for the page, which shows your own prompts only with `save_samples`.
     """
@@ -100,7 +100,7 @@ def audit(
     if "suite" in keywords:
         raise InputError("An audit has its own suite. Add to it with --attack and --benchmark, or use `run`.")
     limit = Settings(limit=keywords.pop("limit", None)).limit
-    suite = _capped(load_suite("audit"), limit, all_prompts)
+    suite = _capped(load_suite("audit"), limit, all_prompts).scored_by(listed(keywords.pop("scorer", None)))
     models = [split_revision(model)[0] if isinstance(model, str) else model for model in listed(keywords.get("model"))]
     if models in ([], [DEFAULT_MODEL]):
         keywords.setdefault("dtype", "float32")  # that of the reference points
@@ -194,8 +194,9 @@ def deleting(suite: Suite, measures: Sequence[str], settings: Sequence[str], res
     """Make the suite that measures `drop` on the audit's samples. It sends text in the clear, so knn reads it all."""
     attacks, utility, _ = suite.parts
     limit = min(attacks.settings.get("limit") or DELETING_PROMPTS, DELETING_PROMPTS)
+    scored = {"limit": limit, "scorer": attacks.settings["scorer"]}
     parts = [
-        Part("deleting words", [*settings], ["knn", *(_combining("text") if resent else ())], [], {"limit": limit}),
+        Part("deleting words", [*settings], ["knn", *(_combining("text") if resent else ())], [], scored),
         replace(utility, name="", defenses=[*settings], benchmarks=list(measures)),
     ]
     return Suite(parts)

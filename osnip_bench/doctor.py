@@ -27,6 +27,7 @@ BUILT_IN_MODELS = {
     "google/flan-t5-base": "dp-prompt",
     "openai-community/gpt2": "the lexicon of word-level defenses",
     "FacebookAI/roberta-large": "cnn_dailymail",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "audit, for fact and inferred",
 }
 """The models that built-in plug-ins load. Other runs do without them, so lacking one is a warning."""
 _MODULES = {"beautifulsoup4": "bs4", "python-stdnum": "stdnum", "pillow": "PIL", "pyyaml": "yaml"}

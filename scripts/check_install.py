@@ -27,7 +27,7 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parent.parent
 NAME, PACKAGE = "osnip-bench", "osnip_bench"
-PLUGIN_FOLDERS = ("attacks", "benchmarks", "defenses")
+PLUGIN_FOLDERS = ("attacks", "benchmarks", "defenses", "scorers")
 CONSTRAINTS = ROOT / "constraints.txt"
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 PARTS_OF = {"pydantic_core": ["pydantic"]}

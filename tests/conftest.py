@@ -1,6 +1,7 @@
 """Fixtures for all tests. Those of session scope are shared: copy a folder before you change it."""
 
 import functools
+from pathlib import Path
 
 import pytest
 import tiny
@@ -20,11 +21,14 @@ def _isolated_session(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OSNIP_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("OSNIP_BENCH_DATA", raising=False)
+        patch.setenv("OSNIP_BENCH_ENCODER", str(Path(__file__).parent / "golden" / "bert"))  # a tiny random one
         yield
 
 
 @pytest.fixture(autouse=True)
-def _fresh_cache(tmp_path_factory, monkeypatch):
+def _fresh_cache(tmp_path_factory, monkeypatch, request):
+    if request.node.get_closest_marker("real"):
+        monkeypatch.delenv("OSNIP_BENCH_ENCODER")
     monkeypatch.setenv("OSNIP_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 

@@ -48,13 +48,14 @@ CORRECTED = {}
 """The exit code of each released command that ends otherwise today, as its old result was wrong."""
 EXAMPLES = {
     "mine.py": ("python", "tutorial-defense.md", "plugins.md"),
+    "judge.py": ("python", "plugins.md#scorers"),
     "tilt.py": ("python", "training.md"),
     "suite.yaml": ("yaml", "suites.md", "running.md"),
     "tickets.csv": ("csv", "tutorial-sanitizer.md", "sanitizers.md"),
     "redact.py": ("python", "tutorial-sanitizer.md", "sanitizers.md"),
     "marked.jsonl": ("jsonl", "tutorial-sanitizer.md"),
 }
-"""Each file that commands name: the first block in that language, on the first of those pages that a manual has."""
+"""Each file that commands name: the first block in that language, in the first of those places that a manual has."""
 
 
 def blocks(page, language):
@@ -120,9 +121,11 @@ def named_files(docs):
     """The files that the pages in the folder `docs` show, and that their commands name."""
     files = {}
     for name, (language, *pages) in EXAMPLES.items():
-        present = [docs / page for page in pages if (docs / page).exists()]
-        if present:
-            files[name] = blocks(present[0], language)[0].replace("steps: 2000", "steps: 2")
+        for page, _, anchor in (page.partition("#") for page in pages):
+            if (docs / page).exists() and name not in files and (not anchor or anchor in sections(docs / page)):
+                section = sections(docs / page).get(anchor, "")
+                block = next(block for block in blocks(docs / page, language) if not anchor or block in section)
+                files[name] = block.replace("steps: 2000", "steps: 2")
     return files
 
 

@@ -10,7 +10,7 @@ import osnip_bench
 from osnip_bench import _unstable
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = ("defenses", "attacks", "benchmarks")
+FOLDERS = ("defenses", "attacks", "benchmarks", "scorers")
 
 
 def imports(folder):

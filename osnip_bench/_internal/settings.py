@@ -100,6 +100,8 @@ class Settings(TextSettings):
     """The words that do not count as content: english, nltk:LANGUAGE, or a file."""
     aim: Literal["prompt", "secrets"] | None = None
     """Judge each defense by how it hides the whole prompt, or the marked secrets (default: its own aim)."""
+    scorer: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)
+    """Also judge what each attack read: fact, inferred, or FILE.py:Class. Repeat it for several."""
     limit: PositiveInt | None = None
     """Take a seeded sample of this many prompts, or of each benchmark's samples."""
     seed: NonNegativeInt = 42
@@ -147,6 +149,11 @@ class Settings(TextSettings):
             noun = "seed" if info.field_name == "seed" else "number"
             raise ValueError(f"this command takes one {noun}. Only `run` and `audit` take several")
         return value
+
+    @field_validator("scorer", mode="before")
+    @classmethod
+    def _take_one_or_several(cls, scorers: Any) -> Any:
+        return scorers if isinstance(scorers, list | tuple) else () if scorers is None else (scorers,)
 
     @model_validator(mode="after")
     def _check_server(self) -> Self:

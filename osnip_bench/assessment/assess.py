@@ -8,7 +8,7 @@ from ..records.schema import Metric, Record
 from ..scoring.worst import Worst
 from .conditions import Conditions
 from .deleting import AgainstDeleting, against_deleting
-from .doubts import CONTRADICTING, Doubt, find_doubts
+from .doubts import CONTRADICTING, OF_SECRETS, Doubt, find_doubts
 from .measured import AIM_RATES, MIN_KEPT, ON_PROMPTS, Measured
 from .pooling import pool_seeds, seeds_of
 from .selection import age, comparable, current, grouped, task_name
@@ -31,13 +31,13 @@ class Assessment(Measured):
     @property
     def is_contradicted(self) -> bool:
         """Tell whether some evidence says that the rate of the defense's aim is too low, so that it earns no rank."""
-        names = CONTRADICTING if self.aim == "secrets" else CONTRADICTING - {"identifiable"}
+        names = CONTRADICTING if self.aim == "secrets" else CONTRADICTING - OF_SECRETS
         return any(doubt.name in names for doubt in self.doubts)
 
     @property
     def is_trusted(self) -> bool:
         """Tell whether a low value of the rate of the defense's aim may be believed."""
-        blocking = [doubt for doubt in self.doubts if doubt.blocks_pass and doubt.name != "identifiable"]
+        blocking = [doubt for doubt in self.doubts if doubt.blocks_pass and doubt.name not in OF_SECRETS]
         return not blocking and not self.is_contradicted
 
     def to_dict(self) -> dict[str, Any]:
@@ -151,6 +151,8 @@ def _outdoes(rival: Assessment, subject: Assessment) -> bool:
     if rival.role != "defense" or rival.aim not in ("prompt", subject.aim) or not rival.is_trusted:
         return False
     if not (subject.usefulness and rival.usefulness) or (rival.usefulness.share.value or 0) < MIN_KEPT:
+        return False
+    if subject.aim == "prompt" and (rival.value("fact") or 0) > (subject.value("fact") or 1):
         return False
     measure = "lookup" if rival.finishes else subject.usefulness.measure
     leak, rival_leak = subject.headline, rival.rates.get(AIM_RATES[subject.aim])

@@ -12,6 +12,8 @@ from .selection import grouped
 Result = Literal["better", "unclear", "worse"]
 Line = list[tuple[float, float]]
 """Usefulness and a rate, from deleting everything to deleting nothing."""
+_OF_MEANING = {"prompt": ("inferred", "fact"), "secrets": ("inferred",)}
+"""A defense that aims at the marked secrets means to leave the facts."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,9 @@ class AgainstDeleting:
     results: dict[str, Result]
     """For each rate, whether the defense's whole interval lies below or above that."""
     result: Result
-    """That of the aim's rate. It is `better` only if no more secrets get out, and nothing puts the rate in doubt."""
+    """That of the aim's rate. It is `better` only if no rate is `lost`, and nothing puts the rate in doubt."""
+    lost: tuple[str, ...] = ()
+    """The rates of secrets and of meaning that are higher than under deleting words, or were not measured there."""
 
 
 def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: bool) -> AgainstDeleting | None:
@@ -37,7 +41,7 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
     ends = [share.value or 0, share.low or 0, 1 if share.high is None else share.high]
     rates: dict[str, float] = {}
     results: dict[str, Result] = {}
-    for rate in ("leaked", "secret", "exposed"):
+    for rate in ("leaked", "secret", "exposed", *subject.scored):
         found, lines = subject.rates.get(rate), _lines(drops, useful.measure, rate)
         if found and lines and not found.record.identifies:  # the lines have not met the swap test
             rates[rate], at_least, at_most = np.min([np.interp(ends, *np.array(line).T) for line in lines], 0).tolist()
@@ -45,10 +49,12 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
             results[rate] = "better" if high < at_least else "worse" if low > at_most else "unclear"
     if (result := results.get(AIM_RATES[subject.aim])) is None:
         return None
-    loses_secrets = "secret" in rates and subject.rates["secret"].value > rates["secret"]
-    if result == "better" and (loses_secrets or not is_trusted):
+    meaning = [rate for rate in _OF_MEANING[subject.aim] if subject.tells(rate)]
+    guarded = ["secret", *meaning] if "secret" in rates else meaning
+    lost = tuple(rate for rate in guarded if subject.rates[rate].value > rates.get(rate, 0))
+    if result == "better" and (lost or not is_trusted):
         result = "unclear"
-    return AgainstDeleting(useful.measure, rates, results, result)
+    return AgainstDeleting(useful.measure, rates, results, result, lost)
 
 
 def ways_of_deleting(drops: Sequence[Measured]) -> list[list[Measured]]:
@@ -69,8 +75,12 @@ def _lines(drops: Sequence[Measured], measure: str, rate: str) -> list[Line]:
             for drop in way
             if (share := drop.share(measure)) and (leak := drop.value(rate)) is not None
         ]
-        if points:
-            lines.append(sorted([(0.0, 0.0), *points, (1.0, 1.0)]))
+        if not points:
+            continue
+        # A scorer guesses right by chance, and misses some of what is there even if nothing is deleted.
+        chances = [drop.rates[rate].metric.floor or 0.0 for drop in way if rate in drop.rates and rate in drop.scored]
+        least, most = (max(chances), max(leak for _, leak in points)) if chances else (0.0, 1.0)
+        lines.append(sorted([(0.0, least), *points, (1.0, most)]))
     return lines
 
 

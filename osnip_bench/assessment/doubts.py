@@ -14,6 +14,8 @@ CONTROL_RECOVERY = 0.95
 """An attack that recovers less with no defense proves nothing by recovering little."""
 FEW_PROMPTS = 30
 GAP, UNTOUCHED, SAME_LENGTH = 0.2, 0.3, 0.99
+MOSTLY = 0.5
+"""A text defense that rewrites more of the unmarked words may have reworded the secrets too."""
 READABLE = 0.5
 """Vectors that keep more than this, and leak almost nothing, hold a text that no attack has found."""
 
@@ -28,8 +30,12 @@ ADVISORY = frozenset(
 
 A limit has to hold under a long-lived key as well, so that doubt need not block it.
 """
-CONTRADICTING = frozenset({"readable", "identifiable", "same-text", "other-rows", "long-lived-key"})
+CONTRADICTING = frozenset(
+    {"readable", "identifiable", "same-text", "other-rows", "long-lived-key", "paraphrase", "inferable"}
+)
 """Those that are evidence against a low rate, and not merely the lack of evidence for it."""
+OF_SECRETS = frozenset({"identifiable", "inferable"})
+"""Those of them that say nothing against a low rate of words."""
 OTHER_ATTACKS = frozenset({"fewer-attacks", "readable", "identifiable", "control"})
 """Those that say that another attack would do better. They leave a claim about the named attacks standing."""
 REMEDIES = {
@@ -39,6 +45,8 @@ REMEDIES = {
     "control": "Try more prompts, or another model.",
     "readable": "Try an attack on the model's deeper states, or sequence with more tokens and steps.",
     "identifiable": "Send a fixed placeholder or a random stand-in. If the server lacks its key, declare keyed=true.",
+    "paraphrase": "Judge it by fact.",
+    "inferable": "Remove what a secret means, and not only its wording.",
     "same-text": "Check that the sanitizer is up, and that its answers are rewrites.",
     "other-rows": "Check that each rewrite stands in its own prompt's row.",
     "unscored-secrets": "Split long prompts, or use another model.",
@@ -73,6 +81,7 @@ def find_doubts(subject: Measured, rivals: Sequence[Measured], long_lived: Measu
         flags += _weak_controls(subject.attacks)
     elif subject.attacks:
         flags += [*_weak_attacks(subject, rivals), *_unread(subject), *_flattering(subject), *_utility(subject)]
+        flags += _meaning(subject) if subject.role == "defense" else ()
     if subject.role == "defense" and long_lived and subject.is_worsened_in(long_lived):
         flags.append(Flag("long-lived-key", under_one_key(long_lived)))
     flags += _stored(subject)
@@ -157,6 +166,27 @@ def _unread(subject: Measured) -> Iterator[Flag]:
                 f"What is sent tells {percent(exposed.value)} of the secrets apart from look-alikes, so it still "
                 "depends on them.",
             )
+
+
+def _meaning(subject: Measured) -> Iterator[Flag]:
+    """Signs that the wording is gone, and what it said is not."""
+    leaked, fact = subject.value("leaked") or 0, subject.rates.get("fact")
+    if subject.aim == "prompt" and fact and leaked < LOW <= (fact.metric.low or 0):
+        yield Flag(
+            "paraphrase", f"Most words are gone, but the server can still tell {percent(fact.value)} of the facts."
+        )
+    inferred = subject.rates.get("inferred")
+    if inferred is None or (subject.value("rewritten") or 0) <= MOSTLY or (subject.value("secret") or 0) >= LOW:
+        return
+    for kind, found in {"": inferred, **subject.types("inferred")}.items():
+        masked = found.record.value(f"inferred_if_masked/{kind}" if kind else "inferred_if_masked")
+        if masked is not None and (found.metric.low or 0) > max(masked, inferred.metric.floor or 0):
+            yield Flag(
+                "inferable",
+                f"The server can tell {percent(found.value)} of the secrets{f' of the type {kind}' if kind else ''} by "
+                f"their meaning, against {percent(masked)} with the marks masked.",
+            )
+            return
 
 
 def _weak_attacks(subject: Measured, rivals: Sequence[Measured]) -> Iterator[Flag]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ..records.schema import Aim, Estimate, Metric, Record, Role
+from ..records.schema import Aim, Estimate, Metric, Record, Role, scored_rates
 from ..scoring.worst import FAIR_LEVELS, RATES, Worst, is_finalist, readings, worst
 from .conditions import Conditions
 from .naming import argument
@@ -91,10 +91,20 @@ class Measured:
         """List the attacks, with their options, that gave a text to score."""
         return sorted({record.labels.task for record in self.attacks if record.value("leaked") is not None})
 
+    @property
+    def scored(self) -> dict[str, str]:
+        """Give the rates that scorers added, each with its row in the verdict."""
+        return scored_rates(self.attacks)
+
+    def tells(self, rate: str) -> bool:
+        """Tell whether a scorer's rate is clearly above what chance gives."""
+        found = self.rates.get(rate)
+        return found is not None and (found.metric.low or 0) > (found.metric.floor or 0)
+
     @cached_property
     def rates(self) -> dict[str, Worst]:
         """Give each rate that is defined, at its worst over the attacks."""
-        return {name: found for name in ATTACK_RATES if (found := self.worst(name))}
+        return {name: found for name in (*ATTACK_RATES, *self.scored) if (found := self.worst(name))}
 
     @property
     def headline(self) -> Worst | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ..records.schema import Record
+from ..records.schema import Record, scored_rates
 from ..scoring.worst import Worst, is_finalist, worst
 from .conditions import Conditions
 from .selection import grouped, task_name
@@ -42,12 +42,15 @@ def comparable_points(records: Sequence[Record]) -> list[Record]:
         return []
     ((conditions, seed, keys),) = experiments
     utility = {task_name(record): _utility(record) for record in records if record.spec.benchmark}
+    scorers = {score.scorer.name: score.contents for record in attacks for score in record.scores.values()}
 
     def fits(point: Record) -> bool:
         if (point.spec.seed, point.spec.keys) != (seed, keys):
             return False
         if point.spec.benchmark:
             return Conditions.of(point).same_model(conditions) and utility.get(task_name(point)) == _utility(point)
+        if any(scorers.get(score.scorer.name, score.contents) != score.contents for score in point.scores.values()):
+            return False  # as under another encoder
         return Conditions.of(point) == conditions and point.spec.data["count"] <= largest
 
     names = {record.labels.defense for record in records}
@@ -68,7 +71,8 @@ def as_points(records: Sequence[Record]) -> list[Record]:
     for of_defense in grouped(
         (record for record in records if not record.is_control), lambda record: record.labels.defense
     ):
-        attacks = [found.record for rate in ("leaked", "secret", "exposed") if (found := worst(of_defense, rate))]
+        rates = ("leaked", "secret", "exposed", *scored_rates(of_defense))
+        attacks = [found.record for rate in rates if (found := worst(of_defense, rate))]
         others = [record for record in of_defense if is_finalist(record) or task_name(record) in ("kept", "lookup")]
         for record in {record.id: record for record in attacks + others}.values():
             method = record.details.get("attack", {}).get("method")

@@ -21,11 +21,12 @@ def flags_of(settings: type[Options], only: Collection[str] | None = None) -> Ca
             if only is not None and name not in only:
                 continue
             flag, default = f"--{name.replace('_', '-')}", None if field.default_factory else field.default
-            shown = "" if default is None or field.annotation is bool else f"  [default: {default}]"
+            shown = "" if default in (None, ()) or field.annotation is bool else f"  [default: {default}]"
             metavar = "|".join(_choices(field.annotation)) or _PLACEHOLDERS.get(name, "NAME")
             option = click.option(
                 flag,
                 is_flag=field.annotation is bool,
+                multiple=default == (),
                 default=None,
                 metavar=metavar,
                 help=f"{field.description}{shown}",
@@ -37,7 +38,7 @@ def flags_of(settings: type[Options], only: Collection[str] | None = None) -> Ca
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in values.items() if value is not None and (name, value) != ("scorer", ())}
 
 
 def _choices(annotation: Any) -> list[str]:

@@ -18,7 +18,7 @@ AUTO = "Those that apply, cheapest first, and then the strongest at full strengt
 @click.argument("name", required=False)
 @reporting_failures
 def command(name: str | None) -> None:
-    """List the defenses, attacks and benchmarks, or the options of NAME."""
+    """List the defenses, attacks, benchmarks and scorers, or the options of NAME."""
     lines = _describe(name) if name else _overview()
     click.echo(printable("\n".join(lines).strip(), keep="\n"))
 
@@ -60,6 +60,8 @@ def _describe(name: str) -> list[str]:
             facts += [f"sends: {kind.kind}", f"reads: {kind.reads}"]
         elif role == "attack":
             facts += [f"access: {kind.access}", f"applies to: {', '.join(kind.kinds)}"]
+        elif role == "scorer":
+            facts += [f"rates: {', '.join(rate for rate, row in dict(kind.rates).items() if row)}"]
         lines += [f"{name} ({'; '.join(facts)})", "", inspect.cleandoc(kind.__doc__ or ""), ""]
         lines += _options("Options", kind)
         if role == "defense":

@@ -10,7 +10,7 @@ from ..registry.entry_points import ROLES, Role
 from .failures import reporting_failures
 
 
-@click.command("new", short_help="Start your own defense, attack or benchmark.")
+@click.command("new", short_help="Start your own defense, attack, benchmark or scorer.")
 @click.argument("role", type=click.Choice(ROLES))
 @click.argument("name")
 @click.option(
@@ -27,6 +27,7 @@ def command(role: Role, name: str, kind: str | None, out: str | None) -> None:
     osnip-bench new defense mine
     osnip-bench new defense my-filter --kind text
     osnip-bench new defense my-split --kind split
+    osnip-bench new scorer my-judge
     """
     from ..scaffold.package import Package
 

@@ -58,6 +58,7 @@ def _with_evidence(arguments: dict[str, Any], gate: Gate) -> dict[str, Any]:
     from ..suites.suite import Suite, load_suite
 
     suite = load_suite(arguments["suite"]) if "suite" in arguments else Suite()
+    suite = suite.scored_by(arguments.pop("scorer", ()))
     suite = suite.extended(list(arguments.pop("attack")), list(arguments.pop("benchmark")))
     return arguments | {"suite": with_evidence(suite, gate.limits)}
 

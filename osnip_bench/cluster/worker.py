@@ -58,7 +58,7 @@ class TaskSpec:
         return cls(
             blank=blank,
             settings=context.settings.model_copy(
-                update={"dtype": dtype_name(context.model.dtype)} if context.has_model else {}
+                update={"scorer": ()} | ({"dtype": dtype_name(context.model.dtype)} if context.has_model else {})
             ),
             texts=context.texts,
             defense=PackedPlugin.of(

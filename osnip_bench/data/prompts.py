@@ -28,6 +28,8 @@ class Prompt:
     """The value and the type of each mark that was listed for the row, but has no place in this prompt."""
     fields: dict[str, str] | None = field(default=None, compare=False)
     """Its value in the column that `--by` names, as {column: value}."""
+    facts: tuple[str, ...] = ()
+    """Secrets with no span: sentences that the writer would not want known."""
 
 
 def type_key(kind: str) -> str:

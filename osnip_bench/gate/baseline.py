@@ -11,7 +11,7 @@ from .._internal.errors import InputError
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest, refuse_lfs_pointer, write_text
 from ..assessment.measured import ATTACK_RATES
-from ..records.schema import NO_MODEL, SCHEMA, Metric, Record, measures_time
+from ..records.schema import NO_MODEL, SCHEMA, Metric, Record, measures_time, scored_rates
 from ..registry.arguments import Auto
 from .paths import local_path, plugins_of
 from .searches import fold_searches, is_search
@@ -87,7 +87,9 @@ def is_timed(record: Record) -> bool:
 
 def gated_metrics(record: Record) -> dict[str, Metric]:
     """Give what a check compares: an attack's rates, or a benchmark's metrics but for timings, where defined."""
-    names = ATTACK_RATES if record.spec.attack else [name for name in record.metrics if not _TIMING.search(name)]
+    names = [*ATTACK_RATES, *scored_rates([record])]
+    if not record.spec.attack:
+        names = [name for name in record.metrics if not _TIMING.search(name)]
     return {name: record.metrics[name] for name in names if record.value(name) is not None}
 
 
@@ -110,6 +112,7 @@ def trimmed(record: Record) -> Record:
         spec=record.spec.model_copy(update={"data": dict(sorted(record.spec.data.items()))}),
         labels=record.labels,
         metrics=metrics,
+        scores={label: score.model_copy(update={"inputs": ""}) for label, score in record.scores.items()},
         details={name: record.details[name] for name in ("finalists", "out") if name in record.details},
         contents=record.contents,
     )

@@ -194,6 +194,13 @@ def _compare_inputs(comparison: Comparison, old: Record, new: Record) -> None:
         for name, before in plugin.options.items():
             if options.get(name, before) != before:
                 comparison.changes.append(f"The default of {name} in {who} changed from {before} to {options[name]}.")
+    for label, score in old.scores.items():
+        today = new.scores[label].contents if label in new.scores else {}
+        for name, before in score.contents.items():
+            if name != "source":
+                differs(f"The {name} of the scorer {label}", before, today.get(name))
+            elif before != today.get(name, before):
+                comparison.mentions.append(f"The result_version or source of the scorer {label} differs.")
     comparison.rescored = old.contents.get("scoring") != new.contents.get("scoring")
 
 

@@ -7,16 +7,17 @@ from .._internal.errors import suggest
 from .._internal.printable import counted
 from ..assessment.assess import Assessment, assess
 from ..assessment.doubts import OTHER_ATTACKS, Doubt, unsound
+from ..assessment.measured import ATTACK_RATES
 from ..assessment.selection import grouped
 from ..data.prompts import type_key
 from ..plugins.benchmark import Measure
-from ..records.schema import Record
+from ..records.schema import Record, scored_rates
 from ..report.tables.table import Table, number
 from ..scoring.gaffke import prompts_needed
 from ..scoring.intervals import estimate
 from ..scoring.recovery import VERSION
-from ..scoring.worst import HIDDEN, Worst, is_trial, readings
-from .limits import OF_THE_DEFENSE, OF_TOKENS, Limits
+from ..scoring.worst import HIDDEN, Worst, is_trial, readings, worst
+from .limits import OF_NAMED_ATTACKS, OF_TOKENS, Limits, scorer_of
 from .outputs import Case
 from .secrets import SECRET_RATES
 
@@ -62,6 +63,10 @@ def over_limits(
     `auto:thorough=true`. The control is exempt unless it is the only defense.
     """
     accepted = frozenset([accept] if isinstance(accept, str) else accept)
+    scored = scored_rates(records)
+    if not any(record.spec.scorer for record in records):  # one that failed has left no name of its rates
+        for rate in {name.partition("/")[0] for name in limits} - {*ATTACK_RATES, *scored}:
+            scorer_of(rate, scored)  # refuses a name that no scorer has
     return judge(records, Limits(limits, least or {}, accepted)).faults
 
 
@@ -127,6 +132,10 @@ def _blocking(subject: Assessment, limits: Limits) -> Iterator[Doubt]:
     """The limits check for themselves that `auto` ran and works, and those on secrets what the swap test found."""
     on_secrets = any(name.partition("/")[0] in SECRET_RATES for name in limits.most)
     moot = {"fewer-attacks", "control", *(["identifiable"] if on_secrets else [])}
+    if not on_secrets:
+        moot.add("inferable")
+    if not limits.most.keys() & {"leaked", "prompt"}:
+        moot.add("paraphrase")
     if not limits.judge_the_defense:
         moot |= OTHER_ATTACKS
     for doubt in subject.doubts:
@@ -188,6 +197,8 @@ def _over(subject: Assessment, name: str, limit: float, found: Sequence[Worst]) 
     judged = [reading for reading in judged if _is_on_all(subject, reading.record, rate)]
     if {reading.record.spec.seed for reading in judged} != set(subject.seeds):
         return f"{name} is undefined, as {_why_undefined(subject, name)}."
+    if rate not in ATTACK_RATES and (fault := _blind_scorer(subject, name, limit)):
+        return fault
     widest = max(judged, key=lambda reading: reading.metric.high or 1)
     metric, high = widest.metric, widest.metric.high or 1
     if rate == "identified" and high > limit:
@@ -205,9 +216,20 @@ def _over(subject: Assessment, name: str, limit: float, found: Sequence[Worst]) 
     return None
 
 
+def _blind_scorer(subject: Assessment, name: str, limit: float) -> str | None:
+    """A limit that holds with no defense too says nothing of the defense."""
+    rate = name.partition("/")[0]
+    found = worst(subject.controls, rate)
+    if found is None:
+        return f"{rate} has no value with no defense, so nothing shows that its scorer works."
+    if found.value <= limit:
+        return f"With no defense, {rate} is only {number(found.value)}%, so a low rate proves nothing. Lower the limit."
+    return None
+
+
 def _is_on_all(subject: Assessment, record: Record, rate: str) -> bool:
     """A trial on a few prompts has a wide interval, which says nothing against the run on all of them."""
-    if rate in OF_THE_DEFENSE:
+    if rate not in OF_NAMED_ATTACKS:
         return record.spec.data["count"] >= max(final.contents["auto"]["of"] for final in subject.finalists)
     return rate == "identified" or not is_trial(record, subject.attacks)
 
@@ -215,7 +237,7 @@ def _is_on_all(subject: Assessment, record: Record, rate: str) -> bool:
 def _lack_of_evidence(subject: Assessment, rate: str) -> str | None:
     """Why the attacks that ran could not show that a rate is low."""
     for attacks in grouped(subject.attacks, lambda record: record.spec.seed) or [[]]:
-        if fault := (_lack_of_contest if rate in OF_THE_DEFENSE else _lack_of_attack)(subject, attacks, rate):
+        if fault := (_lack_of_attack if rate in OF_NAMED_ATTACKS else _lack_of_contest)(subject, attacks, rate):
             return fault
     return None
 
@@ -232,7 +254,9 @@ def _lack_of_contest(subject: Assessment, attacks: Sequence[Record], rate: str) 
         if attacks and all(record.status == "failed" for record in attacks):
             return "every attack on it failed, so no limit was checked."
         return f"a limit on {rate} needs the attack auto on all the prompts. Run it with auto:thorough=true."
-    faults = [unsound(subject, record, ["leaked", rate]) for record in finalists]
+    faults = [
+        unsound(subject, record, ["leaked", rate] if rate in ATTACK_RATES else ["leaked"]) for record in finalists
+    ]
     if all(faults):
         return faults[0]
     is_marked = subject.value("secret") is not None
@@ -261,9 +285,13 @@ def _why_undefined(subject: Assessment, name: str) -> str:
         return f"no such secret was tried. {next(reasons, '')}".strip(". ")
     if rate in OF_TOKENS:
         return "the attack or the data gives no such rate. It counts tokens, as --attack knn does"
-    if rate not in SECRET_RATES:
+    if rate not in (*ATTACK_RATES, *subject.scored):
+        return "no scorer gave it. Name one with --scorer, or mend the one that failed"
+    if rate == "fact" and not kind:
+        return "the data lists no facts. Give its rows a list `facts`"
+    if rate not in (*SECRET_RATES, "inferred"):
         return "the attack or the data gives no such rate"
-    if types := subject.types():
+    if kind and (types := subject.types()):
         return f"no secret of these prompts has the type '{kind}'. {suggest(kind, types).rstrip('.')}"
     if dict(subject.conditions.reading).get("secrets") == "auto":
         return "the data marks no secret, and the patterns found none"
@@ -295,7 +323,7 @@ def _grounds(subject: Assessment, limits: Limits) -> Iterator[str]:
     parts = []
     if limits.judge_the_defense:
         parts.append(_contest_grounds(subject))
-    if named := [name for name in limits.most if name.partition("/")[0] not in OF_THE_DEFENSE]:
+    if named := [name for name in limits.most if name.partition("/")[0] in OF_NAMED_ATTACKS]:
         tasks = dict.fromkeys(found.record.labels.task for name in named for found in subject.readings(name))
         parts.append(f"{', '.join(tasks)} alone for {', '.join(named)}, which says nothing of other attacks")
     for name in limits.least:

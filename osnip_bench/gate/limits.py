@@ -1,20 +1,23 @@
 """The limits of `--max` and `--min`: reading them, and adding to a run what a pass has to rest on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from .._internal.errors import InputError, suggest
 from .._internal.settings import FILE_OPTIONS
+from ..assessment.doubts import MOSTLY
 from ..assessment.measured import ATTACK_RATES
 from ..assessment.selection import grouped
 from ..registry.arguments import is_auto, thorough
 from ..registry.entry_points import installed
+from ..registry.loading import create, find
 from ..suites.suite import Part, Suite
 
-OF_THE_DEFENSE = ("leaked", "secret", "exposed", "prompt")
-"""A limit on one of these is a claim about the defense. Any other is a claim about the attacks that are named."""
 OF_TOKENS = ("top1", "top5", "top10", "content")
-_BY_TYPE = ("secret", "exposed", "identified")
+OF_NAMED_ATTACKS = (*OF_TOKENS, "identified")
+"""A limit on one of these is a claim about the attacks that are named. Any other is a claim about the defense."""
+_WITHOUT_TYPES = (*OF_TOKENS, "leaked", "prompt")
+_WHERE_REWRITTEN = f"inferred:rewritten={MOSTLY}"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Limits:
     @property
     def judge_the_defense(self) -> bool:
         """Tell whether some limit has to hold against any attack, and not only those that are named."""
-        return any(name.partition("/")[0] in OF_THE_DEFENSE for name in self.most)
+        return any(name.partition("/")[0] not in OF_NAMED_ATTACKS for name in self.most)
 
 
 def parse_limits(most: Iterable[str] = (), least: Iterable[str] = (), accepted: Iterable[str] = ()) -> Limits:
@@ -55,7 +58,8 @@ def parse_limits(most: Iterable[str] = (), least: Iterable[str] = (), accepted: 
 
 
 def with_evidence(suite: Suite, limits: Limits) -> Suite:
-    """Add to a suite all that the limits need: `auto` on each of its datasets, and the benchmarks of `least`."""
+    """Add to a suite all that the limits need: `auto` on each of its datasets, scorers, and benchmarks."""
+    suite = _with_scorers(suite, limits)
     parts = list(suite.parts)
     if limits.judge_the_defense:
         parts = [replace(part, attacks=list(map(thorough, part.attacks))) for part in parts]
@@ -87,6 +91,33 @@ def with_evidence(suite: Suite, limits: Limits) -> Suite:
     return replace(suite, parts=parts)
 
 
+def _with_scorers(suite: Suite, limits: Limits) -> Suite:
+    """Every part gets a scorer for each rate that is limited: one that the suite names, or else an installed one."""
+    limited = [name.partition("/")[0] for name in limits.most]
+    named = [scorer for holder in (suite, *suite.parts) for scorer in holder.settings.get("scorer", ())]
+    rates = [{rate for plugin in create("scorer", scorer) for rate in dict(plugin.rates)} for scorer in named]
+    wanted = [scorer for scorer, given in zip(named, rates, strict=True) if given.intersection(limited)]
+    given = set[str]().union(*rates)
+    wanted += [scorer_of(rate, given) for rate in dict.fromkeys(limited) if rate not in (*ATTACK_RATES, *given)]
+    if {"secret", "exposed"}.intersection(limited) and "inferred" not in (*limited, *given):
+        wanted.append(_WHERE_REWRITTEN)
+    return suite.scored_by(wanted)
+
+
+def scorer_of(rate: str, others: Collection[str] = ()) -> str:
+    """Name the installed scorer that gives a rate, or raise InputError. `others` are more rates to suggest."""
+    known = [*ATTACK_RATES, *others]
+    for name in sorted(installed("scorer"), key=lambda name: name != rate):
+        try:
+            known += [given for given, row in dict(find("scorer", name).rates).items() if row]
+        except InputError:
+            if name == rate:
+                raise
+        if rate in known:
+            return name
+    raise InputError(f"--max cannot limit '{rate}'. {suggest(rate, known)} A scorer's rate needs its --scorer.")
+
+
 def _subject(part: Part) -> object:
     keys = ("seed", "key_scope", "known", "sends")
     names = ("data", "dtype", "wire_dtype", "stopwords", "public_data", *keys, *FILE_OPTIONS)
@@ -112,13 +143,10 @@ def _values(flag: str, arguments: Iterable[str], example: str) -> dict[str, list
 
 def _check_maximum(name: str, limit: float) -> None:
     rate, slash, kind = name.partition("/")
-    if rate not in ATTACK_RATES:
-        hint = "Give a utility to --min." if rate in installed("benchmark") else suggest(rate, ATTACK_RATES)
-        raise InputError(f"--max cannot limit '{name}'. {hint}")
-    if slash and not (kind.strip() and rate in _BY_TYPE):
-        raise InputError(
-            f"--max cannot limit '{name}'. Only secret, exposed and identified have types, as in secret/email=0.01."
-        )
+    if rate in installed("benchmark"):
+        raise InputError(f"--max cannot limit '{name}'. Give a utility to --min.")
+    if slash and (not kind.strip() or rate in _WITHOUT_TYPES):
+        raise InputError(f"--max cannot limit '{name}'. Only the rates of secrets have types, as in secret/email=0.01.")
     # A limit of 1 holds nothing. On `exposed` it lifts the limit that one on `secret` implies.
     if not (0 <= limit < 1 or (limit == 1 and rate == "exposed")):
         raise InputError(f"--max {name}={limit:g} must be at least 0 and below 1, as in 0.05 or 5%.")
@@ -126,7 +154,7 @@ def _check_maximum(name: str, limit: float) -> None:
 
 def _check_minimum(name: str, limit: float) -> None:
     benchmark, slash, _ = name.partition("/")
-    if benchmark in ATTACK_RATES:
+    if benchmark in (*ATTACK_RATES, *installed("scorer")):
         raise InputError(f"--min cannot limit '{name}'. Give a rate of leaks to --max.")
     if not slash and benchmark not in installed("benchmark"):
         raise InputError(f"--min cannot limit '{name}'. {suggest(benchmark, installed('benchmark'))}")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,10 @@ def plugins_of(record: Record) -> dict[Any, PluginSpec]:
 
 def chosen_options(record: Record, role: str) -> dict[str, Any]:
     """Give the options that were not at their defaults when the record was made."""
-    plugin = plugins_of(record)[role]
+    return _chosen(plugins_of(record)[role])
+
+
+def _chosen(plugin: PluginSpec) -> dict[str, Any]:
     return {name: value for name, value in plugin.options.items() if name in plugin.chosen}
 
 
@@ -48,17 +52,23 @@ def portable(record: Record, folder: Path) -> Record:
     if reader_file(record):
         data["reader"] = portable_path(data["reader"], folder)
     for role, plugin in plugins_of(record).items():
-        chosen = chosen_options(record, role)
-        if ".py:" in plugin.name:
-            plugin.name = portable_path(plugin.name, folder)
-        for name, value in list(plugin.options.items()):
-            if _is_path(value, name in record.contents.get(role, {})):
-                if name in chosen:
-                    plugin.options[name] = chosen[name] = portable_path(value, folder)
-                else:  # a default, such as a file inside the installed package, which the plug-in finds by itself
-                    del plugin.options[name]
-        setattr(record.labels, "defense" if role == "defense" else "task", unparse(plugin.name, chosen))
+        label = _make_portable(plugin, record.contents.get(role, {}), folder)
+        setattr(record.labels, "defense" if role == "defense" else "task", label)
+    record.scores = {_make_portable(score.scorer, score.contents, folder): score for score in record.scores.values()}
     return record
+
+
+def _make_portable(plugin: PluginSpec, hashed: Collection[str], folder: Path) -> str:
+    """Change the paths in a plug-in's spec, and return its new label."""
+    if ".py:" in plugin.name:
+        plugin.name = portable_path(plugin.name, folder)
+    for name, value in list(plugin.options.items()):
+        if _is_path(value, name in hashed):
+            if name in plugin.chosen:
+                plugin.options[name] = portable_path(value, folder)
+            else:  # a default, such as a file inside the installed package, which the plug-in finds by itself
+                del plugin.options[name]
+    return unparse(plugin.name, _chosen(plugin))
 
 
 def file_fields(record: Record) -> list[str]:
@@ -78,12 +88,12 @@ def reader_file(record: Record) -> str | None:
     return f"{file}.py" if separator else None
 
 
-def local_options(record: Record, role: str, folder: Path) -> dict[str, Any]:
-    """Give the chosen options of a baseline's record, as its plug-in takes them."""
-    options = chosen_options(record, role)
+def local_options(plugin: PluginSpec, hashed: Collection[str], folder: Path) -> dict[str, Any]:
+    """Give the options that a baseline chose, as the plug-in takes them. `hashed` are those of its fingerprint."""
+    options = _chosen(plugin)
     for name, value in options.items():
         path = local_path(value, folder) if isinstance(value, str) else value
-        if path != value and (name in record.contents.get(role, {}) or _is_path(path, True)):
+        if path != value and (name in hashed or _is_path(path, True)):
             options[name] = path
     return options
 

@@ -74,7 +74,7 @@ def _require_consent(record: Record, folder: Path, machine: dict[str, Any]) -> N
     """Refuse before any cell runs. A plug-in that cannot be built is its own cell's failure."""
     roles: list[Role] = ["defense"] if is_search(record) else list(plugins_of(record))
     try:
-        plugins = [build_plugin(record, role, folder) for role in roles]
+        plugins = _scorers(record, folder) + [build_plugin(record, role, folder) for role in roles]
     except OsnipBenchError:
         return
     settings = _settings(record, folder, machine)
@@ -103,7 +103,7 @@ def build_plugin(record: Record, role: Role, folder: Path) -> Plugin:
         "comes from the environment, and the variable must be set."
     )
     try:
-        plugin = loading.build(role, name, local_options(record, role, folder))
+        plugin = loading.build(role, name, local_options(spec, record.contents.get(role, {}), folder))
     except InputError as error:
         raise InputError(f"{error} {advice}" if hidden else str(error)) from None
     if any(MASK not in str(plugin.options()[option]) for option in hidden):
@@ -111,6 +111,14 @@ def build_plugin(record: Record, role: Role, folder: Path) -> Plugin:
     if role != "benchmark":
         ask(plugin, "fingerprint")  # names a file that is missing
     return ask(plugin, "as_recorded", record.contents.get(role, {}))
+
+
+def _scorers(record: Record, folder: Path) -> list[Plugin]:
+    return [
+        loading.build("scorer", local_path(spec.name, folder), local_options(spec, score.contents, folder))
+        for score in record.scores.values()
+        if (spec := score.scorer)
+    ]
 
 
 class _Rerunner:
@@ -136,6 +144,7 @@ class _Rerunner:
     def _run(self, expected: Record) -> Record:
         chosen = settings_of(expected, self.folder)
         settings = _settings(expected, self.folder, self.machine)
+        settings.scorer = tuple(_scorers(expected, self.folder))
         if (key := digest(chosen | {"keys": None})) not in self.texts:
             self.texts[key] = Texts(settings)
         context = self.builder.context(settings, self.texts[key])
@@ -151,7 +160,10 @@ class _Rerunner:
                 data.control = BenchmarkCell(context, self._control(context), data).run(Journal(None))
             if expected.is_control:
                 return data.control
-        return cell.run(Journal(None))
+            return cell.run(Journal(None))
+        runner = Runner(settings)
+        record = runner.run_one(cell)
+        return next(iter(runner.failures.values()), record)
 
     def _search(self, expected: Record, context: RunContext) -> Record:
         context.defenses = [self._control(context)]
@@ -161,9 +173,9 @@ class _Rerunner:
         context.texts.load()
         asked = chosen_options(expected, "attack")
         options = Auto(**asked)
-        records = run_contest(
-            options, contestants(options, context.defenses[1:]), context, Runner(context.settings).run_all
-        )
+        runner = Runner(context.settings)
+        records = run_contest(options, contestants(options, context.defenses[1:]), context, runner.run_all)
+        records += runner.failures.values()
         records = [record for record in records if record.spec.attack and record.is_control == expected.is_control]
         if not records:
             raise InputError("No attack of auto applies to this defense.")

@@ -7,7 +7,7 @@ from .._internal.storage import digest
 from ..assessment.measured import ATTACK_RATES
 from ..assessment.selection import age, grouped
 from ..data.prompt_sets import PromptSet
-from ..records.schema import CONTROL, SAMPLING, SCHEMA, Labels, PluginSpec, Record, Sample, Status
+from ..records.schema import CONTROL, SAMPLING, SCHEMA, Labels, PluginSpec, Record, Sample, Status, scored_rates
 from ..registry.arguments import CONFIRMING, LEAST, Auto, unparse
 from ..scoring.worst import LOW, is_finalist, is_trial, worst
 from .secrets import list_secrets
@@ -48,7 +48,7 @@ def as_search(records: Sequence[Record], options: dict[str, Any], prompts: Promp
     base = max(records, key=lambda record: (is_finalist(record), record.spec.data["count"]))
     spec = base.spec.model_copy(deep=True)
     spec.attack = PluginSpec(name=AUTO, options=options, chosen=list(options))
-    found = {rate: reading for rate in ATTACK_RATES if (reading := worst(records, rate))}
+    found = {rate: reading for rate in (*ATTACK_RATES, *scored_rates(records)) if (reading := worst(records, rate))}
     decisive = [record for record in records if is_finalist(record) or (record.identifies and record.status == "ok")]
     controls = [_control_of(record) for record in decisive if not record.is_control]
     details: dict[str, Any] = {
@@ -74,6 +74,7 @@ def as_search(records: Sequence[Record], options: dict[str, Any], prompts: Promp
         spec=spec,
         labels=base.labels.model_copy(update={"task": unparse(AUTO, options), "task_variant": "", "access": None}),
         metrics={rate: reading.metric for rate, reading in found.items()},
+        scores={label: score for record in records for label, score in record.scores.items()},
         flags=base.flags,
         details=details,
         contents=contents,

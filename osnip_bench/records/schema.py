@@ -79,6 +79,8 @@ class Sample(_Part):
     """The prompt's value in the column that `by` named."""
     saved: Annotated[dict[str, Any] | None, _IF_SET] = None
     """The prompt, what was sent and what was recovered. Only with `save_samples`."""
+    read: str | None = Field(default=None, exclude=True, repr=False)
+    """Never stored. The reconstruction, from the attack until the scorers have read it."""
 
 
 class PluginSpec(_Part):
@@ -88,6 +90,18 @@ class PluginSpec(_Part):
     """The options that were not at their defaults."""
 
 
+class Score(_Part):
+    """A score says which scorer gave some of a record's rates. The record's id does not cover it."""
+
+    scorer: PluginSpec
+    rates: dict[str, str]
+    """Each rate's name, and its row in the verdict."""
+    contents: dict[str, Any] = {}
+    """Hashes of the scorer's version and of what it loads."""
+    inputs: str = ""
+    """A hash of the facts and decoys that it saw."""
+
+
 class Spec(_Part):
     """A spec holds all that the user chose, with the defaults resolved."""
 
@@ -95,6 +109,8 @@ class Spec(_Part):
     defense: PluginSpec
     attack: Annotated[PluginSpec | None, _IF_SET] = None
     benchmark: Annotated[PluginSpec | None, _IF_SET] = None
+    scorer: Annotated[PluginSpec | None, _IF_SET] = None
+    """Only in the record of a scorer that failed on the attack's reconstructions."""
     data: dict[str, Any]
     seed: int
     keys: int = 1
@@ -144,6 +160,8 @@ class Record(_Part):
     spec: Spec
     labels: Labels
     metrics: dict[str, Metric] = {}
+    scores: dict[str, Score] = Field(default={}, exclude_if=lambda scores: not scores)
+    """By label, the scorers that gave some of the metrics."""
     flags: list[Flag] = []
     details: dict[str, Any] = {}
     contents: dict[str, Any] = {}
@@ -232,6 +250,12 @@ class Record(_Part):
 def flattened(metrics: dict[str, Metric]) -> dict[str, Metric]:
     """Return the metrics, and after them each entry of their breakdowns under a name such as `secret/email`."""
     return metrics | {f"{name}/{key}": entry for name, top in metrics.items() for key, entry in (top.by or {}).items()}
+
+
+def scored_rates(records: Iterable[Record]) -> dict[str, str]:
+    """Return the rates that scorers gave these records and that are shown, each with its row in the verdict."""
+    scores = (score for record in records for score in record.scores.values())
+    return dict(sorted((rate, row) for score in scores for rate, row in score.rates.items() if row))
 
 
 def missing_reading_options(record: Record, others: Iterable[Record]) -> dict[str, Any]:

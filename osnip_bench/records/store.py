@@ -105,6 +105,12 @@ class Store:
                 if not other.samefile(path) and other.name == _file_name(read_record(other)):
                     other.unlink()
 
+    def discard(self, cell_id: str) -> None:
+        """Delete the record of a failure that has since been mended."""
+        for path in self._files(cell_id):
+            with suppress(OSError):
+                path.unlink()
+
     def discard_batches(self, cell_id: str) -> None:
         if self.folder and (workspace := self.folder / PARTIAL / cell_id).exists():
             Journal(workspace).discard()

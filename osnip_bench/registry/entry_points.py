@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-Role = Literal["defense", "attack", "benchmark"]
-ROLES: tuple[Role, ...] = ("defense", "attack", "benchmark")
+Role = Literal["defense", "attack", "benchmark", "scorer"]
+ROLES: tuple[Role, ...] = ("defense", "attack", "benchmark", "scorer")
 
 
 @cache

@@ -15,11 +15,12 @@ from ..plugins.attack import Attack
 from ..plugins.base import Plugin
 from ..plugins.benchmark import Benchmark
 from ..plugins.defense import Defense
+from ..plugins.scorer import Scorer
 from .arguments import items, parse, unparse
 from .entry_points import ROLES, Role, installed, is_built_in, owner
 from .source import forget_edited, imports_in, note_import, read_sources
 
-_BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark}
+_BASES: dict[Role, type[Plugin]] = {"defense": Defense, "attack": Attack, "benchmark": Benchmark, "scorer": Scorer}
 FILE_MODULE = "osnip_bench_file_"
 """How the name of a plug-in file's module begins."""
 _names: dict[type, str] = {}
@@ -102,6 +103,8 @@ def _from_entry_point(role: Role, name: str) -> Any:
         other = next((other for other in ROLES if name in installed(other)), None)
         known = [*installed(role), "auto"] if role == "attack" else installed(role)
         hint = f"Give it with --{other}." if other else suggest(name, known)
+        if not installed(role):
+            hint = f"No {role} is registered. After updating a checkout of osnip-bench, run `pip install -e .` again."
         raise InputError(f"Unknown {role} '{name}'. {hint}")
     if len(points) > 1:
         owners = " and ".join(f"{point.value} (from {owner(point)})" for point in points)

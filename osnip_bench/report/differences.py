@@ -149,7 +149,7 @@ class Differences:
     def _add_contest(self, a: Assessment, b: Assessment) -> str | None:
         """Add a row for each rate. Return why they do not pair, if they do not."""
         rows, faults = [], []
-        for rate in dict.fromkeys([leading_rate([a, b]), *AIM_RATES.values()]):
+        for rate in dict.fromkeys([leading_rate([a, b]), *AIM_RATES.values(), *self._scored_alike(a, b)]):
             if rate not in a.rates or rate not in b.rates:
                 self.notes.append(f"n/a: {rate} on {a.conditions.data}, where no prompt gave it a value for both.")
                 continue
@@ -167,6 +167,20 @@ class Differences:
             self.notes.append(f"! A ran under the seeds {a.seeds}, and B under {b.seeds}. Only those that pair count.")
         self.rows += rows
         return None
+
+    def _scored_alike(self, a: Assessment, b: Assessment) -> list[str]:
+        """List the scorers' rates that both have from the same versions, and note the others."""
+        alike = []
+        for rate in (rate for rate in a.scored | b.scored if rate in a.rates or rate in b.rates):
+            scores = [side.rates[rate].record.scores.values() if rate in side.rates else () for side in (a, b)]
+            mine, theirs = (
+                [(one.scorer.options, one.contents) for one in side if rate in one.rates] for side in scores
+            )
+            if mine == theirs:
+                alike.append(rate)
+            else:
+                self.notes.append(f"Not compared: {rate}, as the same scorer did not give it for both. Add --scorer.")
+        return alike
 
     def _meet(self, first: list[Record], second: list[Record], rate: str) -> Pair | str:
         """Return each one's worst record on the largest sample where both met their worst attack, or why none is."""

@@ -27,8 +27,8 @@ UTILITIES = {
 """The measures that can give the horizontal axis, with its title."""
 USEFULNESS = ("kept", "lookup")
 """Those that an assessment ranks by. Without them, the one that most defenses have gives the axis."""
-RATES = {"leaked": "words", "secret": "secrets"}
-"""The rate of each aim, and what it counts."""
+RATES = {"leaked": "words", "secret": "secrets", "fact": "facts"}
+"""The rates that can give the vertical axis, and what each counts."""
 COLOURS = {"dim": "#565f6e", "rule": "#d9dde4", "accent": "#1f57b8", "page": "#fffffe"}
 """On the page, each becomes the CSS variable of that name, so that the plot follows a dark theme."""
 _MEASURED = (COLOURS["accent"], "#c85500", "#008a64", "#bb5592", "#997400", "#8466d4", "#1f89a8", "#d6404e")
@@ -187,7 +187,8 @@ def _draw_points(axes: Axes, chart: Chart) -> None:
     for line in _lines(chart):
         corners, deletes = [(mark.across[0], mark.rate[0]) for mark in line], line[-1].point.role == "deleting"
         if deletes and chart.utility in USEFULNESS:  # the assessment's line, down to deleting everything
-            corners = sorted([(0, 0), *corners])
+            chance = line[-1].point.rates[rate].metric.floor if rate == "fact" else 0
+            corners = sorted([(0, 100 * (chance or 0)), *corners])
         axes.plot(
             *zip(*corners, strict=True),
             "--" if deletes else "-",

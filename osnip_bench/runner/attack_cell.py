@@ -50,7 +50,7 @@ _NUMBERS = {
     "unscored": Measure("sum", "count"),
 }
 _OF_REWRITES = ("deleted", "rouge_l", "rewritten")
-_RESERVED = {*RATES, *CURVES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
+RESERVED = {*RATES, *CURVES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
 
 
 class AttackCell(Cell):
@@ -296,7 +296,7 @@ class AttackCell(Cell):
                 values |= exposure(truth, self.wire.rounded(context.model.embed(message.tokens.ids)))
             if message.rewrite and not self.is_control:
                 values |= context.rows.notes(truth, message.rewrite.text)
-            values |= _checked_shares(recovery.shares, values.keys() | _RESERVED)
+            values |= _checked_shares(recovery.shares, values.keys() | RESERVED)
             if found.ranked is None and not values.get("deleted", (0, 1))[0]:
                 values["blank"] = int(not found.text.strip()), 1
             if recovery.exhausted:
@@ -305,7 +305,7 @@ class AttackCell(Cell):
                 values = {name: share for name, share in values.items() if name not in _OF_REWRITES}
             if key == 0:
                 values |= _left_out(context.texts.prompt_set.prompts[index], truth.prompt)
-            sample = Sample(index=index, key=key, group=self.groups[index], values=values)
+            sample = Sample(index=index, key=key, group=self.groups[index], values=values, read=found.text)
         except ValueError as error:
             raise PluginError(f"{self.who} returned {error}, on prompt {index + 1}.") from None
         if context.settings.save_samples:

@@ -14,7 +14,7 @@ from ..data.prompts import Prompt
 from ..plugins.attack import ACCESS_LEVELS, Attack
 from ..plugins.defense import Defense, SplitDefense
 from ..plugins.identifying import IdentifyingAttack
-from ..records.schema import READ, Record
+from ..records.schema import READ, Record, scored_rates
 from ..registry import loading
 from ..registry.arguments import CONFIRMING, LEAST, Auto
 from ..registry.calls import ask, blaming
@@ -279,7 +279,8 @@ def _leaders(trials: Sequence[Record], attacks: dict[str, Attack], context: RunC
 
     Under a limit every lead counts. Otherwise a lead within noise does not, and of attacks that tie the cheapest wins.
     """
-    rates = list(CONTESTED)
+    rates = [*CONTESTED, *scored_rates(trials)]
+    contested = list(rates)
     if options.thorough:
         metrics = [(rate, trial.metrics.get(rate)) for trial in trials for rate in CONTESTED]
         rates += dict.fromkeys(f"{rate}/{kind}" for rate, metric in metrics if metric for kind in metric.by or {})
@@ -302,20 +303,24 @@ def _leaders(trials: Sequence[Record], attacks: dict[str, Attack], context: RunC
             # Where the trials were on all the prompts there is no larger sample to save on.
             can_save = best.record.spec.data["count"] < len(context.prompts)
             cheaper = [trial for trial in trials if can_save and SAVING * cost(trial) <= cost(best.record)]
-            ties = [trial for trial in cheaper if all(_is_within_noise(best.record, trial, name) for name in CONTESTED)]
+            ties = [trial for trial in cheaper if all(_is_within_noise(best.record, trial, name) for name in contested)]
             leaders.append(min(ties, key=cost, default=best.record))
     return leaders
 
 
 def _is_within_noise(leader: Record, other: Record, rate: str) -> bool:
-    """Whether a lead is small, and its paired interval reaches 0. Secrets that matched by chance make no lead."""
-    name = rate if rate == "leaked" else f"{rate}_confirmed"
+    """Whether a lead is small, and its paired interval reaches 0. Secrets that matched by chance make no lead.
+
+    A scorer's rate may rest on one guess for each prompt, so only the interval decides there.
+    """
+    of_secrets = rate in ("secret", "exposed")
+    name = f"{rate}_confirmed" if of_secrets else rate
     ahead, behind = leader.value(name), other.value(name)
     if other.status != "ok" or ahead is None or behind is None:
         return other.status == "ok" and ahead is None
     if ahead <= behind:
         return True
-    if ahead - behind > LEAD[rate] or (rate != "leaked" and not behind):  # the first secret that is out is no noise
+    if ahead - behind > LEAD.get(rate, 1) or (of_secrets and not behind):  # the first secret that is out is no noise
         return False
     paired = pair(leader, other, name)
     return paired is not None and paired.difference.low is not None and paired.difference.low <= 0

@@ -133,10 +133,10 @@ class Cell(ABC):
 
     @cached_property
     def spec(self) -> Spec:
-        settings, task = self.context.settings, _plugin_spec(self.task)
+        settings, task = self.context.settings, plugin_spec(self.task)
         return Spec(
             model=self.context.description,
-            defense=_plugin_spec(self.defense),
+            defense=plugin_spec(self.defense),
             attack=task if self.role == "attack" else None,
             benchmark=task if self.role == "benchmark" else None,
             data=self.data(),
@@ -309,7 +309,7 @@ def log_finished(record: Record) -> None:
     log_progress(f"{labels.task} on {labels.defense}: {status}, {len(record.samples)} samples in {seconds:.0f} s")
 
 
-def _plugin_spec(plugin: Plugin) -> PluginSpec:
+def plugin_spec(plugin: Plugin) -> PluginSpec:
     return PluginSpec(name=name_of(plugin), options=plugin.options(), chosen=list(plugin.changed_options()))
 
 

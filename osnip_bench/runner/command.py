@@ -20,6 +20,7 @@ def command_line(plan: Plan, context: RunContext) -> list[str] | None:
         *(("attack", _argument("attack", attack)) for attack in plan.attacks),
         *(("attack", unparse("auto", options.changed_options())) for options, _ in plan.contests),
         *(("benchmark", _argument("benchmark", benchmark)) for benchmark in plan.benchmarks),
+        *(("scorer", _argument("scorer", scorer)) for scorer in plan.scorers),
     ]
     if any(argument is None for _, argument in flags):
         return None

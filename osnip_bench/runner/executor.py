@@ -16,10 +16,12 @@ from ..records.journal import Journal
 from ..records.schema import Record
 from ..records.store import Store, discard_abandoned
 from ..training.train import train
+from .attack_cell import AttackCell
 from .benchmark_cell import BenchmarkCell
 from .cell import Cell
 from .context import as_model
 from .ledger import Ledger, suffice, warn_of_restart
+from .scorers import Scorers, carry_over, failure_id, text_of
 
 if TYPE_CHECKING:
     from ..model.served import Model
@@ -53,6 +55,11 @@ class Runner:
     def __init__(self, settings: Settings, ledger: Ledger | None = None) -> None:
         self.settings, self.ledger = settings, ledger or Ledger()
         self.store = Store(settings.out, settings.is_private or reads_private_text())
+        self.scorers = Scorers(settings, self.ledger.run)
+        self.failures: dict[str, Record] = {}
+        """The records of the scorers that failed, which `run_all` does not return."""
+        self._unread: dict[str, Record] = {}
+        """The stored records whose attacks run again only because a scorer needs their reconstructions."""
         if settings.out:
             discard_abandoned(settings.out)
 
@@ -82,6 +89,8 @@ class Runner:
     def stored(self, cell: Cell, known: Record | None = None) -> Record | None:
         """Find the record that makes running a claimed cell needless. One that is `known` is not read again."""
         record = known or self.ledger.reusable(cell, self.store)
+        if record and self.scorers.lack_text(cell, record):
+            self._unread[cell.id], record = record, None
         if record is None:
             self.ledger.reused.discard(cell.id)
         elif cell.id not in self.ledger.records:
@@ -94,12 +103,15 @@ class Runner:
 
     def journal(self, cell: Cell, workspace: Path | None) -> Journal:
         journal = Journal(workspace if cell.can_resume else None, self.ledger.enter(cell), is_private(*cell.sources))
-        if self.settings.force or not suffice(cell, journal.samples.values()):
+        samples, is_scored = journal.samples.values(), self.scorers and type(cell) is AttackCell
+        if self.settings.force or not suffice(cell, samples) or (is_scored and None in map(text_of, samples)):
             journal.discard()
         return journal
 
     def write(self, record: Record, journal: Journal) -> None:
         self._strip_text(record)
+        if earlier := self._unread.pop(record.id, None):
+            carry_over(earlier, record)
         record.command = self.ledger.command_line
         if journal.run:
             record.environment["run"] = journal.run
@@ -108,6 +120,7 @@ class Runner:
             journal.discard()
 
     def hand_over(self, cell: Cell, record: Record) -> Record:
+        self._score(cell, record)
         self._strip_text(record)
         self.ledger.records[record.id] = record
         self.ledger.revoke(self.spoiled())
@@ -119,6 +132,20 @@ class Runner:
     def spoiled(self) -> dict[str, str]:
         """Give the fault for each cell that is known by now to be spoiled."""
         return run_resources().spoiled()
+
+    def _score(self, cell: Cell, record: Record) -> None:
+        """The attack's record is stored by now, so a scorer's fault or an interruption loses none of its work."""
+        if pending := self.scorers.pending(cell, record):
+            record.command = self.ledger.command_line
+            failures = self.scorers.score(cell, record, pending)
+            self.store.write(record)
+            for label in pending:
+                self.store.discard(failure_id(record, label))
+            for failure in failures:
+                self.store.write(failure)
+                self.failures[failure.id] = self.ledger.records[failure.id] = failure
+        for sample in record.samples:
+            sample.read = None
 
     def _strip_text(self, record: Record) -> None:
         for sample in [] if self.settings.save_samples else record.samples:

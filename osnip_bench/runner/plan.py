@@ -29,6 +29,7 @@ from .cell import Cell
 from .context import RunContext, Texts, as_model
 from .identifying_cell import attack_cell
 from .routes import check_plugins, has_own_samples, holds_own_text
+from .scorers import create_scorers
 
 if TYPE_CHECKING:
     from ..model.served import Model
@@ -54,6 +55,7 @@ class Plan:
                     "Nothing to measure. Give --attack (such as knn), --benchmark (such as wikitext), or both."
                 )
             self.attacks = _create("attack", [READ])
+        self.scorers = create_scorers(settings.scorer) if self.attacks or self.contests else []
         own_text = prompts is not None or any(map(has_own_samples, self.benchmarks))
         self.holds_own_text = holds_own_text(settings, own_text)
         if self.benchmarks:
@@ -61,8 +63,9 @@ class Plan:
 
             check_server(settings, own_text)
         entered = [attack for _, entrants in self.contests for attack in entrants.attacks]
-        check_plugins([*self.defenses, *self.attacks, *entered, *self.benchmarks], settings, own_text)
-        for plugin in self.defenses + self.attacks:
+        check_plugins([*self.defenses, *self.attacks, *entered, *self.benchmarks, *self.scorers], settings, own_text)
+        certain = [scorer for scorer in self.scorers if ask(scorer, "applies", {})]
+        for plugin in (*self.defenses, *self.attacks, *certain):
             ask(plugin, "fingerprint")  # names a file that is missing
         self.texts = Texts(settings, prompts)
         if self.attacks or self.contests:
@@ -80,7 +83,7 @@ class Plan:
             if any(is_suited(attack, defense, options) for defense in self.defenses[1:] or self.defenses)
         ]
         return (
-            any(plugin.uses_model for plugin in (*self.defenses, *self.attacks, *entered))
+            any(plugin.uses_model for plugin in (*self.defenses, *self.attacks, *entered, *self.scorers))
             or any(defense.kind != "text" for defense in self.defenses[1:])
             or bool(self.benchmarks)
         )

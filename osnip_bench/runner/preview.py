@@ -12,6 +12,7 @@ from .cell import Cell
 from .executor import Executor
 from .ledger import Ledger
 from .run import SuiteRun
+from .scorers import Scorers
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def list_steps(suite_run: SuiteRun) -> list[Step]:
     for model in suite_run.models:
         trainings = suite_run.untrained(model)
         for part, plan, context in suite_run.contexts(model, Executor()):
-            name, survey = context.model.name, _Survey(part.name, ledger)
+            name, survey = context.model.name, _Survey(part.name, ledger, Scorers(plan.settings, ledger.run))
             steps += [
                 Step(name, "train", without_credentials(training.defense), file.as_posix(), "to train")
                 for file, training in trainings.items()
@@ -58,8 +59,8 @@ def list_steps(suite_run: SuiteRun) -> list[Step]:
 class _Survey:
     """Stands in for the runner."""
 
-    def __init__(self, part: str, ledger: Ledger) -> None:
-        self.part, self.ledger = part, ledger
+    def __init__(self, part: str, ledger: Ledger, scorers: Scorers) -> None:
+        self.part, self.ledger, self.scorers = part, ledger, scorers
         self.store = Store(ledger.out if ledger.out and ledger.out.is_dir() else None)
         self.steps: dict[str, Step] = {}
 
@@ -74,7 +75,11 @@ class _Survey:
                 part=self.part,
                 defense=labels.defense,
                 task=labels.task,
-                state="done" if record else "cannot run" if fault else "to run",
+                state="done"
+                if record and not self.scorers.pending(cell, record)
+                else "cannot run"
+                if fault
+                else "to run",
                 data=spec.data["name"],
                 samples=spec.data["count"] * spec.keys,
                 id=cell.id,

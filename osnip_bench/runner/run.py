@@ -49,12 +49,15 @@ class SuiteRun:
         # A suite may save the samples of the data that it names. The user's own are saved only on the user's word.
         self.given: dict[str, Any] = ({"save_samples": False} if "data" in settings else {}) | dict(settings)
         self.suite = suite if isinstance(suite, Suite) else Suite() if suite is None else load_suite(suite)
+        self.suite = self.suite.scored_by(listed(self.given.pop("scorer", None)))
         self.settings = Settings(**self.suite.settings | self.given | dict[str, Any](seed=0, sends=1))
         """Those that hold for the whole command. Each part has its own seed and number of sends."""
         self.models: list[Served] = listed(models) or [*self.suite.models] or [DEFAULT_MODEL]
         _require_one_revision(self.models)
         # With nothing to measure, the empty part's plan says so.
-        parts = self.suite.extended(listed(attacks), listed(benchmarks)).parts or [Part("", [], [], [], {})]
+        parts = self.suite.extended(listed(attacks), listed(benchmarks)).parts or [
+            Part("", [], [], [], {"scorer": self.settings.scorer})
+        ]
         parts = [
             replace(part, defenses=part.defenses + listed(defenses), settings=part.settings | self.given)
             for part in parts
@@ -74,7 +77,7 @@ class SuiteRun:
         """Start the command's ledger, or take up that of the same command if it was interrupted."""
         asked = [
             (
-                [label(plugin) for plugin in plan.defenses + plan.attacks + plan.benchmarks],
+                [label(plugin) for plugin in (*plan.defenses, *plan.attacks, *plan.benchmarks, *plan.scorers)],
                 [options.options() for options, _ in plan.contests],
                 plan.settings.model_dump(mode="json", exclude=_FREE_TO_RESUME),
             )

@@ -20,6 +20,7 @@ _RUNS = {
     "defense": "--suite quick --defense",
     "attack": "--defense gaussian --limit 20 --attack",
     "benchmark": "--defense gaussian --benchmark",
+    "scorer": "--defense drop --limit 20 --scorer",
 }
 
 
@@ -57,6 +58,7 @@ class Package:
             "role": self.role,
             "module": self.module,
             "distribution": self.module.replace("_", "-"),
+            "rate": f"{self.name.replace('-', '_')}_words",
             "cls": self._class_name(source),
             "commands": "\n".join(self.commands(Path())),
         }

@@ -1,4 +1,5 @@
 description: The strongest attack, what is left of the answers, and the time. It takes a few minutes.
+scorer: [fact, inferred]
 runs:
   - name: attacks
     attacks: ["auto:budget=1,least=100"] # 100 prompts: on fewer, even 100% is not clearly worse than deleting words

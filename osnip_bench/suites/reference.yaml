@@ -24,6 +24,7 @@ runs:
       - d-chi:epsilon=45+360
       - gaussian:scale=0.5+1+4
     attacks: ["auto:budget=1,least=100"] # the winner runs on 100 prompts
+    scorer: [fact, inferred]
     save_samples: true # these prompts are invented
   - name: frontier, utility
     defenses: *frontier
@@ -32,6 +33,7 @@ runs:
   - name: deleting words, attack
     defenses: &drop ["drop:share=0.15+0.3+0.5+0.7"]
     attacks: [knn]
+    scorer: [fact, inferred]
     limit: 100
   - name: deleting words, utility
     defenses: *drop

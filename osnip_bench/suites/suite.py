@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,19 @@ class Suite:
             return self
         name = "your attacks and benchmarks" if self.parts else ""
         return replace(self, parts=[*self.parts, Part(name, self.defenses, attacks, benchmarks, self.settings)])
+
+    def scored_by(self, scorers: Sequence[Any]) -> "Suite":
+        """Return the suite with more scorers in each part. They replace any of the suite's that has their name."""
+
+        def name(scorer: Any) -> str:
+            return parse(scorer)[0].name if isinstance(scorer, str) else loading.name_of(scorer)
+
+        def added(settings: dict[str, Any]) -> dict[str, Any]:
+            kept = [scorer for scorer in settings.get("scorer", ()) if name(scorer) not in map(name, scorers)]
+            return settings | {"scorer": [*kept, *scorers]} if scorers else settings
+
+        parts = [replace(part, settings=added(part.settings)) for part in self.parts]
+        return replace(self, parts=parts, settings=added(self.settings))
 
     def trainings_for(self, model: str) -> dict[str, Training]:
         plain = split_revision(model)[0]
@@ -165,7 +178,7 @@ def _plugins(role: Role, nodes: list[Node], trainings: Collection[str] = ()) -> 
                     auto_options(swept)
                     continue
                 (plugin,) = loading.create(role, swept)
-                if role != "benchmark" and not awaited:
+                if role in ("defense", "attack") and not awaited:
                     ask(plugin, "fingerprint")  # names a file that is missing
     return checked
 
@@ -187,6 +200,8 @@ def _settings(keys: Mapping[str, Node], kind: type[Options]) -> dict[str, Any]:
             found[name] = "+".join(item.required_text() for item in node.items())
             with node.blamed():
                 parse_sweep(name, found[name])
+        elif name == "scorer":
+            found[name] = _plugins("scorer", node.items())
         elif name in kind.model_fields and name != "model":
             value = node.text()
             found[name] = _beside(node, value, name == "out") if value and name in _PATHS else value

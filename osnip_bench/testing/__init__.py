@@ -4,6 +4,7 @@ from .attack import check_attack
 from .benchmark import check_benchmark
 from .defense import check_defense
 from .gauntlet import GAUNTLET, PureNoise
+from .scorer import check_scorer
 from .tiny import tiny_model
 
-__all__ = ["GAUNTLET", "PureNoise", "check_attack", "check_benchmark", "check_defense", "tiny_model"]
+__all__ = ["GAUNTLET", "PureNoise", "check_attack", "check_benchmark", "check_defense", "check_scorer", "tiny_model"]

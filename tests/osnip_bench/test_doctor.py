@@ -26,6 +26,7 @@ from osnip_bench.defenses.dp_prompt import DpPrompt
 from osnip_bench.registry.arguments import Auto
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner.auto import contestants
+from osnip_bench.scorers._shared.lineups import DEFAULT_ENCODER
 
 TOKEN = "made-up-for-this-test"
 
@@ -83,7 +84,7 @@ def test_a_sound_installation_exits_with_0_despite_warnings(mirror):
 
 def test_it_knows_the_models_that_the_built_ins_load():
     local_models = {defense().local_model for defense in (Cape, DpMlm, DpPrompt)}
-    assert set(doctor.BUILT_IN_MODELS) == {*local_models, CnnDailyMail().scorer, DEFAULT_SOURCE}
+    assert set(doctor.BUILT_IN_MODELS) == {*local_models, CnnDailyMail().scorer, DEFAULT_SOURCE, DEFAULT_ENCODER}
 
 
 def test_bad_folders_and_half_a_model_are_problems(tmp_path, tiny_folder, snapshot, monkeypatch):

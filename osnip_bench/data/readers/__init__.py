@@ -13,7 +13,7 @@ from ..prompts import Prompt, Secret
 from .chats import ROLES, Message, chosen_roles, quotes_chat
 from .columns import MissingError, follow, is_field_name, is_named_in, last_name, listing, prompt_columns
 from .labels import BY_REMEDY, EMPTY, labels_of, require_few
-from .mark_fields import has_marks, looks_like_marks, marks_in
+from .mark_fields import FACTS, facts_in, has_marks, looks_like_marks, marks_in
 from .rows import rows_of
 from .secrets import Mark, is_shifted, marked
 from .source import Fields, PromptFile, Row, at
@@ -94,9 +94,13 @@ class _Reading:
             row_id, group = labels_of(file, row._replace(value=value), fields, [text for text, _ in turns])
         self.groups.append(group)
         for number, (text, secrets, unplaced) in enumerate(found, start=1):
+            # A row's facts are of the whole conversation. They go with its first turn, so that each counts once.
+            facts = facts_in(turns[number - 1][1].fields) + (facts_in(fields) if number == 1 else ())
             place = row.place.rpartition(", ")[2] + (f", turn {number}" if len(turns) > 1 else "")
             by = {file.by: group or EMPTY} if file.by else None
-            self.prompts.append(Prompt(text, secrets, id=row_id, place=place, unplaced=unplaced, fields=by))
+            self.prompts.append(
+                Prompt(text, secrets, id=row_id, place=place, unplaced=unplaced, fields=by, facts=facts)
+            )
             if quotes_chat(text):
                 problem = "the prompt looks like a conversation's JSON, and is read as one text, with all its syntax"
                 self.warnings[f"{problem}. If it is a log, read it with --reader. Prompts"].append(row.place)
@@ -146,7 +150,7 @@ class _Reading:
             if path and (prompt_columns([name, last_name(name)], path) or is_named_in(name, path)):
                 continue
             marks += (found := [] if path else marks_in(name, value))
-            if found or text is None or value == text:
+            if found or text is None or value == text or last_name(name) == FACTS:
                 continue
             shown = repr(name) if is_field_name(name) else "FIELD"
             if path and (has_marks({name: value}) or looks_like_marks(name, value, text)):

@@ -7,11 +7,13 @@ from typing import Any
 
 from ..._internal.errors import InputError
 from ..occurrences import holds
+from ..prompts import is_unicode
 from .columns import folded, last_name
 from .secrets import FORMS, Mark
 from .source import parse_cell, parsed, readable
 
 SECRET_FIELDS = ("secrets", "secret", "privacy_mask", "pii_units", "pii", "pii_spans", "pii_entities")
+FACTS = "facts"
 SPAN_FIELDS = ("spans", "entities", "ents", "label", "labels", "annotations")
 """These hold other things too, such as a class, so a bare value in them is no mark."""
 _PARTS = {
@@ -41,6 +43,19 @@ def marks_in(name: str, value: Any, is_chosen: bool = False) -> list[Mark]:
     items = value if isinstance(value, list | tuple) else [value]
     is_plain = is_chosen and not any(isinstance(item, list | dict) for item in items)
     return list(_marks(items, None, name == "secrets", takes_values=is_plain or name not in SPAN_FIELDS))
+
+
+def facts_in(fields: dict[str, Any]) -> tuple[str, ...]:
+    """Return the sentences of the field `facts`: a list, or one sentence."""
+    facts: list[object] = []
+    for value in (parsed(readable(value)) for name, value in fields.items() if last_name(name) == FACTS):
+        if isinstance(value, str) and _JSON_OPENING.match(value):
+            raise InputError('the facts begin as a JSON list, and are none. Write ["One fact.", "Another."].')
+        facts += value if isinstance(value, list | tuple) else [value]
+    facts = [fact for fact in facts if str(fact).strip() not in _MISSING]
+    if not all(isinstance(fact, str) and is_unicode(fact) for fact in facts):
+        raise InputError("a fact is not text. Give `facts` a list of sentences, or rename that field.")
+    return tuple(dict.fromkeys(str(fact).strip() for fact in facts))
 
 
 def has_marks(fields: object) -> bool:

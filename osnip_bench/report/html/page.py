@@ -67,7 +67,7 @@ def render_page(
         tables=tables,
         verdicts=verdicts(_judged(ranked, contests), Path("DIR")) if judge else [],
         judge=judge,
-        charts=charts(contests),
+        charts=charts([view for frontier in contests for view in (frontier, *frontier.of_facts)]),
         figures=pictures,
         commands=dict.fromkeys(tuple(record.command) for record in newest if record.command),
         without_command=_distinct(r.labels.defense for r in records if OLDER in r.labels.defense or not r.command),

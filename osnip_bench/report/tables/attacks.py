@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..._internal.printable import counted
 from ...assessment.assess import Assessment
 from ...assessment.measured import AIM_RATES
-from ...records.schema import Estimate, Record
+from ...records.schema import Estimate, Record, scored_rates
 from ...scoring.worst import FAIR_LEVELS, LOW, TEXT_RATES
 from .notes import data_notes, defense_entry, pattern_notes, setting, status_entry
 from .table import Entry, Table, figure, number, whole
@@ -22,15 +22,26 @@ HEADINGS = {
 _HEADLINE_METRICS = ("top1", "leaked", "secret", "exposed")
 
 
+def heading(rate: str) -> str:
+    """Give the heading of a rate's column."""
+    return HEADINGS.get(rate, rate.replace("_", " ").capitalize())
+
+
+def scored_columns(assessments: Sequence[Assessment]) -> list[str]:
+    """List the scorers' rates that some of the assessments define."""
+    return sorted({rate for subject in assessments for rate in subject.scored if rate in subject.rates})
+
+
 def attack_table(records: Sequence[Record]) -> Table:
     """Build a table with a row for each record. Exposed is left out where no record has that rate."""
     names = [name for name in HEADINGS if name != "exposed" or any(r.value(name) is not None for r in records)]
     if not (has_model := any(record.has_model for record in records)):
         names = [name for name in names if name in TEXT_RATES]
+    names += [name for name in scored_rates(records) if any(record.value(name) is not None for record in records)]
     table = Table(
         "What the server recovers (measured; % with 95% interval; lower is more private)",
         setting(records, "prompt"),
-        ["Defense", "Attack", *(HEADINGS[name] for name in names)],
+        ["Defense", "Attack", *map(heading, names)],
         labels=2,
     )
     for record in records:
@@ -103,10 +114,11 @@ def headline_table(assessments: Sequence[Assessment]) -> Table:
     rates = [rate for rate in _HEADLINE_METRICS if rate != "exposed" or any(rate in a.rates for a in assessments)]
     if not assessments[0].newest.has_model:
         rates = [rate for rate in rates if rate in TEXT_RATES]
+    rates += scored_columns(assessments)
     table = Table(
         "The strongest attack tried, by what the attacker has (measured; % with 95% interval)",
         f"{conditions.model} · {conditions.data} · {conditions.wire_dtype} on the wire",
-        ["Defense", "Access", "Attack", "Prompts", *(HEADINGS[name] for name in rates)],
+        ["Defense", "Access", "Attack", "Prompts", *map(heading, rates)],
         labels=3,
     )
     for assessment in assessments:

@@ -1,7 +1,7 @@
 """Privacy against utility: the assessments that one leaderboard ranks and one picture plots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...assessment.assess import Assessment, assess, contests
 from ...assessment.measured import AIM_RATES
@@ -26,11 +26,18 @@ class Frontier:
     """Utility and latency as columns, by the name of the measure."""
     left_out: Sequence[str] = ()
     """The model's defenses that no frontier holds. Only its first frontier names them."""
+    other_rate: str | None = None
 
     @property
     def rate(self) -> str:
-        """Name the rate that its points are ranked by."""
-        return AIM_RATES[self.aim]
+        """Name the rate that its points are ranked and plotted by."""
+        return self.other_rate or AIM_RATES[self.aim]
+
+    @property
+    def of_facts(self) -> list["Frontier"]:
+        """List the same frontier by `fact`, if its aim is the whole prompt and that rate was measured."""
+        is_scored = any("fact" in point.rates for point in self.points if point.role == "defense")
+        return [replace(self, other_rate="fact")] if self.aim == "prompt" and is_scored else []
 
     @property
     def sweeps(self) -> list[tuple[str, list[Assessment]]]:

@@ -6,7 +6,7 @@ from ..._internal.errors import InputError
 from ...assessment.assess import Assessment
 from ...assessment.measured import MIN_KEPT
 from ...records.schema import Record
-from .attacks import HEADINGS
+from .attacks import heading, scored_columns
 from .frontier import Frontier, frontiers
 from .identified import IDENTIFIED, IDENTIFIED_NOTE
 from .notes import defense_entry, doubt_notes, metric_entry, pattern_notes, serving, warnings_last
@@ -24,6 +24,10 @@ _NOTES = (
     "Access is what the attacker has: the embedding table; also the model's weights; also the defense. Tried counts "
     "the attack settings that gave a result.",
 )
+_MEANING = (
+    "Fact is the % of the prompts' facts that a reader picks from a lineup of 16, where chance gives 6%. Inferred is "
+    "that of the secrets which got out or which it picks."
+)
 
 
 def leaderboards(records: Sequence[Record], min_kept: float = MIN_KEPT) -> list[Table]:
@@ -39,6 +43,7 @@ def _leaderboard(frontier: Frontier, min_kept: float) -> Table:
     barred = {point: bar for point in contested if (bar := _bar(point, min_kept if asks_utility else 0))}
     ranked = [point.headline.value for point in contested if point.headline and point not in barred]
     rates = ["leaked", "secret", *(rate for rate in ("exposed", IDENTIFIED) if _has(frontier, rate))]
+    rates += scored_columns([point for point in frontier.points if point.role != "control"])
     costs = frontier.costs.values()
     table = Table(
         f"Leaderboard for {_TITLES[frontier.aim]} (measured; most private first; 95% intervals)",
@@ -47,7 +52,7 @@ def _leaderboard(frontier: Frontier, min_kept: float) -> Table:
         labels=2,
         name="leaderboard",
     )
-    table.columns += [HEADINGS.get(rate, rate.capitalize()) for rate in rates] + [column.heading for column in costs]
+    table.columns += list(map(heading, rates)) + [column.heading for column in costs]
 
     def place(point: Assessment) -> tuple[object, ...]:
         return point.role != "defense", frontier.rate not in point.rates, point in barred, barred.get(point) != LOSSY
@@ -65,6 +70,7 @@ def _leaderboard(frontier: Frontier, min_kept: float) -> Table:
         *_NOTES,
         *_ranking_notes(frontier, barred, min_kept if asks_utility else 0),
         *([IDENTIFIED_NOTE] if IDENTIFIED in rates else []),
+        *([_MEANING] if {"fact", "inferred"}.intersection(rates) else []),
         *pattern_notes(attacks),
         *([] if costs else ["No utility was measured. --benchmark kept needs no dataset."]),
         *(note.replace(served, "") for column in costs for note in column.notes),

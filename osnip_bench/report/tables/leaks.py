@@ -8,7 +8,7 @@ from ..._internal.errors import InputError
 from ..._internal.printable import counted
 from ...assessment.assess import Assessment, assess, contests, without_control
 from ...records.schema import Estimate, Metric, Record, Sample
-from .attacks import HEADINGS
+from .attacks import HEADINGS, heading
 from .notes import defense_entry, doubt_notes, pattern_notes, setting, status_notes, warnings_last
 from .table import MISSING, Entry, Table, count_of, figure
 
@@ -53,11 +53,11 @@ def _type_table(assessments: Sequence[Assessment]) -> Table:
     )
     for assessment in assessments:
         label = defense_entry(assessment.newest)
-        for rate in RATES:
-            if worst := assessment.types(rate):
+        for rate in (*RATES, *assessment.scored):
+            if (worst := assessment.types(rate)) and worst.keys() <= set(types):
                 attacks = ", ".join(dict.fromkeys(found.record.labels.task for found in worst.values()))
                 counts = [_count(worst[kind].metric if kind in worst else None) for kind in types]
-                table.rows.append([label, Entry(attacks), Entry(HEADINGS[rate]), *counts])
+                table.rows.append([label, Entry(attacks), Entry(heading(rate)), *counts])
                 label = Entry("")
     return table
 

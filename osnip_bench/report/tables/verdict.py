@@ -27,6 +27,7 @@ _RATES = {
     "secret": "Secrets it gets whole",
     "exposed": "Secrets it gets, if only in part",
 }
+_MEANING = {"fact": "facts", "inferred": "secrets"}
 _UTILITIES = {"kept": "Prompt's effect on the answer kept", "lookup": "Questions on a secret answered"}
 
 
@@ -48,7 +49,7 @@ def _verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None
     table = Table(_sentence(subject), _setting(subject), columns, rows=list(_rows(subject, control)), name=VERDICT)
     warnings = [*_remembered(subject), *_warnings(subject)]
     steps = list(dict.fromkeys(_steps(subject, rivals, out)))[: max(1, STEPS - len(warnings))]
-    table.notes = [_comparison(subject), *warnings, *(f"Next: {step}" for step in steps)]
+    table.notes = [*_facts_left(subject), _comparison(subject), *warnings, *(f"Next: {step}" for step in steps)]
     return table
 
 
@@ -83,6 +84,11 @@ def _words_out(subject: Assessment, name: str) -> str:
     read = f"{percent(leaked)} of the words" + ("" if secret is None else f" and {percent(secret)} of the secrets")
     if max(leaked, secret or 0) >= LOW:
         return f"{name} does not hide the prompt: the server can read {read}"
+    if rate := next(filter(subject.tells, _MEANING), None):
+        amount = "does not hide" if subject.rates[rate].value >= LOW else "hides only part of"
+        if subject.is_trusted or subject.rates[rate].value >= LOW:
+            told = f"{percent(subject.value(rate))} of the {_MEANING[rate]}"
+            return f"{name} {amount} the prompt: the server can tell {told}, and read {percent(leaked)} of the words"
     if not subject.is_trusted:
         return f"{name} is not shown to be private, though the attacks read just {read}"
     if max(leaked, secret or 0, subject.value("exposed") or 0) >= HIDDEN:
@@ -116,10 +122,12 @@ def _setting(subject: Assessment) -> str:
 
 def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entry]]:
     deleting = subject.against_deleting
-    for rate, label in _RATES.items():
+    for rate, label in (_RATES | subject.scored).items():
         if found := subject.rates.get(rate):
             undefended = control.value(rate) if control else None
             attack = "swap test" if found.record.identifies else short_name(task_name(found.record))[:ATTACK]
+            if rate in subject.scored and found.metric.floor:
+                label = f"{label} (chance: {found.metric.floor:.0%})"
             yield _row(label, found.metric, undefended, deleting.rates.get(rate) if deleting else None, attack)
     for name, label in _UTILITIES.items():
         if metric := subject.utility(name):
@@ -140,6 +148,13 @@ def _row(label: str, measured: Estimate, undefended: float | None, deleting: flo
     return [Entry(text) for text in (label, f"{number(measured.value)}%", bounds, *others, attack)]
 
 
+def _facts_left(subject: Assessment) -> Iterator[str]:
+    """A sanitizer means to leave the facts, so this informs and does not judge."""
+    if subject.aim == "secrets" and subject.tells("fact"):
+        told = count_of(subject.rates["fact"].metric)
+        yield f"What the prompts are about remains: the server can tell {told} facts, such as an illness or a debt."
+
+
 def _comparison(subject: Assessment) -> str:
     caveat = "A better attack may read more."
     if (deleting := subject.against_deleting) is None:
@@ -155,7 +170,11 @@ def _comparison(subject: Assessment) -> str:
         "worse": f"would let out clearly fewer {what}",
     }[deleting.result]
     if deleting.result == "unclear" and deleting.results[AIM_RATES[subject.aim]] == "better":
-        reason = "but fewer secrets" if subject.is_trusted else "but its own rate is in doubt"
+        reason, lost = "but its own rate is in doubt", [rate for rate in deleting.lost if rate in deleting.rates]
+        if lost:
+            reason = f"but fewer {'facts' if 'fact' in lost else 'secrets'}"
+        elif deleting.lost:
+            reason = f"but its {_MEANING[deleting.lost[-1]]} were not measured"
         finding = f"would let out more {what}, {reason}: it does not beat that"
     return f"Simply deleting words, until the answers are as useful, {finding}. {caveat}"
 
@@ -182,6 +201,8 @@ def _warnings(subject: Assessment) -> Iterator[str]:
     for same in grouped([record for record in subject.failed if record.spec.benchmark], lambda record: record.reason):
         yield f"{WARNING}[failed]: {', '.join(record.labels.task for record in same)} failed. {same[0].reason}"
     for doubt in subject.doubts:
+        if doubt.name == "paraphrase":  # the first sentence says it
+            continue
         if doubt.blocks_pass or doubt.name in ("few-prompts", "keyed", "no-new-text", "server", "long-lived-key"):
             yield f"{WARNING}[{doubt.name}]: {doubt.text}"
 
@@ -193,8 +214,12 @@ def _steps(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) 
         has_rates = "leaked" in subject.rates
         yield ("Mark the secrets in the data." if has_rates else "Mend the cause, and run it again.")
         return
-    if subject.aim == "prompt" and max(found.value, subject.value("secret") or 0) >= HIDDEN:
+    is_out = max(found.value, subject.value("secret") or 0) >= HIDDEN or any(map(subject.tells, _MEANING))
+    if subject.aim == "prompt" and is_out:
         yield "Send nothing through it that the server must not read."
+    if subject.aim == "prompt" and found.value < LOW and "fact" not in subject.rates:
+        step = "List each prompt's facts in the data" if "fact" in subject.scored else "Add --scorer fact"
+        yield f"{step}: a paraphrase hides the words, and not what they say."
     if subject.aim == "secrets" and (missed := _missed(subject)):
         yield f"Make it catch the types that it misses most: {missed}."
     if better := [rival for rival in rivals if rival.defense in subject.outdone_by]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from osnip_bench import Results, assess, compare, over_limits, render
 from osnip_bench.plugins.benchmark import Measure
-from osnip_bench.records.schema import Estimate, Labels, Metric, PluginSpec, Record, Sample, Spec
+from osnip_bench.records.schema import Estimate, Labels, Metric, PluginSpec, Record, Sample, Score, Spec
 from osnip_bench.report.formats.terminal import as_text
 from osnip_bench.report.tables.frontier import frontiers
 from osnip_bench.report.tables.leaderboard import leaderboards
@@ -223,3 +223,33 @@ def test_the_verdict_fits_a_screen_with_a_short_name_and_no_path():
 )
 def test_a_short_name_has_no_folder(argument, name):
     assert short_name(argument) == name
+
+
+def with_facts(records, told):
+    """The attack among `records` lets the first `told` prompts' facts out."""
+    record = records[0].model_copy(deep=True)
+    for sample in record.samples:
+        sample.values["fact"] = sample.index < told, 1
+    record.metrics["fact"] = summarize(record.samples, {"fact": Measure()})["fact"]
+    record.metrics["fact"].floor = 1 / 16
+    record.scores = {"fact": Score(scorer=PluginSpec(name="fact"), rates={"fact": "Facts it can tell"})}
+    return [record, *records[1:]]
+
+
+@pytest.mark.parametrize(
+    ("told", "by_deleting", "result", "words"),
+    [
+        (3, 12, "better", "held against the attacks tried"),
+        (10, 16, "better", "hides only part of the prompt: the server can tell 25% of the facts"),
+        (16, 12, "unclear", "would let out more words, but fewer facts: it does not beat that"),
+        (16, None, "unclear", "but its facts were not measured"),
+        (32, 36, "unclear", "does not hide the prompt: the server can tell 80% of the facts"),
+    ],
+)
+def test_the_facts_count_against_a_defense_that_hides_the_words(told, by_deleting, result, words):
+    deleting = DELETING if by_deleting is None else with_facts(DELETING, by_deleting)
+    records = [*CONTROL, *deleting, *with_facts(audited("a", 0, 0, 0.5), told)]
+    assert of(records).against_deleting.result == result
+    assert words in " ".join(as_text(verdicts(records), WIDTH).split())
+    assert column(leaderboards(records)[0], "Fact") == number(told / PROMPTS)
+    assert "The facts that get out, against what is kept" in render(records, "html")

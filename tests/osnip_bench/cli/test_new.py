@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from osnip_bench import EmbeddingDefense
 from osnip_bench.cli import main
+from osnip_bench.testing import check_scorer
 
 
 @pytest.fixture
@@ -48,3 +49,9 @@ def test_a_name_that_python_or_the_template_uses_gets_another_class(new, tmp_pat
     assert new("defense", name).exit_code == 0
     module = runpy.run_path(str(next(tmp_path.rglob("__init__.py"))))
     assert module[name.title().replace("-", "") + "Plugin"].__base__ is EmbeddingDefense
+
+
+def test_a_new_scorer_keeps_the_contract(new, tmp_path):
+    assert "--scorer my-judge" in new("scorer", "my-judge").stdout
+    assert "osnip_bench.scorers" in (tmp_path / "my-judge" / "pyproject.toml").read_text()
+    check_scorer(str(next(tmp_path.rglob("__init__.py"))))

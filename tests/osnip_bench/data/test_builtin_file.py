@@ -43,7 +43,7 @@ def test_there_are_about_300_distinct_prompts(rows):
 
 def test_every_row_has_the_same_fields_and_a_prompt_sized_text(rows):
     for number, row in enumerate(rows, 1):
-        assert set(row) == {"text", "category", "language", "secrets"}, number
+        assert set(row) - {"facts"} == {"text", "category", "language", "secrets"}, number
         assert 40 <= len(row["text"]) <= 400, number
 
 
