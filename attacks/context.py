@@ -1,10 +1,10 @@
 """The Bayesian attack on words, with the language model as its prior."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch import Tensor
 
 from osnip_bench import STOP_WORDS, Attack, AttackContext, Decoder, Message, NotApplicable, View
 
-from ._shared.substitutions import WORD, Substitutions, sent_pairs, word_pairs
+from ._shared.columns import columns
+from ._shared.substitutions import BACKGROUND, WORD, Substitutions, sent_pairs, word_pairs
 from ._shared.word_slots import Candidates, Slot, clear_slot, evidence_of, guesses_of, text_of, without_gaps
 
 LETTERS_OR_DIGITS = re.compile(r"[^\W\d_]+|\d+")
@@ -25,11 +26,25 @@ FURTHER_TOKEN = 2.0
 MOST_GROWTH = 2.5
 """With more received words than this for each original, the defense is no substitution of words."""
 WEIGHTS = (1.0, 0.6, 0.3)
+HOPELESS = 25.0
+"""In nats: no prior brings back a word that the copies together put so far behind."""
+MISALIGNED = 1e-7
+"""The chance of a later copy's word that a stated likelihood rules out, as the copies may be aligned wrongly."""
 
 
 def is_joined(text: str, start: int, end: int) -> bool:
     """Whether something other than white space touches the span."""
     return bool((text[max(0, start - 1) : start] + text[end : end + 1]).strip())
+
+
+def _arrivals(view: View, pattern: re.Pattern[str]) -> list[tuple[str, ...]]:
+    """For each word of the first copy, list it and what the later copies have in its place.
+
+    A word that is the same in all counts once: its noise may follow from the secret, and would drown the prior.
+    """
+    copies = [pattern.findall(text) for text in dict.fromkeys(copy.text or "" for copy in view.copies)]
+    found = [tuple(column.values()) for column in columns(copies) if 0 in column]
+    return [words if len(set(words)) > 1 else words[:1] for words in found]
 
 
 def content_words(text: str) -> Counter[str]:
@@ -40,7 +55,8 @@ class ContextAttack(Attack):
     """Work out which words may have caused each received word, and let the language model choose among them.
 
     P(received | word) is the defense's own `likelihoods`, or else comes from sampling it. Words that pass in the
-    clear are context. The model's weight is chosen on traffic of the attacker's own, and may be 0.
+    clear are context. The model's weight is chosen on traffic of the attacker's own, and may be 0. Where a
+    prompt arrives several times, the copies are aligned word by word, and their likelihoods multiply.
     """
 
     result_version = 1
@@ -76,6 +92,8 @@ class ContextAttack(Attack):
         self.own_texts, self.spares_joined = len(sent), self._spares_joined(trials)
         self.estimate = self._estimated(trials) if context.likelihoods("the") is None else None
         self.spellings: dict[str, list[int]] = {}
+        self.numbers: dict[str, int] = defaultdict(count().__next__)
+        self.gains = lru_cache(REMEMBERED_WORDS)(self._gains)
         self.candidates = lru_cache(REMEMBERED_WORDS)(self._candidates)
         self.weight = self._best_weight(trials[: min(max(4 * self.width, 8), 24)]) if self.prior is None else self.prior
 
@@ -144,30 +162,52 @@ class ContextAttack(Attack):
         firsts = {start: place for place, (start, _) in reversed(list(enumerate(tokens.spans)))}
         lasts = {end: place + 1 for place, (_, end) in enumerate(tokens.spans)}
         slots, done = [], 0
-        for word in (WORD if self.estimate else LETTERS_OR_DIGITS).finditer(text):
+        pattern = WORD if self.estimate else LETTERS_OR_DIGITS
+        for word, arrived in zip(pattern.finditer(text), _arrivals(view, pattern), strict=True):
             start, end = word.span()
             spaced = text[start - 1 : start] == " "
             first, last = firsts.get(start - spaced, firsts.get(start, -1)), lasts.get(end, -1)
             is_ending = start > 1 and text[start - 1] in "'’" and text[start - 2].isalpha()
             if not done <= first < last or is_ending or (self.spares_joined and is_joined(text, start, end)):
                 continue
-            if candidates := self.candidates(word[0], " " * spaced):
+            if candidates := self.candidates(arrived, " " * spaced):
                 slots += [*map(clear_slot, tokens.ids[done:first]), Slot(tokens.ids[first:last], candidates)]
                 done = last
         return without_gaps([*slots, *map(clear_slot, tokens.ids[done:])], self.context.tokenizer)
 
-    def _candidates(self, received: str, space: str) -> Candidates | None:
-        """None if no other word may have caused it."""
+    def _likelihoods(self, received: str) -> Mapping[str, float]:
         stated = self.estimate.likelihoods(received) if self.estimate else self.context.likelihoods(received) or {}
         if stated.get(received, 0) > 0.5 and not self.frequency[received]:
             # An unknown word would pass as it is, but one that a known word often becomes is a code for that word.
             causes = {word: chance for word, chance in stated.items() if word != received}
             stated = causes if any(p >= 0.1 and self.frequency[word] for word, p in causes.items()) else stated
-        words, chances = list(stated), np.fromiter(stated.values(), float, len(stated))
+        return stated
+
+    def _gains(self, received: str) -> tuple[np.ndarray, np.ndarray]:
+        """The `numbers` of the words that may have caused it, and the nats by which each leads any other word."""
+        stated = self._likelihoods(received)
+        chances = np.fromiter(stated.values(), np.float32, len(stated))
+        numbers = np.fromiter(map(self.numbers.__getitem__, stated), np.int32, len(stated))
+        return numbers, np.log1p(chances / np.float32(BACKGROUND if self.estimate else MISALIGNED))
+
+    def _scores(self, arrived: Sequence[str]) -> tuple[list[str], np.ndarray]:
+        """The words that may have caused all that arrived, and their log-likelihoods up to a constant."""
+        if len(arrived) == 1:
+            stated = self._likelihoods(arrived[0])
+            with np.errstate(divide="ignore"):
+                return list(stated), np.log(np.fromiter(stated.values(), float, len(stated)))
+        numbers, gains = map(np.concatenate, zip(*map(self.gains, arrived), strict=True))
+        totals, spelt = np.bincount(numbers, gains), list(self.numbers)
+        near = np.flatnonzero(totals > max(totals.max(initial=0) - HOPELESS, 0)).tolist()
+        near.sort(key=spelt.__getitem__)  # the numbers depend on the prompts that came before, and a tie must not
+        return [spelt[number] for number in near], totals[near]
+
+    def _candidates(self, arrived: tuple[str, ...], space: str) -> Candidates | None:
+        """None if no other word may have caused the first of those that `arrived` in one place."""
+        received, (words, scores) = arrived[0], self._scores(arrived)
         common = np.log1p(np.fromiter(map(self.frequency.get, words, repeat(0)), float, len(words)))
-        with np.errstate(divide="ignore"):
-            scores = np.log(chances)
-        rows = [row for row in (-scores - common / 2).argsort(kind="stable")[:CANDIDATES].tolist() if chances[row]]
+        ranked = (-scores - common / 2).argsort(kind="stable")[:CANDIDATES].tolist()
+        rows = [row for row in ranked if scores[row] > -np.inf]
         if all(words[row] == received for row in rows):
             return None
         fresh = [text for row in rows if (text := space + words[row]) not in self.spellings]
@@ -176,7 +216,7 @@ class ContextAttack(Attack):
         }
         scored = [
             # Frequency only breaks ties: the prior is the decoder's.
-            (scores[row] + common[row] / 1000 - FURTHER_TOKEN * min(len(ids) - 1, 2) * (words[row] != received), ids)
+            (scores[row] + common[row] / 1000 - FURTHER_TOKEN * min(len(ids) - 1, 2) * (words[row] not in arrived), ids)
             for row in rows
             if (ids := self.spellings[space + words[row]])
         ]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from osnip_bench import Attack, AttackContext, Index, InputError, View
 
+from ._shared.columns import elected
 from ._shared.states import wire_table
 from ._shared.traffic import levelled, traffic_mean
 
@@ -58,3 +59,26 @@ class Knn(Attack):
 
     def details(self) -> dict[str, Any]:
         return {"engine": self.index.engine}
+
+
+class KnnVote(Attack):
+    """Read each copy of a prompt by its nearest rows, and merge the texts as `vote` does.
+
+    It suits vectors that are deleted, masked or replaced, where the mean of the copies does not.
+    """
+
+    result_version = 1
+    kinds = ("embedding", "resized")
+    needs = "copies"
+
+    def setup(self, context: AttackContext) -> None:
+        self.index = Index(context.table[: len(context.tokenizer)], device=context.device)
+
+    def recover(self, view: View) -> str:
+        copies = view.copies
+        nearest = self.index.search(torch.cat([copy.embeddings for copy in copies]), 1)[:, 0]
+        tokens = [ids.tolist() for ids in nearest.split([len(copy) for copy in copies])]
+        return self.context.tokenizer.decode([token for column in elected(tokens) for token in column.winners])
+
+    def work(self) -> float:
+        return 10.0  # one for each copy

@@ -32,8 +32,9 @@ class Key:
         if not isinstance(secret, bytes) or len(secret) < 16:
             raise InputError("A key's secret must be at least 16 bytes. Key.random() makes one.")
         self._secret = secret
-        self._read: set[str] = set()
+        self._secret_was_read = False
         self._noise = seeded_generator("noise", secret.hex(), (os.urandom(32) if nonce is None else nonce).hex())
+        self._start = _position(self._noise)
 
     @classmethod
     def random(cls) -> Key:
@@ -53,23 +54,22 @@ class Key:
 
     def renewed(self, generator: np.random.Generator) -> Key:
         """The same secret, with other noise."""
-        self._read.add("secret")
+        self._secret_was_read = True
         return Key(self._secret, generator.bytes(32))
 
     @property
     def fingerprint(self) -> str:
         """Equal for keys with one secret, and no way back to it."""
-        self._read.add("secret")
+        self._secret_was_read = True
         return hashlib.sha256(b"fingerprint" + self._secret).hexdigest()
 
     def generator(self) -> np.random.Generator:
         """This prompt's noise. It is one stream: a second draw never repeats the first."""
-        self._read.add("noise")
         return self._noise
 
     def secret_generator(self) -> np.random.Generator:
         """Draws that follow from the secret alone. Each call starts them from the beginning."""
-        self._read.add("secret")
+        self._secret_was_read = True
         return seeded_generator("secret", self._secret.hex())
 
     def normal_like(self, tensor: Tensor) -> Tensor:
@@ -82,4 +82,11 @@ class Key:
 
 def parts_read(key: Key) -> set[str]:
     """Name the parts of a key that anything has drawn from: its `secret`, its `noise`, both or neither."""
-    return set(key._read)
+    read = {"secret": key._secret_was_read, "noise": _position(key._noise) != key._start}
+    return {part for part, was_read in read.items() if was_read}
+
+
+def _position(generator: np.random.Generator) -> object:
+    """Tell how far a generator has got. Holding it is no draw, as the harness does that to repeat a failed call."""
+    bits = generator.bit_generator
+    return bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)

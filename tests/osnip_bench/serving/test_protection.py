@@ -10,9 +10,9 @@ def test_no_defense_sends_the_embeddings_at_the_wires_precision(tiny_model):
     assert torch.equal(sent, tiny_model.embed(tiny_model.tokenizer.encode(PROMPTS[0])).bfloat16())
 
 
-def test_each_call_draws_fresh_noise_unless_the_key_repeats(tiny_model):
+def test_each_new_key_draws_fresh_noise(tiny_model):
     protector = Protector("gaussian", tiny_model)
-    assert not torch.equal(protector("fox"), protector("fox"))
+    assert not torch.equal(protector("fox", Key.random()), protector("fox", Key.random()))
     assert torch.equal(protector("fox", Key.derive(1)), protector("fox", Key.derive(1)))
     assert len(protector("")) == 0
 
