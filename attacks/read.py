@@ -11,7 +11,7 @@ class Read(Decode):
     The server has each reading, so a decoding that spoils some words hides none of them.
     """
 
-    result_version = 1
+    result_version = 2
 
     def recover(self, view: View) -> tuple[str, ...]:
         return tuple(dict.fromkeys([view.text, *self.decodings(view.text)])) if view.text else ("",)

@@ -28,7 +28,7 @@ class Decode(Attack):
     the reading whose letters follow each other most plausibly wins.
     """
 
-    result_version = 2
+    result_version = 3
     kinds = ("text",)
     uses_model = False
     fallback = True

@@ -18,12 +18,13 @@ _ESCAPE = re.compile(
     r"|(?P<entity>&(?:amp;){0,2}(?:#[0-9]{1,7}|#[Xx][0-9A-Fa-f]{1,6}|[A-Za-z][A-Za-z0-9]{1,15});)"
     rf"|{_SLASH}(?P<sign>[nrt/\"'@.+_-])"
 )
+_OPENING = re.compile(r"[\\%&=]")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def escapes(text: str) -> Iterator[tuple[int, int, str]]:
     """Yield the start and the end of each escape, and its one character."""
-    for match in _ESCAPE.finditer(text):
+    for match in _ESCAPE.finditer(text) if _OPENING.search(text) else ():
         if len(character := _character(match)) == 1:
             yield *match.span(), character
 

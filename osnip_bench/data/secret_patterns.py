@@ -3,10 +3,13 @@
 The time is linear in the text: each repeat is bounded, or ends a match, or can start only once in a run of characters.
 """
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 import phonenumbers
 import regex
@@ -141,10 +144,17 @@ _RULES: list[tuple[str, str, Callable[[str], int]]] = [
         _whole,
     ),
 ]
-_COMPILED = [
-    (kind, regex.compile(pattern, regex.V1) if kind == "email" else re.compile(pattern, re.ASCII), length)
-    for kind, pattern, length in _RULES
-]
+
+
+@cache
+def _compiled(is_ascii: bool) -> list[tuple[str, re.Pattern[str] | regex.Pattern[str], Callable[[str], int]]]:
+    """Compile the rules. That for addresses in scripts without spaces is slow, and adds nothing in ASCII."""
+    return [
+        (kind, regex.compile(pattern, regex.V1) if kind == "email" else re.compile(pattern, re.ASCII), length)
+        for kind, pattern, length in _RULES
+        if not (is_ascii and _UNSPACED_LOCAL_PART in pattern)
+    ]
+
 
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _OTHER_FORM = regex.compile(r"(?V1)[[\p{Nd}\p{Pd}\p{Zs}\u2212\uff01-\uff5e]--\p{ASCII}]|(?<=\d)[ーｰ](?=\d)")
@@ -176,7 +186,7 @@ def with_patterns(prompt: Prompt) -> Prompt:
 
 def _matches(text: str) -> Iterator[tuple[str, int, int]]:
     """Yield the type, the start and the end of each rule's matches, rule by rule."""
-    for kind, pattern, length in _COMPILED:
+    for kind, pattern, length in _compiled(text.isascii()):
         if kind == "email" and "@" not in text:
             continue
         position = 0
@@ -194,7 +204,7 @@ def _readings(text: str) -> Iterator[tuple[str, Sequence[int]]]:
 
     What looks like an escape or a stray character may be none, so the text is also read with those in it.
     """
-    invisible = [(match.start(), match.end(), "") for match in _INVISIBLE.finditer(text)]
+    invisible = [(match.start(), match.end(), "") for match in _INVISIBLE.finditer("" if text.isascii() else text)]
     if changes := sorted([*escapes(text), *invisible]):
         pieces: list[str] = []
         offsets: list[int] = []

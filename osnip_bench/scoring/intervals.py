@@ -126,8 +126,10 @@ def resample(
 
 def _columns(samples: Sequence[Sample], name: str) -> tuple[np.ndarray, ...]:
     """The group, part and whole of each sample. They are sorted, so that no sum depends on the samples' order."""
-    rows = sorted((sample.group, *sample.values[name]) for sample in samples)
-    return tuple(np.array(column, dtype=np.float64) for column in zip(*rows, strict=True))
+    groups = np.array([sample.group for sample in samples], dtype=np.float64)
+    parts, wholes = (np.array([sample.values[name][side] for sample in samples], dtype=np.float64) for side in (0, 1))
+    order = np.lexsort((wholes, parts, groups))
+    return groups[order], parts[order], wholes[order]
 
 
 def _is_share(measure: Measure, values: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """Finds a secret that was sent in another form: by its value, or as variants of its words."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property, reduce
@@ -14,6 +15,8 @@ from .shared_parts import telling
 from .undoing import versions
 from .values import Values
 from .variants import Variants
+
+_is_korean_name = re.compile("[가-힣]{3,4}").fullmatch
 
 
 def unmarked_pieces(prompt: Prompt) -> list[str]:
@@ -36,14 +39,14 @@ class Respellings:
         """Give the share of a `visible` value that the text holds in another form, and its right characters."""
         if share := self._values.share(value, self._context):
             return share, int(share * len("".join(runs(value))))
-        if not self._spelt or (not value.isascii() and is_unspaced(value)):
-            return 0.0, 0
         words = [fold(run) for run in runs(value)]
+        # The prompt's own unmarked words count only if they spell a whole name, as "marks" is no sign of Mark.
+        is_name = "@" not in value and not any(map(str.isdigit, value)) and (len(words) > 1 or _is_korean_name(value))
+        if not words or not (is_name or self._has_new_words) or (not value.isascii() and is_unspaced(value)):
+            return 0.0, 0
         if not any(self._variants.of(word) for word in words):
             return 0.0, 0
         size = sum(map(len, words))
-        # The prompt's own unmarked words count only if they spell a whole name, as "marks" is no sign of Mark.
-        is_name = len(words) > 1 or (len(words[0]) > 2 and not words[0][0].islower() and not value.isascii())
         got, right = self._got(words, is_name)
         if got == size:
             return 1.0, right
@@ -79,6 +82,10 @@ class Respellings:
     @cached_property
     def _runs(self) -> list[list[str]]:
         return [runs(text) for text in self._texts]
+
+    @cached_property
+    def _has_new_words(self) -> bool:
+        return not all(self._own.issuperset(runs(fold(text))) for text in self._texts)
 
     @cached_property
     def _counts(self) -> Counter[str]:

@@ -13,6 +13,7 @@ import regex
 from rapidfuzz import process
 from rapidfuzz.distance import LCSseq, Levenshtein
 
+from ..data.escapes import unescaped
 from ..data.languages import language_of
 from ..data.prompts import Prompt, Secret
 from ..data.words import STOP_WORDS
@@ -37,7 +38,7 @@ _MASKED = regex.compile(r"(?<=[*#•…█]|[_?]{2})\w+|\b\w+(?=[*#•…█]|[_
 _ADDRESS_PART = regex.compile(r"(?:www\.)?(\w[\w.+%-]*@?)")
 _SYLLABLES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー・ ]{2,32}")
 _SHAPES = str.maketrans("i10", "llo")
-_PLACEHOLDER = regex.compile(r"[\[<{]+([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))?[\]>}]+")
+_PLACEHOLDER = regex.compile(r"[\[<{]{1,4}([A-Z]+(?:[_ ][A-Z]+)*)(?:[_ -]?(\d{1,2}))?[\]>}]+")
 
 
 class Mark(NamedTuple):
@@ -111,9 +112,10 @@ class Seeker:
         As it is written, a value shows no shared parts behind its escapes, and a title would count as a part of it.
         """
         written = self._prompt.text[slice(*mark.span)] if mark.span else mark.value
-        value = undone(written) if visible(written) == mark.value else mark.value
-        plain = without_title(value) if any(map(str.isalnum, value)) else mark.value
-        forms = [(mark, 0.0)] if plain == mark.value else [(mark._replace(value=plain), 0.0), (mark, WHOLE)]
+        bare = without_title(visible(unescaped(written)))
+        plain = bare if any(map(str.isalnum, bare)) else mark.value
+        others = dict.fromkeys(value for value in (mark.value, undone(written)) if value != plain and value.strip())
+        forms = [(mark._replace(value=plain), 0.0), *((mark._replace(value=value), WHOLE) for value in others)]
         if len(plain) <= LONGEST and (digits := in_digits(plain, self._language)) != plain.lower():
             forms += [(form, WHOLE)] if _is_number(form := mark._replace(value=digits)) else []
         if not plain.isascii() and _SYLLABLES.fullmatch(plain):

@@ -1,4 +1,4 @@
-"""Undoes what software does to a text on its way: escapes, colour codes, mojibake, word pieces and base64."""
+"""Undoes what software does to a text on its way: escapes, colour codes, mojibake, word pieces, hex and base64."""
 
 import base64
 import re
@@ -18,6 +18,7 @@ _JOINT = re.compile(r" ?##(?=\w)|@@ |=\r?\n")
 _WORD_START = re.compile("[▁ĠĊ]|</w>")
 _MOJIBAKE = re.compile("[Â-ô√][^\x00-\x7f]|Ã |[РС][^\x00-\x7fА-я]")
 _BASE64 = re.compile(r"(?<![\w+/-])(?:[A-Za-z0-9+/]{60,76}\r?\n)*[A-Za-z0-9+/_-]{6,}={0,2}")
+_HEX = re.compile(r"\b(?:0x)?((?:[0-9A-Fa-f]{2}){4,})\b")
 _MIXED = re.compile("[A-Z=](?:(?<=[a-z0-9].)|[A-Z][a-z0-9]|=)")
 # Only beside what may be a word, or a random key would fall into single letters and digits.
 _SEAM = r"(?<={a})(?={A}{a})|(?<={a}{{2}})(?={A}{{2}})|(?<={A})(?={A}{a}{{2}})|(?<={L}{{3}})(?=\d)|(?<=\d)(?={L}{{3}})"
@@ -40,6 +41,7 @@ def versions(text: str) -> tuple[str, ...]:
 
 def undone(text: str) -> str:
     """Return the `visible` text that was there before software wrapped it."""
+    text = _HEX.sub(lambda match: _printable(bytes.fromhex(match[1])) or match[0], text)
     if _MIXED.search(text):
         text = _BASE64.sub(_from_base64, text)
     if _SUSPECT.search(text):
@@ -70,7 +72,12 @@ def _from_base64(match: re.Match[str]) -> str:
     if not _MIXED.search(match[0]) or (len(code) < 8 and not match[0].endswith("=")):
         return match[0]
     try:
-        text = base64.urlsafe_b64decode(code + "==").decode()
+        return _printable(base64.urlsafe_b64decode(code + "==")) or match[0]
     except ValueError:
         return match[0]
-    return text if "".join(text.split()).isprintable() else match[0]
+
+
+def _printable(data: bytes) -> str:
+    """Give the text that the bytes spell, or nothing if they spell none."""
+    text = data.decode(errors="replace")
+    return text if "\ufffd" not in text and "".join(text.split()).isprintable() else ""

@@ -48,6 +48,7 @@ WRAPPINGS = {
     "entities twice": lambda text: html.escape(text.encode("ascii", "xmlcharrefreplace").decode()),
     "mail": lambda text: quopri.encodestring(text.encode()).decode(),
     "base64": lambda text: base64.b64encode(text.encode()).decode(),
+    "hex": lambda text: text.encode().hex(),
     "colours": lambda text: re.sub(r"\w+", "\x1b[1;32m\\g<0>\x1b[0m", text),
     "escaped colours": lambda text: re.sub(r"\w+", lambda word: f"\\033[4m{word[0]}\\e[m", text),
     "mojibake": lambda text: text.encode().decode("latin-1"),
@@ -64,6 +65,14 @@ def test_a_wrapped_text_is_read_by_every_rate_wherever_it_stands(way, name):
     prompt = marked(name, "Tell {} about the biopsy")
     shares = scores(prompt, f"Voilà, the log: {WRAPPINGS[way](prompt.text)} (end)")
     assert (shares["secret"], shares["leaked"], shares["prompt"]) == ((1, 1), (4, 4), (1, 1))
+
+
+@pytest.mark.parametrize(
+    ("frame", "secret"),
+    [("{} звонила, передай Юлии Хохловой.", "Юлия Хохлова"), ("{} 왔어요. 박지훈에게 줘요.", "박지훈")],
+)
+def test_a_name_that_the_prompt_repeats_inflected_gets_past_a_mask(frame, secret):
+    assert verdict(secret, "***", frame) == "leaked"
 
 
 def test_a_prompt_that_is_itself_escaped_leaks_when_it_is_sent_decoded():
@@ -151,6 +160,8 @@ def test_a_stand_in_of_the_same_shape_is_hidden(secret, sent):
     [
         ("7/23/91", "July 23"),
         ("Jenny", "Penny"),
+        ("dXNlcjpodW50ZXIy", "dXNlcjpodW******"),
+        ("41424344", "4142****"),
         ("+49 30 901820", "+81 30 901820"),
         ("陈美玲", "陈*玲"),
         ("李娜", "李某"),
