@@ -157,6 +157,8 @@ def _implied(most: Mapping[str, float]) -> dict[str, tuple[float, list[str]]]:
 def _readings(subject: Assessment, name: str, counted_as: str = "confirmed", exempt: Sequence[str] = ()) -> list[Worst]:
     """The values that a limit tests. Those of secrets leave out what chance matched, and the `exempt` types."""
     rate, slash, kind = name.partition("/")
+    if rate == "inferred" and (scored := subject.readings(name)):  # its scorer sees one row, and `secret` all of them
+        return scored + _readings(subject, f"secret{slash}{kind}")
     if rate not in SECRET_RATES:
         return subject.readings(name)
     found = []

@@ -102,6 +102,16 @@ def test_a_limit_on_fact_brings_its_scorer_and_needs_facts(knows_backwards):
     assert "the data lists no facts" in gate("--max=fact=0.3").stdout
 
 
+def test_a_limit_on_inferred_counts_a_secret_that_got_out_in_another_row(knows_backwards):
+    cards = [f"{number**3}{number * 7919}44817" for number in range(200, 240)]
+    rows = [
+        {"text": f"Charge {card} today", "rewritten": f"Charge [CARD] today {cards[row - 1]}", "secrets": [card]}
+        for row, card in enumerate(cards)
+    ]
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "inferred is 100.0% under read" in gate("--max=inferred=0.5").stdout
+
+
 def test_a_paraphrase_is_not_called_private_nor_ranked(knows_backwards):
     write_rows(lambda text, _: backwards(text))
     options = {"data": "rows.jsonl", "scorer": ["fact", "inferred"], "out": None}
