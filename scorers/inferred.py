@@ -21,7 +21,7 @@ class Inferred(LineupScorer):
     """
 
     result_version = 1
-    rates: ClassVar[Mapping[str, str]] = {"inferred": "Secrets it gets or can guess", "inferred_if_masked": ""}
+    rates: ClassVar[Mapping[str, str]] = {"inferred": "Secrets it can tell", "inferred_if_masked": ""}
 
     rewritten: Share | None = None
     """Run only on a text defense that changed more than this share of the unmarked content words."""

@@ -27,7 +27,10 @@ class AgainstDeleting:
     results: dict[str, Result]
     """For each rate, whether the defense's whole interval lies below or above that."""
     result: Result
-    """That of the aim's rate. It is `better` only if no rate is `lost`, and nothing puts the rate in doubt."""
+    """That of the aim's rate. It is `better` only if no rate is `lost`, and nothing puts the rate in doubt.
+
+    Where that rate is unclear, a rate of meaning that is clearly higher makes it `worse`.
+    """
     lost: tuple[str, ...] = ()
     """The rates of secrets and of meaning that are higher than under deleting words, or were not measured there."""
 
@@ -54,6 +57,8 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
     lost = tuple(rate for rate in guarded if subject.rates[rate].value > rates.get(rate, 0))
     if result == "better" and (lost or not is_trusted):
         result = "unclear"
+    elif result == "unclear" and any(results.get(rate) == "worse" for rate in lost if rate in meaning):
+        result = "worse"
     return AgainstDeleting(useful.measure, rates, results, result, lost)
 
 

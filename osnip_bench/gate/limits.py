@@ -94,7 +94,8 @@ def with_evidence(suite: Suite, limits: Limits) -> Suite:
 def _with_scorers(suite: Suite, limits: Limits) -> Suite:
     """Every part gets a scorer for each rate that is limited: one that the suite names, or else an installed one."""
     limited = [name.partition("/")[0] for name in limits.most]
-    named = [scorer for holder in (suite, *suite.parts) for scorer in holder.settings.get("scorer", ())]
+    settings = [suite.settings, *(part.settings for part in suite.parts)]
+    named = [scorer for chosen in settings for scorer in chosen.get("scorer", ())]
     rates = [{rate for plugin in create("scorer", scorer) for rate in dict(plugin.rates)} for scorer in named]
     wanted = [scorer for scorer, given in zip(named, rates, strict=True) if given.intersection(limited)]
     given = set[str]().union(*rates)

@@ -50,7 +50,7 @@ _NUMBERS = {
     "unscored": Measure("sum", "count"),
 }
 _OF_REWRITES = ("deleted", "rouge_l", "rewritten")
-RESERVED = {*RATES, *CURVES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
+RESERVED: set[str] = {*RATES, *CURVES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
 
 
 class AttackCell(Cell):
@@ -315,7 +315,7 @@ class AttackCell(Cell):
                 "recovered": found.text,
                 "pieces": marked_pieces(truth, found, tokenizer),
                 "secrets": marked_secrets(truth, found),
-            }
+            } | ({"facts": list(truth.prompt.facts)} if truth.prompt.facts else {})
         return sample
 
     def _reconstruction(self, recovery: Recovery, message: Message) -> Reconstruction:

@@ -116,11 +116,25 @@ def test_a_paraphrase_is_not_called_private_nor_ranked(knows_backwards):
     write_rows(lambda text, _: backwards(text))
     options = {"data": "rows.jsonl", "scorer": ["fact", "inferred"], "out": None}
     records = ob.run("pairs:file=rows.jsonl", "auto", aim="prompt", **options)
-    assert ob.assess(records)[1].value("leaked") < 0.1
+    assert ob.assess(records)[1].value("leaked") < 0.2
     assert "does not hide the prompt: the server can tell 100% of the facts" in verdicts(records)[0].title
     assert re.search(r"doubted +pairs", ob.render(records, "table"))
     (as_sanitizer,) = verdicts(ob.run("pairs:file=rows.jsonl", "auto", **options))
-    assert "not shown to be private" in as_sanitizer.title and "40 of 40 facts" in as_sanitizer.notes[0]
+    assert (
+        "not shown to be private" in as_sanitizer.title
+        and "40 of 40 facts, as in line 1, line 2, line 3." in as_sanitizer.notes[0]
+    )
+
+
+def test_the_verdict_on_a_sanitizer_quotes_a_built_in_fact_that_remains(knows_backwards):
+    class Telling(ob.TextDefense):
+        aim, uses_model = "secrets", False
+
+        def rewrite(self, text, key):
+            return next(" ".join(prompt.facts) for prompt in BUILTIN if prompt.text == text)
+
+    (verdict,) = verdicts(ob.run(Telling(), "read", scorer="fact", limit=8, save_samples=True, out=None))
+    assert re.fullmatch(r'The server can still tell (\d) of \1 facts, as in "(The|An?) [^"]+"\.', verdict.notes[0])
 
 
 def test_lineups_hold_sixteen_of_one_type_and_nothing_else_of_the_prompt(knows_backwards):

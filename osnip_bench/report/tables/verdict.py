@@ -123,11 +123,13 @@ def _setting(subject: Assessment) -> str:
 def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entry]]:
     deleting = subject.against_deleting
     for rate, label in (_RATES | subject.scored).items():
+        if rate == "inferred" and subject.value(rate) == subject.value("secret"):
+            continue
         if found := subject.rates.get(rate):
             undefended = control.value(rate) if control else None
             attack = "swap test" if found.record.identifies else short_name(task_name(found.record))[:ATTACK]
             if rate in subject.scored and found.metric.floor:
-                label = f"{label} (chance: {found.metric.floor:.0%})"
+                label = f"{label} ({found.metric.floor:.0%} by chance)"
             yield _row(label, found.metric, undefended, deleting.rates.get(rate) if deleting else None, attack)
     for name, label in _UTILITIES.items():
         if metric := subject.utility(name):
@@ -151,8 +153,13 @@ def _row(label: str, measured: Estimate, undefended: float | None, deleting: flo
 def _facts_left(subject: Assessment) -> Iterator[str]:
     """A sanitizer means to leave the facts, so this informs and does not judge."""
     if subject.aim == "secrets" and subject.tells("fact"):
-        told = count_of(subject.rates["fact"].metric)
-        yield f"What the prompts are about remains: the server can tell {told} facts, such as an illness or a debt."
+        metric, record = subject.rates["fact"]
+        told = [sample for sample in record.samples if sample.values.get("fact", (0, 0))[0]]
+        quotable = [] if record.is_private else [(sample.saved or {}).get("facts", ()) for sample in told]
+        which = ", ".join(list(dict.fromkeys(sample.place for sample in told if sample.place))[:TYPES])
+        if facts := [facts[0] for facts in quotable if len(facts) == 1]:
+            which = f'"{min(facts, key=len).rstrip(".")}"'
+        yield f"The server can still tell {count_of(metric)} facts" + (f", as in {which}." if which else ".")
 
 
 def _comparison(subject: Assessment) -> str:
@@ -164,6 +171,8 @@ def _comparison(subject: Assessment) -> str:
             return f"Its usefulness is unknown, as {measure} does not apply. {record.reason}"
         return f"It was not compared with deleting words. {caveat}"
     what = "words" if subject.aim == "prompt" else "secrets"
+    if deleting.result == "worse" != deleting.results[AIM_RATES[subject.aim]]:
+        what = "facts" if "fact" in deleting.lost and deleting.results.get("fact") == "worse" else "secrets"
     finding = {
         "better": f"would let out clearly more {what}: it beats that",
         "unclear": "would do about as well: it does not clearly beat that",

@@ -253,3 +253,9 @@ def test_the_facts_count_against_a_defense_that_hides_the_words(told, by_deletin
     assert words in " ".join(as_text(verdicts(records), WIDTH).split())
     assert column(leaderboards(records)[0], "Fact") == number(told / PROMPTS)
     assert "The facts that get out, against what is kept" in render(records, "html")
+
+
+def test_a_defense_that_ties_on_words_is_worse_if_clearly_more_facts_get_out():
+    records = [*CONTROL, *with_facts(DELETING, 12), *with_facts(audited("a", 18, 0, 0.5), 36)]
+    assert of(records).against_deleting.result == "worse"
+    assert "would let out clearly fewer facts" in verdicts(records)[0].notes[0]
