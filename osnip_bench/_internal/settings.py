@@ -96,8 +96,8 @@ class Settings(TextSettings):
     """The column or field that marks each prompt's secrets (default: secrets, or another tool's name for it)."""
     public_data: str | Path = "public"
     """The text that an attacker may learn from: public, alpaca, a file, or hf:OWNER/NAME."""
-    stopwords: str | Path = "english"
-    """The words that do not count as content: english, nltk:LANGUAGE, or a file."""
+    stopwords: str | Path = "auto"
+    """The words that are no content: auto (those of each prompt's language), english, nltk:LANGUAGE, or a file."""
     aim: Literal["prompt", "secrets"] | None = None
     """Judge each defense by how it hides the whole prompt, or the marked secrets (default: its own aim)."""
     scorer: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)

@@ -74,7 +74,7 @@ def _make_portable(plugin: PluginSpec, hashed: Collection[str], folder: Path) ->
 def file_fields(record: Record) -> list[str]:
     """List the fields of the spec's data that name a file."""
     data = record.spec.data
-    built_in = {"name": prompt_sets.NAMES, "public_data": public_text.NAMES, "stopwords": ("english",)}
+    built_in = {"name": prompt_sets.NAMES, "public_data": public_text.NAMES, "stopwords": ("auto", "english")}
     fields = [field for field, names in built_in.items() if field in data and data[field] not in names]
     fields = [field for field in fields if not is_hub_name(data[field])]
     if record.spec.benchmark:  # its data's name may be that of a dataset

@@ -86,7 +86,7 @@ class AttackCell(Cell):
             "auto": self.contest,
         }
         return {
-            "stopwords": digest(sorted(self.context.texts.stop_words)),
+            "stopwords": self.context.texts.stop_words_digest,
             "public_data": self.context.texts.public_digest,
         } | {name: value for name, value in optional.items() if value}
 
