@@ -16,7 +16,7 @@ from .undoing import versions
 from .values import Values
 from .variants import Variants
 
-_is_korean_name = re.compile("[가-힣]{3,4}").fullmatch
+_KOREAN_NAME = re.compile("[가-힣]{3,4}")
 
 
 def unmarked_pieces(prompt: Prompt) -> list[str]:
@@ -41,7 +41,11 @@ class Respellings:
             return share, int(share * len("".join(runs(value))))
         words = [fold(run) for run in runs(value)]
         # The prompt's own unmarked words count only if they spell a whole name, as "marks" is no sign of Mark.
-        is_name = "@" not in value and not any(map(str.isdigit, value)) and (len(words) > 1 or _is_korean_name(value))
+        is_name = (
+            "@" not in value
+            and not any(map(str.isdigit, value))
+            and (len(words) > 1 or bool(_KOREAN_NAME.fullmatch(value)))
+        )
         if not words or not (is_name or self._has_new_words) or (not value.isascii() and is_unspaced(value)):
             return 0.0, 0
         if not any(self._variants.of(word) for word in words):
