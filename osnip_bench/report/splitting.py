@@ -6,7 +6,7 @@ from typing import Any
 from .._internal.errors import InputError
 from .._internal.storage import digest
 from ..plugins.benchmark import Measure
-from ..records.schema import Record, Sample, flattened
+from ..records.schema import Record, Sample, flattened, scored_rates
 from ..scoring.intervals import summarize
 from ..scoring.pairing import measure_behind
 from ..scoring.worst import is_trial
@@ -99,7 +99,8 @@ def _measure(copy: Record, samples: list[Sample], measures: dict[str, Measure], 
         measures = {name: measure for name, measure in measures.items() if name in seen or measure.unit == "rate"}
     copy.samples, copy.metrics = samples, summarize(samples, measures, control)
     # Chance among candidates is the same on any prompts. The floor of guessing frequent tokens needs their text.
-    for name, metric in copy.metrics.items() if copy.identifies else ():
+    for name in [name for name in copy.metrics if copy.identifies or name in scored_rates([copy])]:
+        metric = copy.metrics[name]
         for entry in (metric, *(metric.by or {}).values()):
             entry.floor = whole[name].floor
     if copy.status == "partial" and "exhausted" in whole:

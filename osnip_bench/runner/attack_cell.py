@@ -58,8 +58,6 @@ class AttackCell(Cell):
     task: Attack
     contest: dict[str, Any] | None = None
     """If `auto` chose this cell as its headline: the attacks that it chose among."""
-    is_trial = False
-    """A trial keeps its set-up and its answers when it is done, for a cell that goes on from it."""
     trial: "AttackCell | None" = None
     """A finished trial on the same defense, of an attack that `shares_set_up`. It saves work, and changes no result."""
 

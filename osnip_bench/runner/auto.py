@@ -126,6 +126,10 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
             suited = {name: attack for name, attack in suited.items() if loading.name_of(attack) not in WITHIN_READ}
         tried = _try(list(suited.values()), defense, small, options, run_all)
         trials = tried.records
+        if context.settings.scorer and not is_broken(trials):  # or no attack could give a scorer more to read
+            again = [AttackCell(small, defense, suited[r.labels.task].model_copy()) for r in trials if r.metrics]
+            scored = {record.id: record for record in run_all(again)}
+            trials = [scored.get(record.id, record) for record in trials]
         records += trials + tried.dropped
         if not (leaders := _leaders(trials or tried.dropped, suited, context, options)):
             continue

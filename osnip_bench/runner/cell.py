@@ -55,6 +55,9 @@ def sources_of(settings: Settings, *plugins: Plugin) -> list[object]:
 
 class Cell(ABC):
     role: ClassVar[Literal["attack", "benchmark"]]
+    is_trial = False
+    """A trial keeps its set-up and its answers when it is done, for a cell that goes on from it. No scorer reads it,
+    unless it is asked for again as a plain cell."""
 
     def __init__(self, context: RunContext, defense: Defense, task: Attack | Benchmark) -> None:
         self.context, self.defense, self.task = context, defense, task

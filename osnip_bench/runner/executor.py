@@ -58,6 +58,8 @@ class Runner:
         self.scorers = Scorers(settings, self.ledger.run)
         self.failures: dict[str, Record] = {}
         """The records of the scorers that failed, which `run_all` does not return."""
+        self._trials: dict[str, tuple[Record, list[str | None]]] = {}
+        """The finished trials with their reconstructions, in case they are to be scored after all."""
         self._unread: dict[str, Record] = {}
         """The stored records whose attacks run again only because a scorer needs their reconstructions."""
         if settings.out:
@@ -88,7 +90,7 @@ class Runner:
 
     def stored(self, cell: Cell, known: Record | None = None) -> Record | None:
         """Find the record that makes running a claimed cell needless. One that is `known` is not read again."""
-        record = known or self.ledger.reusable(cell, self.store)
+        record = self._tried(cell) or known or self.ledger.reusable(cell, self.store)
         if record and self.scorers.lack_text(cell, record):
             self._unread[cell.id], record = record, None
         if record is None:
@@ -144,8 +146,18 @@ class Runner:
             for failure in failures:
                 self.store.write(failure)
                 self.failures[failure.id] = self.ledger.records[failure.id] = failure
+        if cell.is_trial and self.scorers and record.metrics:
+            self._trials[cell.id] = record, list(map(text_of, record.samples))
         for sample in record.samples:
             sample.read = None
+
+    def _tried(self, cell: Cell) -> Record | None:
+        if cell.is_trial or cell.id not in self._trials:
+            return None
+        record, texts = self._trials.pop(cell.id)
+        for sample, text in zip(record.samples, texts, strict=True):
+            sample.read = text
+        return record
 
     def _strip_text(self, record: Record) -> None:
         for sample in [] if self.settings.save_samples else record.samples:

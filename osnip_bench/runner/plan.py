@@ -67,7 +67,7 @@ class Plan:
         certain = [scorer for scorer in self.scorers if ask(scorer, "applies", {})]
         for plugin in (*self.defenses, *self.attacks, *certain):
             ask(plugin, "fingerprint")  # names a file that is missing
-        self.texts = Texts(settings, prompts)
+        self.texts = Texts(settings.model_copy(update={"scorer": ()}), prompts)  # it travels, and no scorer does
         if self.attacks or self.contests:
             self.texts.load()
         for split in dict.fromkeys(split for benchmark in self.benchmarks for split in ask(benchmark, "datasets")):

@@ -79,7 +79,7 @@ class Scorers:
 
         A record holds only the highest value of a rate that several scorers give, so those run again together.
         """
-        if not (record.spec.attack and record.metrics) or record.identifies:
+        if not (record.spec.attack and record.metrics) or record.identifies or cell.is_trial:
             return {}
         wanted = {
             label: self._entry(scorer, cell)

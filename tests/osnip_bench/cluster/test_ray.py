@@ -116,6 +116,14 @@ def assert_same(spread, single):
         assert numbers(ours) == pytest.approx(numbers(theirs), rel=1e-5, abs=1e-7)
 
 
+def test_a_scorer_reads_on_the_driver_what_the_workers_recovered(both):
+    spread, single = (
+        both(executor, "gaussian", "knn", scorer="inferred", data="builtin", limit=4) for executor in ("ray", "local")
+    )
+    assert_same(spread, single)
+    assert spread[0].value("inferred") == 1
+
+
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

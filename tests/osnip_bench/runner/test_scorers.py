@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import osnip_bench as ob
 from osnip_bench.attacks.read import Read
 from osnip_bench.cli import main
+from osnip_bench.report.splitting import split_by
 from osnip_bench.runner import auto
 
 JUDGE = '''
@@ -197,10 +198,13 @@ def test_compare_pairs_its_rate():
 
 
 def test_auto_goes_on_with_the_attack_that_leads_at_its_rate(monkeypatch):
+    attacked = []
+
     class Wordy(Read):
         """It reads more words, and spoils the topic."""
 
         def recover(self, view):
+            attacked.append(view.text[:2])
             return "Please help today with"
 
     class Topical(Read):
@@ -210,8 +214,26 @@ def test_auto_goes_on_with_the_attack_that_leads_at_its_rate(monkeypatch):
     monkeypatch.setattr("osnip_bench.runner.plan.contestants", lambda *_: auto.Entrants([Wordy(), Topical()]))
     monkeypatch.setattr(Read, "fallback", False)
     records = ob.run(Clear(), "auto", scorer="judge.py", data="rows.jsonl", out=None)
+    assert attacked.count("Do") <= 16 + 32, "no trial runs twice"
     found = ob.assess(records)[1].rates["topic"]
     assert (found.value, found.record.labels.task, found.record.spec.data["count"]) == (1, "Topical", 32)
+
+
+def test_the_trials_on_a_broken_defense_are_not_scored(monkeypatch):
+    monkeypatch.setattr(auto, "installed", lambda role: ["read"])
+    monkeypatch.setattr(Read, "fallback", False)
+    monkeypatch.setattr(Clear, "rewrite", lambda self, text, key: f"{text}!")
+    for _ in range(2):
+        records = ob.run(Clear(), "auto", scorer="judge.py", data="rows.jsonl")
+        assert {r.spec.data["count"]: r.value("topic") for r in records if not r.is_control} == {16: None, 32: 1}
+    assert len(records.reused) == len(records)
+
+
+def test_each_group_keeps_the_chance_of_a_rate(monkeypatch):
+    monkeypatch.setattr(Counting, "chance", 0.5)
+    Path("rows.jsonl").write_text(Path("rows.jsonl").read_text().replace('{"text"', '{"team": "a", "text"'))
+    *_, record = split_by(run(Counting(), by="team"), "team")
+    assert record.spec.data["by"] == "team" and record.metrics["words"].floor == 0.5
 
 
 def test_the_gate_on_a_redactors_file_loads_no_encoder():
