@@ -91,10 +91,11 @@ class Attacker:
         def tokens(answer: Any, row: int) -> list[int]:
             return self._tokens(answer, len(views[row]), numbers[row])
 
+        tokenizer = self.context.tokenizer
         found = ask({row: mean for row in rows if (mean := averaged(views[row])) is not None})
         guessed = {row: (tokens(answer, row), tokens(answers[row], row)) for row, answer in found.items()}
         seconds = ask({row: views[row].later[0] for row, (of_mean, of_first) in guessed.items() if of_mean != of_first})
-        lost = {row for row, second in seconds.items() if spoilt(*guessed[row], tokens(second, row))}
+        lost = {row for row, second in seconds.items() if spoilt(*guessed[row], tokens(second, row), tokenizer)}
         return {row: answer for row, answer in found.items() if row not in lost}
 
     def _tokens(self, answer: Any, positions: int, number: int) -> list[int]:

@@ -8,12 +8,16 @@ from typing import Any
 import torch
 
 from ..alignment import matching_blocks
+from ..data.words import STOP_WORDS, is_stop_word
+from ..model.tokenizer import Tokenizer
 from ..plugins.attack import View
 from ..plugins.evidence import Evidence
 
 POSITIONS_AT_ONCE = 256
 BY_CHANCE = 2
 """So many more tokens may be common to two guesses by chance."""
+LOST_BY_CHANCE = 0.05
+"""Or this share of a long prompt's tokens."""
 MOVED_BY_CHANCE = 0.1
 """The share of a poor guess's tokens that another may happen to have in other places."""
 
@@ -47,15 +51,20 @@ def averaged(view: View) -> View | None:
     return replace(view, embeddings=(total / len(view.copies)).float(), later=())
 
 
-def spoilt(of_mean: Sequence[int], of_first: Sequence[int], of_second: Sequence[int]) -> bool:
+def spoilt(of_mean: Sequence[int], of_first: Sequence[int], of_second: Sequence[int], tokenizer: Tokenizer) -> bool:
     """Tell whether averaging lost tokens, from the tokens guessed for the mean and for two copies alone.
 
     What two copies give independently is nearly sure to be true. The mean loses it where it stands in different places,
     where the copies differ by a sign or a mask, or where the attack reads what averaging changes, such as a length.
+    Stop words and signs do not count, as a language model puts them into any text that it invents.
     """
-    second = set(of_second)
+    pieces = {token: tokenizer.decode([token]).strip() for token in set(of_second)}
+    second = {token for token, piece in pieces.items() if piece.isalnum() and not is_stop_word(piece, STOP_WORDS)}
     lost = len(second.intersection(of_first)) - len(second.intersection(of_mean))
-    return lost > BY_CHANCE or (len(of_first) == len(of_second) and not _line_up(of_first, of_second))
+    if lost > max(BY_CHANCE, LOST_BY_CHANCE * len(of_second)):
+        return True
+    telling = [token if token in second else -1 for token in of_second]
+    return len(of_first) == len(of_second) and not _line_up(of_first, telling)
 
 
 def _line_up(ours: Sequence[int], theirs: Sequence[int]) -> bool:

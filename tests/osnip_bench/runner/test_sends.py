@@ -11,7 +11,7 @@ from attack_checks import WORDS, SomeRandomWords, attacked
 
 import osnip_bench as ob
 from osnip_bench.keys import parts_read
-from osnip_bench.runner.copies import summed
+from osnip_bench.runner.copies import spoilt, summed
 from osnip_bench.testing.probes import write_sentences
 
 CHANCE = 0.02
@@ -125,6 +125,15 @@ def test_more_copies_leak_more(tiny_model, defense, attack):
 def test_more_copies_never_leak_less_where_they_do_not_add_up(tiny_model, defense, attack):
     rates = leaks(tiny_model, defense, attack, "1+2+10")
     assert rates[0] > 0.1 and all(more >= fewer - CHANCE for fewer, more in pairwise(rates)), rates
+
+
+def test_two_invented_texts_do_not_count_against_the_mean(tiny_model):
+    tokenizer = tiny_model.tokenizer
+    single = [ids[0] for word in WORDS if len(ids := tokenizer.encode(f" {word}")) == 1]
+    common = [token for token in single if tokenizer.decode([token]).strip() in ob.STOP_WORDS][:4]
+    telling = [token for token in single if tokenizer.decode([token]).strip() not in ob.STOP_WORDS][:4]
+    assert len(common) == len(telling) == 4
+    assert not spoilt(telling, common, common[::-1], tokenizer) and spoilt(common, telling, telling[::-1], tokenizer)
 
 
 def evidence(*positions):
