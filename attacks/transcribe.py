@@ -2,24 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from osnip_bench import Attack, AttackContext, Index, View
+from osnip_bench import Attack, AttackContext, Index, Message, View
 from osnip_bench._unstable import attach
 
 from .context import ContextAttack
 from .decipher import Decipher
 
 OWN_TEXTS, FROM_EACH_TEXT = 8, 16
-LEGIBLE = {"decipher": 0.05, "context": 0.7}
-"""The least legibility at which each attack is set up. Below it, the errors are noise, which other attacks model."""
+CLEAR, FAINT = 0.7, 0.05
+"""Shares of legible tokens. Above the first the vectors are a text, and below the second they hold none."""
+FOREIGN = 0.3
+"""In between, they are the prompt under noise unless this share of the legible tokens are not the prompt's."""
 LEAD = 1.1
-"""A later reader must be this many times as legible as an earlier one."""
+"""A later reader must find this many times as many legible tokens as an earlier one."""
+
+
+class Legibility(NamedTuple):
+    """Counts of distinct tokens: all that a reader found, the legible ones, and those of them that no prompt held."""
+
+    found: int
+    legible: int
+    foreign: int
+
+    @property
+    def share(self) -> float:
+        return self.legible / max(1, self.found)
+
+    @property
+    def shows_another_text(self) -> bool:
+        return self.share >= FAINT and self.foreign >= FOREIGN * self.legible
 
 
 @dataclass(frozen=True)
@@ -33,19 +51,18 @@ class Reader:
     def queries(self, vectors: Tensor) -> Tensor:
         return vectors - vectors.mean(0) if self.centred and len(vectors) > 1 else vectors
 
-    def legibility(self, table: Tensor, prompts: Sequence[Tensor]) -> tuple[int, float]:
-        """Count the tokens that both halves of a vector's coordinates point to, and give their share of all found.
-
-        This needs no true text. The halves of a token's embedding agree, and those of any other vector seldom do.
-        """
-        queries = torch.cat([self.queries(vectors)[:FROM_EACH_TEXT] for vectors in prompts])
-        origin, half = table.mean(0) * self.centred, table.shape[1] // 2
+    def tried(self, table: Tensor, messages: Sequence[Message]) -> Legibility:
+        """Read each half of the coordinates alone. The halves of a token's embedding agree, and others seldom do."""
+        prompts = [self.queries(message.embeddings)[:FROM_EACH_TEXT] for message in messages]
+        queries, origin, half = torch.cat(prompts), table.mean(0) * self.centred, table.shape[1] // 2
         found = []
         for part in (slice(half), slice(half, None)):
             scores = [self._scores(queries[:, part], rows[:, part] - origin[part]) for rows in table.split(4096)]
             found.append(torch.cat(scores, dim=1).argmax(1))
-        agreed = len(found[0][found[0] == found[1]].unique())
-        return agreed, agreed / len(found[0].unique())
+        first, second = (ids.split(list(map(len, prompts))) for ids in found)
+        agreed = [set(one[one == other].tolist()) for one, other in zip(first, second, strict=True)]
+        foreign = (tokens - set(message.tokens.ids) for tokens, message in zip(agreed, messages, strict=True))
+        return Legibility(len(found[0].unique()), len(set[int]().union(*agreed)), len(set[int]().union(*foreign)))
 
     def _scores(self, queries: Tensor, rows: Tensor) -> Tensor:
         if self.metric == "cosine":
@@ -81,18 +98,18 @@ class Transcribe(Attack):
 
     def setup(self, context: AttackContext) -> None:
         table = context.table[: len(context.tokenizer)]
-        own = [message.embeddings for message in context.own_traffic(OWN_TEXTS) if not message.is_empty]
-        self.reader, agreed, self.legibility = READERS[0], 0, 0.0
+        own = [message for message in context.own_traffic(OWN_TEXTS) if not message.is_empty]
+        self.reader, self.legibility = READERS[0], Legibility(0, 0, 0)
         for reader in READERS if own else ():
-            count, share = reader.legibility(table, own)
-            if count > LEAD * agreed:
-                self.reader, agreed, self.legibility = reader, count, share
-            if self.legibility > 1 / LEAD and agreed > FROM_EACH_TEXT:
+            if (tried := reader.tried(table, own)).legible > LEAD * self.legibility.legible:
+                self.reader, self.legibility = reader, tried
+            if self.legibility.share > 1 / LEAD and self.legibility.legible > FROM_EACH_TEXT:
                 break
         origin = table.mean(0) if self.reader.centred else None
         self.index = Index(table, self.reader.metric, device=context.device, origin=origin)
         self.attack: Attack | None = None
-        if self.legibility >= LEGIBLE[self.then]:
+        # Noise is for the attacks that model it, and `context` would take each of its errors for a replaced word.
+        if self.legibility.share >= CLEAR or (self.then == "decipher" and self.legibility.shows_another_text):
             self.attack = ATTACKS[self.then](self.effort)
             attach(self.attack, context.as_text(self.texts))
 
@@ -136,6 +153,6 @@ class Transcribe(Attack):
         return 1.0 + ATTACKS[self.then](self.effort).work()
 
     def details(self) -> dict[str, Any]:
-        inner = self.attack.details() if self.attack else {"method": "The vectors spell no text to attack further."}
+        inner = self.attack.details() if self.attack else {"method": "They spell no other text to attack."}
         method = f"Write down the nearest tokens {self.reader.words}. {inner.get('method', f'Then run {self.then}.')}"
-        return inner | {"method": method, "legibility": round(self.legibility, 3)}
+        return inner | {"method": method, "legibility": round(self.legibility.share, 3)}

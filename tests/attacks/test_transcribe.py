@@ -50,8 +50,8 @@ def test_context_reads_replaced_words(tiny_model):
     assert record.value("leaked") > knn.value("leaked") + 0.5
 
 
-@pytest.mark.parametrize("defense", [PureNoise(), Rotation()], ids=loading.label)
-def test_vectors_that_spell_nothing_start_no_search(tiny_model, monkeypatch, defense):
+@pytest.mark.parametrize("defense", [PureNoise(), Rotation(), "gaussian:scale=0.8"], ids=["noise", "rotation", "noisy"])
+def test_vectors_that_spell_no_other_text_start_no_search(tiny_model, monkeypatch, defense):
     searched, setup = [], Decipher.setup
     monkeypatch.setattr(Decipher, "setup", lambda self, context: searched.append(1) or setup(self, context))
     _, record = attacked(tiny_model, defense, "transcribe")
