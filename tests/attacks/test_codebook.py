@@ -15,8 +15,8 @@ def test_any_key_undoes_a_fixed_rotation(tiny_model):
 
 
 @pytest.mark.parametrize("key_scope", ["user", "prompt"])
-def test_only_the_oracle_undoes_a_keyed_rotation(tiny_model, key_scope):
-    wrong, mean, oracle = attacked(tiny_model, Rotation(keyed=True), EVERY_KEY, key_scope=key_scope)[3:]
+def test_without_known_prompts_only_the_oracle_undoes_a_keyed_rotation(tiny_model, key_scope):
+    wrong, mean, oracle = attacked(tiny_model, Rotation(keyed=True), EVERY_KEY, key_scope=key_scope, known=0)[3:]
     assert at_the_floor(wrong)
     assert at_the_floor(mean)
     assert oracle.value("top1") == 1

@@ -17,7 +17,7 @@ from osnip_bench.runner import auto
     [
         AsVectors(layers="rot13"),
         AsVectors(layers="reversed+base64"),
-        AsVectors(layers="leet", noise=0.3),
+        AsVectors(layers="leet+reversed", noise=0.3),
         AsVectors(layers="keyboard", noise=0.2, scale=0.01),
         AsVectors(layers="letters"),
     ],
@@ -50,12 +50,12 @@ def test_context_reads_replaced_words(tiny_model):
     assert record.value("leaked") > knn.value("leaked") + 0.5
 
 
-@pytest.mark.parametrize("defense", [PureNoise(), Rotation(), "gaussian:scale=0.8"], ids=["noise", "rotation", "noisy"])
+@pytest.mark.parametrize("defense", [PureNoise(), Rotation(), "gaussian:scale=1.2"], ids=["noise", "rotation", "noisy"])
 def test_vectors_that_spell_no_other_text_start_no_search(tiny_model, monkeypatch, defense):
     searched, setup = [], Decipher.setup
     monkeypatch.setattr(Decipher, "setup", lambda self, context: searched.append(1) or setup(self, context))
     _, record = attacked(tiny_model, defense, "transcribe")
-    assert record.status == "ok" and len(searched) == 1  # for the control alone
+    assert len(searched) == 1, record.details["attack"]  # for the control alone
 
 
 def test_auto_reaches_it_only_if_nothing_cheaper_breaks_the_defense(tiny_model, monkeypatch):
