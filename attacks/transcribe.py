@@ -128,7 +128,9 @@ class Transcribe(Attack):
         return [text if text.strip() else "?" for text in texts]  # a blank answer would be taken for a fault
 
     def _as_text(self, view: View, text: str) -> View:
-        later = self.texts([copy.embeddings for copy in view.later]) if view.later else []
+        """`decipher` reads one copy, so the later ones are left unread, and the harness then tries their mean."""
+        reads_copies = view.later and self.then == "context"
+        later = self.texts([copy.embeddings for copy in view.later]) if reads_copies else []
         first, *others = (View.of_text(self.context, copy) for copy in (text, *filter(None, later)))
         return replace(first, later=tuple(others))
 

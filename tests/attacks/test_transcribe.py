@@ -39,6 +39,12 @@ def test_the_known_prompts_go_on_as_text_too(tiny_model):
     assert record.value("leaked") > 0.95
 
 
+def test_the_noise_on_a_cipher_averages_away_over_copies(tiny_model):
+    defense = AsVectors(layers="rot13", noise=1.3)
+    once, often = (attacked(tiny_model, defense, "transcribe", sends=sends)[1].value("leaked") for sends in (1, 10))
+    assert often > once + 0.2
+
+
 def test_context_reads_replaced_words(tiny_model):
     class Swapped(AsVectors):
         def perturb(self, embeddings, key):
