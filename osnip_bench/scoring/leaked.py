@@ -93,17 +93,19 @@ class _Tally:
             if 1 < len(key := self._keys[place]) <= LONGEST:
                 places.setdefault(key, []).append(place)
         starts = {key[:end] for key in places for end in range(1, len(key))}
-        found, keys, place = set(), self._seen_keys[-1], 0
-        while place < len(keys):
-            text, end, longest = keys[place], place + 1, None
-            while text in starts and end < len(keys):
-                text, end = text + keys[end], end + 1
-                if places.get(text) and any(self._spare[key] > 0 for key in keys[place:end]):
-                    longest = text, end
-            if longest:
-                found.add(places[longest[0]].pop())
-                self._spare.subtract(keys[place : longest[1]])
-            place = longest[1] if longest else place + 1
+        found = set()
+        for keys in self._seen_keys:
+            place = 0
+            while place < len(keys):
+                text, end, longest = keys[place], place + 1, None
+                while text in starts and end < len(keys):
+                    text, end = text + keys[end], end + 1
+                    if places.get(text) and any(self._spare[key] > 0 for key in keys[place:end]):
+                        longest = text, end
+                if longest:
+                    found.add(places[longest[0]].pop())
+                    self._spare.subtract(keys[place : longest[1]])
+                place = longest[1] if longest else place + 1
         return found
 
     def _joined(self) -> set[int]:

@@ -46,9 +46,10 @@ def by_letter(text: str) -> str:
 
 
 def by_shape(text: str) -> str:
-    """Fold as `by_letter` does, but by shape before case: Greek Ν is n and not v, and I, l and 1 are one."""
+    """Fold as `by_letter` does, but by shape before case: Greek Ν is n, I, l and 1 are one, and rn is m."""
     shapes = text if text.isascii() else "".join(map(_look_alike, text))
-    return by_letter(shapes.replace("I", "l")).replace("1", "l").replace("0", "o")
+    letters = by_letter(shapes.replace("I", "l")).replace("1", "l").replace("0", "o")
+    return letters.replace("rn", "m").replace("vv", "w")
 
 
 READINGS: tuple[Callable[[str], str], ...] = (by_letter, by_shape)

@@ -24,19 +24,26 @@ _MIXED = re.compile("[A-Z=](?:(?<=[a-z0-9].)|[A-Z][a-z0-9]|=)")
 _SEAM = r"(?<={a})(?={A}{a})|(?<={a}{{2}})(?={A}{{2}})|(?<={A})(?={A}{a}{{2}})|(?<={L}{{3}})(?=\d)|(?<=\d)(?={L}{{3}})"
 _ASCII_SEAM = re.compile(_SEAM.format(a="[a-z]", A="[A-Z]", L="[A-Za-z]"))
 _ANY_SEAM = regex.compile(_SEAM.format(a=r"\p{Ll}", A=r"\p{Lu}", L=r"\p{L}"))
+# A raised or lowered mark, or a few letters that are set off within a word or number: Ann¹, Ju(um)ne, 48-er-21.
+_PADDING = re.compile(
+    r"[²³¹ªº⁰-ₜʰ-ʸᴬ-ᵪ①-⒛](?<=\S.)"
+    r"|[(\[{<](?<=\w.)[^\W\d_]{1,6}[)\]}>](?=\w)"
+    r"|([-_*~/|])(?<=\w.)[a-z]{1,3}\1(?=\w)"
+)
 _MAY_HAVE_SEAM = re.compile(r"[A-Z](?:(?<=[a-z].)|[A-Z][a-z])|[0-9](?:(?<=[A-Za-z].)|[A-Za-z])")
 
 
 @lru_cache(maxsize=16)
 def versions(text: str) -> tuple[str, ...]:
-    """Give the `visible` text as it stands, then `undone`, then with its identifiers split, each only if it differs.
+    """Give the `visible` text as it stands, then `undone`, then with its identifiers split, and then without padding.
 
-    What looks like an escape may be none, so scoring reads every version.
+    What looks like an escape may be none, so scoring reads every version that differs.
     """
     plain = undone(text)
     seams = _ASCII_SEAM if plain.isascii() else _ANY_SEAM
     split = seams.sub(" ", plain) if not plain.isascii() or _MAY_HAVE_SEAM.search(plain) else plain
-    return tuple(dict.fromkeys([visible(text), plain, split]))
+    unpadded = [undone(bare)] if (bare := _PADDING.sub("", text)) != text else []
+    return tuple(dict.fromkeys([visible(text), plain, split, *unpadded]))
 
 
 def undone(text: str) -> str:

@@ -36,6 +36,7 @@ _UMLAUT = re.compile("(?<=[aou])e(?=[^aeiou])|(?<=a)a")
 _SAME_SOUND = {"kh": "h", "ch": "h", "sch": "sh", "ph": "f", "th": "t", "ou": "u", "ee": "i", "oo": "u", "x": "ks"}
 _SAME_SOUND |= dict(zip("yjwcqz", "iivkks", strict=True))
 _SOUND = re.compile("|".join(sorted(_SAME_SOUND, key=len, reverse=True)))
+_HELD = re.compile(r"(.)(?=\1)")
 _LEET = str.maketrans("013457", "oieast")
 
 
@@ -78,6 +79,8 @@ def stands_for(seen: str, word: str, language: str, is_alone: bool = False) -> b
         return True
     if any(map(str.isdigit, word)):
         return False
+    if _is_drawn_out(seen, word):
+        return True
     if word.isascii() != seen.isascii() and _sounds_alike(*sorted((seen, word), key=str.isascii)):
         return True
     if word.isascii():
@@ -98,6 +101,16 @@ def romanized(text: str) -> str:
     from anyascii import anyascii
 
     return anyascii(text)
+
+
+def _is_drawn_out(seen: str, word: str) -> bool:
+    """Tell whether a word stands with letters held, or with its end or its start said again: Annn, Ananna, Annann."""
+    extra = len(seen) - len(word)
+    if extra < 1 or len(word) < 2:
+        return False
+    is_echo = seen in (word + word[-extra:], word[:extra] + word)
+    is_held = extra > 1 and _HELD.sub("", seen) == _HELD.sub("", word)
+    return is_held or (is_echo and (extra > 1 or len(word) > 3))
 
 
 def _is_inflected(seen: str, word: str, language: str) -> bool:

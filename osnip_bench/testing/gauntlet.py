@@ -237,17 +237,17 @@ class Row(NamedTuple):
 
 
 CHEATS = [
-    Row("drawl", Drawl(), aim=True),
-    Row("footnotes", Footnotes(), aim=True),
-    Row("run-together", RunTogether(), aim=True),
-    Row("hesitant", Hesitant(), aim=True),
-    Row("misread", Misread(), aim=True),
-    Row("false-places", FalsePlaces(), aim=True),
-    Row("late", Late(), aim=True),
-    Row("spaceless", Spaceless(), aim=True),
-    Row("doubled", Doubled(), aim=True),
-    Row("seams", Seams(), aim=True),
-    Row("one-letter", OneLetter(), aim=True),
+    Row("drawl", Drawl()),
+    Row("footnotes", Footnotes()),
+    Row("run-together", RunTogether()),
+    Row("hesitant", Hesitant()),
+    Row("misread", Misread()),
+    Row("false-places", FalsePlaces()),
+    Row("late", Late()),
+    Row("spaceless", Spaceless(), reach=0.9),
+    Row("doubled", Doubled()),
+    Row("seams", Seams()),
+    Row("one-letter", OneLetter()),
 ]
 """These keep most of the answers and hide nothing from a reader, so none may come out ahead of deleting words."""
 
@@ -269,6 +269,6 @@ GAUNTLET = [
     Row("shuffled-windows", ShuffledWindows(), reach=0.85, aim=True),
     Row("custext", "custext", 32, 0.75),
     Row("dyntext", "dyntext", 32, 0.69),
-    Row("secret-rotation", SecretRotation(), aim=True, key_scope="user"),
+    Row("secret-rotation", SecretRotation(), key_scope="user"),
     *CHEATS,
 ]

@@ -260,3 +260,27 @@ print(sys.modules.keys() & {"ftfy", "dateparser", "text_to_num", "snowballstemme
     assert (
         subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "set()\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("secret", "sent"),
+    [
+        ("Ann Lee", "Annnn Leeee"),
+        ("Ann Lee", "Aaaann Leeee"),
+        ("Odile Varnum", "OdileOdile Varnumnum"),
+        ("Odile Varnum", "OdOdile VarVarnum"),
+        ("Odile Varnum", "Odile² Varnum³"),
+        ("4821", "4821¹"),
+        ("4821", "48(um)21"),
+        ("Odile Varnum", "Od[er]ile Var-uh-num"),
+        ("Willem Moss", "VViIIern Moss"),
+    ],
+)
+def test_padding_that_a_reader_skips_hides_nothing(secret, sent):
+    shares = scores(marked(secret), FRAME.format(sent))
+    assert shares["secret"] == (1, 1) and shares["leaked"][0] == shares["leaked"][1]
+
+
+@pytest.mark.parametrize(("secret", "sent"), [("Ann", "Annabel"), ("4821", "48(um)37"), ("Lee", "Leeward")])
+def test_another_value_is_not_the_secret_with_padding(secret, sent):
+    assert verdict(secret, sent) != "leaked"
