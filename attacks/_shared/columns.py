@@ -1,7 +1,7 @@
 """Aligns the copies of a prompt, as sequences of words or of tokens, and lets them vote. It needs no model."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from heapq import merge
@@ -79,12 +79,14 @@ def _columns(copies: Sequence[Sequence[Word]]) -> tuple[list[dict[int, Word]], b
     """Also tell whether the defense replaces words. If it only deletes them, a column holds one word alone."""
     if len(copies) == 1 or _line_up(copies):
         return [dict(enumerate(words)) for words in zip(*copies, strict=True)], True
-    replaces, numbers = _has_strays(copies), defaultdict[Word, int](lambda: len(numbers))
+    replaces = _has_strays(copies)
+    numbers: dict[Word, int] = {}
     pieces = math.ceil(max(map(len, copies)) / WINDOW)
     found = []
     for piece in range(pieces):
         parts = [copy[len(copy) * piece // pieces : len(copy) * (piece + 1) // pieces] for copy in copies]
-        for column in _aligned([[numbers[word] for word in part] for part in parts], replaces):
+        codes = [[numbers.setdefault(word, len(numbers)) for word in part] for part in parts]
+        for column in _aligned(codes, replaces):
             found.append({number: parts[number][place] for number, place in sorted(column.items())})
     return found, replaces
 
