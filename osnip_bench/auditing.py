@@ -145,16 +145,20 @@ def _resending(defenses: Sequence[Any], subjects: Sequence[Assessment], limit: i
         finalists = [record for subject in own if not subject.conditions.known for record in subject.finalists]
         repeats = any(flag.name == "ignores-key" for record in finalists for flag in record.flags)
         if finalists and defense.takes_new_text and not repeats and not is_broken(finalists):
-            winners = [loading.build("attack", spec.name, spec.options) for r in finalists if (spec := r.spec.attack)]
+            combining = _combining(defense.kind)
+            named = set(map(loading.name_of, combining))
+            specs = [spec for record in finalists if (spec := record.spec.attack) and spec.name not in named]
+            winners = [loading.build("attack", spec.name, spec.options) for spec in specs]
             count = min(RESENT_IF_SLOW if defense.slow else RESENT_PROMPTS, limit or RESENT_PROMPTS)
-            attacks = [*winners, *_combining(defense.kind)]
-            parts.append(Part("ten sends", [defense], attacks, [], {"limit": count, "sends": SENDS}))
+            parts.append(Part("ten sends", [defense], [*winners, *combining], [], {"limit": count, "sends": SENDS}))
     return Suite(parts)
 
 
 def _combining(kind: Kind) -> list[Attack]:
-    """List the attacks that do nothing but combine the copies of a prompt."""
-    return [attack for attack in contestants(Auto()).attacks if attack.needs == "copies" and kind in attack.kinds]
+    """List the attacks that gain most from copies, whether or not they won on a single one."""
+    voting = [attack for attack in contestants(Auto()).attacks if attack.needs == "copies"]
+    summing = loading.create("attack", "context:prior=0" if kind == "text" else "knn")
+    return [attack for attack in (*voting, *summing) if kind in attack.kinds]
 
 
 def _deleting_lines(
@@ -196,7 +200,7 @@ def deleting(suite: Suite, measures: Sequence[str], settings: Sequence[str], res
     limit = min(attacks.settings.get("limit") or DELETING_PROMPTS, DELETING_PROMPTS)
     scored = {"limit": limit, "scorer": attacks.settings["scorer"]}
     parts = [
-        Part("deleting words", [*settings], ["knn", *(_combining("text") if resent else ())], [], scored),
+        Part("deleting words", [*settings], ["knn", *(["vote"] if resent else [])], [], scored),
         replace(utility, name="", defenses=[*settings], benchmarks=list(measures)),
     ]
     return Suite(parts)

@@ -47,7 +47,8 @@ class Slow(Synonyms):
 )
 def test_it_undoes_a_table_of_synonyms(tiny_model, defense, least, samples):
     *_, knn, context = attacked(tiny_model, defense, ["knn", "context:words=4000"])
-    assert knn.value("leaked") < 0.05 < least <= context.value("leaked")
+    # Each synonym is another of the words with one more letter, and is read as that word where the prompt has both.
+    assert knn.value("leaked") < 0.15 < least <= context.value("leaked")
     assert (0 < context.details["attack"]["sampled_words"] <= 4000) == samples
 
 
