@@ -22,13 +22,16 @@ class Case:
     wire_dtype: str | None = None
     secrets: bool = False
     """It runs on prompts with enough marked secrets to serve as candidates."""
+    sends: int = 1
+    key_scope: str = "prompt"
 
     @property
     def plugin(self):
         return self.spec.partition(":")[0]
 
     def __str__(self):
-        return f"{self.role} {self.spec}" + (f" in {self.wire_dtype}" if self.wire_dtype else "")
+        name = f"{self.role} {self.spec}" + (f" in {self.wire_dtype}" if self.wire_dtype else "")
+        return name + f", sent {self.sends} times" * (self.sends > 1) + " under one key" * (self.key_scope == "user")
 
 
 CASES = [
@@ -61,6 +64,11 @@ CASES = [
     Case("attack", "decipher", (WORDS,)),
     Case("attack", "decode", (WORDS,)),
     Case("attack", "read", (WORDS,)),
+    Case("attack", "vote", (WORDS, "drop:share=0.7"), sends=3),
+    Case("attack", "knn-vote", (NOISE,), sends=3),
+    Case("attack", "knn", ("gaussian:scale=4",), sends=3),
+    Case("attack", "context", (WORDS,), sends=3),
+    Case("attack", "inverter:tokens=1000", (OSNIP,), key_scope="user"),
     Case("attack", "echo:budget=1", (NOISE,)),
     Case("attack", "inverter:tokens=2000", (NOISE, OSNIP)),
     Case("attack", "inverter:tokens=2000,hidden=8,steps=3", (NOISE,)),

@@ -104,6 +104,7 @@ class Bench:
             plugins = {"defense": case.defenses, case.role: spec}
         settings = {"data_dir": self.parts.mirror, "out": "records", "progress": False, **self.parts.texts}
         settings |= {"wire_dtype": case.wire_dtype, "save_samples": case.role == "attack"}
+        settings |= {"sends": case.sends, "key_scope": case.key_scope}
         settings["limit"] = None if case.secrets else SAMPLES
         if case.secrets:
             settings["data"] = write_secrets(self.folder)
