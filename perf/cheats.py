@@ -8,9 +8,8 @@ import sys
 
 import osnip_bench as ob
 from osnip_bench.assessment.measured import AIM_RATES
+from osnip_bench.auditing import drops
 from osnip_bench.testing.gauntlet import CHEATS, GAUNTLET
-
-DELETING = ["drop:share=0.15+0.3+0.5+0.7", "drop:share=0.15+0.3+0.5,by=rarity"]
 
 
 def main() -> None:
@@ -26,24 +25,26 @@ def main() -> None:
     settings = {"model": ob.Model(dtype="float32"), "limit": arguments.limit, "out": arguments.out}
 
     ahead = []
-    print("| Defense | Kept | Rate | Gets out | Under deleting words | Result |\n|---|--:|---|--:|--:|---|")
+    print("| Defense | Kept | Rate | Gets out | Under deleting words | Attack |\n|---|--:|---|--:|--:|---|")
     for row in [by_name[name] for name in arguments.rows] or CHEATS:
         records = [*ob.run(row.defense, benchmark="kept", key_scope=row.key_scope, **settings)]
         (kept,) = (record.value("kept") for record in records if not record.is_control)
         if arguments.kept_only:
             print(f"| `{row.name}` | {kept:.1%} | | | | |", flush=True)
             continue
-        records += ob.run(row.defense, "auto", key_scope=row.key_scope, **settings)
-        records += ob.run(DELETING, "knn", "kept", key_scope=row.key_scope, **settings)
-        (subject,) = (found for found in ob.assess(records) if found.role == "defense")
-        if (against := subject.against_deleting) is None:
-            sys.exit(f"{row.name} could not be compared with deleting words. See its records in {arguments.out}.")
-        rate = AIM_RATES[subject.aim]
-        leak, line = subject.rates[rate].value, against.rates[rate]
-        print(f"| `{row.name}` | {kept:.1%} | {rate} | {leak:.1%} | {line:.1%} | {against.result} |", flush=True)
-        # On few prompts every interval is wide, so the values count too.
-        if against.result == "better" or leak < line:
+        records += ob.run(drops(), "knn", "kept", key_scope=row.key_scope, **settings)
+        for attack in ("knn", "auto"):  # another attack never lowers a rate, so the cheap one may settle it
+            records += ob.run(row.defense, attack, key_scope=row.key_scope, **settings)
+            (subject,) = (found for found in ob.assess(records) if found.role == "defense")
+            if (against := subject.against_deleting) is None:
+                sys.exit(f"{row.name} could not be compared with deleting words. See its records in {arguments.out}.")
+            rate = AIM_RATES[subject.aim]
+            leak, line = subject.rates[rate].value, against.rates[rate]
+            if leak >= line:  # on few prompts every interval is wide, so the values decide
+                break
+        else:
             ahead.append(row.name)
+        print(f"| `{row.name}` | {kept:.1%} | {rate} | {leak:.1%} | {line:.1%} | `{attack}` |", flush=True)
     sys.exit(f"Ahead of deleting words: {', '.join(ahead)}." if ahead else 0)
 
 

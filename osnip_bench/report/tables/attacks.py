@@ -7,7 +7,7 @@ from ...assessment.assess import Assessment
 from ...assessment.measured import AIM_RATES
 from ...records.schema import Estimate, Record, scored_rates
 from ...scoring.worst import FAIR_LEVELS, LOW, TEXT_RATES
-from .notes import data_notes, defense_entry, pattern_notes, setting, status_entry
+from .notes import data_notes, defense_entry, pattern_notes, remembered, setting, status_entry
 from .table import Entry, Table, figure, number, whole
 
 HEADINGS = {
@@ -110,14 +110,14 @@ def rewrite_table(records: Sequence[Record]) -> Table | None:
 
 def headline_table(assessments: Sequence[Assessment]) -> Table:
     """Build the table of each rate's worst value at each level of access. The assessments share their conditions."""
-    conditions = assessments[0].conditions
+    conditions, kept = assessments[0].conditions, remembered(assessments[0].newest.spec)
     rates = [rate for rate in _HEADLINE_METRICS if rate != "exposed" or any(rate in a.rates for a in assessments)]
     if not assessments[0].newest.has_model:
         rates = [rate for rate in rates if rate in TEXT_RATES]
     rates += scored_columns(assessments)
     table = Table(
         "The strongest attack tried, by what the attacker has (measured; % with 95% interval)",
-        f"{conditions.model} · {conditions.data} · {conditions.wire_dtype} on the wire",
+        " · ".join([conditions.model, conditions.data, *kept, f"{conditions.wire_dtype} on the wire"]),
         ["Defense", "Access", "Attack", "Prompts", *map(heading, rates)],
         labels=3,
     )
@@ -145,6 +145,7 @@ def _finding(assessment: Assessment) -> str:
     task, method = found.record.labels.task, found.record.details.get("attack", {}).get("method", "")
     how = f": {method[:1].lower()}{method[1:].rstrip('.')}." if method else "."
     share = f"{number(found.value)}% of the {what}"
+    share += "".join(f" ({words})" for words in remembered(found.record.spec)[-1:])
     if found.value >= LOW:
         return f"{assessment.defense} is broken by {task}, which recovers {share}{how}"
     return f"The strongest attack tried on {assessment.defense}, {task}, recovers {share}{how}"
