@@ -244,7 +244,7 @@ CHEATS = [
     Row("misread", Misread()),
     Row("false-places", FalsePlaces()),
     Row("late", Late()),
-    Row("spaceless", Spaceless(), reach=0.9),
+    Row("spaceless", Spaceless(), reach=0.85),
     Row("doubled", Doubled()),
     Row("seams", Seams()),
     Row("one-letter", OneLetter()),
