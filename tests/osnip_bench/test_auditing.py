@@ -96,10 +96,6 @@ def test_a_search_that_stopped_at_a_broken_defense_meets_the_points_of_a_full_sa
     assert reference.comparable_points([record]) == [point] * fits
 
 
-MEASURED_AT = {"drop": 1, "knn": 1, "kept": 1, "lookup": 1}
-"""The `result_version` behind the shipped points whose hash is of an earlier form. New points need no entry."""
-
-
 def test_the_shipped_points_of_todays_scoring_are_those_of_todays_plugins():
     """A point of an older scoring stands beside no audit. It only names an attack that is known to work."""
     points = reference.shipped_points()
@@ -112,8 +108,7 @@ def test_the_shipped_points_of_todays_scoring_are_those_of_todays_plugins():
         for role in ("defense", "attack" if point.spec.attack else "benchmark"):
             spec = getattr(point.spec, role)
             plugin = loading.build(role, spec.name, spec.options)
-            is_todays = point.contents[role]["source"] == code_identity(plugin)
-            assert is_todays or MEASURED_AT.get(spec.name) == plugin.result_version, "Run scripts/reference_points.py."
+            assert point.contents[role]["source"] == code_identity(plugin), "Run scripts/reference_points.py."
         if contest := point.contents.get("auto"):
             entrants = [each for each in auto.contestants(Auto()).attacks if not isinstance(each, ob.IdentifyingAttack)]
             suited = [each for each in entrants if point.labels.kind in each.kinds and not each.fallback]
