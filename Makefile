@@ -63,6 +63,7 @@ figures: $(INSTALLED)
 
 # torch goes first and alone, so that the build which pip is set up to find is the one that everything else accepts.
 $(INSTALLED): pyproject.toml constraints.txt
+	rm -rf osnip_bench.egg-info # a build leaves it, and it would hide new plug-ins
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(shell grep '^torch==' constraints.txt)
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[cpu,presidio,ray,dev]"

@@ -30,7 +30,13 @@ BUILT_IN_MODELS = {
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "audit, for fact and inferred",
 }
 """The models that built-in plug-ins load. Other runs do without them, so lacking one is a warning."""
-_MODULES = {"beautifulsoup4": "bs4", "python-stdnum": "stdnum", "pillow": "PIL", "pyyaml": "yaml"}
+_MODULES = {
+    "beautifulsoup4": "bs4",
+    "pillow": "PIL",
+    "python-stdnum": "stdnum",
+    "pyyaml": "yaml",
+    "text2num": "text_to_num",
+}
 _CREDENTIALS = re.compile(r"\bhf_(?:oauth_)?[A-Za-z0-9]{20,}[\w.-]*|(?<=://)[^/\s]+(?=@)|(?<=Bearer )\S+")
 _SHORTEST_TOKEN = 8
 

@@ -102,8 +102,7 @@ def _call(who: str, when: str, method: Callable[..., Any], columns: Sequence[Seq
 def _own_copy(value: Any) -> Any:
     """An attack may write to its view."""
     if isinstance(value, View) and value.embeddings is not None:
-        ids, later = None if value.ids is None else list(value.ids), tuple(map(_own_copy, value.later))
-        return replace(value, embeddings=value.embeddings.clone(), ids=ids, later=later)
+        return replace(value, embeddings=value.embeddings.clone(), ids=None if value.ids is None else list(value.ids))
     return value
 
 
