@@ -197,7 +197,8 @@ def _remembered(subject: Assessment) -> Iterator[str]:
         elif subject.is_worsened_in(resent):
             yield f"{line}, it gives away {what_gets_out(resent)}. Protect each message once, and send that again."
         else:
-            yield f"{line}, it gives away {what_gets_out(resent)}: not clearly more."
+            prompts = counted(max(record.spec.data["count"] for record in resent.attacks), "prompt")
+            yield f"{line}, the attacks read {what_gets_out(resent)}: on {prompts}, that is not clearly more."
     elif any(flag.name == "ignores-key" for record in subject.finalists for flag in record.flags):
         yield "It sends the same each time, so a prompt that is sent again gives no more away."
     if (long_lived := subject.long_lived) and long_lived.failed:
