@@ -130,7 +130,12 @@ def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entr
             attack = "swap test" if found.record.identifies else short_name(task_name(found.record))[:ATTACK]
             if rate in subject.scored and found.metric.floor:
                 label = f"{label} ({found.metric.floor:.0%} by chance)"
-            yield _row(label, found.metric, undefended, deleting.rates.get(rate) if deleting else None, attack)
+            row = _row(label, found.metric, undefended, deleting.rates.get(rate) if deleting else None, attack)
+            # A scorer misses some even with no defense, and the control may have met fewer prompts.
+            if rate in subject.scored and control and 0 < (undefended or 0) < 1:
+                is_smaller = control.rates[rate].metric.n < found.metric.n
+                row[3] = Entry(f"about {undefended:.0%}") if is_smaller else row[3]
+            yield row
     for name, label in _UTILITIES.items():
         if metric := subject.utility(name):
             is_equal = deleting is not None and deleting.measure == name
