@@ -63,7 +63,8 @@ def test_it_stops_at_the_cheapest_attack_that_breaks_an_unknown_defense_and_says
     assert levels["table"].value("leaked") < 0.3 and levels["defense"].value("leaked") > 0.95
     listed = levels["defense"].contents["auto"]["attacks"]
     vectors = {name for name in installed("attack") if "embedding" in loading.find("attack", name).kinds}
-    assert {label.partition(":")[0] for label in listed} == vectors - {"dictionary"} and listed["beam:width=2"] == 2
+    entered = vectors - {"dictionary", "knn-vote"}  # the one follows the contest, and the other needs copies
+    assert {label.partition(":")[0] for label in listed} == entered and listed["beam:width=2"] == 2
     text = str(records)
     assert "[beats-knn]" in text and "Reversed is broken by inverter, which recovers 100.0%" in text
     assert "may leak more" not in text and text.count("What the server recovers") == 1
