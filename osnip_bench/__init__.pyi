@@ -19,6 +19,8 @@ from .assessment.conditions import Conditions as Conditions
 from .assessment.doubts import Doubt as Doubt
 from .auditing import Audit as Audit
 from .auditing import audit as audit
+from .data.conversations import Conversation as Conversation
+from .data.conversations import Part as Part
 from .data.hub import Split as Split
 from .data.prompt_sets import PromptSet as PromptSet
 from .data.prompt_sets import load_prompts as load_prompts
@@ -46,6 +48,7 @@ from .plugins.benchmark import Measure as Measure
 from .plugins.benchmark import Value as Value
 from .plugins.client import Answer as Answer
 from .plugins.client import Client as Client
+from .plugins.client import Exchange as Exchange
 from .plugins.client import Message as Message
 from .plugins.client import Question as Question
 from .plugins.client import Scores as Scores
@@ -55,6 +58,7 @@ from .plugins.defense import Request as Request
 from .plugins.defense import ResizingDefense as ResizingDefense
 from .plugins.defense import SplitDefense as SplitDefense
 from .plugins.defense import TextDefense as TextDefense
+from .plugins.defense import Turn as Turn
 from .plugins.evidence import Decoder as Decoder
 from .plugins.evidence import Evidence as Evidence
 from .plugins.identifying import IdentifyingAttack as IdentifyingAttack

@@ -48,6 +48,10 @@ class Rewrite:
     def __init__(self, original: str, change: str | Sequence[Edit]) -> None:
         given = [Edit(0, len(original), change)] if isinstance(change, str) else _checked(change, len(original))
         self.original = original
+        self.beside: list[str] = []
+        """What else reached the server for this prompt through a proxy: headers, and other versions of `text`."""
+        self.blocked = False
+        """Whether a proxy refused the request, so that nothing arrived."""
         self.edits = [part for edit in given for part in _refined(original, edit)]
         pieces, position, length = [], 0, 0
         self.images: list[Span] = []

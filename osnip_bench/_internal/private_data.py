@@ -3,7 +3,7 @@
 File modes, what an error may quote, what a page may hold, and the consent to reach another machine all follow from it.
 """
 
-PUBLIC = ("builtin", "alpaca", "composite", "public", "paper")
+PUBLIC = ("builtin", "builtin-chats", "alpaca", "composite", "public", "paper")
 """The names of the texts that anyone may read. Any file, and any dataset on the Hub, may be the user's own."""
 
 

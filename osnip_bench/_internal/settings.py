@@ -61,7 +61,7 @@ class TextSettings(Options):
     """The flags that say where the text is and how to read it, which `run` and `train` share."""
 
     data: str | Path = "builtin"
-    """The prompts to attack: builtin, alpaca, composite, a file, or hf:OWNER/NAME[@REV][:CONFIG[:SPLIT]]."""
+    """The prompts: builtin, builtin-chats, alpaca, composite, a file, or hf:OWNER/NAME[@REV][:CONFIG[:SPLIT]]."""
     column: str | None = None
     """The column or field of the file that holds the prompts. Dots lead into nested fields."""
     reader: str | None = None
@@ -73,7 +73,7 @@ class TextSettings(Options):
     delimiter: str | None = None
     """The table's delimiter: a character, or tab (default: what its header shows)."""
     roles: str | None = None
-    """Whose messages in a chat log are prompts, with commas: user, system, tool, assistant (default: user)."""
+    """Read only these positions of a chat log: system, user, assistant, tool-call, tool-result, other."""
     data_dir: Path | None = Field(default_factory=default_data_dir)
     """A local mirror of the Hub's datasets (default: OSNIP_BENCH_DATA, else the Hub)."""
 
@@ -103,7 +103,7 @@ class Settings(TextSettings):
     scorer: tuple[Any, ...] = Field(default=(), exclude=True, repr=False)
     """Also judge what each attack read: fact, inferred, or FILE.py:Class. Repeat it for several."""
     limit: PositiveInt | None = None
-    """Take a seeded sample of this many prompts, or of each benchmark's samples."""
+    """Take a seeded sample of this many prompts or conversations, and of each benchmark's samples."""
     seed: NonNegativeInt = 42
     """Decides the sample and the keys. With 1+2+3, `run` and `audit` repeat everything under each seed."""
     keys: PositiveInt | None = None

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from ..data.conversations import POSITIONS
+from ..data.prompts import at_position, position_in
 from ..records.schema import Aim, Estimate, Metric, Record, Role, scored_rates
 from ..scoring.worst import FAIR_LEVELS, RATES, Worst, is_finalist, readings, worst
 from .conditions import Conditions
@@ -137,8 +139,12 @@ class Measured:
     def types(self, rate: str = "secret") -> dict[str, Worst]:
         """Give the worst value of a rate for each type of secret."""
         metrics = [record.metrics[rate] for record in self.attacks if rate in record.metrics]
-        kinds = sorted({kind for metric in metrics for kind in metric.by or {}})
+        kinds = sorted({kind for metric in metrics for kind in metric.by or {} if not position_in(kind)})
         return {kind: found for kind in kinds if (found := self.worst(f"{rate}/{kind}"))}
+
+    def positions(self, rate: str = "secret") -> dict[str, Worst]:
+        """Give the worst value of a rate for each position in a conversation that holds secrets."""
+        return {name: found for name in POSITIONS if (found := self.worst(f"{rate}/{at_position(name)}"))}
 
     def control(self, attack: Record) -> Record | None:
         """Find the record of the same attack with no defense."""

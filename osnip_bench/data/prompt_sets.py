@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from .prompts import Prompt, type_key
 from .readers import BUILTIN, read_prompts
 from .secret_patterns import with_patterns
 
-NAMES = ("builtin", "alpaca", "composite")
+NAMES = ("builtin", "builtin-chats", "alpaca", "composite")
 _SIZES = {"alpaca": 1000, "composite": 200}
 _COMPOSITE_KEYS = 5
 
@@ -34,18 +35,35 @@ class PromptSet:
     flags: list[Flag] = field(default_factory=list)
     """What the readers could not read or score, in the whole file. Each blocks a pass."""
 
+    @cached_property
+    def units(self) -> list[list[Prompt]]:
+        """Group the prompts as they are sampled: each conversation's together, and each plain one alone."""
+        units: dict[int, list[Prompt]] = {}
+        for number, prompt in enumerate(self.prompts):
+            units.setdefault(id(prompt.conversation) if prompt.conversation else -number, []).append(prompt)
+        return list(units.values())
+
     def sample(self, limit: int | None, seed: int, default: int | None = None) -> "PromptSet":
-        """Return a seeded sample of `limit` prompts, or else of `default`, or else all."""
-        prompts = seeded_sample(self.prompts, limit or default, seed, lambda prompt: prompt.text)
+        """Return a seeded sample of `limit` prompts, or else of `default`, or else all. A conversation is one."""
+        chosen = seeded_sample(self.units, limit or default, seed, lambda unit: unit_of(unit[0]))
+        prompts = [prompt for unit in chosen for prompt in unit]
         content = digest(list(map(_content, prompts)))
         description = self.description | {"limit": limit, "count": len(prompts), "content": content}
+        if any(prompt.conversation for prompt in prompts):
+            description["conversations"] = len(chosen)
         if any(prompt.source for prompt in prompts):
             description["mix"] = dict(Counter(prompt.source for prompt in prompts))
         return replace(self, prompts=prompts, description=description)
 
 
+def unit_of(prompt: Prompt) -> str:
+    """Give what is equal for the prompts that are one draw from the data: a text, or a whole conversation."""
+    return prompt.conversation.digest if prompt.conversation else prompt.text
+
+
 def _content(prompt: Prompt) -> tuple[object, ...]:
-    marked = (prompt.text, list(map(astuple, prompt.secrets)))
+    marked: tuple[object, ...] = (prompt.text, list(map(astuple, prompt.secrets)))
+    marked += (prompt.conversation.digest, prompt.part) if prompt.conversation else ()
     return (*marked, prompt.unplaced) if prompt.unplaced else marked
 
 
@@ -100,7 +118,7 @@ def load_prompts(
         ]
         description["partial"] = corpora.partial
     else:
-        path = BUILTIN if data == "builtin" else Path(data).expanduser()
+        path = BUILTIN.with_stem(str(data)) if data in NAMES else Path(data).expanduser()
         if not is_hub_name(data) and not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
         pool = read_prompts(data if is_hub_name(data) else path, flags, warn, data_dir=mirror, by=by, **given)

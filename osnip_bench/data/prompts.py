@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from .conversations import Conversation
+
 
 @dataclass(frozen=True, order=True)
 class Secret:
@@ -30,6 +32,25 @@ class Prompt:
     """Its value in the column that `--by` names, as {column: value}."""
     facts: tuple[str, ...] = ()
     """Secrets with no span: sentences that the writer would not want known."""
+    conversation: Conversation | None = None
+    """The conversation that it is a text of, unless it is a plain prompt."""
+    part: int = 0
+    """Its index in `conversation.parts`."""
+
+    @property
+    def position(self) -> str:
+        """Name its position in its conversation. A plain prompt is the user's."""
+        return self.conversation.parts[self.part].position if self.conversation else "user"
+
+
+def at_position(position: str) -> str:
+    """Name a position in the breakdown of a rate, where it stands beside the types. No type holds an @."""
+    return f"@{position}"
+
+
+def position_in(entry: str) -> str | None:
+    """Return the position that an entry of a breakdown names, or None for a type."""
+    return entry[1:] if entry.startswith("@") else None
 
 
 def type_key(kind: str) -> str:

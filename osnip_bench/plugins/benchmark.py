@@ -99,12 +99,17 @@ class BenchmarkContext(Context):
         return rows
 
     def prompts(self) -> list[str]:
-        """List the prompts that the run's attacks get."""
-        return [prompt.text for prompt in self._prompts().prompts]
+        """List the run's prompts. Of conversations, those are the user's turns."""
+        return [prompt.text for prompt in self.marked_prompts()]
 
     def marked_prompts(self) -> list[Prompt]:
-        """List the prompts that the run's attacks get, with their secrets."""
-        return list(self._prompts().prompts)
+        """List the same prompts with their secrets."""
+        prompts = self._prompts().prompts
+        return [prompt for prompt in prompts if prompt.position == "user"] or list(prompts)
+
+    def conversations(self) -> list[list[Prompt]]:
+        """List all the texts that the run's attacks get, by conversation. A plain prompt is a list of one."""
+        return list(map(list, self._prompts().units))
 
     @property
     def prompts_are_public(self) -> bool:

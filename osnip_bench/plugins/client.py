@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..alignment import Rewrite
+from ..data.conversations import Conversation
+from ..data.prompts import Prompt
 from .defense import Kind, Reads, Request
 
 if TYPE_CHECKING:
@@ -90,6 +92,24 @@ class Answer:
 
 
 @dataclass(frozen=True)
+class Exchange:
+    """An exchange is one chat request and its answer, in the form of Chat Completions."""
+
+    sent: dict[str, Any]
+    """The request as it reached the server."""
+    raw: dict[str, Any]
+    """The server's message."""
+    final: dict[str, Any]
+    """The message that the application ends up with."""
+    streamed: bool = False
+    """Whether the defense got the message in pieces. Only a proxy does: `finish` takes it whole."""
+
+
+Answering = Callable[[dict[str, Any]], dict[str, Any]]
+"""Plays the server: from a request as it arrives to the assistant's message."""
+
+
+@dataclass(frozen=True)
 class Timing:
     """A timing gives the seconds that each stage of one request took, and its size."""
 
@@ -116,6 +136,17 @@ class Client(ABC):
     @abstractmethod
     def send(self, texts: Sequence[str]) -> list[Message]:
         """Protect each text. An equal text gets an equal draw. A split defense reads n/a: its states are no inputs."""
+
+    @abstractmethod
+    def rewrites(self, prompts: Sequence[Prompt]) -> list[Rewrite]:
+        """Protect each prompt as the attacks get it, within its conversation. A defense of vectors reads n/a."""
+
+    @abstractmethod
+    def exchange(self, chat: str | Conversation, answer: Answering, stream: bool = False) -> Exchange | None:
+        """Send a prompt, or a conversation's last request, through a text defense, and `answer`'s message back.
+
+        It returns None if a proxy blocks the request. `stream` asks a proxy for its answer in pieces.
+        """
 
     @abstractmethod
     def generate(

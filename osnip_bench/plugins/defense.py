@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from pydantic import PositiveInt
 
@@ -29,6 +29,18 @@ _D = TypeVar("_D", bound="Defense")
 
 
 @dataclass(frozen=True)
+class Turn:
+    """A turn tells a text defense where in a conversation a text stands."""
+
+    position: str
+    """`system`, `user`, `assistant`, `tool-call`, `tool-result` or `other`."""
+    conversation: str
+    """An id that is the same for all the texts of one conversation, and tells nothing of them."""
+    state: dict[str, Any]
+    """The defense's own, for the whole conversation. It is empty at the first text."""
+
+
+@dataclass(frozen=True)
 class Request:
     """A request is what the client asked the server, as only the client knows it."""
 
@@ -37,6 +49,8 @@ class Request:
     rewrite: Rewrite | None
     """A text defense's edits to the private text."""
     max_new_tokens: int
+    turn: Turn | None = None
+    """In a conversation, its last turn. `prompt` and `rewrite` are then of its last text, and the state of them all."""
 
 
 class Defense(Plugin):
@@ -150,6 +164,13 @@ class TextDefense(Defense):
     def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
         """Protect several prompts. Override it for speed. It must equal `rewrite` on each text."""
         return [self.rewrite(text, key) for text, key in zip(texts, keys, strict=True)]
+
+    def rewrite_turn(self, text: str, key: Key, turn: Turn) -> str | Sequence[Edit]:
+        """Protect the next text of a conversation. Override it to keep state, or to treat positions differently.
+
+        Each text comes once, in the order of sending, and all come with one key. A plain prompt goes to `rewrite`.
+        """
+        return self.rewrite(text, key)
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
         """Return P(`received` is sent | word) for each word that may cause it, if words are replaced one by one.

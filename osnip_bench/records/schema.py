@@ -23,7 +23,7 @@ Role = Literal["defense", "control", "floor", "deleting"]
 ROLES: dict[str, Role] = {CONTROL: "control", FLOOR: "floor", DROP: "deleting"}
 """The defenses that are measured only to compare others with."""
 Aim = Literal["prompt", "secrets"]
-SAMPLING = ("limit", "count", "content", "mix", "shortest")
+SAMPLING = ("limit", "count", "conversations", "content", "mix", "shortest")
 """The fields of a spec's data that say which sample of it was taken."""
 Status = Literal["ok", "partial", "not_applicable", "failed"]
 HUB_DATASETS = re.compile(r"\w[\w.-]*/[\w-]+(, .+)?")
@@ -68,13 +68,15 @@ class Sample(_Part):
     index: int
     key: int = 0
     group: int
-    """Equal for equal prompts, which the bootstrap draws together."""
+    """Equal for equal prompts, and for the texts of one conversation, which the bootstrap draws together."""
     values: dict[str, tuple[float, float]]
     """Each as (part, whole)."""
     id: Annotated[str | None, _IF_SET] = None
     """The user's own id of the prompt. Only with `id_column`."""
     place: Annotated[str | None, _IF_SET] = None
     """Where the prompt stands in its file, such as "line 17"."""
+    position: Annotated[str | None, _IF_SET] = None
+    """Its position in its conversation, such as `tool-call`."""
     fields: Annotated[dict[str, str] | None, _IF_SET] = None
     """The prompt's value in the column that `by` named."""
     saved: Annotated[dict[str, Any] | None, _IF_SET] = None

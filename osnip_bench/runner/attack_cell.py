@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 from .._internal.errors import NotApplicable, PluginError
 from .._internal.progress import progress_bar
 from .._internal.storage import digest
+from ..data.prompt_sets import unit_of
 from ..data.prompts import Prompt
 from ..keys import seeded_generator
 from ..plugins.attack import ACCESS_LEVELS, Access, Attack, Recovery, View
@@ -22,6 +24,7 @@ from ..records.schema import Flag, Metric, Record, Sample
 from ..registry.calls import blaming
 from ..scoring.chance import CONFIRMED, NOTE, chance_notes
 from ..scoring.confirming import confirmed
+from ..scoring.conversations import with_other_secrets
 from ..scoring.exposure import exposure
 from ..scoring.intervals import summarize
 from ..scoring.marking import marked_pieces, marked_secrets
@@ -48,6 +51,7 @@ _NUMBERS = {
     "truncated": Measure("sum", "count"),
     "exhausted": Measure("sum", "count"),
     "unscored": Measure("sum", "count"),
+    "blocked": Measure("sum", "count"),
 }
 _OF_REWRITES = ("deleted", "rouge_l", "rewritten")
 RESERVED: set[str] = {*RATES, *CURVES, *CONFIRMED, *_NUMBERS, NOTE, "blank"}
@@ -90,6 +94,13 @@ class AttackCell(Cell):
 
     def contents(self) -> list[str]:
         return [prompt.text for prompt in self.context.texts.prompt_set.prompts]
+
+    def units(self) -> list[str]:
+        return list(map(unit_of, self.context.texts.prompt_set.prompts))
+
+    @cached_property
+    def _searched(self) -> list[Prompt]:
+        return with_other_secrets(self.context.prompts)
 
     def default_keys(self) -> int:
         return self.context.texts.prompt_set.keys
@@ -158,12 +169,12 @@ class AttackCell(Cell):
         return [sample for batch in self._batches(indices, len(indices)) for sample in self._attacked(batch, key)]
 
     def _attacked(self, indices: Sequence[int], key: int) -> list[Sample]:
-        texts, known = {index: self.context.prompts[index].text for index in indices}, self._attacker(key).answered
-        results = {index: known[text, key] for index, text in texts.items() if (text, key) in known}
+        prompts, known = {index: self.context.prompts[index] for index in indices}, self._attacker(key).answered
+        results = {index: known[prompt, key] for index, prompt in prompts.items() if (prompt, key) in known}
         if fresh := [index for index in indices if index not in results]:
             results |= self._answered(fresh, key)
         if self.is_trial:
-            self._attacker(key).answered |= {(texts[index], key): result for index, result in results.items()}
+            self._attacker(key).answered |= {(prompts[index], key): result for index, result in results.items()}
         return [self._sample(index, key, *results[index]) for index in indices]
 
     def _answered(self, indices: Sequence[int], key: int) -> dict[int, tuple[Message, Any]]:
@@ -173,7 +184,7 @@ class AttackCell(Cell):
         attacker = None
         while attacker is not self._attacker(key):  # twice if the attack only now turns out to read the traffic
             attacker = self._attacker(key)
-            views = [self._view(self.context.prompts[index].text, copies[index], key) for index in arrived]
+            views = [self._view(self.context.prompts[index], copies[index], key) for index in arrived]
             answers = dict(zip(arrived, attacker.answers(views, [index + 1 for index in arrived]), strict=True))
         return {index: (message, answers.get(index)) for index, message in messages.items()}
 
@@ -209,6 +220,8 @@ class AttackCell(Cell):
         record.flags += [*doubts, *self.context.texts.prompt_set.flags]
         if "truncated" in record.metrics and not self.is_control:
             record.flags.append(_cut_flag(record.metrics["truncated"], self.context.model.context_length))
+        if "blocked" in record.metrics:
+            record.flags.append(_blocked_flag(record.metrics["blocked"], len(record.samples)))
         if "unscored" in record.metrics:
             record.flags.append(_unscored_flag(record.metrics["unscored"]))
         if not self.is_control and self.defense.takes_new_text:
@@ -222,23 +235,25 @@ class AttackCell(Cell):
 
     def origin(self, index: int) -> dict[str, Any]:
         prompt = self.context.texts.prompt_set.prompts[index]
-        return {"id": prompt.id, "place": prompt.place, "fields": prompt.fields}
+        position = prompt.position if prompt.conversation else None
+        return {"id": prompt.id, "place": prompt.place, "position": position, "fields": prompt.fields}
 
     def _confirmed(self, samples: Sequence[Sample]) -> list[Sample]:
         def redraw(sample: Sample, draw: int) -> Sample:
             return self._attacked([sample.index], (draw + 1) * self.spec.keys + sample.key)[0]
 
         can_redraw = self.defense.takes_new_text and not self.is_control
-        return confirmed(samples, self.context.prompts, redraw if can_redraw else None)
+        return confirmed(samples, self._searched, redraw if can_redraw else None, self.context.prompts)
 
     def _access(self) -> Access:
         return max(self.task.required_access(), self.wire.least_access, key=ACCESS_LEVELS.index)
 
     def _send(self, indices: Sequence[int], key: int, copy: int = 0) -> list[Message]:
-        texts, numbers = [self.context.prompts[index].text for index in indices], [index + 1 for index in indices]
-        if isinstance(self.wire, TextWire) and not self.task.uses_model:
-            return list(map(bare_message, self.wire.sent(texts, key, numbers, copy)))
-        return self.wire.send_shared(texts, key, numbers, copy)
+        prompts, numbers = [self.context.prompts[index] for index in indices], [index + 1 for index in indices]
+        if isinstance(self.wire, TextWire):
+            rewrites = self.wire.sent_in(prompts, key, numbers, copy)
+            return self.wire.messages(rewrites) if self.task.uses_model else list(map(bare_message, rewrites))
+        return self.wire.send_shared([prompt.text for prompt in prompts], key, numbers, copy)
 
     def _copies(self, indices: Sequence[int], key: int) -> dict[int, list[Message]]:
         """Send each prompt as often as the run asks. Empty copies are left out, unless no other arrives."""
@@ -252,10 +267,11 @@ class AttackCell(Cell):
                 sent = {index: copies if index in varying else copies[:1] for index, copies in sent.items()}
         return {index: [one for one in copies if not one.is_empty] or copies[:1] for index, copies in sent.items()}
 
-    def _view(self, content: str, copies: Sequence[Message], key_number: int) -> View:
-        """Show the attack the messages that were sent under the key of `content`."""
+    def _view(self, prompt: Prompt, copies: Sequence[Message], key_number: int) -> View:
+        """Show the attack the messages that were sent for a prompt."""
         key = None
         if self.task.required_access() == "key":
+            content = unit_of(prompt) if isinstance(self.wire, TextWire) and self.wire.follows_turns else prompt.text
             key = self.wire.key(content, key_number).renewed(seeded_generator("oracle"))
         first, *later = (View.of(message, key) for message in copies)
         return replace(first, later=tuple(later)) if later else first
@@ -277,14 +293,17 @@ class AttackCell(Cell):
             for batch in self._batches(order, TRAFFIC_BATCH):
                 for index, message in zip(batch, self._send(batch, key), strict=True):
                     if not message.is_empty:
-                        yield self._view(self.context.prompts[index].text, [message], key)
+                        yield self._view(self.context.prompts[index], [message], key)
 
     def _sample(self, index: int, key: int, message: Message, answer: Any) -> Sample:
         context, tokenizer = self.context, self.context.model.tokenizer if self.task.uses_model else None
         recovery = answer if isinstance(answer, Recovery) else Recovery(answer)
-        truth = Truth(context.prompts[index], message, context.texts.stop_words, context.domains)
+        truth = Truth(self._searched[index], message, context.texts.stop_words, context.domains)
         try:
             found = self._reconstruction(recovery, message)
+            if beside := message.rewrite and message.rewrite.beside:  # the server reads that as it stands
+                texts = ["\n".join([text, *beside]) for text in (found.text, *found.readings)]
+                found = replace(found, text=texts[0], readings=texts[1:])
             matches = truth.seek(found.text)
             values = score(truth, found, matches) | chance_notes(truth, found, matches, context.pool, tokenizer)
             values |= rank_curves(truth, found)
@@ -292,11 +311,14 @@ class AttackCell(Cell):
                 values |= exposure(truth)
             elif self.wire.replaces_embeddings:  # other vectors have nothing to be compared with
                 values |= exposure(truth, self.wire.rounded(context.model.embed(message.tokens.ids)))
-            if message.rewrite and not self.is_control:
+            # A lone value is often replaced whole, by the same placeholder as another.
+            if message.rewrite and not self.is_control and truth.prompt.position not in ("tool-call", "other"):
                 values |= context.rows.notes(truth, message.rewrite.text)
             values |= _checked_shares(recovery.shares, values.keys() | RESERVED)
             if found.ranked is None and not values.get("deleted", (0, 1))[0]:
                 values["blank"] = int(not found.text.strip()), 1
+            if message.rewrite and message.rewrite.blocked:
+                values["blocked"] = 1, 1
             if recovery.exhausted:
                 values["exhausted"] = 1, 1
             if self.is_control:  # it rewrites nothing, even where it is sent as text
@@ -334,9 +356,10 @@ class AttackCell(Cell):
 
     def _key_uses(self) -> Iterator[KeyUse]:
         """Probe the defense on a few prompts, those with secrets first, as a sanitizer leaves the others alone."""
-        prompts, index_of = self.context.prompts, {group: index for index, group in enumerate(self.groups)}
-        groups = sorted(index_of, key=lambda group: (not prompts[index_of[group]].secrets, group))[:PROBED_PROMPTS]
-        return (self.wire.key_use(prompts[index].text, index + 1) for index in map(index_of.__getitem__, groups))
+        prompts = self.context.prompts
+        index_of = {prompt.text: index for index, prompt in enumerate(prompts)}
+        order = sorted(index_of.values(), key=lambda index: (not prompts[index].secrets, self.groups[index]))
+        return (self.wire.key_use(prompts[index].text, index + 1) for index in order[:PROBED_PROMPTS])
 
 
 _NOTHING = Reconstruction("", [])
@@ -360,6 +383,14 @@ def _cut_flag(metric: Metric, context_length: int) -> Flag:
         "unscored-text",
         f"The rates leave out the end of {metric.value:.0f} of the prompts, which lies beyond the model's context of "
         f"{context_length:,} tokens.",
+    )
+
+
+def _blocked_flag(metric: Metric, texts: int) -> Flag:
+    return Flag(
+        "blocked",
+        f"{metric.value:.0f} of {texts} texts never arrived, as their requests were refused. They count as hidden, "
+        "and get no answer.",
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from .._internal.errors import PluginError
+from ..data.prompts import Prompt
 from ..plugins.attack import Access, Attack, AttackContext, Recovery, Sender, View
 from ..plugins.client import Message
 from ..registry.calls import blaming, call_batch
@@ -31,7 +32,7 @@ class Attacker:
         self.attack, self.who = attack, who
         sources = self.traffic = [traffic]
         """The last is the one to read. The context holds this list and not `self`, as a cycle would hold memory."""
-        self.answered: dict[tuple[str, int], tuple[Message, Any]] = {}
+        self.answered: dict[tuple[Prompt, int], tuple[Message, Any]] = {}
         """By prompt and key, what a trial sent and what the attack made of it."""
         self.context = AttackContext(access, wire, lambda: sources[-1](), public_text, known)
         self._decoder: Decoder | None = None

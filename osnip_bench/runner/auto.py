@@ -10,7 +10,8 @@ from .._internal.errors import InputError
 from .._internal.printable import counted, percent
 from .._internal.progress import log_progress, progress_bar
 from .._internal.storage import digest
-from ..data.prompts import Prompt
+from ..data.corpora import seeded_sample
+from ..data.prompts import Prompt, at_position
 from ..plugins.attack import ACCESS_LEVELS, Attack
 from ..plugins.defense import Defense, SplitDefense
 from ..plugins.identifying import IdentifyingAttack
@@ -173,6 +174,8 @@ def run_contest(options: Auto, entrants: Entrants, context: RunContext, run_all:
 def _trial_context(context: RunContext, count: int) -> RunContext:
     """The seeded sample, changed so that it has each type of secret: a rate cannot be won on prompts that lack it."""
     prompts, sample = context.texts.prompt_set.prompts, context.limited(count)
+    if any(prompt.conversation for prompt in prompts):  # single texts, as whole conversations would cost too much
+        sample = context.on(seeded_sample(prompts, count, context.settings.seed, lambda prompt: prompt.text))
     chosen = list(sample.texts.prompt_set.prompts)
     ranked = sorted((p for p in prompts if p.secrets), key=lambda p: digest("trial", context.settings.seed, p.text))
     covered = set[str]().union(*map(_types, chosen))
@@ -186,7 +189,7 @@ def _trial_context(context: RunContext, count: int) -> RunContext:
 
 
 def _types(prompt: Prompt) -> set[str]:
-    return {secret.type for secret in prompt.secrets}
+    return {kind for secret in prompt.secrets for kind in (secret.type, at_position(prompt.position))}
 
 
 def _is_file(defense: Defense) -> bool:

@@ -81,12 +81,16 @@ class BenchmarkData:
             by_text.setdefault(prompt.text, deque()).append(prompt.fields)
         fields = []
         for sample in self.samples:
-            text = sample.get("text") if isinstance(sample, Mapping) else sample
-            waiting = by_text.get(text) if isinstance(text, str) else None
+            waiting = by_text.get(_text_of(sample) or "")
             fields.append(waiting[0] if waiting else None)
             if waiting:
                 waiting.rotate(-1)
         return fields
+
+
+def _text_of(sample: Any) -> str | None:
+    text = sample.get("text") if isinstance(sample, Mapping) else sample
+    return text if isinstance(text, str) else None
 
 
 class BenchmarkCell(Cell):
@@ -109,6 +113,13 @@ class BenchmarkCell(Cell):
 
     def contents(self) -> list[Any]:
         return self.benchmark_data.samples
+
+    def units(self) -> list[Any]:
+        """The turns of one conversation are drawn together."""
+        prompts = self.benchmark_data.prompt_set.prompts if self.benchmark_data.prompt_set else []
+        ordered = sorted((prompt.text, prompt.conversation.digest) for prompt in prompts if prompt.conversation)
+        conversation_of = dict(ordered)
+        return [conversation_of.get(_text_of(sample) or "", sample) for sample in self.contents()]
 
     def prepare(self) -> None:
         if self.benchmark_data.fault:

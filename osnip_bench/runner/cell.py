@@ -83,7 +83,11 @@ class Cell(ABC):
 
     @abstractmethod
     def contents(self) -> Sequence[Any]:
-        """List the samples as values that JSON can hold. Equal ones are one group in the bootstrap."""
+        """List the samples as values that JSON can hold."""
+
+    def units(self) -> Sequence[Any]:
+        """Give a value for each sample. Those with equal ones are one group in the bootstrap."""
+        return self.contents()
 
     @abstractmethod
     def prepare(self) -> None:
@@ -185,7 +189,7 @@ class Cell(ABC):
     @cached_property
     def groups(self) -> list[int]:
         """Each sample's rank by hash. That ignores their order, and unlike the hash it tells nothing of the text."""
-        hashes = [digest(content) for content in self.contents()]
+        hashes = [digest(content) for content in self.units()]
         ranks = {value: rank for rank, value in enumerate(sorted(set(hashes)))}
         return [ranks[value] for value in hashes]
 

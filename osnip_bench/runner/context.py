@@ -100,7 +100,7 @@ class RunContext:
 
     def limited(self, count: int) -> RunContext:
         """Return the same run on the prompts that `--limit count` would take."""
-        if count >= len(self.prompts):
+        if count >= len(self.texts.prompt_set.units):
             return self
         return self._with(self.texts.prompt_set.sample(count, self.settings.seed))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._internal.errors import NotApplicable, PluginError
 from .._internal.storage import digest
+from ..data.prompts import Prompt
 from ..keys import seeded_generator
 from ..plugins.attack import Attack, View
 from ..plugins.benchmark import Measure
@@ -174,7 +175,9 @@ class IdentifyingCell(AttackCell):
             [self.wire.key(content, key) for content in contents],
             [row.lineup.index + 1 for row in shown],
         )
-        return [self._view(content, [message], key) for content, message in zip(contents, messages, strict=True)]
+        return [
+            self._view(Prompt(content), [message], key) for content, message in zip(contents, messages, strict=True)
+        ]
 
     def _picks(self, shown: Sequence[_Shown], views: Sequence[View]) -> list[int]:
         numbers = [row.lineup.index + 1 for row in shown]

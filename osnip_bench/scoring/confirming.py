@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..data.prompts import Prompt
 from ..records.schema import Sample
 from .chance import CONFIRMED, NOTE, Note, read_holders, read_notes
+from .conversations import by_conversation
 from .elsewhere import key_of
 from .recovery import Ratio
 from .secrets import HALF, WHOLE, first_marks, marks_of
@@ -34,10 +35,13 @@ class _Seen(NamedTuple):
     """The place of the secret's first mark. It has several if it has several types."""
 
 
-def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redraw | None) -> list[Sample]:
+def confirmed(
+    samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redraw | None, given: Sequence[Prompt] = ()
+) -> list[Sample]:
     """Copy the samples, with the rates that limits read in place of their notes.
 
-    A secret that was sent for another row is added to its own row's rates.
+    A secret that was sent for another row is added to its own row's rates. Where `prompts` were also searched for the
+    other secrets of their conversations, `given` has them with only their own.
     """
     samples = _with_secrets_sent_elsewhere(samples, prompts)
 
@@ -57,6 +61,12 @@ def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redr
     distinct = [seen.note for group in by_type.values() for seen in group if seen.place == seen.first]
     drawn = _draws([note for note in distinct if not note.share], is_noise)
     counted: set[tuple[int, int, str]] = set()
+    outcomes = {
+        (seen.row, seen.place): {rate for rate, least in (("secret", WHOLE), ("exposed", HALF)) if share >= least}
+        for group in by_type.values()
+        for seen in group
+        if (share := max(seen.note.share, seen.note.dismissed))
+    }
     for kind, group in by_type.items():
         out = [seen for seen in group if seen.note.share]
         others = [seen.note for seen in group if not seen.note.share]
@@ -75,7 +85,9 @@ def confirmed(samples: Sequence[Sample], prompts: Sequence[Prompt], redraw: Redr
                 is_leak = seen.note.share == 1 and not is_noise and mean <= UNCHANGED
             if is_leak:
                 _count(values[seen.row], kind, seen, counted)
-    return [sample.model_copy(update={"values": new}) for sample, new in zip(samples, values, strict=True)]
+                outcomes[seen.row, seen.place].update(_rates(seen.note))
+    samples = [sample.model_copy(update={"values": new}) for sample, new in zip(samples, values, strict=True)]
+    return by_conversation(samples, given or prompts, prompts, outcomes)
 
 
 def _with_secrets_sent_elsewhere(samples: Sequence[Sample], prompts: Sequence[Prompt]) -> list[Sample]:
@@ -120,13 +132,16 @@ def _without_notes(values: dict[str, Ratio]) -> dict[str, Ratio]:
 
 def _count(values: dict[str, Ratio], kind: str, seen: _Seen, counted: set[tuple[int, int, str]]) -> None:
     """Add a match to each rate. `counted` keeps a secret of two types from counting twice among all secrets."""
-    note = seen.note
-    counts = {"secret_confirmed": note.share >= WHOLE, "exposed_confirmed": True, "exposed_maskable": note.maskable}
-    for rate, count in counts.items():
+    for rate in _rates(seen.note):
         for name in (rate, f"{rate}/{kind}"):
-            if count and (seen.row, seen.first, name) not in counted:
+            if (seen.row, seen.first, name) not in counted:
                 counted.add((seen.row, seen.first, name))
                 values[name] = values[name][0] + 1, values[name][1]
+
+
+def _rates(note: Note) -> list[str]:
+    counts = {"secret_confirmed": note.share >= WHOLE, "exposed_confirmed": True, "exposed_maskable": note.maskable}
+    return [rate for rate, count in counts.items() if count]
 
 
 def _total(samples: Sequence[Sample], name: str) -> Ratio:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..data.prompts import type_key
+from ..data.prompts import at_position, type_key
 from ..plugins.attack import ACCESS_LEVELS
 from ..records.schema import Metric, Record
 
@@ -60,11 +60,12 @@ def readings(records: Iterable[Record], rate: str) -> list[Worst]:
 
 
 def as_spelt(record: Record, rate: str) -> str:
-    """Give a name such as `secret/email` with its type as the record spells it."""
+    """Give a name such as `secret/email` or `secret/tool-call` as the record spells it. A type goes first."""
     parent, slash, kind = rate.partition("/")
     if not slash or parent not in record.metrics or record.metric(rate):
         return rate
-    spellings = (entry for entry in record.metrics[parent].by or {} if type_key(entry) == type_key(kind))
+    entries, names = record.metrics[parent].by or {}, (type_key(kind), at_position(type_key(kind)))
+    spellings = (entry for name in names for entry in entries if type_key(entry) == name)
     return f"{parent}/{next(spellings, kind)}"
 
 

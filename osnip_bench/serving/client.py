@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from .._internal.errors import NotApplicable
+from ..alignment import Rewrite
+from ..data.conversations import Conversation
+from ..data.prompts import Prompt
 from ..model.generation import Frame
 from ..model.tokenizer import Tokens
-from ..plugins.client import Answer, Client, Message, Question, Scores, Timing
+from ..plugins.client import Answer, Answering, Client, Exchange, Message, Question, Scores, Timing
 from ..plugins.defense import Request
 from ..registry.calls import blaming
 from .choices import score_choices
@@ -30,6 +33,12 @@ class DefendedClient(Client):
         if self._wire.layer is not None:
             raise NotApplicable("It takes what was sent for the model's input, and a split defense sends states.")
         return self._wire.send(texts, self._key_number)
+
+    def rewrites(self, prompts: Sequence[Prompt]) -> list[Rewrite]:
+        return self._wire.sent_in(prompts, self._key_number)
+
+    def exchange(self, chat: str | Conversation, answer: Answering, stream: bool = False) -> Exchange | None:
+        return self._wire.exchange(chat, self._key_number, answer, stream)
 
     def positions(self, text: str) -> int:
         is_split = self._wire.layer is not None

@@ -9,13 +9,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from .._internal.errors import PluginError
+from .._internal.storage import digest
 from ..alignment import Rewrite, Spans, trimmed
+from ..data.conversations import Conversation
+from ..data.prompts import Prompt
 from ..keys import Key
 from ..model.tokenizer import Tokens
 from ..plugins.attack import Transcriber
-from ..plugins.client import Message
-from ..plugins.defense import Reads, TextDefense
+from ..plugins.client import Answering, Exchange, Message
+from ..plugins.defense import Reads, Request, TextDefense, Turn
 from ..registry.calls import blaming
+from .exchanges import finished
 from .likelihoods import disagreement, fault_in, probe_words
 from .wire import Head, Numbers, Wire
 
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 log = logging.getLogger(__name__)
+NEW_TOKENS = 256
+"""What `finish` is told of the length of a chat's answer."""
 
 
 class _Clear(TextDefense):
@@ -62,12 +68,12 @@ class TextWire(Wire):
         return {}
 
     def send(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, head: Head = None) -> list[Message]:
-        return self._messages(self.sent(texts, key_number, numbers), head)
+        return self.messages(self.sent(texts, key_number, numbers), head)
 
     def send_shared(
         self, texts: Sequence[str], key_number: int, numbers: Sequence[int], copy: int = 0
     ) -> list[Message]:
-        return self._messages(self.sent(texts, key_number, numbers, copy))
+        return self.messages(self.sent(texts, key_number, numbers, copy))
 
     def sent(self, texts: Sequence[str], key_number: int, numbers: Numbers = None, copy: int = 0) -> list[Rewrite]:
         """Protect each text as `send` does, without tokenizing it."""
@@ -78,10 +84,60 @@ class TextWire(Wire):
             self._rewrites[key_number, copy, rewrite.original] = rewrite
         return [self._rewrites[key_number, copy, text] for text in texts]
 
+    def sent_in(
+        self, prompts: Sequence[Prompt], key_number: int, numbers: Numbers = None, copy: int = 0
+    ) -> list[Rewrite]:
+        rows = list(zip(prompts, numbers or range(1, len(prompts) + 1), strict=True))
+        alone = {prompt.text: number for prompt, number in rows if not (prompt.conversation and self.follows_turns)}
+        by_text = dict(zip(alone, self.sent(list(alone), key_number, list(alone.values()), copy), strict=True))
+
+        def rewrite(prompt: Prompt, number: int) -> Rewrite:
+            if not (prompt.conversation and self.follows_turns):
+                return by_text[prompt.text]
+            if (name := (key_number, copy, prompt.conversation)) not in self._conversations:
+                first = max(1, number - prompt.part)
+                self._conversations[name] = self.converse(prompt.conversation, key_number, copy, first)[0]
+            return self._conversations[name][prompt.part]
+
+        return [rewrite(*row) for row in rows]
+
+    @property
+    def follows_turns(self) -> bool:
+        """Whether what is sent for a text may depend on its conversation. If not, equal texts are rewritten once."""
+        return type(self.defense).rewrite_turn is not TextDefense.rewrite_turn
+
+    @cached_property
+    def _conversations(self) -> dict[tuple[int, int, Conversation], list[Rewrite]]:
+        return {}
+
+    def converse(
+        self, conversation: Conversation, key_number: int, copy: int = 0, first: int = 1
+    ) -> tuple[list[Rewrite], Turn]:
+        """Rewrite each part in order, and give the last turn too. Errors number the parts from `first`."""
+        turn = Turn("user", digest("conversation", self._seed, key_number, copy, conversation.digest)[:16], {})
+        key, rewrites = self.key(conversation.digest, key_number, copy), []
+        for number, part in enumerate(conversation.parts, start=first):
+            turn = replace(turn, position=part.position)
+            with self.draws.watching(), blaming(self.who, f"on prompt {number}"):
+                change = self.defense.rewrite_turn(part.text, key, turn)
+            rewrites.append(self._checked(part.text, change, number))
+        return rewrites, turn
+
+    def exchange(self, chat: str | Conversation, key_number: int, answer: Answering, stream: bool) -> Exchange | None:
+        conversation, turn = Conversation.of(chat) if isinstance(chat, str) else chat, None
+        if self.follows_turns and not isinstance(chat, str):
+            rewrites, turn = self.converse(conversation, key_number)
+        else:
+            rewrites = self.sent([part.text for part in conversation.parts], key_number)
+        sent = conversation.written([rewrite.text for rewrite in rewrites])
+        last = rewrites[-1] if rewrites else Rewrite("", "")
+        request, raw = Request(last.original, last, NEW_TOKENS, turn), answer(sent)
+        return Exchange(sent, raw, finished(raw, lambda text: self.finish(text, request)))
+
     def apply(
         self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None, head: Head = None
     ) -> list[Message]:
-        return self._messages(self.rewrite(texts, keys, numbers), head)
+        return self.messages(self.rewrite(texts, keys, numbers), head)
 
     def rewrite(self, texts: Sequence[str], keys: Sequence[Key], numbers: Numbers = None) -> list[Rewrite]:
         """Protect each text as `apply` does, without tokenizing it."""
@@ -98,7 +154,7 @@ class TextWire(Wire):
             return self.defense.rewrite(text, key)
 
     def message(self, text: str, output: Any) -> Message:
-        return self._messages([self._checked(text, output, 1)])[0]
+        return self.messages([self._checked(text, output, 1)])[0]
 
     def payload(self, message: Message) -> str:
         assert message.rewrite is not None
@@ -143,7 +199,8 @@ class TextWire(Wire):
             raise PluginError(f"{self.who} returned {fault}, on prompt {number}.") from None
         return rewrite
 
-    def _messages(self, rewrites: Sequence[Rewrite], head: Head = None) -> list[Message]:
+    def messages(self, rewrites: Sequence[Rewrite], head: Head = None) -> list[Message]:
+        """Tokenize what was sent."""
         tokenizer = self.model.tokenizer.after(head)
         clean = tokenizer.split_all([rewrite.original for rewrite in rewrites])
         received = tokenizer.split_all([rewrite.text for rewrite in rewrites])

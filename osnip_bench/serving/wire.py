@@ -8,11 +8,11 @@ from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from .._internal.errors import PluginError
+from .._internal.errors import NotApplicable, PluginError
 from .._internal.plugin_process import GlobalDraws
 from ..keys import Key, KeyScope, parts_read, seeded_generator
 from ..plugins.attack import Access, Transcriber
-from ..plugins.client import Message
+from ..plugins.client import Answering, Exchange, Message
 from ..plugins.defense import Defense, Reads, Request
 from ..records.schema import Flag
 from ..registry.calls import blaming, call_batch
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from ..alignment import Rewrite
+    from ..data.conversations import Conversation
+    from ..data.prompts import Prompt
     from ..model.served import Model
     from ..model.tokenizer import Tokens
     from .server import Server
@@ -32,6 +35,7 @@ Head = Sequence[int] | None
 """The public tokens before a text. By default that is the BOS."""
 SHARED_VALUES = 2**25
 """The most coordinates of a slow defense's vectors that are kept for the next attack."""
+_NO_TEXT = "It reads the text that is sent, and this defense sends vectors."
 
 
 class KeyUse(NamedTuple):
@@ -165,6 +169,16 @@ class Wire(ABC):
     def perturb(self, sequences: Sequence[Sequence[int]], keys: Sequence[Key]) -> list[Tensor]:
         """Protect sequences of token ids, which only a wire of vectors can."""
         raise PluginError("An attack called `perturb` on a text defense. `defend` takes texts.")
+
+    def sent_in(
+        self, prompts: Sequence[Prompt], key_number: int, numbers: Numbers = None, copy: int = 0
+    ) -> list[Rewrite]:
+        """Rewrite each prompt within its conversation, which only a wire of text can."""
+        raise NotApplicable(_NO_TEXT)
+
+    def exchange(self, chat: str | Conversation, key_number: int, answer: Answering, stream: bool) -> Exchange | None:
+        """Do what `Client.exchange` describes, which only a wire of text can."""
+        raise NotApplicable(_NO_TEXT)
 
     def likelihoods(self, received: str) -> Mapping[str, float] | None:
         """Return P(`received` arrives | word) for each word that may cause it, if the defense states it truly."""

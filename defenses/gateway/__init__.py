@@ -1,0 +1,1 @@
+"""A proxy, measured as it is deployed."""
