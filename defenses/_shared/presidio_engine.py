@@ -3,18 +3,19 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from osnip_bench import InputError, Model, file_digest
+from osnip_bench import InputError, Model, PluginError, file_digest
 
-LANGUAGE, NO_MODEL = "en", "none"
+NO_MODEL = "none"
 
 
 def model_version(ner: str) -> str:
@@ -34,18 +35,61 @@ def model_version(ner: str) -> str:
         ) from None
 
 
-def build_analyzer(ner: str) -> Any:
-    from presidio_analyzer import AnalyzerEngine
-    from presidio_analyzer.predefined_recognizers import EmailRecognizer
-    from tldextract import TLDExtract
+class Finding(NamedTuple):
+    start: int
+    end: int
+    type: str
+    score: float
 
-    with _quiet():
-        analyzer = AnalyzerEngine(nlp_engine=_nlp_engine(ner), supported_languages=[LANGUAGE])
-    bundled = TLDExtract(suffix_list_urls=(), cache_dir=None)
-    for recognizer in analyzer.registry.recognizers:
-        if isinstance(recognizer, EmailRecognizer):
-            vars(recognizer)["validate_result"] = lambda address: bundled(address).fqdn != ""
-    return analyzer
+
+class Analyzer:
+    """Presidio's analyzer for one language. Where Presidio would log an error and skip a text, this raises it."""
+
+    def __init__(self, ner: str, language: str) -> None:
+        from presidio_analyzer import AnalyzerEngine
+        from presidio_analyzer.predefined_recognizers import EmailRecognizer
+        from tldextract import TLDExtract
+
+        self._language = language
+        self._errors: list[BaseException] = []
+        with _quiet():
+            nlp_engine = _nlp_engine(ner, language, self._errors)
+            self._engine = AnalyzerEngine(nlp_engine=nlp_engine, supported_languages=[language])
+        bundled = TLDExtract(suffix_list_urls=(), cache_dir=None)
+        for recognizer in self._engine.registry.recognizers:
+            if isinstance(recognizer, EmailRecognizer):
+                vars(recognizer)["validate_result"] = lambda address: bundled(address).fqdn != ""
+        self.types: list[str] = self._engine.get_supported_entities(language)
+
+    def find(self, text: str, types: list[str] | None, threshold: float) -> tuple[Finding, ...]:
+        if not text.strip():
+            return ()
+        self._errors.clear()
+        with _noting_timeouts(self._errors):
+            results = self._engine.analyze(text, self._language, types, score_threshold=threshold)
+        if self._errors:
+            raise self._errors.pop()
+        return tuple(Finding(result.start, result.end, result.entity_type, result.score) for result in results)
+
+
+@contextmanager
+def _noting_timeouts(errors: list[BaseException]) -> Iterator[None]:
+    """A pattern that ran out of time shows only in Presidio's log. That may quote the text, so none of it is shown."""
+    logger, outer = logging.getLogger("presidio-analyzer"), sys.exception()
+
+    def note(record: logging.LogRecord) -> bool:
+        if isinstance(error := sys.exception(), TimeoutError) and error is not outer:
+            errors.append(error)
+        return False
+
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(note)
+    try:
+        yield
+    finally:
+        logger.removeFilter(note)
+        logger.setLevel(level)
 
 
 @contextmanager
@@ -73,9 +117,8 @@ def _is_spacy(ner: str) -> bool:
     )
 
 
-def _nlp_engine(ner: str) -> Any:
+def _nlp_engine(ner: str, language: str, errors: list[BaseException]) -> Any:
     """With Presidio's own settings for that kind of model. Its `load` is never called, as that runs pip."""
-    import spacy
     from presidio_analyzer.nlp_engine import NerModelConfiguration, SpacyNlpEngine, TransformersNlpEngine
 
     is_classifier = ner != NO_MODEL and not _is_spacy(ner)
@@ -87,7 +130,7 @@ def _nlp_engine(ner: str) -> Any:
     engine: Any = (TransformersNlpEngine if is_classifier else SpacyNlpEngine)(ner_model_configuration=configuration)
     folder = Path(ner).expanduser()
     source = str(folder) if folder.is_dir() else ner
-    nlp = spacy.load(source) if _is_spacy(ner) else spacy.blank(LANGUAGE)
+    nlp = _spacy_model(source, language) if _is_spacy(ner) else _tokenizer(language)
     if not nlp.has_pipe("lemmatizer"):
         nlp.add_pipe(_lower_case_lemmas())
     if is_classifier:
@@ -99,9 +142,56 @@ def _nlp_engine(ner: str) -> Any:
         names = ("stride", "alignment_mode", "aggregation_strategy")
         pipe = {"model": source, "revision": "main" if folder.is_dir() else model_version(ner)}
         pipe |= {name: getattr(configuration, name) for name in names}
-        nlp.add_pipe(FACTORY_NAME, config=pipe | {"spans_key": engine.entity_key})
-    engine.nlp = {LANGUAGE: nlp}
+        component = nlp.add_pipe(FACTORY_NAME, config=pipe | {"spans_key": engine.entity_key})
+        component.pipeline = _watched(component.pipeline, errors)
+    engine.nlp = {language: nlp}
     return engine
+
+
+def _spacy_model(source: str, language: str) -> Any:
+    import spacy
+
+    nlp = spacy.load(source)
+    if nlp.lang not in (language, "xx"):  # which is spaCy's code for several languages
+        raise InputError(
+            f"ner={source} is a model of the language '{nlp.lang}', and not of '{language}'. Give another, or "
+            f"language={nlp.lang}."
+        )
+    return nlp
+
+
+def _tokenizer(language: str) -> Any:
+    import spacy
+
+    try:
+        return spacy.blank(language)
+    except ImportError as error:
+        cause = "has no such language. Give a code such as en, de or es" if "E048" in str(error) else f"says: {error}"
+        raise InputError(f"Presidio cannot read language={language}, as spaCy {cause.rstrip('.')}.") from None
+
+
+def _watched(tagger: Any, errors: list[BaseException]) -> Callable[[Any], Any]:
+    """Make a pipeline of transformers read in windows that fit its model, and note the errors that Presidio catches."""
+    # The pipeline takes its window from the tokenizer, and many state none.
+    if positions := getattr(tagger.model.config, "max_position_embeddings", None):
+        table = getattr(getattr(tagger.model.base_model, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)  # RoBERTa counts its positions from after this one
+        window = positions if padding is None else positions - padding - 1
+        tagger.tokenizer.model_max_length = min(tagger.tokenizer.model_max_length, window)
+
+    def require_finite(model: Any, inputs: Any, output: Any) -> None:
+        if not output[0].isfinite().all():  # which would read as no entity
+            raise PluginError("The tagger of the defense 'presidio' gave scores that are not finite. Check ner=.")
+
+    def tag(text: Any) -> Any:
+        try:
+            return tagger(text)
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    tagger.model.register_forward_hook(require_finite)
+    return tag
 
 
 def _lower_case_lemmas() -> str:
