@@ -1,7 +1,13 @@
 from ._internal.errors import suggest as suggest
 from ._internal.progress import progress_bar as progress_bar
+from ._internal.storage import digest as digest
+from .alignment import Spans as Spans
 from .data.corpora import ALPACA as ALPACA
 from .data.corpora import text_hash as text_hash
+from .data.words import fold as fold
+from .data.words import folded_words as folded_words
+from .data.words import is_stop_word as is_stop_word
+from .data.words import words as words
 from .keys import seeded_generator as seeded_generator
 from .model.batches import runs as runs
 from .model.generation import Frame as Frame

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from .._internal.private_data import is_private
 from .._internal.settings import Settings
 from ..data.corpora import Corpora
 from ..data.hub import Split
+from ..data.languages import stop_words_for
 from ..data.prompt_sets import PromptSet
 from ..data.prompts import Prompt
+from ..data.words import load_stop_words
 from ..keys import seeded_generator
 from .base import Context, Plugin
 
@@ -36,6 +39,8 @@ class Measure:
     """A rate is a fraction in records and a percentage in tables. A count is shown only if it is not zero."""
     relative: bool = False
     """Also give it as a share of the non-private value."""
+    divided: bool = False
+    """The entries of its breakdown add up to it. One that a sample does not give is then 0 of that sample's whole."""
 
 
 class Benchmark(Plugin):
@@ -46,6 +51,8 @@ class Benchmark(Plugin):
     batch_size: ClassVar[int] = 8
     needs_floor: ClassVar[bool] = False
     """For an accuracy: also run it on random tokens, since choices alone can beat chance."""
+    saves_text: ClassVar[bool] = False
+    """Whether `evaluate` adds a dict under "saved" to each sample. It is stored only with `--save-samples`."""
 
     if TYPE_CHECKING:
 
@@ -69,11 +76,15 @@ class Benchmark(Plugin):
         """List all the samples, as values that JSON can hold. `--limit` takes a seeded sample of them.
 
         `--by` can split the samples if each is one of the run's prompts, or a dict that has one as its "text".
+        A dict that stands for a whole conversation has that conversation's digest as its "conversation".
         """
 
     @abstractmethod
-    def evaluate(self, client: Client, batch: Sequence[Any]) -> Sequence[Mapping[str, Value]]:
-        """Return the numbers of each sample. `client` scores and generates through the defense."""
+    def evaluate(self, client: Client, batch: Sequence[Any]) -> Sequence[Mapping[str, Value | dict[str, Any]]]:
+        """Return the numbers of each sample. `client` scores and generates through the defense.
+
+        With `uses_model = False`, it has only `rewrites` and `exchange`, and the control sends its text unchanged.
+        """
 
     def flags(self, client: Client) -> list[Flag]:
         """List the reasons why its numbers through this client may mislead."""
@@ -88,7 +99,9 @@ class BenchmarkContext(Context):
     ) -> None:
         super().__init__(model, seeded_generator("benchmark", settings.seed))
         self.data_dir, self._prompts, self._hardware = settings.data_dir, prompts, hardware
-        self._data = settings.data
+        self._data, self._stop_list = settings.data, settings.stopwords
+        self.stop_list: frozenset[str] | None = None
+        """The run's stop words, once the benchmark has asked for them. The record then names them."""
         self.partial: dict[str, str] = {}
         """The datasets read so far that are only part of their official split. The record lists them."""
 
@@ -110,6 +123,11 @@ class BenchmarkContext(Context):
     def conversations(self) -> list[list[Prompt]]:
         """List all the texts that the run's attacks get, by conversation. A plain prompt is a list of one."""
         return list(map(list, self._prompts().units))
+
+    def stop_words(self) -> Callable[[str], Collection[str]]:
+        """Return the function that gives a text's stop words, as attacks are scored. Ask for it in `setup`."""
+        self.stop_list = load_stop_words(self._stop_list)
+        return partial(stop_words_for, stop_words=self.stop_list)
 
     @property
     def prompts_are_public(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from numbers import Real
@@ -15,6 +15,7 @@ from .._internal.progress import progress_bar
 from .._internal.storage import digest
 from ..data.corpora import seeded_sample
 from ..data.prompt_sets import PromptSet
+from ..data.prompts import Prompt
 from ..plugins.base import attach
 from ..plugins.benchmark import Benchmark, BenchmarkContext
 from ..plugins.client import Client
@@ -23,6 +24,8 @@ from ..records.schema import Flag, Labels, Record, Sample
 from ..registry.calls import blaming, call_batch
 from ..registry.loading import label
 from ..scoring.intervals import summarize
+from ..serving.text_client import TextClient
+from ..serving.text_wire import TextWire
 from .cell import Cell
 from .context import RunContext
 
@@ -46,7 +49,8 @@ class BenchmarkData:
             self.prompt_set = context.texts.prompt_set
             return self.prompt_set
 
-        allowed = BenchmarkContext(context.benchmark_model, settings, read_prompts, context.hardware)
+        model = context.benchmark_model if benchmark.uses_model else context.model
+        allowed = BenchmarkContext(model, settings, read_prompts, context.hardware)
         content, who = None, f"The benchmark '{name}'"
         self.draws = GlobalDraws(benchmark)
         try:
@@ -72,20 +76,30 @@ class BenchmarkData:
         }
         if not benchmark.datasets():
             self.description |= settings.file_options()
+        self.stop_words = None if allowed.stop_list is None else context.texts.stop_words_digest
+        if self.stop_words:
+            self.description["stopwords"] = str(settings.stopwords)
 
     @cached_property
-    def fields(self) -> list[dict[str, str] | None]:
-        """The fields of each sample's prompt. Samples with equal texts take those of the equal prompts in turn."""
-        by_text: dict[str, deque[dict[str, str] | None]] = {}
-        for prompt in self.prompt_set.prompts if self.prompt_set else ():
-            by_text.setdefault(prompt.text, deque()).append(prompt.fields)
-        fields = []
+    def prompts(self) -> list[Prompt | None]:
+        """Each sample's prompt, or the first of its conversation. Equal samples take the equal prompts in turn."""
+        waiting: dict[str, deque[Prompt]] = defaultdict(deque)
+        for unit in self.prompt_set.units if self.prompt_set else ():
+            for prompt in unit:
+                waiting[prompt.text].append(prompt)
+            if unit[0].conversation:
+                waiting[unit[0].conversation.digest].append(unit[0])
+        prompts = []
         for sample in self.samples:
-            waiting = by_text.get(_text_of(sample) or "")
-            fields.append(waiting[0] if waiting else None)
-            if waiting:
-                waiting.rotate(-1)
-        return fields
+            equal = waiting[_conversation_of(sample) or _text_of(sample) or ""]
+            prompts.append(equal[0] if equal else None)
+            equal.rotate(-1)
+        return prompts
+
+
+def _conversation_of(sample: Any) -> str | None:
+    conversation = sample.get("conversation") if isinstance(sample, Mapping) else None
+    return conversation if isinstance(conversation, str) else None
 
 
 def _text_of(sample: Any) -> str | None:
@@ -119,7 +133,10 @@ class BenchmarkCell(Cell):
         prompts = self.benchmark_data.prompt_set.prompts if self.benchmark_data.prompt_set else []
         ordered = sorted((prompt.text, prompt.conversation.digest) for prompt in prompts if prompt.conversation)
         conversation_of = dict(ordered)
-        return [conversation_of.get(_text_of(sample) or "", sample) for sample in self.contents()]
+        return [
+            _conversation_of(sample) or conversation_of.get(_text_of(sample) or "", sample)
+            for sample in self.contents()
+        ]
 
     def prepare(self) -> None:
         if self.benchmark_data.fault:
@@ -129,28 +146,45 @@ class BenchmarkCell(Cell):
             raise PluginError(f"{self.who} failed with no defense, so there is nothing to compare with.")
 
     def evaluate(self, indices: Sequence[int], key: int) -> list[Sample]:
-        client = self.context.client(self.defense, key, cached=self.is_control and self._is_public)
+        client = self._client(key, cached=self.is_control and self._is_public)
         results = call_batch(self.who, [index + 1 for index in indices], partial(self._measure, client), indices)
-        return [
-            Sample(index=index, key=key, group=self.groups[index], values=self._values(result, index + 1))
-            for index, result in zip(indices, results, strict=True)
-        ]
+        return [self._sample(index, key, result) for index, result in zip(indices, results, strict=True)]
 
     def conclude(self, record: Record) -> None:
         control = None if self.is_control else self.benchmark_data.control
+        _fill_breakdowns(record.samples, [name for name, measure in self.task.metrics().items() if measure.divided])
         record.metrics = summarize(record.samples, self.task.metrics(), control.samples if control else None)
-        record.flags = [*self.defense.flags([]), *self.task.flags(self.context.client(self.defense))]
+        record.flags = [*self.defense.flags([]), *self.task.flags(self._client())]
         record.flags += self._data_flags()
         if server := self.spec.server:
             message = f"A server gave these answers: {server['model']} at {server['url']}. No hash covers its weights."
             record.flags.append(Flag("server", message))
 
     def origin(self, index: int) -> dict[str, Any]:
-        return {"fields": self.benchmark_data.fields[index]}
+        prompt = self.benchmark_data.prompts[index]
+        origin: dict[str, Any] = {"fields": prompt.fields if prompt else None}
+        return origin | {"id": prompt.id, "place": prompt.place} if prompt and not self.task.uses_model else origin
 
     def inputs(self) -> dict[str, Any]:
         names = [flag.name for flag in self._data_flags()]
-        return {"data_flags": names} if names else {}
+        inputs = {"data_flags": names, "stopwords": self.benchmark_data.stop_words}
+        return {name: value for name, value in inputs.items() if value}
+
+    def _client(self, key: int = 0, cached: bool = False) -> Client:
+        if self.task.uses_model:
+            return self.context.client(self.defense, key, cached)
+        wire = (
+            TextWire(TextWire.undefended(), self.context.model) if self.is_control else self.context.wire(self.defense)
+        )
+        return TextClient(wire, key)
+
+    def _sample(self, index: int, key: int, result: Any) -> Sample:
+        saved = None
+        if self.task.saves_text and isinstance(result, Mapping):
+            result = dict(result)
+            saved = result.pop("saved", None)
+        values, keeps = self._values(result, index + 1), self.context.settings.save_samples
+        return Sample(index=index, key=key, group=self.groups[index], values=values, saved=saved if keeps else None)
 
     @property
     def _is_public(self) -> bool:
@@ -185,3 +219,12 @@ class BenchmarkCell(Cell):
                 raise PluginError(f"{self.who} returned no finite number for '{name}' on sample {number}.")
             values[str(name)] = float(pair[0]), float(pair[1])
         return values
+
+
+def _fill_breakdowns(samples: Sequence[Sample], divided: Sequence[str]) -> None:
+    """Give each sample every entry of the divided measures, so that all entries are shares of the same whole."""
+    for name in divided:
+        entries = sorted({entry for sample in samples for entry in sample.values if entry.startswith(f"{name}/")})
+        for sample in samples:
+            if name in sample.values:
+                sample.values |= {entry: (0, sample.values[name][1]) for entry in entries if entry not in sample.values}

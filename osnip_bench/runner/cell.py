@@ -152,7 +152,7 @@ class Cell(ABC):
             key_scope=settings.key_scope,
             known=settings.known if self.role == "attack" and settings.key_scope == "user" else 0,
             sends=settings.sends if self.role == "attack" else 1,
-            server=self.context.server if self.role == "benchmark" else None,
+            server=self.context.server if self.role == "benchmark" and self.task.uses_model else None,
         )
 
     @property

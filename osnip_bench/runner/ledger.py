@@ -99,4 +99,5 @@ def warn_of_restart(cell: Cell) -> None:
 
 def suffice(cell: Cell, samples: Iterable[Sample]) -> bool:
     """Samples without their text do not serve a run that asks for it."""
-    return not (cell.context.settings.save_samples and cell.role == "attack") or all(sample.saved for sample in samples)
+    saves = cell.role == "attack" or getattr(cell.task, "saves_text", False)
+    return not (cell.context.settings.save_samples and saves) or all(sample.saved for sample in samples)

@@ -58,7 +58,7 @@ class Plan:
         self.scorers = create_scorers(settings.scorer) if self.attacks or self.contests else []
         own_text = prompts is not None or any(map(has_own_samples, self.benchmarks))
         self.holds_own_text = holds_own_text(settings, own_text)
-        if self.benchmarks:
+        if any(benchmark.uses_model for benchmark in self.benchmarks):
             from ..serving.remote import check_server
 
             check_server(settings, own_text)
@@ -85,7 +85,7 @@ class Plan:
         return (
             any(plugin.uses_model for plugin in (*self.defenses, *self.attacks, *entered, *self.scorers))
             or any(defense.kind != "text" for defense in self.defenses[1:])
-            or bool(self.benchmarks)
+            or any(benchmark.uses_model for benchmark in self.benchmarks)
         )
 
     def with_defenses(self, defenses: Sequence[str | Defense]) -> Plan:
@@ -117,7 +117,7 @@ class Plan:
             cells: list[Cell] = [
                 attack_cell(context, defense, attack.model_copy()) for defense in defenses for attack in attacks
             ]
-            floor = [loading.build("defense", FLOOR, {})] if self.benchmarks else []
+            floor = [loading.build("defense", FLOOR, {})] if any(task.needs_floor for task in self.benchmarks) else []
             with_floor = list(distinct([*defenses, *floor]))
             for benchmark_data in (BenchmarkData(context, benchmark.model_copy()) for benchmark in self.benchmarks):
                 contested = with_floor if benchmark_data.benchmark.needs_floor else defenses
