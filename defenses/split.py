@@ -1,4 +1,4 @@
-"""Split inference, with the noise, sparsity and rounding of VFLAIR-LLM's and DP-Forward's defenses."""
+"""Split inference, with noise, sparsity and rounding on what is sent."""
 
 import math
 from typing import Annotated
@@ -31,6 +31,8 @@ class Split(SplitDefense):
 
     noise: NonNegativeFloat = 0.0
     """The length of isotropic noise, over the state's own."""
+    laplace: NonNegativeFloat = 0.0
+    """The scale of Laplace noise on each coordinate, whatever the state's length. VFLAIR-LLM's is Δf / ε."""
     keep: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of each state's coordinates that is sent: the largest."""
     bits: Annotated[int, Field(ge=1, le=16)] | None = None
@@ -41,5 +43,7 @@ class Split(SplitDefense):
             states = states + self.noise * states.norm(dim=-1, keepdim=True) * normalize(
                 key.normal_like(states), dim=-1
             )
+        if self.laplace:
+            states = states + states.new_tensor(key.generator().laplace(0, self.laplace, tuple(states.shape)))
         sent = sparsified(states, self.keep) if self.keep < 1 else states
         return sent if self.bits is None else quantized(sent, self.bits).where(sent != 0, 0)
