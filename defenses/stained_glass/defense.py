@@ -18,6 +18,7 @@ class StainedGlass(EmbeddingDefense):
     """A small causal transformer shifts each embedding and adds fresh noise: z = x + μ(x) + σ(x) · u.
 
     After Roberts et al. 2025 (arXiv 2506.09452). No code was released, so this is a reconstruction. It has no secret.
+    Its training lacks the paper's mutual-information term, so it adds little noise, and may leak more than the paper's.
     """
 
     result_version = 1

@@ -1,4 +1,7 @@
-"""The options and the loss of `osnip-bench train --defense stained-glass`."""
+"""The options and the loss of `osnip-bench train --defense stained-glass`.
+
+The loss lacks the paper's mutual-information term, so little rewards noise, and σ falls to near its floor.
+"""
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -16,7 +19,7 @@ class Recipe(TrainingOptions):
     length_weight: NonNegativeFloat = 0.1
     """The weight of the mean gap between the length of x + μ and the table's median, in units of that median."""
     polish: Share = 0.03
-    """The last share of the budget, which uses the paper's cross-entropy. 1 is the paper's loss throughout."""
+    """The last share of the budget, which uses the paper's cross-entropy. 1 uses it throughout."""
     blocks: PositiveInt = 3
     """Before that, the states after this many blocks are matched."""
     polish_weight: PositiveFloat = 0.6
