@@ -1,16 +1,20 @@
-"""A GPU gives the CPU's numbers, in float32 on tiny models.
+"""A GPU gives the CPU's numbers in float32, and runs everything in half precision. The models are tiny.
 
 To try the tests themselves without a GPU, set OSNIP_BENCH_TEST_DEVICE=cpu. Set it to mps on a Mac.
 """
 
 import os
 
+import pandas as pd
 import pytest
 import torch
+from click.testing import CliRunner
 from everything import ATTACKS, BENCHMARKS, DEFENSES, Everything, close_to, numbers
+from merging import Merge
 
-from osnip_bench import Index, Key, Model, protect, train
+from osnip_bench import Index, Key, Model, protect, run, train
 from osnip_bench._internal.memory import Halving
+from osnip_bench.cli import main
 from osnip_bench.keys import seeded_generator
 from osnip_bench.model import placement
 from osnip_bench.plugins.base import Context, attach
@@ -32,14 +36,24 @@ def model(tiny_folder):
     return Model(tiny_folder, DEVICE, "float32")
 
 
+@pytest.fixture(scope="module")
+def half(tiny_folder):
+    """The precision that `auto` takes on a recent GPU."""
+    return Model(tiny_folder, DEVICE, "bfloat16")
+
+
+def ready(name, everything, model, folder, dtype):
+    """The argument for a defense, which is first trained on the device if it needs that."""
+    if name not in ("osnip", "stained-glass"):
+        return everything.spec(name)
+    file = folder / "encryptor.safetensors"
+    train(f"{name}:hidden=16", file, model=model.name, data_dir=everything.mirror, steps=2, dtype=dtype, device=DEVICE)
+    return f"{name}:checkpoint={file}"
+
+
 @pytest.mark.parametrize("name", DEFENSES)
 def test_a_defense_sends_what_it_does_on_the_cpu(name, everything, model, tiny_model, tmp_path):
-    spec = everything.spec(name)
-    if name in ("osnip", "stained-glass"):
-        file = tmp_path / "encryptor.safetensors"
-        settings = {"data_dir": everything.mirror, "steps": 2, "dtype": "float32", "device": DEVICE}
-        train(f"{name}:hidden=16", file, model=model.name, **settings)
-        spec = f"{name}:checkpoint={file}"
+    spec = ready(name, everything, model, tmp_path, "float32")
     texts, sent = everything.texts["data"].read_text().splitlines(), []
     for served in (model, tiny_model):
         (defense,) = loading.create("defense", spec)
@@ -63,6 +77,70 @@ def test_an_attack_recovers_what_it_does_on_the_cpu(name, everything, model, tin
 def test_a_benchmark_scores_as_on_the_cpu(name, everything, model, tiny_model):
     found = everything.run(model, benchmark=[name])
     assert numbers(found) == close_to(everything.run(tiny_model, benchmark=[name]), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "defense", ["split:layer=2,noise=0.1,laplace=0.05,keep=0.9", Merge(noise=0.1)], ids=["split", "resized"]
+)
+@pytest.mark.parametrize("role", ["attack", "benchmark"])
+def test_the_other_wires_give_the_cpus_numbers(defense, role, everything, model, tiny_model, tmp_path, monkeypatch):
+    tasks = {role: [everything.spec(name) for name in (ATTACKS if role == "attack" else BENCHMARKS)]}
+    settings = {"out": None, "data_dir": everything.mirror, "limit": 2, "wire_dtype": "float32", **everything.texts}
+    found = run(defense, model=model, **tasks, **settings)
+    assert [record.reason for record in found if record.status == "failed"] == []
+    monkeypatch.setenv("OSNIP_BENCH_CACHE", str(tmp_path))
+    assert numbers(found) == close_to(run(defense, model=tiny_model, **tasks, **settings), 1e-3)
+
+
+@pytest.mark.parametrize("name", DEFENSES)
+def test_a_defense_is_attacked_and_answered_in_half_precision(name, everything, half, tmp_path):
+    records = everything.run(half, ["knn"], ["kept", "lookup"], [ready(name, everything, half, tmp_path, "bfloat16")])
+    assert {record.spec.model["dtype"] for record in records} == {"bfloat16"}
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_an_attack_is_as_strong_on_the_control_in_half_precision(name, everything, half, model):
+    """One that half precision broke would make a defense look private."""
+    found, expected = (
+        [record.value("top1") for record in everything.run(served, [name]) if record.spec.defense.name == "none"]
+        for served in (half, model)
+    )
+    assert found == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_benchmark_runs_in_half_precision(name, everything, half):
+    assert numbers(everything.run(half, benchmark=[name]))
+
+
+def test_auto_and_the_scorers_run_beside_a_model_on_the_device(model, tiny_model):
+    found, expected = (
+        run("gaussian:scale=0.1", "auto", model=served, scorer=["fact", "inferred"], limit=4, out=None)
+        for served in (model, tiny_model)
+    )
+    assert {record.status for record in found} == {"ok"}
+    assert numbers(found) == close_to(expected)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["layers", "--defense", "gaussian", "--dtype", "float32"],
+        ["keys", "--defense", "gaussian"],
+        ["nullspace", "--defense", "gaussian", "--limit", "2", "--directions", "10", "--dtype", "float32"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_figure_has_the_cpus_numbers(arguments, tiny_folder, tmp_path):
+    def drawn(device, folder):
+        settings = ["--model", tiny_folder, "--device", device]
+        result = CliRunner().invoke(main, ["analyze", *arguments, *settings, "--out", folder])
+        assert result.exit_code == 0, result.output
+        return pd.read_csv(folder / f"{arguments[0]}.csv")
+
+    found, expected = drawn(DEVICE, tmp_path / "found"), drawn("cpu", tmp_path / "expected")
+    assert len(found)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine"])
