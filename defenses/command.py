@@ -15,7 +15,9 @@ from pydantic import SecretStr
 
 from osnip_bench import Context, Edit, InputError, Key, PluginError
 
-from ._shared.sanitizer import MOST_BYTES, LiveSanitizer
+from ._shared.asked import AskedSanitizer
+from ._shared.dialogue import Dialogue
+from ._shared.sanitizer import MOST_BYTES
 
 WHO = "The program of the defense 'command'"
 SETTLE, GRACE = 0.05, 5
@@ -144,12 +146,13 @@ class Program:
         self._answers.put(b"")
 
 
-class Command(LiveSanitizer):
+class Command(AskedSanitizer):
     """Your program, started once: it reads {"text": ...} on each line, and writes one such line back."""
 
     result_version = 1
     prefix = "OSNIP_BENCH_COMMAND"
     private = ("run",)
+    who = WHO
 
     run: SecretStr
     """The program and its arguments, quoted as for a shell, though none runs. Default: OSNIP_BENCH_COMMAND_RUN."""
@@ -169,12 +172,17 @@ class Command(LiveSanitizer):
             raise InputError("The option 'run' of the defense 'command' is empty, or has a quote that is not closed.")
         self.program = context.shared((Program, line, self.stderr), lambda: Program(words, self.stderr))
 
-    def rewrite(self, text: str, key: Key) -> str:
-        if not text.strip():
-            return text
-        return self.rewrite_in(self.program.ask(self.asked(text, {}), self.timeout), WHO)
+    def ask(self, text: str, position: str, dialogue: Dialogue) -> Any:
+        return self.program.ask(self.question(text, position, dialogue), self.timeout)
+
+    def restores(self, dialogue: Dialogue) -> bool:
+        return dialogue.state is not None
+
+    def restore(self, answer: str, dialogue: Dialogue) -> str:
+        return self.text_in(self.program.ask(self.restoring_question(answer, dialogue), self.timeout), WHO, "output")
 
     def rewrite_batch(self, texts: Sequence[str], keys: Sequence[Key]) -> list[str | Sequence[Edit]]:
+        """Only a batch waits for surplus lines. After any other line, the next or the program's end shows them."""
         rewrites = super().rewrite_batch(texts, keys)
         if rewrites:
             self.program.settle()

@@ -1,184 +1,150 @@
 """The user's service as a defense."""
 
-import base64
 import json
-import logging
 import re
-import socket
-import ssl
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPException
-from threading import Timer
 from typing import Annotated, Any, Self
-from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import Field, SecretStr, model_validator
-from urllib3 import BaseHTTPResponse, Retry, exceptions
-from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from osnip_bench import Context, Key, PluginError
+from osnip_bench import Context, PluginError
+from osnip_bench._unstable import is_loopback
 
-from ._shared.sanitizer import MOST_BYTES, LiveSanitizer
+from ._shared.asked import AskedSanitizer
+from ._shared.dialogue import Dialogue
+from ._shared.endpoint import Endpoint, parsed
+from ._shared.templates import filled, markers
 
 WHO = "The service of the defense 'http'"
-BACKOFF, LONGEST_PAUSE = 0.5, 30
-
-# This warning quotes the URL and the reply's headers.
-logging.getLogger("urllib3.connection").addFilter(lambda record: "Failed to parse headers" not in str(record.msg))
-
-
-class _Transient(Exception):
-    """One try failed in a way that the next may not."""
+_STEPS = {"url": "body", "first_url": "first_body", "restore_url": "restore_body"}
+"""The option of each address, with that of its request."""
+_HEADER, _LINE = r"[A-Za-z0-9_-]+", r"[ -~]+"
 
 
-class Http(LiveSanitizer):
+class Http(AskedSanitizer):
     """Posts {"text": ...} to your service for each prompt, which it answers in the same form."""
 
     result_version = 1
     slow = True
     prefix = "OSNIP_BENCH_HTTP"
-    private = ("url", "token", "body")
+    private = ("url", "token", "body", "headers", "first_url", "first_body", "restore_url", "restore_body")
+    who = WHO
 
     url: SecretStr
-    """Where to post. No redirect is followed, and no proxy is used. Default: OSNIP_BENCH_HTTP_URL."""
+    """Where to post. No redirect is followed. Default: OSNIP_BENCH_HTTP_URL."""
     token: SecretStr | None = None
     """It goes only over https or to loopback. Default: OSNIP_BENCH_HTTP_TOKEN."""
-    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] = "Authorization"
+    header: Annotated[str, Field(pattern=f"^{_HEADER}$")] = "Authorization"
     """The header that takes the token. In Authorization, it follows the word Bearer."""
+    headers: SecretStr | None = None
+    """A JSON object of more headers, which are kept and sent as the token is. Default: OSNIP_BENCH_HTTP_HEADERS."""
     body: SecretStr | None = None
-    """A JSON object of other fields to send. Default: OSNIP_BENCH_HTTP_BODY."""
+    """The JSON to send, with the values "$text", "$position" and "$conversation". Default: OSNIP_BENCH_HTTP_BODY."""
+    first_url: SecretStr | None = None
+    """A step before `url`, whose reply is "$reply" in `body`. Default: OSNIP_BENCH_HTTP_FIRST_URL."""
+    first_body: SecretStr | None = None
+    """The JSON to send to `first_url`, as `body` is written. Default: OSNIP_BENCH_HTTP_FIRST_BODY."""
+    restore_url: SecretStr | None = None
+    """Where to post an answer, to have its values put back. Default: OSNIP_BENCH_HTTP_RESTORE_URL."""
+    restore_body: SecretStr | None = None
+    """The JSON to send there. "$reply" is the reply to the last text. Default: OSNIP_BENCH_HTTP_RESTORE_BODY."""
+    restore_output: str | None = None
+    """The field that holds the restored answer. Default: that of `output`."""
     retries: Annotated[int, Field(ge=0, le=20)] = 3
     """How often to try again after a time-out, a lost connection, a 429 or a 5xx."""
 
     @model_validator(mode="after")
     def _require_sound(self) -> Self:
         """The libraries' own errors would quote these values."""
-        try:
-            url = urlsplit(self.url.get_secret_value())
-            is_url = url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", url.hostname or "") and url.port != 0
-        except ValueError:
-            is_url = False
-        if not is_url:
-            raise ValueError("The value of 'url' is no http:// or https:// address")
-        if self.token and not re.fullmatch(r"[ -~]+", self.token.get_secret_value().strip()):
-            raise ValueError("The value of 'token' is not one line of ASCII")
-        if (self.token or url.username or url.password) and url.scheme == "http" and self.sends_elsewhere():
-            raise ValueError(
-                "The token or password would go unencrypted to another machine. Give an https:// address or a tunnel "
-                "on loopback, or leave it out if the service needs none"
-            )
-        try:
-            self.asked("", json.loads(self._body()))
-        except (ValueError, TypeError, AttributeError):
-            raise ValueError(f"The value of 'body' is no JSON object that can take the field '{self.input}'") from None
+        headers = self._headers()
+        for option, url in self._given(*_STEPS).items():
+            if not (address := parsed(url)):
+                raise ValueError(f"The value of '{option}' is no http:// or https:// address")
+            if (headers or address.username or address.password) and address.scheme == "http" and not is_loopback(url):
+                raise ValueError(
+                    "The token, headers or password would go unencrypted to another machine. Give an https:// address "
+                    "or a tunnel on loopback, or leave them out if the service needs none"
+                )
+        named = {}
+        for step, option in _STEPS.items():
+            if getattr(self, option) and not getattr(self, step):
+                raise ValueError(f"The option '{option}' needs '{step}'")
+            named[option] = markers(self._template(option))
+        if "$reply" in named["first_body"]:
+            raise ValueError("""The value of 'first_body' holds "$reply", but no reply comes before it""")
+        if ("$reply" in named["body"]) != bool(self.first_url):
+            raise ValueError("""The option 'first_url' and a value "$reply" in 'body' need each other""")
         return self
 
     def sends_to(self) -> list[str]:
-        return [self.url.get_secret_value()]
+        return list(self._given(*_STEPS).values())
 
     def outside_state(self) -> str | None:
-        return self.state_of(self.url.get_secret_value(), self._body())
+        """A new token is the same service. Another header may choose another policy, so the headers count."""
+        return self.state_of(repr(self._given(*_STEPS, *_STEPS.values(), "headers")))
 
     def setup(self, context: Context) -> None:
-        url = self.address = urlsplit(self.url.get_secret_value())
-        self.tls = ssl.create_default_context() if url.scheme == "https" else None
-        self.target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe="%/?:@!$&'()*+,;=[]")
-        self.headers = {"Content-Type": "application/json", "Accept": "application/json"}
-        if url.username or url.password:
-            login = unquote(f"{url.username}:{url.password or ''}")
-            self.headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-        if self.token:
-            scheme = "Bearer " if self.header.lower() == "authorization" else ""
-            self.headers[self.header] = scheme + self.token.get_secret_value().strip()
-        self.outage = ""
-        """Why the retries ran out. Every later prompt fails at once with it."""
+        self.templates = {step: self._template(option) for step, option in _STEPS.items()}
+        self.endpoints = {}
+        for step, url in self._given(*_STEPS).items():
+            who, hint = f"{WHO}, at {step},", f"Check {step}=, token= and {_STEPS[step]}=."
+            if step == "url":
+                who, hint = WHO, "Check url=, token=, input= and body=."
+            if step != "restore_url" and self.templates[step] is None:
+                hint += f" If it refuses the fields that a conversation's texts come with, add {_STEPS[step]}={{}}."
+            self.endpoints[step] = Endpoint(url, self._headers(), self.timeout, self.retries, who, hint)
 
-    def rewrite(self, text: str, key: Key) -> str:
-        if not text.strip():
-            return text
-        request = json.dumps(self.asked(text, json.loads(self._body()))).encode()
-        retry = Retry(self.retries, backoff_factor=BACKOFF, backoff_max=LONGEST_PAUSE, retry_after_max=LONGEST_PAUSE)
-        while not self.outage:
-            response = None
-            try:
-                response, content = self._post(request)
-                return self.rewrite_in(_answer(response.status, content), WHO)
-            except _Transient as fault:
-                if not retry.total:
-                    self.outage = f"{WHO} {fault}, on try {self.retries + 1} of {self.retries + 1}."
-                    break
-            retry = retry.increment()
-            try:
-                retry.sleep(response)
-            except exceptions.InvalidHeader:
-                retry.sleep()
-        raise PluginError(self.outage)
+    def ask(self, text: str, position: str, dialogue: Dialogue) -> Any:
+        usual = self.question(text, position, dialogue)
+        values = {"$text": text, "$position": position, "$conversation": dialogue.id}
+        if self.first_url:
+            values["$reply"] = self._post("first_url", usual, values)
+            self.require_success(values["$reply"], self.endpoints["first_url"].who)
+        return self._post("url", usual, values)
 
-    def _body(self) -> str:
-        return self.body.get_secret_value() if self.body else "{}"
+    def restores(self, dialogue: Dialogue) -> bool:
+        return bool(self.restore_url)
 
-    def _post(self, request: bytes) -> tuple[BaseHTTPResponse, bytes]:
-        """Try once, and return the response with its content.
+    def restore(self, answer: str, dialogue: Dialogue) -> str:
+        values = {"$text": answer, "$position": "assistant", "$conversation": dialogue.id, "$reply": dialogue.reply}
+        reply = self._post("restore_url", self.restoring_question(answer, dialogue), values)
+        option = "restore_output" if self.restore_output else "output"
+        return self.text_in(reply, self.endpoints["restore_url"].who, option)
 
-        A pool would log the URL, and its time-out applies to each read, which a reply that drips never reaches.
-        """
-        host, port, deadline = self.address.hostname or "", self.address.port, time.monotonic() + self.timeout
-        connection = (
-            HTTPSConnection(host, port or 443, timeout=self.timeout, ssl_context=self.tls)
-            if self.tls
-            else HTTPConnection(host, port or 80, timeout=self.timeout)
-        )
-        stage, fault, content = "could not be reached", "", bytearray()
+    def _post(self, step: str, usual: dict[str, Any], values: dict[str, Any]) -> Any:
+        """Send the step's template if it has one, and else the `usual` request."""
         try:
-            with closing(connection):
-                connection.connect()
-                stage = "broke off its answer"
-                with _hanging_up(connection.sock, deadline):
-                    connection.request("POST", self.target, request, self.headers, preload_content=False)
-                    with connection.getresponse() as response:
-                        for block in response.stream(decode_content=False):
-                            content += block
-                            if len(content) > MOST_BYTES:
-                                raise PluginError(f"{WHO} answered with over {MOST_BYTES >> 20} MB.")
-        except (OSError, HTTPException, exceptions.HTTPError, UnicodeError) as error:  # whose words may quote the URL
-            fault = f"{stage} ({type(error).__name__})"
-        if time.monotonic() >= deadline:
-            fault = f"gave no answer within {self.timeout:g} s"
-        if fault:
-            raise _Transient(fault)
-        return response, bytes(content)
+            body = usual if self.templates[step] is None else filled(self.templates[step], values)
+        except KeyError as error:
+            raise PluginError(f"{WHO} answered with nothing for {error} in {_STEPS[step]}=.") from None
+        return self.endpoints[step].post(body)
 
+    def _given(self, *options: str) -> dict[str, str]:
+        values = {option: getattr(self, option) for option in options}
+        return {option: value.get_secret_value() for option, value in values.items() if value is not None}
 
-@contextmanager
-def _hanging_up(connected: Any, deadline: float) -> Iterator[None]:
-    """Shut the socket down at the deadline, which ends any read that is under way."""
+    def _template(self, option: str) -> Any:
+        """Parse a request's JSON. One that does not say where the text goes gets it in the field `input`."""
+        if not (value := getattr(self, option)):
+            return None
+        try:
+            template = json.loads(value.get_secret_value())
+            return template if "$text" in markers(template) else self.asked("$text", template)
+        except (ValueError, TypeError, AttributeError):
+            raise ValueError(
+                f"The value of '{option}' is no JSON object that holds \"$text\" or can take the field '{self.input}'"
+            ) from None
 
-    def hang_up() -> None:
-        with suppress(OSError):
-            connected.shutdown(socket.SHUT_RDWR)
-
-    timer = Timer(deadline - time.monotonic(), hang_up)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
-def _answer(status: int, content: bytes) -> Any:
-    """Return the JSON value of a reply that succeeded."""
-    fault = f"answered with the status {status}"
-    if status >= 500 or status in (408, 429):
-        raise _Transient(fault)
-    if 300 <= status < 400:
-        raise PluginError(f"{WHO} {fault}. No redirect is followed, so give the final address.")
-    if not 200 <= status < 300:
-        raise PluginError(f"{WHO} {fault}. Check url=, token= and input=.")
-    try:
-        return json.loads(content)
-    except ValueError:
-        if content.lstrip().startswith((b"{", b"[")):  # nothing else shows the cut in a reply that states no length
-            raise _Transient("answered with JSON that breaks off or is not valid") from None
-        raise PluginError(f"{WHO} answered with something that is not JSON.") from None
+    def _headers(self) -> dict[str, str]:
+        try:
+            headers = json.loads(self.headers.get_secret_value()) if self.headers else {}
+            is_sound = all(re.fullmatch(_HEADER, name) and re.fullmatch(_LINE, text) for name, text in headers.items())
+        except (ValueError, TypeError, AttributeError):
+            is_sound = False
+        if not is_sound:
+            raise ValueError("The value of 'headers' is no JSON object from names of headers to lines of ASCII")
+        if self.token:
+            if not re.fullmatch(_LINE, token := self.token.get_secret_value().strip()):
+                raise ValueError("The value of 'token' is not one line of ASCII")
+            headers = {name: text for name, text in headers.items() if name.lower() != self.header.lower()}
+            headers[self.header] = f"Bearer {token}" if self.header.lower() == "authorization" else token
+        return headers

@@ -1,3 +1,4 @@
+from ._internal.consent import is_loopback as is_loopback
 from ._internal.errors import suggest as suggest
 from ._internal.progress import progress_bar as progress_bar
 from ._internal.storage import digest as digest

@@ -1,4 +1,4 @@
-"""Whether a sanitizer's reply says that it failed. Its text is then no rewrite, and would count as hidden."""
+"""The fields of a sanitizer's reply. If one says that it failed, its text is no rewrite, and would count as hidden."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -15,6 +15,12 @@ _ENVELOPES = {"meta", "metadata", "header", "responsemetadata", *_STATUSES}
 _GOOD = {"ok", "success", "successful", "succeeded", "done", "complete", "completed", "finished", "stop", "true", "0"}
 _BAD = re.compile(r"error|fail(ed|ure)?|time ?d? ?out|unavailable|blocked|rejected|[45]\d\d")
 _NOTHING = ("", "0", "false", "no", "none", "null", "ok")
+
+
+def field_of(reply: Any, name: str) -> Any:
+    """Return an object's field or, by its number, a list's item. None stands for one that is missing."""
+    fields = {str(place): item for place, item in enumerate(reply)} if isinstance(reply, list) else reply
+    return fields.get(name) if isinstance(fields, dict) else None
 
 
 def failing_field(reply: Mapping[str, Any], good: Collection[str] = ()) -> str | None:

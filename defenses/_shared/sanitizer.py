@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from osnip_bench import PluginError, TextDefense
 
-from .replies import failing_field
+from .replies import failing_field, field_of
 
 MOST_BYTES = 1 << 26
 """The size that one answer may have."""
@@ -78,18 +78,21 @@ class LiveSanitizer(Sanitizer):
 
     def rewrite_in(self, answer: Any, who: str) -> str:
         """Return the rewrite in a sanitizer's answer. No error quotes the answer, which may hold a prompt or token."""
-        # JMESPath gives only the end of the path, and an error's status can stand at any level on the way.
-        for name in self.output.split("."):
-            self._require_success(answer, name, who)
-            fields = {str(place): item for place, item in enumerate(answer)} if isinstance(answer, list) else answer
-            answer = fields.get(name) if isinstance(fields, dict) else None
-        if not isinstance(answer, str):
-            raise PluginError(f"{who} answered with no text in the field '{self.output}'. Name the field with output=.")
-        if not answer.strip() and not self.allow_empty:
+        if not (text := self.text_in(answer, who, "output")).strip() and not self.allow_empty:
             raise PluginError(f"{who} answered with an empty text. If it deletes whole prompts, add allow_empty=true.")
+        return text
+
+    def text_in(self, answer: Any, who: str, option: str) -> str:
+        """Return the text at the path that an option holds."""
+        # JMESPath gives only the end of the path, and an error's status can stand at any level on the way.
+        for name in (path := getattr(self, option)).split("."):
+            self.require_success(answer, who, name)
+            answer = field_of(answer, name)
+        if not isinstance(answer, str):
+            raise PluginError(f"{who} answered with no text in the field '{path}'. Name the field with {option}=.")
         return answer
 
-    def _require_success(self, answer: Any, output: str, who: str) -> None:
+    def require_success(self, answer: Any, who: str, output: str | None = None) -> None:
         """The field `output` leads to the rewrite, so it is no status, whatever its name."""
         others = {name: value for name, value in answer.items() if name != output} if isinstance(answer, dict) else {}
         if field := failing_field(others, [word for word in self.success.lower().split("|") if word]):

@@ -26,7 +26,8 @@ from osnip_bench import (
     run,
     update_baseline,
 )
-from osnip_bench.defenses import command, http_service
+from osnip_bench.defenses import command
+from osnip_bench.defenses._shared import endpoint
 from osnip_bench.records.journal import Journal
 from osnip_bench.registry import loading
 from osnip_bench.testing import check_defense
@@ -278,7 +279,7 @@ class Service(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr(http_service, "BACKOFF", 0)
+    monkeypatch.setattr(endpoint, "BACKOFF", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
         server.seen, server.statuses, server.fields = [], [], {}
         server.defense = f"http:url=http://127.0.0.1:{server.server_port}/a,,b?key={TOKEN}"
@@ -351,7 +352,7 @@ def test_retry_after_is_followed_up_to_a_limit(service, monkeypatch, wait):
 
 
 def test_an_answer_without_end_is_refused(service, monkeypatch, tmp_path):
-    for module in (http_service, command):
+    for module in (endpoint, command):
         monkeypatch.setattr(module, "MOST_BYTES", 1 << 20)
     service.statuses = [(b"200 OK\r\n\r\n", b" " * 2**20)]
     with pytest.raises(PluginError, match="over 1 MB"):
