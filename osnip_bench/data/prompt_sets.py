@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from .corpora import Corpora, Passage, seeded_sample
 from .hub import is_hub_name
 from .prompts import Prompt, type_key
 from .readers import BUILTIN, read_prompts
-from .secret_patterns import with_patterns
+from .readers.chats import roles_in_effect
+from .readers.conversation_marks import with_shared_patterns
 
 NAMES = ("builtin", "builtin-chats", "alpaca", "composite")
 _SIZES = {"alpaca": 1000, "composite": 200}
@@ -99,6 +101,9 @@ def load_prompts(
     for name in reading.keys() - FILE_OPTIONS:
         raise TypeError(f"load_prompts() has no keyword '{name}'. {suggest(name, FILE_OPTIONS)}")
     given: dict[str, Any] = {name: value for name, value in reading.items() if value}
+    roles = given.pop("roles", None)
+    if data in NAMES and data != "builtin-chats" and roles not in (None, "user"):
+        raise InputError(f"'{data}' holds no conversations, so --roles has nothing to choose from. Drop it.")
     if data in NAMES and given:
         raise InputError(f"--{next(iter(given)).replace('_', '-')} describes a file, and '{data}' is none. Drop it.")
     description = {"name": str(data)} | given
@@ -121,12 +126,16 @@ def load_prompts(
         path = BUILTIN.with_stem(str(data)) if data in NAMES else Path(data).expanduser()
         if not is_hub_name(data) and not path.exists() and not path.suffix:
             raise InputError(f"'{data}' is neither a file nor a known dataset. {suggest(str(data), NAMES)}")
-        pool = read_prompts(data if is_hub_name(data) else path, flags, warn, data_dir=mirror, by=by, **given)
+        given |= {"id_column": "id"} if data == "builtin-chats" else {}
+        given |= {"data_dir": mirror, "by": by, "roles": roles, "patterns": secrets == "auto"}
+        pool = read_prompts(data if is_hub_name(data) else path, flags, warn, **given)
+        if any(prompt.conversation for prompt in pool):
+            description["roles"] = roles_in_effect(roles)
     if not pool:
         raise InputError(f"'{data}' has no held-out prompt of 20 to 512 characters.")
     everything = PromptSet(pool, description, _COMPOSITE_KEYS if data == "composite" else 1, flags)
     chosen = everything.sample(limit, seed, _SIZES.get(data) if isinstance(data, str) else None)
-    marked = map(with_patterns, chosen.prompts) if secrets == "auto" else chosen.prompts
+    marked = chain.from_iterable(map(with_shared_patterns, chosen.units)) if secrets == "auto" else chosen.prompts
     spellings = _spellings(pool)
     prompts = [_respelt(prompt, spellings) for prompt in marked]
     if prompts == chosen.prompts:
@@ -144,6 +153,8 @@ def _spellings(prompts: Iterable[Prompt]) -> dict[str, str]:
 
 def _respelt(prompt: Prompt, spellings: Mapping[str, str]) -> Prompt:
     """Give each mark its type's one spelling. Marks that differed only in that become one."""
+    if not prompt.secrets and not prompt.unplaced:
+        return prompt
     secrets = (replace(secret, type=spellings.get(type_key(secret.type), secret.type)) for secret in prompt.secrets)
     unplaced = ((value, spellings[type_key(kind)]) for value, kind in prompt.unplaced)
     return replace(prompt, secrets=tuple(dict.fromkeys(secrets)), unplaced=tuple(dict.fromkeys(unplaced)))

@@ -26,7 +26,8 @@ def load_public_text(source: str | Path, data_dir: Path | None) -> list[str]:
                 f"--public-data {source} is neither a file nor a known text. {suggest(str(source), NAMES)}"
             )
         try:
-            texts = [prompt.text for prompt in read_prompts(source if is_hub_name(source) else path, data_dir=data_dir)]
+            prompts = read_prompts(source if is_hub_name(source) else path, data_dir=data_dir, roles="user")
+            texts = [prompt.text for prompt in prompts]
         except InputError as error:
             raise InputError(
                 f"--public-data: {error} The flags for reading a file apply to --data alone, so this one must need "

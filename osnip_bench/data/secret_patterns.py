@@ -174,7 +174,7 @@ def with_patterns(prompt: Prompt) -> Prompt:
         if marked := covered.get(type_key(secret.type)):
             marked[secret.start : secret.end] = b"\1" * (secret.end - secret.start)
     matched = bytearray(len(prompt.text))
-    for text, offsets in _readings(prompt.text):
+    for text, offsets in readings(prompt.text):
         for kind, first, last in _matches(text):
             start, end = offsets[first], offsets[last]
             if 1 not in matched[start:end]:
@@ -199,7 +199,7 @@ def _matches(text: str) -> Iterator[tuple[str, int, int]]:
                 yield kind, start, end
 
 
-def _readings(text: str) -> Iterator[tuple[str, Sequence[int]]]:
+def readings(text: str) -> Iterator[tuple[str, Sequence[int]]]:
     """Yield the text as the patterns read it, with the offset in `text` of each character and of the end.
 
     What looks like an escape or a stray character may be none, so the text is also read with those in it.

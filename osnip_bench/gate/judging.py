@@ -340,6 +340,7 @@ def _grounds(subject: Assessment, limits: Limits) -> Iterator[str]:
             yield "Matches that chance gives, or that words outside the marks give, were not counted."
     reading = dict(subject.conditions.reading)
     narrowed = [f"--{name.replace('_', '-')} {reading[name]}" for name in _NARROWING if name in reading]
+    narrowed = [flag for flag in narrowed if flag != "--roles all"]
     if reading.get("secrets") == "none":
         narrowed.append("--secrets none")
     if narrowed:

@@ -18,7 +18,7 @@ from .columns import is_common_name
 from .source import with_lf
 
 FORMS = 'Write a string found in the prompt, {"text", "type"} or {"start", "end", "type"}.'
-_MANY_VALUES = 100
+MANY_VALUES = 100
 """From about this many values on, an index of the prompt costs less than a scan for each."""
 
 # Korean has spaces, but joins its particles to a name.
@@ -46,7 +46,7 @@ def marked(
         return secrets, []
     joined = "\0".join(texts)
     starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
-    occurrences = Occurrences(joined, is_indexed=sum("start" not in mark.parts for mark in marks) > _MANY_VALUES)
+    occurrences = Occurrences(joined, is_indexed=sum("start" not in mark.parts for mark in marks) > MANY_VALUES)
     placed, unplaced = {}, []
     for number, mark in enumerate(marks, start=1):
         if repr(mark) in placed:  # a value is often listed once for each time that it occurs
@@ -67,6 +67,12 @@ def marked(
             turn = bisect_right(starts, start) - 1
             secrets[turn].add(Secret(start - starts[turn], end - starts[turn], kind))
     return secrets, unplaced
+
+
+def types_of(marks: Sequence[Mark], prompt: str) -> list[str]:
+    """Return the type that records may store for each of these marks, which have their texts."""
+    values = {_words(mark.parts["text"]) for mark in marks}
+    return [_type(mark.parts, mark.parts["text"], values, prompt) for mark in marks]
 
 
 def _type(parts: dict[str, Any], value: str, values: set[str], prompt: str) -> str:
@@ -95,10 +101,10 @@ def is_shifted(text: str, secret: Secret) -> bool:
     value = text[secret.start : secret.end]
     # After an emoji, a shift may land on a space, or lie in a script that has no spaces to show it.
     is_off = value != value.strip() and _from_units(text, secret.start, "utf-16-le") != secret.start
-    return is_off or not _is_whole(text, secret.start, secret.end)
+    return is_off or not is_whole(text, secret.start, secret.end)
 
 
-def _is_whole(text: str, start: int, end: int) -> bool:
+def is_whole(text: str, start: int, end: int) -> bool:
     return not _INSIDE_WORD.match(text, start) and not _INSIDE_WORD.match(text, end)
 
 
@@ -121,7 +127,7 @@ def _spans(prompt: str, mark: Mark, written: str, occurrences: Occurrences) -> l
         spans = occurrences.of(text)
         if mark.strict and not spans:
             raise InputError("does not occur in the prompt. Copy it exactly.")
-        return [span for span in spans if _is_whole(prompt, *span)] or spans  # "Ann" must not mark "Annual" too
+        return [span for span in spans if is_whole(prompt, *span)] or spans  # "Ann" must not mark "Annual" too
     start, end = _offset(parts["start"]), _offset(parts["end"])
     if text is None and "type" not in parts and _is_quoted(kind, prompt):
         text = kind

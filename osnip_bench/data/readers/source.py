@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from ..._internal.errors import InputError
 from ..._internal.flag import Flag
 from .. import limits
+from ..prompts import is_unicode
 
 logger = logging.getLogger(__name__)
 
@@ -59,11 +60,29 @@ class PromptFile:
     id_column: str | None = None
     by: str | None = None
     data_dir: Path | None = None
+    patterns: bool = False
+    """Whether secrets will be marked by pattern, so that a text which holds one must be read."""
     header: tuple[str, ...] = ()
     """Names that show a table's header, in place of `column` and the customary ones."""
     unit: str = "line"
     content: bytes = field(default=b"", repr=False)
     _doubts: dict[tuple[Doubt, str, str], list[str]] = field(default_factory=dict, init=False)
+    warnings: dict[str, list[str]] = field(default_factory=dict, init=False)
+    """The places of each problem that blocks no pass."""
+    _kept: int = field(default=0, init=False)
+
+    def warn(self, place: str, problem: str) -> None:
+        """Count a problem. Its last word is a plural such as "Rows", for what is counted."""
+        self.warnings.setdefault(problem, []).append(place)
+
+    def keep(self, size: int) -> None:
+        """Count text that stays in memory. A log may be far larger than that, as it repeats itself."""
+        self._kept += size
+        limits.require_within("the text so far, without repeated messages,", size=self._kept)
+
+    def doubt_shifted(self, place: str, count: int) -> None:
+        remedy = 'Count characters from 0, end excluded, and not UTF-16 units or bytes. Or add each mark\'s "text".'
+        self.doubt("unread-marks", place, "Marks that cut a word or are shifted", remedy, count)
 
     def doubt(self, name: Doubt, place: str, cause: str, remedy: str, count: int = 1) -> None:
         """Count what was not read. `cause` is a plural such as "Rows with an image", and may not quote the data."""
@@ -120,6 +139,22 @@ class PromptFile:
         return text
 
 
+def checked(text: object) -> str:
+    """Return the prompt, if it is text that a model can take."""
+    if isinstance(text, bytes):  # as older programs write Parquet's strings
+        with suppress(UnicodeDecodeError):
+            text = text.decode()
+    if text is None or (isinstance(text, str) and not text.strip()):
+        raise InputError("the prompt is empty or missing. Fill it in, or remove the row.")
+    if not isinstance(text, str):
+        raise InputError(f"the prompt is {type(text).__name__}, not text. Quote it, or pick another with --column.")
+    if len(text) > limits.PROMPT_CHARACTERS:
+        raise InputError(f"the prompt is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Shorten it.")
+    if not is_unicode(text):
+        raise InputError("the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it.")
+    return text
+
+
 @contextmanager
 def at(place: str) -> Iterator[None]:
     """Put the place in front of any complaint about the input."""
@@ -152,7 +187,7 @@ def parse_json(source: str) -> Any:
         raise InputError(too_deep) from None
     except ValueError:
         raise InputError("the JSON has a number too long to read. Put it in quotes.") from None
-    if _depth(value) > limits.NESTING:
+    if source.count("{") + source.count("[") > limits.NESTING and _depth(value) > limits.NESTING:
         raise InputError(too_deep)
     return value
 

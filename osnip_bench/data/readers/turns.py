@@ -1,17 +1,13 @@
 """The second step: from a row to the texts that it sends, with doubts about what it sends beside them."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from ..._internal.errors import InputError
-from .. import limits
-from ..prompts import is_unicode
 from ..words import fold
-from .chats import ROLE_OF, ROLES, SYSTEM_FIELD, Message, chat_in, is_tree, messages_of, quotes_chat, system_beside
+from .chats import ROLE_OF, SYSTEM_FIELD, Chat, chat_in, chat_of, fields_of, is_tree, quotes_chat, system_beside
 from .columns import CHAT_NAMES, PROMPT_NAMES, MissingError, follow, is_field_name, last_name, listing, prompt_columns
-from .mark_fields import has_marks
 from .source import Cells, Fields, PromptFile, parsed
 from .user_reader import reader_hint
 
@@ -20,9 +16,18 @@ _SPEAKER_FIELDS = ("role", "from", "sender", "author", "speaker")
 _SENT_FIELDS = (*CHAT_NAMES, "history", "image", "images", "attachments")
 
 
+class Text(NamedTuple):
+    """A plain prompt, and the fields around it in a list's item."""
+
+    value: object
+    fields: Fields
+
+
 def default_column(row: Fields) -> str:
     """Return the path of the prompts, if the first row leaves no doubt about it."""
     names = prompt_columns(row, None)
+    if sorted(names) == ["input", "instructions"]:  # a request of Responses
+        return "input"
     if len(names) == 1:
         return names[0]
     nested = dict(_nested_paths(row))
@@ -54,15 +59,15 @@ def _nested_paths(row: Fields, above: str = "") -> Iterator[tuple[str, bool]]:
             yield f"{above}{name}", False
 
 
-def messages_in(row: Any, column: str | None, is_first: bool) -> tuple[list[Message], Fields]:
-    """Return what the row sends, and the fields beside that. A plain prompt is a message whose number is None."""
+def messages_in(row: Any, column: str | None, is_first: bool) -> tuple[list[Text | Chat], Fields]:
+    """Return what the row sends, and the fields beside that."""
     if column is None:
         if not isinstance(row, str) and not chat_in(row):
             raise InputError(
                 f"a JSON {type(row).__name__}, and no string, object or list of messages. If it is a list of prompts, "
                 f"name the file .json. {reader_hint('isinstance(row, str | dict)', 'row')}"
             )
-        return [Message(None, "user", row, {})] if isinstance(row, str) else messages_of(row), {}
+        return [Text(row, {}) if isinstance(row, str) else chat_of(row)], {}
     if isinstance(row, str):
         raise InputError(f"plain text, which has no field '{column}'. Drop --column, or rename a table to .csv.")
     try:
@@ -74,18 +79,27 @@ def messages_in(row: Any, column: str | None, is_first: bool) -> tuple[list[Mess
         hint = reader_hint(f'"{name}" in row', "row")
         raise InputError(f"no field {name!r} with prompts, as in the rows above. Remove such rows. {hint}") from None
     if around is None or chat_in(value):
-        return _messages(value, column, row, {}), fields
+        return _sent(value, column, row, {}, _request(fields, column)), fields
     items = zip(value, around, strict=True)
-    return [message for item, beside in items if item for message in _messages(item, column, row, beside)], fields
+    return [sent for item, beside in items if item for sent in _sent(item, column, row, beside, {})], fields
 
 
-def _messages(value: Any, column: str, row: Any, beside: Fields) -> list[Message]:
+def _request(fields: Fields, column: str) -> Fields:
+    """Return the fields of the innermost object on the way to `column`. Those further out are the log's own."""
+    paths = (column[: dot.end()].casefold() for dot in reversed(list(re.finditer(r"\.", column))))
+    above = next((path for path in paths if any(name.casefold().startswith(path) for name in fields)), "")
+    return fields_of({name[len(above) :]: value for name, value in fields.items() if name.casefold().startswith(above)})
+
+
+def _sent(value: Any, column: str, row: Any, beside: Fields, request: Fields) -> list[Text | Chat]:
     """Each cell is read by its own shape, as a trace has calls of models among calls of tools."""
     is_log = last_name(column) in CHAT_NAMES
     if value in ([], {}, "[]", "{}") or (is_log and value in (None, "", "null")):
         return []
     if chat_in(parsed(value)) or (is_log and isinstance(value, str) and quotes_chat(value)):
-        return messages_of(value, system_beside(row))
+        return [chat_of(value, system_beside(row), request)]
+    if isinstance(value, str) and last_name(column) == "input" and _is_of_responses(request):
+        return [chat_of([{"role": "user", "content": value}], request.get("instructions"), request)]
     if isinstance(value, list | dict):
         paths = [path for path, _ in _nested_paths({column: value})] or [f"{column}[]"]
         example = f", as in --column '{paths[0]}'" if is_field_name(paths[0]) else ""
@@ -93,41 +107,13 @@ def _messages(value: Any, column: str, row: Any, beside: Fields) -> list[Message
             f"the prompt is a {type(value).__name__}, not text or a conversation. Lead to the text with "
             f"--column{example}. {reader_hint()}"
         )
-    return [Message(None, "user", value, beside)]
+    return [Text(value, beside)]
 
 
-def checked(text: object) -> str:
-    """Return the prompt, if it is text that a model can take."""
-    if isinstance(text, bytes):  # as older programs write Parquet's strings
-        with suppress(UnicodeDecodeError):
-            text = text.decode()
-    if text is None or (isinstance(text, str) and not text.strip()):
-        raise InputError("the prompt is empty or missing. Fill it in, or remove the row.")
-    if not isinstance(text, str):
-        raise InputError(f"the prompt is {type(text).__name__}, not text. Quote it, or pick another with --column.")
-    if len(text) > limits.PROMPT_CHARACTERS:
-        raise InputError(f"the prompt is over the limit of {limits.PROMPT_CHARACTERS:,} characters. Shorten it.")
-    if not is_unicode(text):
-        raise InputError("the prompt holds a lone surrogate (\\ud800 to \\udfff), often half of an emoji. Remove it.")
-    return text
-
-
-def doubt_message(file: PromptFile, place: str, message: Message, roles: Collection[str] | None) -> None:
-    """Note what is not scored of a conversation's message. Roles that the user left out with --roles are no doubt."""
-    if message.role in (roles or ["user"]):
-        if message.has_unread_part:
-            cause = "Messages with a part that is not scored, such as an image, a file or a tool call"
-            remedy = "Write it as a text part, or pass --accept unread-text if it holds nothing private."
-            file.doubt("unread-text", place, cause, remedy)
-    elif roles is None and message.role not in ROLES:
-        remedy = "Name every role that is sent with --roles."
-        file.doubt("unread-text", place, "Messages of an unknown role, which are not scored", remedy)
-    elif roles is None and (has_marks(message.fields) or not message.is_blank or message.has_unread_part):
-        cause = "System, tool and assistant messages, which the server sees too but are not scored"
-        remedy = f"--roles {','.join(ROLES)} scores them too, and --roles user says that only the user's turns count."
-        file.doubt("unread-text", place, cause, remedy)
-        if has_marks(message.fields):
-            file.doubt("unread-text", place, "Those of them that mark secrets", "Add their role to --roles.")
+def _is_of_responses(request: Fields) -> bool:
+    """Tell whether an `input` that is a string is sent with more than a model's name."""
+    is_sent = "model" in request and any(request.get(name) for name in ("tools", "user", "metadata"))
+    return is_sent or bool(request.get("instructions"))
 
 
 def doubt_row(file: PromptFile, place: str, fields: Fields) -> None:

@@ -13,6 +13,7 @@ from osnip_bench.runner.context import Texts
 
 TEXT = "Ask Mira Holt about locker 7305."
 USER = {"role": "user", "content": TEXT}
+USERS = {"roles": "user"}
 ALL = {"roles": "user,system,tool,assistant"}
 CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"arguments": '{"who": "Mira Holt"}'}}]}
 
@@ -49,15 +50,8 @@ def with_part(part):
         ("unread-marks", with_part({"type": "text", "text": "Mira", "secrets": ["Mira"]}), {}),
         ("absent-marks", {"text": TEXT, "pii": ["Mira Holt", "Mira's locker"]}, {}),
         ("absent-marks", chat(USER, pii=["Mira's locker"]), {}),
-        ("unread-text", chat({"role": "system", "content": "Serve Mira", "secrets": ["Mira"]}, USER), {}),
-        ("unread-text", chat(USER, {"role": "assistant", "content": "Mira Holt is away"}), {}),
-        ("unread-text", chat(USER, {"role": "client", "content": "Mira"}), {}),
-        ("unread-text", chat(USER, CALL), {}),
-        ("unread-text", chat(USER, CALL), ALL),
-        ("unread-text", chat(USER, {"type": "function_call", "arguments": '{"who": "Mira"}'}), ALL),
-        ("unread-text", chat(USER, {"role": "assistant", "content": [{"type": "tool_use", "input": "Mira"}]}), ALL),
-        ("unread-text", chat(USER, {"role": "tool", "content": {"text": "Found", "who": "Mira"}}), ALL),
-        ("unread-text", chat(USER | {"attachments": [{"extracted_content": "Mira"}]}), {"roles": "user"}),
+        ("unread-marks", chat({"role": "system", "content": "Mira"}, USER | {"content": "Hi"}, pii=["Mira"]), USERS),
+        ("unread-text", chat(USER | {"attachments": [{"file_name": "Mira.png"}]}), USERS),
         ("unread-text", with_part({"type": "image_url", "image_url": {"url": "Mira.png"}}), {"roles": "user"}),
         ("unread-text", with_part({"type": "document", "source": {"data": "Mira"}}), ALL),
         ("unread-text", with_part({"inline_data": {"data": "Mira"}}), {}),
@@ -67,7 +61,7 @@ def with_part(part):
     ],
 )
 def test_what_is_not_read_is_a_flag_that_quotes_nothing(load, caplog, name, row, options):
-    (flag,) = load([row, row], **options).flags
+    (flag,) = load([row, json.loads(json.dumps(row).replace("Ask", "Beg").replace("Hi", "Ho"))], **options).flags
     assert flag.name == name and ": 2 (first: line 1). " in flag.message
     assert "Mira" not in flag.message and "7305" not in flag.message
     (warning,) = caplog.messages
@@ -83,8 +77,7 @@ def test_what_is_not_read_is_a_flag_that_quotes_nothing(load, caplog, name, row,
         ({"text": TEXT, "secrets": ["7305"], "pii": ["Mira Holt"]}, {"secrets_column": "pii"}),
         ({"prompt": TEXT, "system": "Linux"}, {"column": "prompt"}),
         (chat({"role": "system", "content": ""}, USER), {}),
-        (chat({"role": "system", "content": "Serve Bo", "secrets": ["Bo"]}, USER, CALL), {"roles": "user"}),
-        (chat({"role": "system", "content": "Serve Bo"}, USER, pii=["Bo"]), {"roles": "user"}),
+        (chat({"role": "system", "content": "Serve Mira"}, USER, CALL, pii=["Mira"]), USERS),
         (chat(USER, {"role": "tool", "content": {"pin": 7, "private": ["a"]}}), ALL),
     ],
 )
@@ -94,7 +87,7 @@ def test_what_is_read_whole_or_narrowed_by_a_flag_is_no_doubt(load, row, options
 
 def test_a_mark_in_a_message_that_was_left_out_is_a_doubt_until_its_role_is_read(load):
     rows = [chat({"role": "system", "content": "Serve Bo", "secrets": ["Bo"]}, USER)]
-    assert "that mark secrets: 1" in load(rows).flags[0].message
+    assert "--roles leaves out: 1" in load(rows, **USERS).flags[0].message
     mended = load(rows, roles="user,system")
     assert not mended.flags and [len(prompt.secrets) for prompt in mended.prompts] == [1, 0]
 
@@ -139,7 +132,7 @@ def test_a_run_logs_no_flag_and_every_sample_keeps_what_was_found(load, tmp_path
 
 
 def test_by_fills_the_fields_and_is_in_no_description(load):
-    rows = [chat(USER, USER, meta={"lang": "de"}), chat(USER, meta={"lang": 3.0}), chat(USER)]
+    rows = [chat(USER, USER, meta={"lang": "de"}), chat(CALL, meta={"lang": 3.0}), chat(USER | {"content": "Hi"})]
     prompts = load(rows, by="meta.lang")
     assert [prompt.fields["meta.lang"] for prompt in prompts.prompts] == ["de", "de", "3", "(empty)"]
     assert prompts.description == load(rows).description

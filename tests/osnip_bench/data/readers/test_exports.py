@@ -86,15 +86,13 @@ EXPORTS = {
 
 
 @pytest.mark.parametrize("shape", EXPORTS)
-def test_exports_give_the_users_text_and_count_what_is_left_out(read, caplog, shape):
+def test_exports_give_every_text(read, caplog, shape):
     for name, content in (("p.jsonl", EXPORTS[shape]), ("p.json", EXPORTS[shape]), ("p.json", [EXPORTS[shape]])):
         caplog.clear()
-        assert read(name, content) == [ASKED]
-        assert len(caplog.records) == 1 and "[unread-text]: System, tool and assistant" in caplog.text
-        caplog.clear()
+        assert read(name, content) == [SYSTEM, ASKED, RESULT]
         assert read(name, content, roles="User, system,tool") == [SYSTEM, ASKED, RESULT]
         assert read(name, content, roles="user") == [ASKED]
-        assert len(caplog.records) == (2 if shape == "tree" else 0)  # its user sends an image
+        assert len(caplog.records) == (3 if shape == "tree" else 0)  # its user sends an image
 
 
 def test_a_result_that_is_not_text_is_read_as_json(read):
@@ -110,7 +108,7 @@ def test_roles_must_fit_the_file(read):
     for content, roles, message in (
         (CHAT, "user,sytem", "mean 'system'"),
         (CHAT, ",", "empty"),
-        (["a"], "user", "Drop"),
+        (["a"], "system", "Drop"),
     ):
         with pytest.raises(InputError, match=message):
             read("p.json", content, roles=roles)

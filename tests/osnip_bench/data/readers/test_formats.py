@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from osnip_bench import load_prompts
 from osnip_bench._internal.errors import InputError
 from osnip_bench.data import limits
-from osnip_bench.data.prompts import Prompt, Secret
+from osnip_bench.data.prompts import Secret
 
 PRIVATE = "My doctor says that I have zymosis"
 CHAT = [
@@ -26,6 +26,7 @@ CHAT = [
     {"role": "assistant", "content": None},
     {"role": "user", "content": "Greet Ann"},
 ]
+SAID = ["Be brief", "I am Ann", "Greet Ann"]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
 
 
@@ -109,7 +110,9 @@ def test_round_trip(read, written, shape, encoding, newline, packed):
         saved = content.replace("\n", newline).encode(encoding) if isinstance(content, str) else content
         named = encoding if isinstance(content, str) else None  # random characters are no basis for detection
         found = read(name + ".gz" * packed, gzip.compress(saved) if packed else saved, column=column, encoding=named)
-        assert found == [Prompt(text, (Secret(0, len(text)),)) for text in written], name
+        expected = [(text, (Secret(0, len(text)),)) for text in written]
+        asked = [(prompt.text, prompt.secrets) for prompt in found if prompt.position == "user"]
+        assert asked == expected or (shape == "chat" and set(asked) == set(expected)), name
 
 
 @settings(seeded, max_examples=300)
@@ -138,10 +141,10 @@ def test_any_text_gives_prompts_or_an_input_error(read, name, pieces, column):
         ),
     ],
 )
-def test_each_user_turn_is_a_prompt_with_the_secrets_that_it_holds(read, row, column):
-    expected = [Prompt("I am Ann", (Secret(5, 8),)), Prompt("Greet Ann", (Secret(0, 5), Secret(6, 9)))] * 2
+def test_each_turn_is_a_prompt_with_the_secrets_that_it_holds(read, row, column):
+    expected = [("Be brief", ()), ("I am Ann", (Secret(5, 8),)), ("Greet Ann", (Secret(0, 5), Secret(6, 9)))]
     for name, content in every_format([{"id": 1, **row, "secrets": ["Ann", "Greet"]}] * 2).items():
-        assert read(name, content, column=column) == expected, name
+        assert [(prompt.text, prompt.secrets) for prompt in read(name, content, column=column)] == expected, name
 
 
 @pytest.mark.parametrize(
@@ -152,16 +155,16 @@ def test_each_user_turn_is_a_prompt_with_the_secrets_that_it_holds(read, row, co
         ("p.json", {"text": "a", "tags": ["b"], "secrets": ["a"]}, None, ["a"]),
         ("p.json", {"result": {"items": [{"text": "a"}]}}, None, ["a"]),
         ("p.json", {"old": [{"q": "a"}], "new": [{"q": "b", "r": "c"}]}, "new.q", ["b"]),
-        ("p.json", CHAT, None, ["I am Ann", "Greet Ann"]),
-        ("p.json", [CHAT], None, ["I am Ann", "Greet Ann"]),
-        ("p.json", {"model": "m", "messages": CHAT, "tools": [{"name": "t"}]}, None, ["I am Ann", "Greet Ann"]),
-        ("p.json", {"body": {"messages": CHAT}, "tags": ["t"]}, None, ["I am Ann", "Greet Ann"]),
-        ("p.jsonl", {"id": 1, "body": {"messages": CHAT}}, None, ["I am Ann", "Greet Ann"]),
+        ("p.json", CHAT, None, SAID),
+        ("p.json", [CHAT], None, SAID),
+        ("p.json", {"model": "m", "messages": CHAT, "tools": [{"name": "t"}]}, None, SAID),
+        ("p.json", {"body": {"messages": CHAT}, "tags": ["t"]}, None, SAID),
+        ("p.jsonl", {"id": 1, "body": {"messages": CHAT}}, None, SAID),
         ("p.jsonl", {"messages": CHAT}, "messages.1.content", ["I am Ann"]),
         ("p.jsonl", {"a.b": "a", "a": {"b": "b"}}, "a.b", ["a"]),
-        ("p.jsonl", {"messages": [{"role": "user", "content": ["a", {"text": "b"}]}]}, None, ["a\nb"]),
-        ("p.csv", delimited([{"messages": repr(CHAT)}]), None, ["I am Ann", "Greet Ann"]),
-        ("p.csv", delimited([{"text": t} for t in ("a", "b", CHAT)]), None, ["a", "b", "I am Ann", "Greet Ann"]),
+        ("p.jsonl", {"messages": [{"role": "user", "content": ["a", {"text": "b"}]}]}, None, ["a", "b"]),
+        ("p.csv", delimited([{"messages": repr(CHAT)}]), None, SAID),
+        ("p.csv", delimited([{"text": t} for t in ("a", "b", CHAT)]), None, ["a", "b", *SAID]),
         ("p.txt", CHAT, None, [json.dumps(CHAT)]),
         ("p.txt.gz", "unpacked", None, ["unpacked"]),
         ("p.parquet", parquet([{"text": b"a", "at": datetime.date.min}, {}]), None, ["a"]),
@@ -173,14 +176,14 @@ def test_shapes(read, name, content, column, expected):
 
 
 def test_what_is_skipped_or_may_be_the_models_is_reported(read, caplog):
-    assert len(read("p.json", [{"messages": CHAT}, {"messages": CHAT[:1]}], roles="user")) == 2
-    assert "item 2: no chosen message" in caplog.text and "unknown role" not in caplog.text
-    assert len(read("p.json", [*CHAT, {"role": "client", "content": "a"}])) == 2
-    assert "unknown role, which are not scored: 1 (first: item 1)" in caplog.text
+    alone = [{"role": "system", "content": "Be kind"}]
+    assert len(read("p.json", [{"messages": CHAT}, {"messages": alone}], roles="user")) == 2
+    assert "item 2: no chosen message" in caplog.text
+    assert read("p.json", [*CHAT, {"role": "client", "content": "a"}])[-1].position == "other"
     for name, content in every_format([CHAT[1], CHAT[0]]).items():
         caplog.clear()
         found = texts(read(name, content))
-        assert found == ["I am Ann"] or (len(found) == 2 and "[mixed-roles]" in caplog.text), name
+        assert len(found) == 2 and (name.endswith(".json") or "[mixed-roles]" in caplog.text), name
 
 
 def test_a_delimiter_can_be_named(read):
@@ -327,7 +330,7 @@ FAULTS = [  # @ stands for PRIVATE
     ("p.json", {"message": "ok", "data": [{"text": PRIVATE}]}, {}, "'message', 'data'.*--column"),
     ("p.json", {"text": [PRIVATE], "secrets": [["zymosis"]]}, {}, r"--column 'text\[\]'"),
     ("p.txt", "zymosis".encode("utf-8-sig") + b"\xe9", {}, "not utf-8, so"),
-    ("p.json", {"messages": [{"role": "client", "content": PRIVATE}]}, {}, "role user or human"),
+    ("p.json", {"messages": [{"role": "client", "content": PRIVATE}]}, {"roles": "user"}, "no text has the role user"),
     ("p.json", {"messages": [*CHAT, {"content": PRIVATE}]}, {}, "message 5 has no role"),
     ("p.json", {"messages": [{"role": "user", "body": PRIVATE}]}, {}, "message 1 has no readable content"),
     ("p.json", {"messages": CHAT, "secrets": [{"start": 0, "end": 1}]}, {}, "which turn"),
