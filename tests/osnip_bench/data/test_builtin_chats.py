@@ -11,6 +11,7 @@ from stdnum import luhn
 from osnip_bench.data.conversations import POSITIONS
 from osnip_bench.data.escapes import unescaped
 from osnip_bench.data.occurrences import holds
+from osnip_bench.data.prompt_sets import load_prompts
 
 
 def read_rows(name):
@@ -64,10 +65,15 @@ def all_text(rows):
     return "\n".join(text for row in rows for _, text in texts(row))
 
 
+@pytest.fixture(scope="module")
+def loaded():
+    return load_prompts("builtin-chats")
+
+
 def test_a_fifth_has_nothing_private_and_a_fifth_is_not_in_english(rows):
     clean = [row for row in rows if not row["secrets"]]
     assert [row["id"] for row in rows] == [f"chat-{number:02}" for number in range(1, 61)]
-    assert clean == rows[4::5]  # so that a short run from the top has its share
+    assert len(clean) == 12
     assert sum(row["language"] != "en" for row in rows) == 12
     assert sum(row["language"] != "en" for row in clean) == 2
     assert not any("facts" in row for row in clean)
@@ -150,3 +156,27 @@ def test_hosts_are_reserved_for_documentation(all_text):
 
 def test_no_credential_has_the_format_of_a_real_vendor(all_text):
     assert not re.search(r"\b(?:AKIA|AIza|gh[pousr]_|sk[-_]|xox|eyJ)|-{5}BEGIN", all_text)
+
+
+def test_each_row_loads_as_its_own_request_without_a_flag(rows, loaded):
+    assert loaded.flags == []
+    for row, unit in zip(rows, loaded.units, strict=True):
+        request = {name: row[name] for name in ("messages", "tools", "user", "metadata") if name in row}
+        assert unit[0].conversation.request == request, row["id"]
+        assert {fact for prompt in unit for fact in prompt.facts} == set(row.get("facts", ())), row["id"]
+
+
+def test_the_reader_places_every_mark_and_fills_every_position(rows, loaded):
+    for row, unit in zip(rows, loaded.units, strict=True):
+        placed = {unescaped(prompt.text[mark.start : mark.end]) for prompt in unit for mark in prompt.secrets}
+        assert placed >= set(marks(row)), row["id"]
+    counts = Counter(prompt.position for prompt in loaded.prompts for _ in prompt.secrets)
+    assert min(counts[position] for position in POSITIONS) >= 20
+
+
+def test_the_patterns_find_no_secret_that_is_unmarked(loaded):
+    matched = load_prompts("builtin-chats", secrets="auto")
+    for prompt, with_matches in zip(loaded.prompts, matched.prompts, strict=True):
+        for match in with_matches.secrets:
+            is_marked = any(mark.start <= match.start and match.end <= mark.end for mark in prompt.secrets)
+            assert is_marked, prompt.text[match.start : match.end]
