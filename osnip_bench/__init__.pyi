@@ -62,6 +62,7 @@ from .plugins.defense import Turn as Turn
 from .plugins.evidence import Decoder as Decoder
 from .plugins.evidence import Evidence as Evidence
 from .plugins.identifying import IdentifyingAttack as IdentifyingAttack
+from .plugins.proxy import ProxyDefense as ProxyDefense
 from .plugins.scorer import Scorer as Scorer
 from .plugins.scorer import ScorerContext as ScorerContext
 from .plugins.training_job import TrainingJob as TrainingJob

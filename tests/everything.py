@@ -14,7 +14,7 @@ from osnip_bench.registry import loading
 from osnip_bench.registry.entry_points import installed, is_built_in
 from osnip_bench.testing.probes import write_sentences
 
-USERS_OWN = {"pairs", "command", "http"}
+USERS_OWN = {"pairs", "command", "http", "gateway"}
 """These defenses need a user's file, program or service. tests/defenses/test_sanitizers.py gives them one."""
 
 

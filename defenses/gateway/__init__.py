@@ -1,1 +1,5 @@
-"""A proxy, measured as it is deployed."""
+"""The user's gateway as a defense, measured as it is deployed."""
+
+from .defense import Gateway
+
+__all__ = ["Gateway"]

@@ -3,6 +3,8 @@
 from typing import Any
 
 from ..plugins.defense import Defense, Kind
+from ..plugins.proxy import ProxyDefense
+from .proxy_wire import ProxyWire
 from .text_wire import TextWire
 from .wire import Wire
 
@@ -19,4 +21,5 @@ def wire_type(kind: Kind) -> type[Wire]:
 
 def connect(defense: Defense, *arguments: Any) -> Wire:
     """Make the wire for a defense that is set up. The arguments are those of `Wire`."""
-    return wire_type(defense.kind)(defense, *arguments)
+    wire = ProxyWire if isinstance(defense, ProxyDefense) else wire_type(defense.kind)
+    return wire(defense, *arguments)
