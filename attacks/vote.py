@@ -5,13 +5,13 @@ from collections import Counter
 import regex
 
 from osnip_bench import View
+from osnip_bench._unstable import UNSPACED
 
 from ._shared.columns import Election, elected
 from .decipher.blind import Decode
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]+")
-_NEEDLESS_SPACE = regex.compile(rf"(?<=[{_UNSPACED}]\p{{M}}*) | (?=[{_UNSPACED}])")
+_WORD = regex.compile(rf"(?V1){UNSPACED}\p{{M}}*|[\S--{UNSPACED}]+")
+_NEEDLESS_SPACE = regex.compile(rf"(?<={UNSPACED}\p{{M}}*) | (?={UNSPACED})")
 
 
 def spelt(election: Election[str]) -> list[str]:

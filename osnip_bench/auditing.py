@@ -1,6 +1,6 @@
 """`audit`: the suite of that name on a defense, with points to compare it with, and the verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,20 +10,21 @@ from ._internal.errors import InputError, Interrupted
 from ._internal.settings import DEFAULT_MODEL, Settings, split_revision
 from ._internal.storage import write_text
 from .api import run
-from .assessment.assess import Assessment, assess
+from .assessment.assess import Assessment, assess, judged
 from .assessment.deleting import way_of, ways_of_deleting
 from .assessment.measured import MIN_KEPT, Measured
 from .assessment.reference import comparable_points
 from .document import render
 from .gate.limits import Limits, with_evidence
 from .plugins.attack import Attack
-from .plugins.defense import Kind
+from .plugins.defense import Defense, Kind
 from .records.schema import DROP, Record
 from .registry import loading
 from .registry.arguments import Auto, thorough
 from .report.formats.terminal import as_text
 from .report.results import Results
 from .report.splitting import split_by
+from .report.tables.decision import conclusion
 from .report.tables.table import Table
 from .report.tables.verdict import WIDTH, verdicts
 from .runner.auto import contestants, is_broken
@@ -32,7 +33,7 @@ from .suites.suite import Part, Suite, load_suite
 
 DELETING = {"random": ((0.15, 0.3, 0.5, 0.7), 1), "rarity": ((0.15, 0.3, 0.5), 2)}
 """For each way of deleting: the shares that are measured, and roughly how many times that share of usefulness goes."""
-DELETING_PROMPTS = 100
+DELETING_PROMPTS = BREAKS_PROMPTS = 100
 SENDS, RESENT_PROMPTS, RESENT_IF_SLOW = 10, 32, 8
 PAGE = "audit.html"
 
@@ -59,13 +60,16 @@ class Audit:
     @property
     def assessments(self) -> list[Assessment]:
         """Return the assessments of the audited defenses."""
-        audited = [subject for subject in assess(self.shown) if subject.role == "defense" and not subject.is_reference]
-        variants = [variant for subject in audited for variant in (subject.resent, subject.long_lived)]
-        return [subject for subject in audited if subject not in variants]
+        return judged(assess(self.shown))
 
     def tables(self) -> list[Table]:
         """Return the verdict on each audited defense, as a table."""
         return verdicts(self.shown, self.page and self.page.parent)
+
+    @property
+    def conclusion(self) -> list[Table]:
+        """Return what it prints: the verdict on a sole defense, or one table of several."""
+        return conclusion(self.shown, self.page and self.page.parent)
 
     @property
     def shown(self) -> Sequence[Record]:
@@ -74,7 +78,7 @@ class Audit:
         return split_by(records, self.by) if self.by else records
 
     def __str__(self) -> str:
-        return as_text(self.tables(), WIDTH)
+        return as_text(self.conclusion, WIDTH)
 
     __repr__ = __str__
 
@@ -104,7 +108,8 @@ def audit(
     models = [split_revision(model)[0] if isinstance(model, str) else model for model in listed(keywords.get("model"))]
     if models in ([], [DEFAULT_MODEL]):
         keywords.setdefault("dtype", "float32")  # that of the reference points
-    whole = suite.extended(listed(attack), listed(benchmark))
+    defenses = list(distinct(plugin for argument in listed(defense) for plugin in loading.create("defense", argument)))
+    whole = _suited(suite, defenses, bool(keywords.get("server"))).extended(listed(attack), listed(benchmark))
     records = run(defense, suite=with_evidence(whole, limits) if limits else whole, **keywords)
     subjects = [subject for subject in assess(records) if subject.role == "defense"]
     if not subjects:
@@ -114,7 +119,7 @@ def audit(
     try:
         if not any(point.labels.role == "deleting" for point in others):
             others = _deleting_lines(suite, subjects, records, keywords | {"force": False}) or others
-        if "sends" not in keywords and (resending := _resending(listed(defense), subjects, limit)).parts:
+        if "sends" not in keywords and (resending := _resending(defenses, subjects, limit)).parts:
             resent = run(suite=resending, **keywords)
     except Interrupted as interrupt:
         raise Interrupted(records + interrupt.records) from interrupt
@@ -137,13 +142,25 @@ def _capped(suite: Suite, limit: int | None, all_prompts: bool) -> Suite:
     return replace(suite, parts=list(map(capped, suite.parts)), settings=suite.settings | {"limit": limit})
 
 
-def _resending(defenses: Sequence[Any], subjects: Sequence[Assessment], limit: int | None) -> Suite:
+def _suited(suite: Suite, defenses: Sequence[Defense], has_server: bool) -> Suite:
+    """Measure `agree` where `kept` cannot stand for usefulness, and what each sanitizer breaks."""
+    attacks, utility, latency = suite.parts
+    finishing = [type(defense).finish is not Defense.finish for defense in defenses]
+    omitted = "kept" if all(finishing) else "" if any(finishing) or has_server else "agree"
+    parts = [attacks, replace(utility, benchmarks=[name for name in utility.benchmarks if name != omitted])]
+    if sanitizers := [defense for defense in defenses if defense.kind == "text" and defense.aim == "secrets"]:
+        limit = min(attacks.settings.get("limit") or BREAKS_PROMPTS, BREAKS_PROMPTS)
+        parts.append(Part("what it breaks", [*sanitizers], [], ["breaks"], {"limit": limit}))
+    return replace(suite, parts=[*parts, latency])
+
+
+def _resending(defenses: Sequence[Defense], subjects: Sequence[Assessment], limit: int | None) -> Suite:
     """Make the suite that sends each prompt ten times, through each defense that could give more away by it."""
     parts = []
-    for defense in distinct(plugin for argument in defenses for plugin in loading.create("defense", argument)):
+    for defense in defenses:
         own = [subject for subject in subjects if subject.argument == loading.label(defense)]
         finalists = [record for subject in own if not subject.conditions.known for record in subject.finalists]
-        repeats = any(flag.name == "ignores-key" for record in finalists for flag in record.flags)
+        repeats = any(subject.ignores_key for subject in own if not subject.conditions.known)
         if finalists and defense.takes_new_text and not repeats and not is_broken(finalists):
             combining = _combining(defense.kind)
             named = set(map(loading.name_of, combining))
@@ -174,7 +191,7 @@ def _deleting_lines(
     found = [*run(suite=deleting(suite, measures, likely, "sends" in keywords), **keywords)]
     lines = ways_of_deleting([drop for drop in assess(found) if drop.role == "deleting"])
     short = [way_of(line[0]) for line in lines if not all(_reaches(line, measure, lowest) for measure in measures)]
-    if rest := [drop for drop in drops() if drop not in likely and drop.endswith(tuple(short))]:
+    if rest := [drop for drop in drops(ways=short) if drop not in likely]:
         found += run(suite=deleting(suite, measures, rest, "sends" in keywords), **keywords)
     known = {record.id for record in records}
     return list({record.id: record for record in found if record.id not in known}.values())
@@ -184,13 +201,13 @@ def _reaches(line: Sequence[Measured], measure: str, usefulness: float) -> bool:
     return any((share := drop.share(measure)) and (share.value or 0) <= usefulness for drop in line)
 
 
-def drops(lowest: float = 0) -> list[str]:
+def drops(lowest: float = 0, ways: Collection[str] = DELETING.keys()) -> list[str]:
     """List the settings of `drop`: for each way of deleting, up to the first that should leave that usefulness."""
     return [
         f"{DROP}:share={share},by={way}"
         for way, (shares, loss) in DELETING.items()
         for before, share in pairwise((0, *shares))
-        if not before or 1 - loss * before > lowest
+        if way in ways and (not before or 1 - loss * before > lowest)
     ]
 
 

@@ -101,6 +101,16 @@ def contests(assessments: Sequence[Assessment]) -> list[list[Assessment]]:
     return grouped(assessments, lambda assessment: astuple(assessment.conditions))
 
 
+def judged(assessments: Sequence[Assessment]) -> list[Assessment]:
+    """List the defenses that get a verdict: no control, no reference point, and no variant of another's conditions."""
+    variants = [variant for subject in assessments for variant in (subject.resent, subject.long_lived)]
+    return [
+        subject
+        for subject in assessments
+        if subject.attacks and subject.role == "defense" and not subject.is_reference and subject not in variants
+    ]
+
+
 def without_control(assessments: Sequence[Assessment]) -> list[Assessment]:
     """Leave out the control `none`, unless it is all there is."""
     return [assessment for assessment in assessments if assessment.role != "control"] or list(assessments)
@@ -154,7 +164,8 @@ def _outdoes(rival: Assessment, subject: Assessment) -> bool:
         return False
     if subject.aim == "prompt" and (rival.value("fact") or 0) > (subject.value("fact") or 1):
         return False
-    measure = "lookup" if rival.finishes else subject.usefulness.measure
+    measures = (rival if rival.finishes else subject).measures
+    measure = next((name for name in measures if subject.share(name) and rival.share(name)), measures[0])
     leak, rival_leak = subject.headline, rival.rates.get(AIM_RATES[subject.aim])
     share, rival_share = subject.share(measure), rival.share(measure)
     if not (leak and rival_leak and share and rival_share) or rival_leak.metric.high is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._internal.printable import counted, percent
 from ..records.schema import Flag, Record
 from ..scoring.worst import BROKEN, FAIR_LEVELS, HIDDEN, LOW
-from .measured import AIM_RATES, Measured
+from .measured import AIM_RATES, USEFULNESS, Measured
 from .reference import known_attack
 from .selection import grouped, task_name
 
@@ -53,7 +53,8 @@ REMEDIES = {
     "unscored-text": "Split long prompts, or use another model.",
     "later-states": "Show by other means that those states hide the prompt.",
     "long-lived-key": "Draw a new secret for each prompt, and declare renews_secret = True.",
-    "finish": "Judge it by lookup.",
+    "finish": "Judge it by agree.",
+    "blocked": "Accept it only if those requests ought to be refused.",
 }
 
 
@@ -86,8 +87,8 @@ def find_doubts(subject: Measured, rivals: Sequence[Measured], long_lived: Measu
         flags.append(Flag("long-lived-key", under_one_key(long_lived)))
     flags += _stored(subject)
     lead = subject.rates.get("leaked") if subject.role == "defense" else None
-    if lead and (count := lead.record.spec.data["count"]) < FEW_PROMPTS:
-        flags.append(Flag("few-prompts", f"With {counted(count, 'prompt')}, the intervals mean little."))
+    if lead and lead.record.draws[0] < FEW_PROMPTS:
+        flags.append(Flag("few-prompts", f"With {counted(*lead.record.draws)}, the intervals mean little."))
     doubts = [
         Doubt(flag.name, flag.message, REMEDIES.get(flag.name, ""), flag.name not in ADVISORY)
         for flag in dict.fromkeys(flags)
@@ -134,7 +135,7 @@ def _unfinished(subject: Measured) -> Iterator[Flag]:
 
 def _stored(subject: Measured) -> Iterator[Flag]:
     """Attacks on several samples word one flag in several ways. The largest sample speaks for all."""
-    useful = filter(None, map(subject.benchmark, ("kept", "lookup")))
+    useful = filter(None, map(subject.benchmark, USEFULNESS))
     first: dict[tuple[str, int], Record] = {}
     for record in [*sorted(subject.attacks, key=lambda record: -record.spec.data["count"]), *useful]:
         for flag in record.flags:

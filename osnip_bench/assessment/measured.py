@@ -17,7 +17,8 @@ AIM_RATES: dict[Aim, str] = {"prompt": "leaked", "secrets": "secret"}
 ATTACK_RATES = (*RATES, "identified")
 MIN_KEPT = 0.5
 """A defense that leaves less of the answers' usefulness is too lossy to be ranked or recommended."""
-ON_PROMPTS = ("kept", "lookup", "fidelity")
+USEFULNESS = ("kept", "agree", "lookup")
+ON_PROMPTS = (*USEFULNESS, "fidelity", "breaks")
 """The benchmarks that read the run's own prompts, and so can rest on the data that was attacked."""
 
 
@@ -25,7 +26,7 @@ class Usefulness(NamedTuple):
     """Says what is left of the answers, as a share of what they are with no defense."""
 
     measure: str
-    """`kept`, or `lookup` for a defense that finishes the answer itself, as `kept` skips that step."""
+    """One of `Measured.measures`."""
     share: Estimate
 
 
@@ -113,6 +114,12 @@ class Measured:
         """Return the rate of the defense's aim: `leaked` for the whole prompt, and `secret` for the secrets."""
         return self.rates.get(AIM_RATES[self.aim])
 
+    @property
+    def lead(self) -> Record:
+        """Return the record that says on which sample it was judged."""
+        found = self.headline or self.rates.get("leaked")
+        return found.record if found else self.newest
+
     def worst(self, rate: str, access: str = FAIR_LEVELS[-1]) -> Worst | None:
         """Find a rate's worst value, as of `secret/email`, over the attacks that need at most that access."""
         barred = FAIR_LEVELS[FAIR_LEVELS.index(access) + 1 :]
@@ -169,15 +176,29 @@ class Measured:
         return self.newest.labels.finishes
 
     @property
+    def ignores_key(self) -> bool:
+        """Tell whether it sent the same under every key that `auto` tried."""
+        return any(flag.name == "ignores-key" for record in self.finalists for flag in record.flags)
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        """List the measures of usefulness that can stand for it, best first.
+
+        `kept` needs logits, which a server does not give, and skips a defense's last step on the answer.
+        """
+        if self.finishes:
+            return "agree", "lookup"
+        return ("agree", "kept") if any(record.spec.server for record in self.benchmarks) else ("kept", "agree")
+
+    @property
     def usefulness(self) -> Usefulness | None:
-        """Return the measure of usefulness that the defense is ranked by, if that was taken."""
-        measure = "lookup" if self.finishes else "kept"
-        return Usefulness(measure, share) if (share := self.share(measure)) else None
+        """Return the measure of usefulness that the defense is ranked by, if one was taken."""
+        return next((Usefulness(name, share) for name in self.measures if (share := self.share(name))), None)
 
     def share(self, measure: str) -> Estimate | None:
-        """Return `kept` or `lookup` as a share of its value with no defense."""
+        """Return `kept`, `agree` or `lookup` as a share of its value with no defense."""
         metric = self.utility(measure)
-        if metric is None or measure == "kept":
+        if metric is None or measure != "lookup":
             return metric
         if self.role == "control":
             return Estimate(value=1, low=1, high=1)

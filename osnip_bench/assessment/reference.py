@@ -8,6 +8,7 @@ from pathlib import Path
 from ..records.schema import Record, scored_rates
 from ..scoring.worst import Worst, is_finalist, worst
 from .conditions import Conditions
+from .measured import USEFULNESS
 from .selection import grouped, task_name
 
 POINTS = Path(__file__).parents[1] / "suites" / "reference_points.json"
@@ -26,6 +27,7 @@ def known_attack(record: Record, rate: str) -> Worst | None:
         point
         for point in shipped_points()
         if point.spec.defense.name == defense.name
+        and point.spec.data["name"] == "builtin"
         and all(point.spec.defense.options.get(name) == defense.options[name] for name in defense.chosen)
         and all(defense.options.get(name) == point.spec.defense.options[name] for name in point.spec.defense.chosen)
     ]
@@ -54,7 +56,13 @@ def comparable_points(records: Sequence[Record]) -> list[Record]:
         return Conditions.of(point) == conditions and point.spec.data["count"] <= largest
 
     names = {record.labels.defense for record in records}
-    others = [point for point in shipped_points() if point.labels.defense not in names]
+    others = [
+        point
+        for point in shipped_points()
+        if point.labels.defense not in names
+        and point.spec.data["name"] == conditions.data
+        and (point.spec.attack or task_name(point) in utility)
+    ]
     by_defense = grouped(others, lambda point: point.labels.defense)
     return [point for points in by_defense if all(map(fits, points)) for point in points]
 
@@ -69,11 +77,12 @@ def as_points(records: Sequence[Record]) -> list[Record]:
     """Keep what the package ships of each defense: its worst attack at each rate and its utility, with no sample."""
     points = []
     for of_defense in grouped(
-        (record for record in records if not record.is_control), lambda record: record.labels.defense
+        (record for record in records if not record.is_control),
+        lambda record: (record.labels.defense, record.spec.data["name"]),
     ):
         rates = ("leaked", "secret", "exposed", *scored_rates(of_defense))
         attacks = [found.record for rate in rates if (found := worst(of_defense, rate))]
-        others = [record for record in of_defense if is_finalist(record) or task_name(record) in ("kept", "lookup")]
+        others = [record for record in of_defense if is_finalist(record) or task_name(record) in USEFULNESS]
         for record in {record.id: record for record in attacks + others}.values():
             method = record.details.get("attack", {}).get("method")
             environment = {"created": record.environment["created"], "reference": True}

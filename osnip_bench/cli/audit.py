@@ -20,11 +20,12 @@ def command(defenses: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """What gets out through a defense, what it costs, and what to do next.
 
     DEFENSE is a name with any options, or FILE.py:Class. The page audit.html goes into --out, beside the records.
-    --attack and --benchmark add to the audit's own, and --limit caps each of its samples.
+    Several defenses get one table. --attack and --benchmark add to the audit's own, and --limit caps its samples.
 
     \b
     osnip-bench audit ./mine.py:Mine --out audit
     osnip-bench audit presidio --data prompts.csv --max secret=0 --min lookup=0.5
+    osnip-bench audit presidio surrogate --data builtin-chats
     """
     with gating("audit", flags, as_json) as gate:
         from ..auditing import audit
@@ -32,4 +33,4 @@ def command(defenses: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         found = audit(defenses, limits=gate.limits, **given(flags))
         click.echo(printable(f"The page with the details: {found.page}\n", keep="\n"), err=True)
         click.echo(str(found), err=as_json)
-        gate.end(found.records, found.shown, found.tables())
+        gate.end(found.records, found.shown, found.conclusion)

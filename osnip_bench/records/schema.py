@@ -226,6 +226,12 @@ class Record(_Part):
         headline = "" if value is None else f", {first!r} {value:.4g}"
         return f"<Record {self.id!r}: {self.labels.task!r} on {self.labels.defense!r}, {self.status}{headline}>"
 
+    @property
+    def draws(self) -> tuple[int, str]:
+        """Count what its intervals resample, and name it: `conversation` or `prompt`."""
+        data = self.spec.data
+        return (data["conversations"], "conversation") if "conversations" in data else (data["count"], "prompt")
+
     def metric(self, name: str) -> Metric | None:
         """Return the metric of that name, or None. `secret/email` is the entry `email` in `secret`'s breakdown."""
         parent, slash, entry = name.partition("/")

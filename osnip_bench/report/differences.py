@@ -9,7 +9,7 @@ from .._internal.errors import InputError
 from .._internal.printable import counted
 from ..assessment.assess import Assessment
 from ..assessment.conditions import Conditions
-from ..assessment.measured import AIM_RATES
+from ..assessment.measured import AIM_RATES, USEFULNESS
 from ..assessment.pooling import pool_metrics
 from ..assessment.selection import by_seed, grouped, task_name
 from ..records.schema import Estimate, Metric, Record
@@ -238,7 +238,7 @@ class Differences:
                 self.rows.append(self._difference(defined, name))
             else:
                 self.notes.append(f"n/a: {name} on {a.spec.data['name']}, where no prompt gave it a value for both.")
-        if task_name(a) not in ("kept", "lookup"):  # whose flags are among the assessment's doubts
+        if task_name(a) not in USEFULNESS:  # whose flags are among the assessment's doubts
             for name, run in zip(self._names, (a, b), strict=True):
                 self.notes += [f"! {name} [{flag.name}]: {flag.message}" for flag in run.flags]
 

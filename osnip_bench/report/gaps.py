@@ -8,6 +8,7 @@ import numpy as np
 
 from .._internal.errors import InputError
 from ..assessment.assess import Assessment, contests
+from ..assessment.measured import USEFULNESS
 from ..assessment.selection import by_seed
 from ..plugins.benchmark import Measure
 from ..records.schema import Record, Sample
@@ -24,7 +25,7 @@ class Gap(Contrast):
     """A gap contrasts the leaks of two sweeps where they are equally useful."""
 
     measure: str
-    """The measure of usefulness: `kept` or `lookup`, as a share of its value with no defense."""
+    """The measure of usefulness: `kept`, `agree` or `lookup`, as a share of its value with no defense."""
     usefulness: tuple[float, float]
     """The range that the leak is averaged over. At a single level, both ends are that level."""
 
@@ -110,13 +111,11 @@ def percent_range(low: float, high: float) -> str:
 
 
 def _measure(*sides: Sequence[Assessment]) -> str:
-    """`kept` skips a defense's own last step. `lookup` also serves where only that was measured on both sides."""
-    has = {
-        measure: all(any(_benchmark(setting, measure) for setting in side) for side in sides)
-        for measure in ("kept", "lookup")
-    }
+    """Take the best that both sides have. `kept` skips a defense's own last step."""
     finishes = any(setting.finishes for side in sides for setting in side)
-    return "lookup" if finishes or (has["lookup"] and not has["kept"]) else "kept"
+    usable = [measure for measure in USEFULNESS if measure != "kept" or not finishes]
+    measured = (name for name in usable if all(any(_benchmark(setting, name) for setting in side) for side in sides))
+    return next(measured, usable[0])
 
 
 def _attacks(setting: Assessment, rate: str) -> list[Record]:

@@ -331,7 +331,7 @@ class AttackCell(Cell):
         if context.settings.save_samples:
             sample.saved = {
                 "prompt": truth.prompt.text,
-                "sent": message.rewrite.text if message.rewrite else None,
+                "sent": "\n".join([message.rewrite.text, *message.rewrite.beside]) if message.rewrite else None,
                 "recovered": found.text,
                 "pieces": marked_pieces(truth, found, tokenizer),
                 "secrets": marked_secrets(truth, found),

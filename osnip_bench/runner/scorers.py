@@ -26,6 +26,7 @@ from ..records.schema import Record, Sample, Score
 from ..registry import loading
 from ..registry.calls import ask, blaming, call_batch
 from ..registry.source import code_identity, is_versioned
+from ..scoring.conversations import joined
 from ..scoring.intervals import summarize
 from ..scoring.recovery import Ratio
 from .attack_cell import RESERVED
@@ -132,8 +133,8 @@ class Scorers:
 
     def _values(self, label: str, cell: Cell, record: Record) -> list[Values]:
         scorer, who, model = self._scorers[label], f"The scorer '{label}'", cell.context.model
-        asked = [(label, cell.context.prompts[sample.index], text_of(sample) or "") for sample in record.samples]
-        numbers = {question: sample.index + 1 for question, sample in zip(asked, record.samples, strict=True)}
+        asked = {row: (label, *pair) for row, pair in _questions(cell.context.prompts, record.samples).items()}
+        numbers = {question: record.samples[row].index + 1 for row, question in asked.items()}
         fresh = [question for question in numbers if question not in self._known]
         with discreet_errors(), model.unwritten(who), progress_bar(f"{label} of {cell.title}", len(fresh)) as advance:
             note_reading(*cell.sources)
@@ -150,7 +151,7 @@ class Scorers:
                 advance(len(batch))
         for resource in resources_of(scorer):
             resource.cells.add(record.id)
-        return [self._known[question] for question in asked]
+        return [self._known[asked[row]] if row in asked else {} for row in range(len(record.samples))]
 
     def _prepare(self, label: str, cell: Cell) -> None:
         """Set a scorer up once. A fault is raised again on each call."""
@@ -164,6 +165,20 @@ class Scorers:
                 self._set_up[label] = fault
         if fault_of_setup := self._set_up[label]:
             raise fault_of_setup
+
+
+def _questions(prompts: Sequence[Prompt], samples: Sequence[Sample]) -> dict[int, tuple[Prompt, str]]:
+    """Pair prompts with their reconstructions, by sample. A conversation is read whole, under its first sample."""
+    together: dict[object, list[int]] = {}
+    for row, sample in enumerate(samples):
+        conversation = prompts[sample.index].conversation
+        together.setdefault((id(conversation), sample.key) if conversation else row, []).append(row)
+    questions = {}
+    for first, *others in together.values():
+        own = [samples[row] for row in (first, *others)]
+        prompt = joined([prompts[sample.index] for sample in own]) if others else prompts[own[0].index]
+        questions[first] = prompt, "\n".join(text_of(sample) or "" for sample in own)
+    return questions
 
 
 def checked_values(values: Any, scorer: Scorer) -> Values:

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import accumulate
 
 from ..data.conversations import Conversation
-from ..data.prompts import Prompt, at_position
+from ..data.prompts import Prompt, Secret, at_position
 from ..data.words import fold, folded_words
 from ..records.schema import Sample
 from .recovery import Ratio
@@ -52,22 +54,19 @@ def by_conversation(
 ) -> list[Sample]:
     """Count each secret of a conversation by all that it sent, and add the rates by position.
 
-    `searched` is `with_other_secrets(given)`. A position counts its secrets that got out there, and those that turned
-    up in a position which did not hold them.
+    `searched` is `with_other_secrets(given)`. A position counts a secret that can be read in its own text, or in one
+    that never held it.
     """
-    out: dict[tuple[Conversation, int, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    holders: dict[tuple[Conversation, int, str], set[str]] = defaultdict(set)
-    for row, sample in enumerate(samples):
-        prompt = searched[sample.index]
-        for place, mark in enumerate(marks_of(prompt)) if prompt.conversation else ():
-            assert prompt.conversation
-            secret = prompt.conversation, sample.key, fold(mark.value)
-            if mark.span:
-                holders[secret].add(prompt.position)
-            if rates := outcomes.get((row, place)):
-                out[secret][prompt.position].update(rates)
+    out: dict[tuple[Conversation, int, str], set[str]] = defaultdict(set)
+    moved: dict[tuple[Conversation, int, str], set[str]] = defaultdict(set)
+    marks_in = cache(lambda row: marks_of(searched[samples[row].index]))
+    for (row, place), rates in outcomes.items():
+        if conversation := searched[samples[row].index].conversation:
+            mark = marks_in(row)[place]
+            for found in (out,) if mark.span else (out, moved):
+                found[conversation, samples[row].key, fold(mark.value)].update(rates)
 
-    def recounted(sample: Sample) -> Sample:
+    def recounted(row: int, sample: Sample) -> Sample:
         prompt = given[sample.index]
         if prompt.conversation is None:
             return sample
@@ -75,18 +74,28 @@ def by_conversation(
         marks = marks_of(prompt)
         for place, (mark, first) in enumerate(zip(marks, first_marks(marks), strict=True)):
             secret = prompt.conversation, sample.key, fold(mark.value)
-            found = out.get(secret, {})
-            if mark.span is None and not found:  # it may never have been sent, so its absence is no evidence
+            anywhere = out.get(secret, set())
+            if mark.span is None and not anywhere:  # it may never have been sent, so its absence is no evidence
                 continue
-            anywhere = set[str]().union(*found.values())
             entries = {f"/{mark.type}": anywhere} | ({"": anywhere} if place == first else {})
             if place == first and mark.span:
-                here = (rates for at, rates in found.items() if at == prompt.position or at not in holders[secret])
-                entries[f"/{at_position(prompt.position)}"] = set[str]().union(*here)
+                entries[f"/{at_position(prompt.position)}"] = {*outcomes.get((row, place), ()), *moved.get(secret, ())}
             for entry, rates in entries.items():
                 for rate in RATES:
                     part, whole = values.get(rate + entry, (0, 0))
                     values[rate + entry] = part + (rate in rates), whole + 1
         return sample.model_copy(update={"values": values})
 
-    return list(map(recounted, samples))
+    return [recounted(*numbered) for numbered in enumerate(samples)]
+
+
+def joined(prompts: Sequence[Prompt]) -> Prompt:
+    """Make one prompt of a conversation's texts, with a line for each, and with all their secrets and facts."""
+    starts = accumulate((len(prompt.text) + 1 for prompt in prompts), initial=0)
+    secrets = [
+        Secret(start + secret.start, start + secret.end, secret.type)
+        for prompt, start in zip(prompts, starts, strict=False)
+        for secret in prompt.secrets
+    ]
+    facts = dict.fromkeys(fact for prompt in prompts for fact in prompt.facts)
+    return Prompt("\n".join(prompt.text for prompt in prompts), tuple(secrets), facts=tuple(facts))

@@ -171,7 +171,9 @@ def test_deleting_is_measured_only_as_far_as_the_defense_may_lie():
 def test_a_line_of_deleting_that_ends_too_high_is_measured_to_its_end(
     tiny_model, knn_alone, monkeypatch, reaches, count
 ):
-    monkeypatch.setattr(auditing, "drops", lambda lowest=None, drops=auditing.drops: drops(lowest is not None))
+    monkeypatch.setattr(
+        auditing, "drops", lambda lowest=None, drops=auditing.drops, **ways: drops(lowest is not None, **ways)
+    )
     monkeypatch.setattr(auditing, "_reaches", lambda *_: reaches)
     found = ob.audit("gaussian:scale=0.001", model=tiny_model, limit=3, out=None)
     assert len({record.labels.defense for record in found.others if record.labels.role == "deleting"}) == count

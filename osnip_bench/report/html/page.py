@@ -26,6 +26,7 @@ from ...assessment.selection import current, is_reference
 from ...records.schema import Record, Sample
 from ...scoring.worst import FAIR_LEVELS
 from ..plot import charts
+from ..tables.decision import decisions
 from ..tables.frontier import Frontier, frontiers
 from ..tables.leaks import leak_tables, severity
 from ..tables.notes import WARNING, setting
@@ -38,6 +39,8 @@ ATTACKS, PROMPTS, CHARACTERS = 3, 3, 1500
 SHOWS_PROMPT = "This figure shows a private text."
 STATES = ("hidden", "exposed", "leaked")
 _LIBRARIES = {"osnip_bench": "osnip-bench", "python": "Python", "torch": "torch", "transformers": "transformers"}
+MOST_COLUMNS = 7
+"""A table of more defenses than fit in these is left to the leaderboard."""
 log = logging.getLogger(__name__)
 
 
@@ -60,12 +63,14 @@ def render_page(
     tables = tables + (leak_tables(records) if leaks else [])
     newest = [record for record in records if OLDER not in record.labels.defense]
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
+    judged = _judged(ranked, contests) if judge else []
     return _template().render(
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         scope=_scope(records),
         tables=tables,
-        verdicts=verdicts(_judged(ranked, contests), Path("DIR")) if judge else [],
+        verdicts=verdicts(judged, Path("DIR")),
+        decisions=[table for table in decisions(judged) if len(table.columns) <= MOST_COLUMNS],
         judge=judge,
         charts=charts([view for frontier in contests for view in (frontier, *frontier.of_facts)]),
         figures=pictures,

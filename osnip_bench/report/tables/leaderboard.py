@@ -91,7 +91,7 @@ def _bar(point: Assessment, min_kept: float) -> str | None:
     if not min_kept:
         return None
     if point.usefulness is None:
-        return "no Lookup" if point.finishes else "no Kept"
+        return f"no {point.measures[0].capitalize()}"
     return LOSSY if (point.usefulness.share.value or 0) < min_kept else None
 
 
@@ -100,11 +100,12 @@ def _ranking_notes(frontier: Frontier, barred: dict[Assessment, str], min_kept: 
     if min_kept:
         yield (
             f"Only settings that keep at least {100 * min_kept:g}% are ranked (--min-kept): of Kept or, for a defense "
-            "with a last step of its own, of the Lookup with no defense. The rest are too lossy."
+            "with a last step of its own or on a server, of Agree (or else of the Lookup with no defense). The rest "
+            "are too lossy."
         )
     else:
         yield "Privacy alone would rank first a defense that destroys the prompt: read each rank beside the utility."
-    for measure in ("Kept", "Lookup"):
+    for measure in ("Kept", "Agree"):
         if names := ", ".join(point.defense for point, bar in barred.items() if bar == f"no {measure}"):
             advice = f"--benchmark {measure.lower()} measures it."
             yield f"! {names} [no-kept]: Not ranked, as {measure} is missing or failed. {advice}"

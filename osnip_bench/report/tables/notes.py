@@ -69,7 +69,10 @@ def _answered(server: dict[str, str]) -> str:
 def _data(records: Sequence[Record], noun: str) -> str:
     data, keys = records[0].spec.data, max(record.spec.keys for record in records)
     repeats = [f"{count} {name}" for count, name in ((keys, "keys"), (len(seeds_of(records[0])), "seeds")) if count > 1]
-    return " × ".join([f"{data['name']}, {counted(data['count'], noun)}", *repeats])
+    size = counted(data["count"], noun)
+    if "conversations" in data:
+        size = f"{counted(data['count'], 'text')} of {counted(data['conversations'], 'conversation')}"
+    return " × ".join([f"{data['name']}, {size}", *repeats])
 
 
 def status_notes(records: Sequence[Record]) -> list[str]:

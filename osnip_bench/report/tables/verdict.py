@@ -7,10 +7,9 @@ from pathlib import Path
 
 from ..._internal.printable import counted, percent
 from ..._internal.settings import DEFAULT_OUT
-from ...assessment.assess import Assessment, assess
+from ...assessment.assess import Assessment, assess, judged
 from ...assessment.doubts import under_one_key, what_gets_out
 from ...assessment.measured import AIM_RATES, MIN_KEPT
-from ...assessment.reference import shipped_points
 from ...assessment.selection import grouped, task_name
 from ...records.schema import Estimate, Record
 from ...scoring.worst import HIDDEN, LOW
@@ -28,17 +27,34 @@ _RATES = {
     "exposed": "Secrets it gets, if only in part",
 }
 _MEANING = {"fact": "facts", "inferred": "secrets"}
-_UTILITIES = {"kept": "Prompt's effect on the answer kept", "lookup": "Questions on a secret answered"}
+UTILITIES = {
+    "kept": "Prompt's effect on the answer kept",
+    "agree": "Answers' meaning kept",
+    "lookup": "Questions on a secret answered",
+}
+BREAKS = {
+    "removed": "Harmless words removed",
+    "touched": "Harmless requests changed",
+    "restored": "Hidden secrets restored in answers",
+    "consistent": "Secrets that keep one stand-in",
+    "valid": "Tools' JSON left valid",
+}
+PLACES = {
+    "system": "system messages",
+    "user": "the user's turns",
+    "assistant": "the assistant's turns",
+    "tool-call": "tool calls",
+    "tool-result": "tool results",
+    "other": "names and metadata",
+}
 
 
 def verdicts(records: Sequence[Record], out: Path | None = DEFAULT_OUT) -> list[Table]:
     """Build a verdict on each attacked defense but the controls and reference points. `out` is the records' folder."""
     assessments = assess(records)
-    in_a_line = [variant for subject in assessments for variant in (subject.resent, subject.long_lived)]
     return [
         _verdict(subject, [rival for rival in assessments if rival.conditions == subject.conditions], out)
-        for subject in assessments
-        if subject.attacks and subject.role == "defense" and not subject.is_reference and subject not in in_a_line
+        for subject in judged(assessments)
     ]
 
 
@@ -46,10 +62,10 @@ def _verdict(subject: Assessment, rivals: Sequence[Assessment], out: Path | None
     """Build the verdict on one of `rivals`, which share their conditions."""
     control = next((rival for rival in rivals if rival.role == "control"), None)
     columns = ["", "Measured", "95% interval", "No defense", "Deleting words", "Attack"]
-    table = Table(_sentence(subject), _setting(subject), columns, rows=list(_rows(subject, control)), name=VERDICT)
-    warnings = [*_remembered(subject), *_warnings(subject)]
-    steps = list(dict.fromkeys(_steps(subject, rivals, out)))[: max(1, STEPS - len(warnings))]
-    table.notes = [*_facts_left(subject), _comparison(subject), *warnings, *(f"Next: {step}" for step in steps)]
+    table = Table(_sentence(subject), measured_on(subject), columns, rows=list(_rows(subject, control)), name=VERDICT)
+    notes = [*_where(subject), *_broken(subject), *remembered_notes(subject), *warnings(subject)]
+    steps = list(dict.fromkeys(_steps(subject, rivals, out)))[: max(1, STEPS - len(notes))]
+    table.notes = [*_facts_left(subject), _comparison(subject), *notes, *(f"Next: {step}" for step in steps)]
     return table
 
 
@@ -76,6 +92,8 @@ def _cost(measure: str, share: float) -> str:
     amount = f"only {percent(share)}" if share < MIN_KEPT else percent(share)
     if measure == "kept":
         return f"it keeps {amount if share > 0 else 'none'} of the prompt's effect on the answer"
+    if measure == "agree":
+        return f"the answers keep {amount if share > 0 else 'none'} of their meaning"
     return f"answers are right {amount} as often as without it" if share > 0 else "no answer is right"
 
 
@@ -111,12 +129,12 @@ def _secrets_out(subject: Assessment, name: str) -> str:
     return f"{name} let out none of {counted(secret.metric.n, 'secret')}{rest}"
 
 
-def _setting(subject: Assessment) -> str:
-    found, conditions = subject.headline or subject.rates.get("leaked"), subject.conditions
-    count = (found.record if found else subject.newest).spec.data["count"]
+def measured_on(subject: Assessment) -> str:
+    """Word the sample and the model."""
+    conditions = subject.conditions
     data = "the built-in data" if conditions.data == "builtin" else short_name(conditions.data)
     seeds = [f"{len(subject.seeds)} seeds"] if len(subject.seeds) > 1 else []
-    sample = ", ".join([f"{counted(count, 'prompt')} of {data}", *remembered(subject.newest.spec), *seeds])
+    sample = ", ".join([f"{counted(*subject.lead.draws)} of {data}", *remembered(subject.newest.spec), *seeds])
     return f"Measured on {sample}, with {short_name(conditions.model)}."
 
 
@@ -136,16 +154,25 @@ def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entr
                 is_smaller = control.rates[rate].metric.n < found.metric.n
                 row[3] = Entry(f"about {undefended:.0%}") if is_smaller else row[3]
             yield row
-    for name, label in _UTILITIES.items():
+    for name in ("removed", "restored"):
+        if metric := subject.utility(f"breaks/{name}"):
+            yield _row(BREAKS[name], metric, None, None, "")
+    for name, label in UTILITIES.items():
         if metric := subject.utility(name):
             is_equal = deleting is not None and deleting.measure == name
             yield _row(label, metric, metric.baseline, metric.value if is_equal else None, "")
-    if before := subject.utility("latency/perturb_ms"):
-        after = subject.utility("latency/postprocess_ms")
-        added = number((before.value or 0) + ((after.value or 0) if after else 0), "number")
-        busy = subject.utility("latency/busy")
-        label = "Time added, on a busy machine" if busy and busy.value else "Time added to a request, here"
-        yield [Entry(text) for text in (label, f"{added} ms", "", "", "", "")]
+    if added := added_time(subject):
+        yield [Entry(text) for text in (*added, "", "", "", "")]
+
+
+def added_time(subject: Assessment) -> tuple[str, str] | None:
+    """Word the row of the client's time. In a conversation, only the user's turn was timed."""
+    if not (before := subject.utility("latency/perturb_ms")):
+        return None
+    after, busy = (subject.utility(f"latency/{name}") for name in ("postprocess_ms", "busy"))
+    added = number((before.value or 0) + ((after.value or 0) if after else 0), "number")
+    unit = "user's turn" if subject.lead.draws[1] == "conversation" else "request"
+    return "Time added, on a busy machine" if busy and busy.value else f"Time added to a {unit}, here", f"{added} ms"
 
 
 def _row(label: str, measured: Estimate, undefended: float | None, deleting: float | None, attack: str) -> list[Entry]:
@@ -167,10 +194,24 @@ def _facts_left(subject: Assessment) -> Iterator[str]:
         yield f"The server can still tell {count_of(metric)} facts" + (f", as in {which}." if which else ".")
 
 
+def _where(subject: Assessment) -> Iterator[str]:
+    positions = subject.positions() if subject.aim == "secrets" else {}
+    worst = sorted((name for name in positions if positions[name].value), key=lambda name: -positions[name].value)
+    if places := [f"{PLACES[name]} ({count_of(positions[name].metric)})" for name in worst[:2]]:
+        yield f"Most get out in {' and '.join(places)}."
+
+
+def _broken(subject: Assessment) -> Iterator[str]:
+    faults = {"consistent": "{} repeated secrets keep a stand-in of their own", "valid": "{} JSON texts stay valid"}
+    metrics = {name: subject.utility(f"breaks/{name}") for name in faults}
+    if found := [faults[name].format(count_of(m)) for name, m in metrics.items() if m and (m.value or 0) < 1]:
+        yield f"Only {', and '.join(found)}."
+
+
 def _comparison(subject: Assessment) -> str:
     caveat = "A better attack may read more."
     if (deleting := subject.against_deleting) is None:
-        measure = "lookup" if subject.finishes else "kept"
+        measure = subject.measures[0]
         record = subject.benchmark(measure)
         if record and record.status == "not_applicable":
             return f"Its usefulness is unknown, as {measure} does not apply. {record.reason}"
@@ -193,7 +234,7 @@ def _comparison(subject: Assessment) -> str:
     return f"Simply deleting words, until the answers are as useful, {finding}. {caveat}"
 
 
-def _remembered(subject: Assessment) -> Iterator[str]:
+def remembered_notes(subject: Assessment) -> Iterator[str]:
     """Say what the server gains from a prompt that is sent again, and from a key that is kept."""
     if resent := subject.resent:
         line = f"Sent {resent.conditions.sends} times, as a chat's history is"
@@ -202,9 +243,9 @@ def _remembered(subject: Assessment) -> Iterator[str]:
         elif subject.is_worsened_in(resent):
             yield f"{line}, it gives away {what_gets_out(resent)}. Protect each message once, and send that again."
         else:
-            prompts = counted(max(record.spec.data["count"] for record in resent.attacks), "prompt")
+            prompts = counted(*max(record.draws for record in resent.attacks))
             yield f"{line}, the attacks read {what_gets_out(resent)}: on {prompts}, that is not clearly more."
-    elif any(flag.name == "ignores-key" for record in subject.finalists for flag in record.flags):
+    elif subject.ignores_key:
         yield "It sends the same each time, so a prompt that is sent again gives no more away."
     if (long_lived := subject.long_lived) and long_lived.failed:
         yield f"{WARNING}[failed]: Under a long-lived key it was not measured. {long_lived.failed[0].reason}"
@@ -212,7 +253,8 @@ def _remembered(subject: Assessment) -> Iterator[str]:
         yield under_one_key(long_lived)
 
 
-def _warnings(subject: Assessment) -> Iterator[str]:
+def warnings(subject: Assessment) -> Iterator[str]:
+    """Word the failures, and the doubts that a reader must not miss."""
     for same in grouped([record for record in subject.failed if record.spec.benchmark], lambda record: record.reason):
         yield f"{WARNING}[failed]: {', '.join(record.labels.task for record in same)} failed. {same[0].reason}"
     for doubt in subject.doubts:
@@ -247,11 +289,10 @@ def _steps(subject: Assessment, rivals: Sequence[Assessment], out: Path | None) 
         if name == subject.argument:
             attack = shlex.quote(task_name(found.record))
             yield f'See it read: osnip-bench show "My PIN is 4821" --defense {shlex.quote(name)} --attack {attack}'
-        if sanitizer := next((point.labels.defense for point in shipped_points() if point.labels.aim == "secrets"), ""):
-            yield f"To hide only names and numbers, try a sanitizer: osnip-bench audit {sanitizer}"
+        yield "To hide only names and numbers, try a sanitizer: osnip-bench audit surrogate"
     if subject.usefulness and (subject.usefulness.share.value or 0) < MIN_KEPT:
         yield "Try a milder setting, as most of the answers' usefulness is lost."
-    if subject.conditions.data == "builtin":
+    if subject.conditions.data in ("builtin", "builtin-chats"):
         yield "Measure it on your own prompts: add --data FILE to this command."
     elif subject.is_trusted and not subject.value("secret") and "secret" in subject.rates:
         yield "Keep it so in CI: add --max secret=0 to this command."
