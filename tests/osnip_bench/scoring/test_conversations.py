@@ -10,14 +10,14 @@ from osnip_bench.scoring import conversations
 NAME, CARD = "Ottilie Brandvold", "4556737586899855"
 
 
-def chat(name=NAME, last="Please do so today."):
+def chat(name=NAME, thing="parcel"):
     call = {"name": "refund", "arguments": json.dumps({"holder": name, "card": int(CARD), "reason": "late parcel"})}
     messages = [
         {"role": "system", "content": "You help with refunds."},
-        {"role": "user", "content": f"I am {name}, and my parcel is late."},
+        {"role": "user", "content": f"I am {name}, and my {thing} is late."},
         {"role": "assistant", "content": None, "tool_calls": [{"id": "c1", "type": "function", "function": call}]},
         {"role": "tool", "tool_call_id": "c1", "content": json.dumps({"refunded": False})},
-        {"role": "user", "content": last},
+        {"role": "user", "content": "Please do so today."},
     ]
     return {"id": name[:3], "messages": messages, "secrets": [{"text": name, "type": "name"}, CARD]}
 
@@ -59,7 +59,7 @@ def test_a_secret_that_one_position_lets_out_is_out_in_all_but_counts_only_there
 
 
 def test_a_sanitizer_of_every_position_lets_nothing_out_and_raises_no_doubt_of_its_placeholders(write):
-    record = ob.run(Masking(positions="user tool-call"), "read", **write(chat(), chat(last="Is it done?")))[-1]
+    record = ob.run(Masking(positions="user tool-call"), "read", **write(chat(), chat(thing="letter")))[-1]
     assert counts(record, "secret", "exposed") == [(0, 6), (0, 6)]
     assert {flag.name for flag in record.flags} <= {"ignores-key"}
 
@@ -72,7 +72,7 @@ def test_a_secret_that_turns_up_in_a_text_which_never_held_it_is_out_for_its_own
 
 
 def test_a_conversation_is_one_draw_of_the_sample_and_of_the_intervals(write):
-    settings = write(*(chat(last=f"Refund order {word}.") for word in ("one", "two", "three")))
+    settings = write(*(chat(thing=thing) for thing in ("bed", "lamp", "desk")))
     record = ob.run(Masking(), "read", limit=2, **settings)[-1]
     assert record.draws == (2, "conversation") and len(record.samples) == 14
     assert len({sample.group for sample in record.samples}) == 2
