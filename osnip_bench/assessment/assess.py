@@ -71,7 +71,8 @@ class Assessment(Measured):
 
     def _rate(self, name: str, found: Worst) -> dict[str, Any]:
         types = {kind: _reached(worst) for kind, worst in self.types(name).items()}
-        return _reached(found) | ({"by": types} if types else {})
+        positions = {position: _reached(worst) for position, worst in self.positions(name).items()}
+        return _reached(found) | {part: rates for part, rates in (("by", types), ("positions", positions)) if rates}
 
 
 def assess(records: Sequence[Record]) -> list[Assessment]:
