@@ -41,7 +41,7 @@ class Placeholders:
         for typed in _PLACEHOLDER.finditer(text):
             self._typed.add(name := typed["name"].upper())
             if name in self._values:
-                findings.append(Finding(*typed.span(), TYPED, -1))
+                findings.append(Finding(typed.start(), typed.end(), TYPED, -1))
         edits = []
         for start, end, kind, _ in _merged(findings):
             while (value := text[start:end]) not in self._names:
