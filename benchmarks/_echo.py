@@ -93,7 +93,7 @@ class Echo:
         return {word for value in self._values for word in value.split()} - sent
 
     def _restored(self, text: SentText, piece: str) -> set[Span]:
-        """Find the marks whose value is back in its place, with neither its stand-in nor another secret beside it."""
+        """Find the marks whose value is back in its place, with neither its stand-in nor any new word beside it."""
         original = text.prompt.text
         stand_ins = {stand_in.mark: stand_in for stand_in in text.stand_ins if stand_in.is_hidden and stand_in.spans}
         if piece == original.strip():
@@ -101,10 +101,11 @@ class Echo:
         if piece in ("", text.rewrite.text.strip()):
             return set()
         back, right = Rewrite(original, piece), set()
+        sent = set(key_of(text.rewrite.text).split())
         for span, image, marks in stretches(back, list(stand_ins)):
             before, after = key_of(original[slice(*span)]), key_of(piece[slice(*image)])
             added = Counter(after.split()) - Counter(before.split())
-            if not self._secret_words.isdisjoint(added):
+            if not (sent.issuperset(added) and self._secret_words.isdisjoint(added)):
                 continue
             for stand_in in map(stand_ins.__getitem__, marks):
                 returned = piece[slice(*back.follow(*stand_in.mark))]

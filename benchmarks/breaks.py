@@ -181,7 +181,10 @@ class _RoundTrip:
             return echoes[-1].message()
 
         exchange = self._client.exchange(self._chat, answer, stream)
-        return exchange, echoes[-1].outcomes(exchange.final) if exchange else {}
+        if exchange is None:
+            return None, {}
+        # A proxy may ask the server more than once, as to classify the request first.
+        return exchange, next(echo for echo in echoes if echo.message() == exchange.raw).outcomes(exchange.final)
 
     def _arrived(self, request: Mapping[str, Any]) -> list[SentText]:
         """Take the texts with secrets from this request, whose stand-ins may not be those of an earlier one."""

@@ -13,6 +13,7 @@ from .paper.tables import MAKERS, absent_note, follows_paper, paper_tables
 from .records.schema import Record
 from .report.formats.files import as_format, check_bare
 from .report.splitting import split_by
+from .report.tables.breaks import REMOVED, removed_tables
 from .report.tables.costs import hardware
 from .report.tables.identified import IDENTIFIED, identified_tables
 from .report.tables.leaderboard import leaderboards
@@ -24,9 +25,13 @@ FORMATS = ("table", "markdown", "csv", "latex", "html")
 
 
 def report_tables(
-    records: Sequence[Record], min_kept: float = MIN_KEPT, names: Sequence[str] = (), leaks: bool = False
+    records: Sequence[Record],
+    min_kept: float = MIN_KEPT,
+    names: Sequence[str] = (),
+    leaks: bool = False,
+    removed: bool = False,
 ) -> list[Table]:
-    """Build the tables in `names` and the lists of `leaks`, or else every table that the records give.
+    """Build the tables in `names` and the lists of `leaks` and `removed` words, or else all that the records give.
 
     The paper's tables come only for records of its protocol, or by name. Reference points are only ranked. A last
     table without columns says what was left out or renamed.
@@ -41,8 +46,9 @@ def report_tables(
     if absent := [name for name in names if name not in known]:
         advice = absent_note([name for name in absent if name in MAKERS])
         raise InputError(f"These records give no table {', '.join(absent)}, only {', '.join(known)}. {advice}".strip())
-    if names or leaks:
+    if names or leaks or removed:
         tables = [table for table in tables if table.name in names] + (leak_tables(measured) if leaks else [])
+        tables += removed_tables(pool_seeds(measured)) if removed else []
     elif has_paper and (advice := absent_note([name for name in MAKERS if name not in known])):
         notes.append(advice)
     return [*tables, Table("About these records", "", [], 0, notes=notes, name="notes")] if notes else tables
@@ -67,6 +73,7 @@ def render(
     tables: Sequence[str] = (),
     *,
     leaks: bool = False,
+    removed: bool = False,
     min_kept: float = MIN_KEPT,
     by: str | None = None,
     bare: bool = False,
@@ -76,6 +83,7 @@ def render(
 
     `tables` names the tables to keep. Only HTML holds `figures`, which are PNG files.
     `leaks` lists the prompts that leaked: on the page beside the tables, and elsewhere in place of those not named.
+    `removed` does the same for the harmless words that each defense removed most.
     Where `kept` was measured, the leaderboard ranks only the settings that keep `min_kept`, a share from 0 to 1.
     `by` splits every table by a column that the run kept. `bare` gives LaTeX as tabulars alone, for a paper.
     The saved text of your own prompts, and a figure that shows your text, enter the report only with `show_prompts`.
@@ -87,12 +95,13 @@ def render(
     check_bare(format, bare)
     records = shown_records(records, by, show_prompts)
     if format != "html":
-        return as_format(report_tables(records, min_kept, tables, leaks), format, bare)
+        return as_format(report_tables(records, min_kept, tables, leaks, removed), format, bare)
     if tables:
         raise InputError("The HTML page holds every table. Leave out --table, or choose another format.")
     from .report.html.page import render_page
 
-    return render_page(records, report_tables(records, min_kept), figures, leaks, show_prompts)
+    words = [table for table in report_tables(records, removed=True) if table.name == REMOVED] if removed else []
+    return render_page(records, report_tables(records, min_kept) + words, figures, leaks, show_prompts)
 
 
 def _other_tables(records: Sequence[Record], paper: Sequence[Table]) -> list[Table]:

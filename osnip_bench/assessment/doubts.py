@@ -135,7 +135,7 @@ def _unfinished(subject: Measured) -> Iterator[Flag]:
 
 def _stored(subject: Measured) -> Iterator[Flag]:
     """Attacks on several samples word one flag in several ways. The largest sample speaks for all."""
-    useful = filter(None, map(subject.benchmark, USEFULNESS))
+    useful = filter(None, map(subject.benchmark, (*USEFULNESS, "breaks")))
     first: dict[tuple[str, int], Record] = {}
     for record in [*sorted(subject.attacks, key=lambda record: -record.spec.data["count"]), *useful]:
         for flag in record.flags:

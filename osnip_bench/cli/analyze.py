@@ -118,8 +118,9 @@ def layers(
 def frontier(bare: bool, folders: tuple[Path, ...], defense: tuple[str, ...], utility: str) -> Analysis:
     """Privacy against utility, from records or along training (Figure 4).
 
-    With folders that `run` wrote, it draws what leaks against what is kept, with a line for each sweep. Without, it
-    draws KNN top-10 against --utility from the training logs of --defense.
+    With folders that `run` wrote, it draws what leaks against what is kept, with a line for each sweep, and against
+    the harmless words removed where `breaks` ran. Without, it draws KNN top-10 against --utility from the training
+    logs of --defense.
     """
     if folders:
         from ..paper.figures import tradeoff

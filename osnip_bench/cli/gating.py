@@ -39,9 +39,16 @@ _FLAGS: list[Callable[[Any], Any]] = [
         "most",
         multiple=True,
         metavar="RATE=LIMIT",
-        help="Run afresh, and exit 1 unless a rate is shown to be within its limit: secret=0, secret/email=0.01.",
+        help="Run afresh, and exit 1 unless a rate is shown to be within its limit: secret=0, secret/email=0.01, "
+        "secret/tool-call=0, removed=0.05.",
     ),
-    click.option("--min", "least", multiple=True, metavar="UTILITY=LIMIT", help="The same for a utility: lookup=0.5."),
+    click.option(
+        "--min",
+        "least",
+        multiple=True,
+        metavar="RATE=LIMIT",
+        help="The same where more is better: lookup=0.5, restored=1.",
+    ),
     click.option("--accept", multiple=True, metavar="DOUBT", help="Let a limit pass in spite of this doubt."),
     click.option("--junit", metavar="FILE", help="Also write the result as JUnit XML."),
     click.option("--summary", metavar="FILE", help="Also append the result as Markdown, as to $GITHUB_STEP_SUMMARY."),

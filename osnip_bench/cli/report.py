@@ -46,6 +46,7 @@ def write_assessments(path: Path | None, records: Sequence[Any]) -> None:
 @output_flags(SUFFIXES)
 @click.option("--table", "tables", multiple=True, type=click.Choice(TABLES), help="Only this table. Repeat for more.")
 @click.option("--leaks", is_flag=True, help="List each prompt that leaked, worst first, with its id and the types.")
+@click.option("--removed", is_flag=True, help="List the harmless words that each defense removed most.")
 @click.option("--show-prompts", is_flag=True, help="Show your own prompts, where the run had --save-samples.")
 @click.option(
     "--figures",
@@ -63,6 +64,7 @@ def command(
     out: Path | None,
     tables: tuple[str, ...],
     leaks: bool,
+    removed: bool,
     show_prompts: bool,
     figures: Path | None,
     by: str | None,
@@ -89,9 +91,11 @@ def command(
     if format == "html":
         sources = [figures] if figures else [folder / "figures" for folder in folders]
         files = [path for source in sources for path in sorted(source.glob("*.png"))]
-        page = render(records, format, files, tables, leaks=leaks, min_kept=min_kept, show_prompts=show_prompts)
+        page = render(
+            records, format, files, tables, leaks=leaks, removed=removed, min_kept=min_kept, show_prompts=show_prompts
+        )
         output_text(page, out)
         return
     if figures:
         log.warning("Only the HTML page holds figures, so --figures is not used.")
-    output_tables(report_tables(records, min_kept, tables, leaks), format, out, bare)
+    output_tables(report_tables(records, min_kept, tables, leaks, removed), format, out, bare)

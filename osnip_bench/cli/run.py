@@ -32,6 +32,7 @@ def command(dry_run: bool, verbose: bool, as_json: bool, min_kept: float, **flag
     osnip-bench run --defense gaussian:scale=1+4 --attack knn --benchmark wikitext --limit 20
     osnip-bench run --suite quick --defense ./mine.py
     osnip-bench run --defense presidio --data prompts.csv --max secret=0
+    osnip-bench run --defense presidio --data builtin-chats --max removed=0.05 --min restored=1
     """
     if dry_run and (flags["junit"] or flags["summary"] or flags["assessment"]):
         raise click.UsageError("--dry-run has no result for --junit, --summary or --assessment. Drop one of them.")

@@ -11,8 +11,9 @@ from .._internal.errors import InputError
 from .._internal.settings import FILE_OPTIONS, Settings
 from .._internal.storage import digest, refuse_lfs_pointer, write_text
 from ..assessment.measured import ATTACK_RATES
-from ..records.schema import NO_MODEL, SCHEMA, Metric, Record, measures_time, scored_rates
+from ..records.schema import NO_MODEL, SCHEMA, Metric, Record, flattened, measures_time, scored_rates
 from ..registry.arguments import Auto
+from .breaks import is_of_breaks
 from .paths import local_path, plugins_of
 from .searches import fold_searches, is_search
 from .secrets import is_listing
@@ -56,6 +57,8 @@ _FLOAT32_BY_UNIT = {
 
 
 def default_tolerance(dtype: str, name: str, metric: Metric) -> Tolerance:
+    if is_of_breaks(name):  # no model runs, so nothing is rounded
+        return Tolerance()
     tight = _FLOAT32.get(name, _FLOAT32_BY_UNIT[metric.unit])
     if dtype in ("float32", NO_MODEL["dtype"]):
         return tight
@@ -90,7 +93,9 @@ def gated_metrics(record: Record) -> dict[str, Metric]:
     names = [*ATTACK_RATES, *scored_rates([record])]
     if not record.spec.attack:
         names = [name for name in record.metrics if not _TIMING.search(name)]
-    return {name: record.metrics[name] for name in names if record.value(name) is not None}
+        # Where one form of the answer is never restored, `restored` stays 0 whatever becomes of the others.
+        names += [name for name in flattened(record.metrics) if name.startswith("restored/")]
+    return {name: metric for name in names if (metric := record.metric(name)) and metric.value is not None}
 
 
 def trimmed(record: Record) -> Record:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ..records.schema import Record
 from ..scoring.worst import TEXT_RATES
 from .baseline import Baseline, default_tolerance, gated_metrics
+from .breaks import AT_LEAST, AT_MOST
 from .paths import plugins_of
 from .searches import is_search
 from .secrets import SECRET_RATES, newly_out
@@ -13,6 +14,8 @@ _GOOD_DIRECTION = {
     **dict.fromkeys(("acc", "acc_norm", "agreement", "kept", "lookup"), 1),
     **dict.fromkeys(("rouge_l", "bertscore", "bertscore_rescaled"), 1),
     **dict.fromkeys(("kl", "ppl", "empty", "truncated"), -1),
+    **dict.fromkeys(AT_LEAST, 1),
+    **dict.fromkeys((*AT_MOST, "blocked"), -1),
 }
 _CLEAR_RISE, _CLEAR_RISE_OF_SECRET = 1 / 3, 0.1
 """A larger rise is not put down to a new scoring, however wide the baseline's interval is."""
@@ -137,7 +140,7 @@ def is_reference(record: Record) -> bool:
 def _good_direction(record: Record, name: str) -> int:
     if is_reference(record):
         return 0
-    return -1 if record.spec.attack else _GOOD_DIRECTION.get(name, 0)
+    return -1 if record.spec.attack else _GOOD_DIRECTION.get(name.partition("/")[0], 0)
 
 
 def _allowed_out(old: Record, new: Record, reading: Reading) -> float:

@@ -9,17 +9,19 @@ from ..assessment.assess import Assessment, assess
 from ..assessment.doubts import OTHER_ATTACKS, Doubt, unsound
 from ..assessment.measured import ATTACK_RATES
 from ..assessment.selection import grouped
-from ..data.prompts import type_key
+from ..data.conversations import POSITIONS
+from ..data.prompts import at_position, position_in, type_key
 from ..plugins.benchmark import Measure
-from ..records.schema import Record, scored_rates
+from ..records.schema import Metric, Record, scored_rates
 from ..report.tables.table import Table, number
 from ..scoring.gaffke import prompts_needed
 from ..scoring.intervals import estimate
 from ..scoring.recovery import VERSION
 from ..scoring.worst import HIDDEN, Worst, is_trial, readings, worst
+from .breaks import fault_of, grounds_of
 from .limits import OF_NAMED_ATTACKS, OF_TOKENS, Limits, scorer_of
 from .outputs import Case
-from .secrets import SECRET_RATES
+from .secrets import SECRET_RATES, out_in_conversations
 
 _NARROWING = ("roles", "column", "sheet", "secrets_column")
 
@@ -64,10 +66,11 @@ def over_limits(
     """
     accepted = frozenset([accept] if isinstance(accept, str) else accept)
     scored = scored_rates(records)
+    checked = Limits(limits, least or {}, accepted)
     if not any(record.spec.scorer for record in records):  # one that failed has left no name of its rates
-        for rate in {name.partition("/")[0] for name in limits} - {*ATTACK_RATES, *scored}:
+        for rate in {name.partition("/")[0] for name in checked.on_leaks} - {*ATTACK_RATES, *scored}:
             scorer_of(rate, scored)  # refuses a name that no scorer has
-    return judge(records, Limits(limits, least or {}, accepted)).faults
+    return judge(records, checked).faults
 
 
 def judge(records: Sequence[Record], limits: Limits) -> Judgement:
@@ -105,12 +108,12 @@ def _is_judged(subject: Assessment) -> bool:
 
 
 def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iterator[Case]:
-    relied = [*subject.attacks, *filter(None, (subject.benchmark(name.partition("/")[0]) for name in limits.least))]
+    relied = [*subject.attacks, *filter(None, map(subject.benchmark, limits.benchmarks))]
     if any(record.id in reused or record.contents.get("scoring") != VERSION for record in relied):
         fault = "its records are from an earlier run, and it may have changed since. Run it with force=True."
         yield Case("fresh records", fault, "stale")
         return
-    for name, limit in limits.most.items():
+    for name, limit in limits.on_leaks.items():
         yield Case(f"{name} ≤ {limit:g}", _over(subject, name, limit, _readings(subject, name)), "limit")
     for name, (limit, exempt) in _implied(limits.most).items():
         found = _readings(subject, name, "maskable", exempt)
@@ -120,8 +123,10 @@ def _cases(subject: Assessment, limits: Limits, reused: Collection[str]) -> Iter
             hint = " A limit on secret holds exposed too. To allow parts of one type, add --max exposed/TYPE=1."
             excess = _over(subject, name, limit, found)
             yield Case(f"{name} ≤ {limit:g}", excess and excess + hint, "limit")
-    for name, limit in limits.least.items():
+    for name, limit in limits.on_utility.items():
         yield Case(f"{name} ≥ {limit:g}", _under(subject, name, limit), "limit")
+    for name, limit in limits.on_breaks.items():
+        yield Case(f"{name} {'≤' if name in limits.most else '≥'} {limit:g}", fault_of(subject, name, limit), "limit")
     for doubt in _blocking(subject, limits):
         if doubt.name not in limits.accepted:
             fault = f"[{doubt.name}] {doubt.text} If you have looked into it, add --accept {doubt.name}."
@@ -144,14 +149,19 @@ def _blocking(subject: Assessment, limits: Limits) -> Iterator[Doubt]:
 
 
 def _implied(most: Mapping[str, float]) -> dict[str, tuple[float, list[str]]]:
-    """The limits on `exposed` that those on `secret` imply, each with the types that have a limit of their own."""
-    exempt = [type_key(name.partition("/")[2]) for name in most if name.startswith("exposed/")]
+    """The limits on `exposed` that those on `secret` imply, each with the types and positions that have their own."""
+    exempt = [_entry_key(name) for name in most if name.startswith("exposed/")]
     implied = {name.replace("secret", "exposed", 1): limit for name, limit in most.items() if name.startswith("secret")}
     return {
-        name: (limit, exempt if name == "exposed" else [])
+        name: (limit, exempt)
         for name, limit in implied.items()
-        if type_key(name.partition("/")[2]) not in exempt and "exposed" not in most
+        if _entry_key(name) not in exempt and "exposed" not in most
     }
+
+
+def _entry_key(name: str) -> str:
+    """Give the type or the position that a limit names. The @ before a position is optional."""
+    return type_key(name.partition("/")[2]).removeprefix("@")
 
 
 def _readings(subject: Assessment, name: str, counted_as: str = "confirmed", exempt: Sequence[str] = ()) -> list[Worst]:
@@ -164,23 +174,53 @@ def _readings(subject: Assessment, name: str, counted_as: str = "confirmed", exe
     found = []
     for records in grouped(subject.attacks, lambda record: (record.spec.seed, record.identifies)):
         metric = rate if records[0].identifies else f"{rate}_{counted_as}"
-        found += readings([_without(record, metric, exempt) for record in records], metric + slash + kind)
+        entry = _as_stored(subject, kind)
+        narrowed = [_without(_at(record, metric, entry), metric, entry, exempt) for record in records]
+        found += readings(narrowed, metric + slash + entry)
     return found
 
 
-def _without(record: Record, rate: str, kinds: Sequence[str]) -> Record:
-    """A copy in which `rate` leaves out the secrets of some types."""
-    if not kinds or rate not in record.metrics:
+def _as_stored(subject: Assessment, entry: str) -> str:
+    """Spell a position with its @, unless the data has a type of that name. All the records must take it alike."""
+    key = type_key(entry).removeprefix("@")
+    if key not in POSITIONS or (not position_in(entry.strip()) and key in map(type_key, subject.types())):
+        return entry
+    return at_position(key)
+
+
+def _at(record: Record, rate: str, entry: str) -> Record:
+    """A copy of the swap test's record that has `rate` for a position, as each of its samples stands in one."""
+    if not (record.identifies and (position := position_in(entry)) and rate in record.metrics):
         return record
-    samples = []
-    others = [f"{rate}/{kind}" for kind in record.metrics[rate].by or {} if type_key(kind) not in kinds]
+    name, there = f"{rate}/{entry}", [sample for sample in record.samples if sample.position == position]
+    samples = [s.model_copy(update={"values": s.values | {name: s.values.get(rate, (0, 0))}}) for s in there]
+    return _with_metric(record.model_copy(update={"samples": samples}), name, estimate(samples, name, Measure()))
+
+
+def _with_metric(record: Record, name: str, metric: Metric) -> Record:
+    rate, _, entry = name.partition("/")
+    if entry:
+        metric = record.metrics[rate].model_copy(update={"by": (record.metrics[rate].by or {}) | {entry: metric}})
+    return record.model_copy(update={"metrics": record.metrics | {rate: metric}})
+
+
+def _without(record: Record, rate: str, entry: str, exempt: Sequence[str]) -> Record:
+    """A copy in which `rate`, or its entry for a position, leaves out the secrets of some types and positions."""
+    if not exempt or rate not in record.metrics or (entry and not position_in(entry)):
+        return record
+    samples, name = [], f"{rate}/{entry}" if entry else rate
+    types = [kind for kind in record.metrics[rate].by or {} if not position_in(kind)]
+    others = [f"{rate}/{kind}" for kind in types if type_key(kind) not in exempt]
+    positions = set(exempt) - set(map(type_key, types))
     for sample in record.samples:
-        part, whole = sample.values.get(rate, (0, 0))
+        part, whole = (0, 0) if sample.position in positions else sample.values.get(name, (0, 0))
+        if positions and sample.position:  # what got out only in such a position counts against no other
+            part = min(part, sample.values.get(f"{rate}/{at_position(sample.position)}", (part, 0))[0])
         # One secret can have two types, so taking away those that are left out could take away another secret.
-        rest = [sample.values.get(name, (0, 0)) for name in others]
+        rest = [sample.values.get(other, (0, 0)) for other in others]
         part, whole = min(part, sum(share[0] for share in rest)), min(whole, sum(share[1] for share in rest))
-        samples.append(sample.model_copy(update={"values": {rate: (part, whole)}}))
-    return record.model_copy(update={"metrics": record.metrics | {rate: estimate(samples, rate, Measure())}})
+        samples.append(sample.model_copy(update={"values": {name: (part, whole)}}))
+    return _with_metric(record.model_copy(update={"samples": samples}), name, estimate(samples, name, Measure()))
 
 
 def _over(subject: Assessment, name: str, limit: float, found: Sequence[Worst]) -> str | None:
@@ -192,7 +232,9 @@ def _over(subject: Assessment, name: str, limit: float, found: Sequence[Worst]) 
                 f"{name} is {number(highest.value)}% in the swap test, {over}: what is sent tells the secrets apart "
                 "from look-alikes. If that takes a key or table which the server lacks, declare it with keyed=true."
             )
-        return f"{name} is {number(highest.value)}% under {highest.record.labels.task}, {over}."
+        entry = _as_stored(subject, name.partition("/")[2])
+        where = out_in_conversations(highest.record, rate, entry) if rate in SECRET_RATES else ""
+        return f"{name} is {number(highest.value)}% under {highest.record.labels.task}, {over}. {where}".rstrip()
     if fault := _lack_of_evidence(subject, rate):
         return fault
     judged = [reading for reading in found if reading.record.identifies == (rate == "identified")]
@@ -291,10 +333,18 @@ def _why_undefined(subject: Assessment, name: str) -> str:
         return "no scorer gave it. Name one with --scorer, or mend the one that failed"
     if rate == "fact" and not kind:
         return "the data lists no facts. Give its rows a list `facts`"
+    if position := position_in(_as_stored(subject, kind)):
+        if rate not in SECRET_RATES:
+            return "only secret and exposed are counted by position"
+        if positions := subject.positions():
+            return f"no secret stands in the position {position}. These positions hold some: {', '.join(positions)}"
+        if subject.types():
+            return "the data has no conversation with a secret, and a plain prompt has no position. Limit secret"
     if rate not in (*SECRET_RATES, "inferred"):
         return "the attack or the data gives no such rate"
     if kind and (types := subject.types()):
-        return f"no secret of these prompts has the type '{kind}'. {suggest(kind, types).rstrip('.')}"
+        known = [*types, *subject.positions()]
+        return f"no secret of these prompts has the type '{kind}'. {suggest(kind, known).rstrip('.')}"
     if dict(subject.conditions.reading).get("secrets") == "auto":
         return "the data marks no secret, and the patterns found none"
     return "the data marks no secret. --secrets auto marks some by pattern"
@@ -328,7 +378,8 @@ def _grounds(subject: Assessment, limits: Limits) -> Iterator[str]:
     if named := [name for name in limits.most if name.partition("/")[0] in OF_NAMED_ATTACKS]:
         tasks = dict.fromkeys(found.record.labels.task for name in named for found in subject.readings(name))
         parts.append(f"{', '.join(tasks)} alone for {', '.join(named)}, which says nothing of other attacks")
-    for name in limits.least:
+    parts += [grounds_of(subject, name) for name in limits.on_breaks]
+    for name in limits.on_utility:
         if (record := subject.benchmark(name.partition("/")[0])) and (metric := subject.utility(name)):
             parts.append(f"{name} of {number(metric.value)}% on {counted(record.spec.data['count'], 'sample')}")
     yield f"this rests on {'; and on '.join(parts)}."

@@ -11,7 +11,9 @@ from ..assessment.selection import grouped
 from ..registry.arguments import is_auto, thorough
 from ..registry.entry_points import installed
 from ..registry.loading import create, find
+from ..report.tables.breaks import BREAKS
 from ..suites.suite import Part, Suite
+from .breaks import AT_LEAST, AT_MOST, check_name, is_of_breaks
 
 OF_TOKENS = ("top1", "top5", "top10", "content")
 OF_NAMED_ATTACKS = (*OF_TOKENS, "identified")
@@ -25,9 +27,9 @@ class Limits:
     """Holds the limits of `--max` and `--min`, and the accepted doubts. An unsound limit raises InputError."""
 
     most: Mapping[str, float] = field(default_factory=dict)
-    """The highest value of each rate, such as `secret` or `secret/email`."""
+    """The highest value of each rate, such as `secret`, `secret/email`, `secret/tool-call` or `removed`."""
     least: Mapping[str, float] = field(default_factory=dict)
-    """The lowest value of each utility, such as `lookup` or `fidelity/agreement`."""
+    """The lowest value of each utility, such as `lookup`, `fidelity/agreement` or `restored`."""
     accepted: frozenset[str] = frozenset()
     """The names of the doubts that the user has looked into."""
 
@@ -43,9 +45,30 @@ class Limits:
         return bool(self.most or self.least)
 
     @property
+    def on_leaks(self) -> dict[str, float]:
+        """Give the limits of `--max` that attacks decide."""
+        return {name: limit for name, limit in self.most.items() if not is_of_breaks(name)}
+
+    @property
+    def on_breaks(self) -> dict[str, float]:
+        """Give the limits on what a sanitizer breaks, of both flags."""
+        return {name: limit for name, limit in {**self.most, **self.least}.items() if is_of_breaks(name)}
+
+    @property
+    def on_utility(self) -> dict[str, float]:
+        """Give the other limits of `--min`."""
+        return {name: limit for name, limit in self.least.items() if not is_of_breaks(name)}
+
+    @property
+    def benchmarks(self) -> list[str]:
+        """List the benchmarks that the limits read."""
+        names = [name.partition("/")[0] for name in self.on_utility]
+        return list(dict.fromkeys([*names, BREAKS] if self.on_breaks else names))
+
+    @property
     def judge_the_defense(self) -> bool:
         """Tell whether some limit has to hold against any attack, and not only those that are named."""
-        return any(name.partition("/")[0] not in OF_NAMED_ATTACKS for name in self.most)
+        return any(name.partition("/")[0] not in OF_NAMED_ATTACKS for name in self.on_leaks)
 
 
 def parse_limits(most: Iterable[str] = (), least: Iterable[str] = (), accepted: Iterable[str] = ()) -> Limits:
@@ -77,23 +100,22 @@ def with_evidence(suite: Suite, limits: Limits) -> Suite:
                 else part
                 for part in parts
             ]
-    elif limits.most and not any(part.attacks for part in parts):
+    elif limits.on_leaks and not any(part.attacks for part in parts):
         raise InputError(
-            f"--max {next(iter(limits.most))} limits what the attacks that you name recover. Give an --attack."
+            f"--max {next(iter(limits.on_leaks))} limits what the attacks that you name recover. Give an --attack."
         )
     whole = [part for part in parts if part.settings.get("limit") == suite.settings.get("limit")]
     named = {
         benchmark.partition(":")[0] for part in whole for benchmark in part.benchmarks if isinstance(benchmark, str)
     }
-    wanted = dict.fromkeys(name.partition("/")[0] for name in limits.least)
-    if lacking := [name for name in wanted if name not in named and name in installed("benchmark")]:
+    if lacking := [name for name in limits.benchmarks if name not in named and name in installed("benchmark")]:
         parts.append(Part("", suite.defenses, [], lacking, suite.settings))
     return replace(suite, parts=parts)
 
 
 def _with_scorers(suite: Suite, limits: Limits) -> Suite:
     """Every part gets a scorer for each rate that is limited: one that the suite names, or else an installed one."""
-    limited = [name.partition("/")[0] for name in limits.most]
+    limited = [name.partition("/")[0] for name in limits.on_leaks]
     settings = [suite.settings, *(part.settings for part in suite.parts)]
     named = [scorer for chosen in settings for scorer in chosen.get("scorer", ())]
     rates = [{rate for plugin in create("scorer", scorer) for rate in dict(plugin.rates)} for scorer in named]
@@ -107,7 +129,7 @@ def _with_scorers(suite: Suite, limits: Limits) -> Suite:
 
 def scorer_of(rate: str, others: Collection[str] = ()) -> str:
     """Name the installed scorer that gives a rate, or raise InputError. `others` are more rates to suggest."""
-    known = [*ATTACK_RATES, *others]
+    known = [*ATTACK_RATES, *AT_MOST, *others]
     for name in sorted(installed("scorer"), key=lambda name: name != rate):
         try:
             known += [given for given, row in dict(find("scorer", name).rates).items() if row]
@@ -143,6 +165,7 @@ def _values(flag: str, arguments: Iterable[str], example: str) -> dict[str, list
 
 
 def _check_maximum(name: str, limit: float) -> None:
+    check_name("--max", name)
     rate, slash, kind = name.partition("/")
     if rate in installed("benchmark"):
         raise InputError(f"--max cannot limit '{name}'. Give a utility to --min.")
@@ -154,10 +177,11 @@ def _check_maximum(name: str, limit: float) -> None:
 
 
 def _check_minimum(name: str, limit: float) -> None:
+    check_name("--min", name)
     benchmark, slash, _ = name.partition("/")
     if benchmark in (*ATTACK_RATES, *installed("scorer")):
         raise InputError(f"--min cannot limit '{name}'. Give a rate of leaks to --max.")
-    if not slash and benchmark not in installed("benchmark"):
-        raise InputError(f"--min cannot limit '{name}'. {suggest(benchmark, installed('benchmark'))}")
+    if not slash and benchmark not in (known := [*AT_LEAST, *sorted(installed("benchmark").keys() - {BREAKS})]):
+        raise InputError(f"--min cannot limit '{name}'. {suggest(benchmark, known)}")
     if not 0 < limit <= 1:
         raise InputError(f"--min {name}={limit:g} must be above 0 and at most 1, as in 0.5 or 50%.")

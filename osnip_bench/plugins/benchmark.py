@@ -52,7 +52,7 @@ class Benchmark(Plugin):
     needs_floor: ClassVar[bool] = False
     """For an accuracy: also run it on random tokens, since choices alone can beat chance."""
     saves_text: ClassVar[bool] = False
-    """Whether `evaluate` adds a dict under "saved" to each sample. It is stored only with `--save-samples`."""
+    """Whether `evaluate` adds a dict under "saved" to each sample. Of private text, only `--save-samples` stores it."""
 
     if TYPE_CHECKING:
 

@@ -234,9 +234,10 @@ class Record(_Part):
 
     def metric(self, name: str) -> Metric | None:
         """Return the metric of that name, or None. `secret/email` is the entry `email` in `secret`'s breakdown."""
-        parent, slash, entry = name.partition("/")
-        metric = self.metrics.get(parent)
-        return (metric.by or {}).get(entry) if metric and slash else metric
+        if name in self.metrics:  # a baseline keeps an entry under its whole name
+            return self.metrics[name]
+        parent, _, entry = name.partition("/")
+        return (self.metrics[parent].by or {}).get(entry) if parent in self.metrics else None
 
     def value(self, metric: str) -> float | None:
         """Return the value of the metric of that name, or None if it is absent or undefined."""

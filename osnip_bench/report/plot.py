@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -12,6 +12,7 @@ from ..assessment.assess import Assessment
 from ..assessment.deleting import ways_of_deleting
 from ..records.schema import Estimate
 from .lettering import Name, write_names
+from .tables.breaks import BREAKS, REMOVED
 from .tables.frontier import Frontier
 from .tables.notes import WARNING, doubt_notes
 from .tables.table import number
@@ -25,6 +26,8 @@ UTILITIES = {
     "ppl_change": "Non-private / private PPL (%)",
 }
 """The measures that can give the horizontal axis, with its title."""
+_REMOVED_AXIS = "Harmless words removed (%)"
+"""A chart of its own has this axis, on which less is better."""
 USEFULNESS = ("kept", "lookup")
 """Those that an assessment ranks by. Without them, the one that most defenses have gives the axis."""
 RATES = {"leaked": "words", "secret": "secrets", "fact": "facts"}
@@ -73,12 +76,15 @@ class Chart:
 
     @property
     def title(self) -> str:
-        return f"The {RATES[self.frontier.rate]} that get out, against what is kept (measured)"
+        against = "the harmless words removed" if self.utility == REMOVED else "what is kept"
+        return f"The {RATES[self.frontier.rate]} that get out, against {against} (measured)"
 
     @property
     def caption(self) -> list[str]:
         """List the caption's sentences. The last says what was measured, and the others how to read the picture."""
-        parts = ["The bottom right is best, and pale bars are 95% intervals."]
+        parts = [
+            f"The bottom {'left' if self.utility == REMOVED else 'right'} is best, and pale bars are 95% intervals."
+        ]
         if any(mark.point.role == "deleting" for mark in self.marks):
             parts.append("A dashed line simply deletes words, and a defense must lie below it.")
         if any(mark.role == "reference" for mark in self.marks):
@@ -101,19 +107,25 @@ class Chart:
         """List the doubts that block a pass, as the leaderboard words them, and the defenses that are not drawn."""
         points, shown = self.frontier.points, [mark.point for mark in self.marks]
         notes = doubt_notes(points, blocking=True)
-        if self.utility not in USEFULNESS:
+        if self.utility not in (*USEFULNESS, REMOVED):
             notes += [note for note in self.frontier.costs[self.utility].notes if "[other-samples]" in note]
-        if absent := [point.defense for point in points if point not in shown and point.role == "defense"]:
+        judged = [point for point in points if not (point.is_reference and self.utility == REMOVED)]
+        if absent := [point.defense for point in judged if point not in shown and point.role == "defense"]:
             notes.append(f"{WARNING}{', '.join(absent)}: Not drawn, for lack of a rate or of this utility.")
         return notes
 
 
 def charts(frontiers: Sequence[Frontier]) -> list[Chart]:
-    """Make a chart for each frontier in which a defense has both its aim's rate and a utility.
+    """Make a chart for each frontier in which a defense has both its aim's rate and a utility, and one for `removed`.
 
     One whose utility all rests on other data gives way to any that has its own.
     """
-    found = [chart for frontier in frontiers if (chart := _chart(frontier))]
+    found = []
+    for frontier in frontiers:
+        useful = _chart(frontier)
+        # A defense of the whole prompt is meant to remove words, so it gets this chart only if it has no other.
+        removed = _removed_chart(frontier) if frontier.aim == "secrets" or not useful else None
+        found += [chart for chart in (useful, removed) if chart]
     return [chart for chart in found if not all(mark.other_data for mark in chart.marks)] or found
 
 
@@ -131,8 +143,20 @@ def _chart(frontier: Frontier) -> Chart | None:
     return Chart(frontier, utility, [mark for point in attacked if (mark := _mark(point, utility, frontier))])
 
 
+def _removed_chart(frontier: Frontier) -> Chart | None:
+    if frontier.other_rate:
+        return None
+    if any("secret" in point.rates for point in frontier.points):
+        frontier = replace(frontier, other_rate="secret")
+    attacked = [point for point in frontier.points if frontier.rate in point.rates]
+    marks = [mark for point in attacked if (mark := _mark(point, REMOVED, frontier))]
+    return Chart(frontier, REMOVED, marks) if any(mark.role == "own" for mark in marks) else None
+
+
 def _utility(point: Assessment, name: str, frontier: Frontier) -> Ends:
     """Empty if it was not measured."""
+    if name == REMOVED:
+        return _ends(point.utility(f"{BREAKS}/{REMOVED}"), 100)
     if name in USEFULNESS:
         return _ends(point.share(name), 100)
     ends = _ends(frontier.costs[name].entry(point.defense).estimate, 1) if name in frontier.costs else []
@@ -144,14 +168,18 @@ def _utility(point: Assessment, name: str, frontier: Frontier) -> Ends:
 def _mark(point: Assessment, utility: str, frontier: Frontier) -> Mark | None:
     if not (ends := _utility(point, utility, frontier)):
         return None
-    record = point.benchmark(utility) if utility in USEFULNESS else frontier.costs[utility].records.get(point.defense)
+    if utility in (*USEFULNESS, REMOVED):
+        record = point.benchmark(BREAKS if utility == REMOVED else utility)
+    else:
+        record = frontier.costs[utility].records.get(point.defense)
     other_data = record.spec.data["name"] if record and point.is_on_other_data(record) else ""
     rates = [
         f"{number(found.value)}% of the {RATES[rate]} ({found.record.labels.task})"
         for rate in sorted(RATES, key=lambda rate: rate != frontier.rate)
         if (found := point.rates.get(rate))
     ]
-    text = f"Lets out {' and '.join(rates)}; keeps {ends[0]:.1f}%" + (f" on {other_data}" if other_data else "")
+    cost = f"removes {ends[0]:.1f}% of the harmless words" if utility == REMOVED else f"keeps {ends[0]:.1f}%"
+    text = f"Lets out {' and '.join(rates)}; {cost}" + (f" on {other_data}" if other_data else "")
     return Mark(point, ends, _ends(point.rates[frontier.rate].metric, 100), other_data, text)
 
 
@@ -178,8 +206,11 @@ def draw(figure: Figure, panels: Sequence[tuple[Axes, Chart]]) -> None:
 
 def _draw_points(axes: Axes, chart: Chart) -> None:
     looks, rate = _looks(chart), chart.frontier.rate
-    right = max(100, *(mark.utility[0] for mark in chart.marks))
-    axes.set(xlabel=UTILITIES[chart.utility], ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 115))
+    if chart.utility == REMOVED:  # a sanitizer removes a few percent
+        right, title, name = max(1, *(max(mark.utility) for mark in chart.marks)), _REMOVED_AXIS, REMOVED
+    else:
+        right, title, name = max(100, *(mark.utility[0] for mark in chart.marks)), UTILITIES[chart.utility], rate
+    axes.set(xlabel=title, ylabel=f"{RATES[rate].capitalize()} that get out (%)", ylim=(-5, 115))
     axes.set_xlim(-0.04 * right, 1.05 * right)
     axes.set_yticks(range(0, 101, 20))
     axes.grid(color=COLOURS["rule"], linewidth=0.5)
@@ -198,7 +229,7 @@ def _draw_points(axes: Axes, chart: Chart) -> None:
     for place, mark in enumerate(chart.marks, 1):
         (x, *across), (y, *up), look = mark.across, mark.rate, looks[mark.point]
         axes.plot(across, [y, y], [x, x], up, color=look["color"], alpha=0.2, linewidth=2, solid_capstyle="butt")
-        axes.plot(x, y, gid=f"{rate}-point-{place}", **look)
+        axes.plot(x, y, gid=f"{name}-point-{place}", **look)
 
 
 def _looks(chart: Chart) -> dict[Assessment, dict[str, Any]]:

@@ -183,7 +183,7 @@ class BenchmarkCell(Cell):
         if self.task.saves_text and isinstance(result, Mapping):
             result = dict(result)
             saved = result.pop("saved", None)
-        values, keeps = self._values(result, index + 1), self.context.settings.save_samples
+        values, keeps = self._values(result, index + 1), self.context.settings.save_samples or self._is_public
         return Sample(index=index, key=key, group=self.groups[index], values=values, saved=saved if keeps else None)
 
     @property

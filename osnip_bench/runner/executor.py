@@ -160,5 +160,7 @@ class Runner:
         return record
 
     def _strip_text(self, record: Record) -> None:
-        for sample in [] if self.settings.save_samples else record.samples:
+        # What a benchmark saves of public text is small, and reports list it on request.
+        keeps = self.settings.save_samples or (record.spec.benchmark and not record.is_private)
+        for sample in [] if keeps else record.samples:
             sample.saved = None

@@ -96,7 +96,9 @@ class TextWire(Wire):
                 return by_text[prompt.text]
             if (name := (key_number, copy, prompt.conversation)) not in self._conversations:
                 first = max(1, number - prompt.part)
-                self._conversations[name] = self.converse(prompt.conversation, key_number, copy, first)[0]
+                self._conversations[name], self._last_turns[name] = self.converse(
+                    prompt.conversation, key_number, copy, first
+                )
             return self._conversations[name][prompt.part]
 
         return [rewrite(*row) for row in rows]
@@ -108,6 +110,11 @@ class TextWire(Wire):
 
     @cached_property
     def _conversations(self) -> dict[tuple[int, int, Conversation], list[Rewrite]]:
+        return {}
+
+    @cached_property
+    def _last_turns(self) -> dict[tuple[int, int, Conversation], Turn]:
+        """Each waits for one `exchange`, which then rewrites nothing again. `finish` may use up a turn's state."""
         return {}
 
     def converse(
@@ -125,7 +132,9 @@ class TextWire(Wire):
 
     def exchange(self, chat: str | Conversation, key_number: int, answer: Answering, stream: bool) -> Exchange | None:
         conversation, turn = Conversation.of(chat) if isinstance(chat, str) else chat, None
-        if self.follows_turns and not isinstance(chat, str):
+        if not isinstance(chat, str) and (turn := self._last_turns.pop((key_number, 0, chat), None)):
+            rewrites = self._conversations[key_number, 0, chat]
+        elif self.follows_turns and not isinstance(chat, str):
             rewrites, turn = self.converse(conversation, key_number)
         else:
             rewrites = self.sent([part.text for part in conversation.parts], key_number)

@@ -26,11 +26,11 @@ def present(records: Sequence[Record], bare: bool = False) -> Analysis:
             "osnip-bench run --defense gaussian:scale=1+2+4 --attack auto --benchmark kept"
         )
     title = found[0].title if len(found) == 1 else "What gets out, against what is kept (measured)"
-    drawn = [chart.frontier for chart in found]
+    drawn = [chart.frontier.points for chart in found]
     absent = [
         f"Not drawn, for lack of a rate or a utility on that data: {frontier.setting}."
         for frontier in every
-        if frontier not in drawn
+        if frontier.points not in drawn
     ]
     absent += [f"Not drawn, as few attacks ran: {', '.join(names)}." for names in (f.left_out for f in every) if names]
     warnings = [warning for chart in found for warning in chart.warnings]

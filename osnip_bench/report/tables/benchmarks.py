@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from ..._internal.printable import counted
-from ...assessment.selection import by_defense, grouped
+from ...assessment.selection import by_defense, grouped, task_name
 from ...records.schema import Estimate, Metric, Record, flattened
 from ...scoring.retention import headline_metric
+from .breaks import BREAKS, breaks_table
 from .costs import SERVER_TIMES, ClosedGrid, busy_notes, has_drifted, withheld_notes
 from .notes import data_notes, flag_notes, setting, status_entry, status_notes
 from .table import MISSING, Entry, Table, figure, share
@@ -13,6 +14,8 @@ from .table import MISSING, Entry, Table, figure, share
 
 def benchmark_table(records: Sequence[Record]) -> Table:
     """Build a table with a row for each metric and a column for each defense."""
+    if task_name(records[0]) == BREAKS:
+        return breaks_table(records)
     precision = "" if records[0].spec.server else f" · served in {records[0].spec.model['dtype']}"
     table = Table(
         f"{records[0].labels.task} (measured)",
