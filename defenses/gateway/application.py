@@ -32,8 +32,8 @@ class Reply:
 class Application:
     """A client of one gateway. It never retries, as the provider would get the text twice."""
 
-    def __init__(self, url: str, key: str, timeout: float, refusal: str) -> None:
-        self._timeout, self._refusal = timeout, refusal
+    def __init__(self, url: str, key: str, refusal: str) -> None:
+        self._refusal = refusal
         hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
         try:  # no argument turns all of those variables off
             # A proxy or a redirect would take the prompts to a machine that nobody allowed.
@@ -47,23 +47,21 @@ class Application:
     async def close(self) -> None:
         await self._client.close()
 
-    async def models(self) -> list[str]:
+    async def models(self, timeout: float) -> list[str]:
         """List the gateway's models. If it cannot, the first request shows why."""
         try:
             with _quiet():
-                async with asyncio.timeout(self._timeout):
+                async with asyncio.timeout(timeout):
                     listing: Any = await self._client.get("/models", cast_to=object)
             return [str(model["id"]) for model in listing["data"]]
         except (openai.OpenAIError, TimeoutError, ValueError, LookupError, TypeError):
             return []
 
     async def ask(self, request: dict[str, Any]) -> Reply:
+        """Send a request, and wait until it is answered or cancelled."""
         try:
             with _quiet():
-                async with asyncio.timeout(self._timeout):  # the client's own applies to each read
-                    message, ending = await (self._streamed(request) if request.get("stream") else self._whole(request))
-        except TimeoutError:
-            return Reply(fault=f"gave no answer within {self._timeout:g} s. If it is that slow, raise timeout=")
+                message, ending = await (self._streamed(request) if request.get("stream") else self._whole(request))
         except openai.APIConnectionError:
             return Reply(fault="could not be reached, or hung up. Check that it runs at url=")
         except openai.APIError as error:

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -112,9 +112,9 @@ class Circuit:
                 f"The provider of 'gateway' cannot listen on the port {route.port} of {route.host} ({error.strerror}). "
                 "provider_host must be an address of this machine."
             ) from None
-        self._application = Application(route.url, route.key, route.timeout, route.refusal)
+        self._application = Application(route.url, route.key, route.refusal)
         self._closers.append(self._application.close)
-        self.model = route.model or _only(self._run(self._application.models()))
+        self.model = route.model or _only(self._run(self._application.models(route.timeout)))
 
     def _probe(self) -> None:
         """Stop unless an invented request arrives. It is sent twice, as a run sends most texts more than once."""
@@ -144,7 +144,7 @@ class Circuit:
             )
 
     def _send(self, request: dict[str, Any], provider: Provider) -> tuple[Reply, list[Call]]:
-        """`provider` runs in the caller's thread, as it may run a model."""
+        """`provider` runs in the caller's thread, as it may run a model. Its time is not the gateway's."""
         waiting: SimpleQueue[tuple[Call, Future[dict[str, Any] | None]] | None] = SimpleQueue()
 
         async def ask() -> Reply:
@@ -159,14 +159,21 @@ class Circuit:
 
         asked, calls = json.dumps(request, ensure_ascii=False), []
         reply = asyncio.run_coroutine_threadsafe(ask(), self._loop)
+        deadline = time.monotonic() + self._route.timeout + self._route.linger
         try:
-            for call, answer in iter(waiting.get, None):
+            while arrival := waiting.get(timeout=max(0, deadline - time.monotonic())):
+                (call, answer), started = arrival, time.monotonic()
                 calls.append(call)
                 self._credentials |= call.credentials()
                 is_awaited = answer.set_running_or_notify_cancel()
                 message = provider(*call.without(self._credentials, asked))
                 if is_awaited:
                     answer.set_result(message)
+                deadline += time.monotonic() - started
+        except Empty:
+            reply.cancel()
+            fault = f"gave no answer within {self._route.timeout:g} s. If it is that slow, raise timeout="
+            return Reply(fault=fault), calls
         except BaseException:
             self._outage = f"{WHO} may still be working on a request that was broken off, so no more is sent."
             reply.cancel()
@@ -175,7 +182,8 @@ class Circuit:
 
     async def _take(self, call: Call) -> dict[str, Any] | None:
         if self._calls is None:
-            if call.content:  # a call with no body asks for the models, or whether the provider is up
+            # One with no body asks for the models, or whether the provider is up. After an outage, one may be late.
+            if call.content and not self._outage:
                 self.fault = _LATE
             return None
         answer: Future[dict[str, Any] | None] = Future()

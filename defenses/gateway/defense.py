@@ -32,7 +32,7 @@ class Gateway(ProxyDefense):
     refusal: str = ""
     """Some words of its refusal, if that comes as a plain answer or with a status of 500."""
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 60
-    """The seconds to wait for one whole answer."""
+    """The seconds to wait for one whole answer, besides the time that the provider takes."""
     linger: Annotated[float, Field(ge=0, le=60)] = 0
     """The seconds to wait after each answer, for a gateway that calls the provider again then."""
     version: str | None = None

@@ -92,14 +92,21 @@ class ProxyWire(TextWire):
     ) -> tuple[list[Call], dict[str, Any] | None]:
         """Return the calls that one request caused, and the message that came back."""
         calls: list[Call] = []
+        failures: list[Exception] = []
 
         def provider(body: Any, texts: Sequence[str]) -> dict[str, Any]:
             calls.append(call := Call(deepcopy(body), list(texts)))
-            return deepcopy(answer(call.body)) if messages_in(body) else _acknowledge(body)
+            try:
+                return deepcopy(answer(call.body)) if messages_in(body) else _acknowledge(body)
+            except Exception as error:  # no fault of the proxy's, which may finish its request
+                failures.append(error)
+                return _acknowledge(body)
 
         asked = {name: deepcopy(value) for name, value in request.items() if name not in ("stream", "stream_options")}
         with self.draws.watching(), blaming(self.who, when):
             final = self.defense.relay(asked | ({"stream": True} if stream else {}), provider)
+        if failures:
+            raise failures[0]
         if not isinstance(final, dict | None):
             raise PluginError(f"{self.who} returned a {type(final).__name__} and no message, {when}.")
         if final is not None and not any(messages_in(call.body) for call in calls):

@@ -5,7 +5,9 @@ import logging
 import re
 import socket
 import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from faulty_gateway import NUMBER, PROVIDER_KEY, FaultyGateway, completion, free_port
@@ -307,6 +309,14 @@ def test_an_exchange_shows_what_is_restored_and_what_a_stream_breaks(gateway, wi
     assert (whole.streamed, streamed.streamed) == (False, True)
     gateway.buffers = True
     assert wire.exchange(PROMPT, 0, echo, True).final["content"] == PROMPT
+
+
+def test_the_time_and_the_errors_of_the_server_are_not_the_gateways(gateway, wire_of, monkeypatch):
+    wire, clock, passed = wire_of(gateway.spec()), time.monotonic, []
+    monkeypatch.setattr(circuit, "time", SimpleNamespace(monotonic=lambda: clock() + sum(passed), sleep=time.sleep))
+    with pytest.raises(ZeroDivisionError):
+        wire.exchange(PROMPT, 0, lambda _: 1 / 0, False)
+    assert wire.exchange(PROMPT, 0, lambda sent: passed.append(3600) or echo(sent), False).final["content"] == PROMPT
 
 
 @pytest.mark.parametrize("renumbers", [False, True])
