@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from osnip_bench import Benchmark, BenchmarkContext, Client, Measure, NotApplicable, Prompt, Secret, Value
+from osnip_bench import Benchmark, BenchmarkContext, Client, Flag, Measure, NotApplicable, Prompt, Secret, Value
 from osnip_bench._unstable import holds, text_hash
 
 BEFORE = "Text: "
@@ -49,6 +49,9 @@ class Lookup(Benchmark):
             found = {f"lookup{part}": float(holds(text, secret)) for part, text in given.items() if text is not None}
             results.append({**found, "truncated": float(answer.truncated)})
         return results
+
+    def flags(self, client: Client) -> list[Flag]:
+        return client.flags()
 
 
 def _question(prompt: Prompt) -> dict[str, str] | None:

@@ -12,6 +12,11 @@ from .data.words import is_stop_word as is_stop_word
 from .data.words import words as words
 from .keys import seeded_generator as seeded_generator
 from .model.batches import runs as runs
+from .model.chat_template import calls_in as calls_in
+from .model.chat_template import content_of as content_of
+from .model.encoder import Encoder as Encoder
+from .model.encoder import default_encoder as default_encoder
+from .model.encoder import fetch_encoder as fetch_encoder
 from .model.generation import Frame as Frame
 from .plugins.base import attach as attach
 from .scoring.secrets import holds as holds

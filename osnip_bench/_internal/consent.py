@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from .errors import InputError
 
+FORWARDING = "Loopback counts as this machine, but a gateway, a tunnel or a cloud model there sends the text on."
+
 
 def is_loopback(address: str) -> bool:
     """Judge a URL or HOST:PORT by its text. No name is resolved, as it could resolve differently for the request."""

@@ -126,7 +126,9 @@ class Settings(TextSettings):
     """An OpenAI-compatible server that answers the benchmarks, such as http://127.0.0.1:8000/v1. Its key comes from
     OSNIP_BENCH_SERVER_KEY."""
     server_model: str | None = None
-    """The server's name for the model (default: that of --model, which still gives the tokenizer)."""
+    """The server's name for the model (default: that of --model). For text, it may be any model."""
+    server_api: Literal["chat", "completions"] | None = None
+    """How the server is asked (default: chat, unless a defense sends vectors or the model has no chat template)."""
     server_version: str | None = None
     """Your word that the server is unchanged: its records of the same version are reused. Without one, none is."""
     server_requests: PositiveInt = 4
@@ -134,7 +136,8 @@ class Settings(TextSettings):
     server_timeout: PositiveFloat = 120
     """The seconds that one try of a request may wait for the server."""
     allow_cleartext: bool = False
-    """Let your own text go unprotected to another machine: a server, a defense's service, or a Ray cluster."""
+    """Let your own text go unprotected to another machine: a server, a defense's service, or a Ray cluster. Loopback
+    needs no consent, even if what listens there forwards the text."""
     out: Path | None = DEFAULT_OUT
     """The folder for the records."""
     force: bool = False

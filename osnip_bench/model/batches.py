@@ -1,11 +1,13 @@
-"""Prompts that the model reads once and then continues: greedily, or along given tokens.
+"""Prompts that the model reads once and then continues: greedily, by seeded draws, or along given tokens.
 
-Greedy generation ignores a checkpoint's own sampling and penalty defaults.
+Generation ignores a checkpoint's own sampling and penalty defaults.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -17,6 +19,13 @@ CPU_PASS, GPU_PASS = 512, 8192
 """Positions in one pass."""
 CPU_STORED, GPU_STORED = 2**14, 2**16
 """Positions whose keys and values one batch holds, counted as its rows times the longest."""
+
+
+class Draw(NamedTuple):
+    """Says how one answer is sampled."""
+
+    temperature: float
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -36,9 +45,14 @@ class Batch:
         self._network, self._prompts, self._new_tokens = network, prompts, new_tokens
 
     @torch.no_grad()
-    def generate(self, stop: Collection[int], vocabulary: int) -> list[Continuation]:
-        """Continue each prompt with the likeliest ids below `vocabulary`, until one of them is in `stop`."""
+    def generate(self, stop: Collection[int], vocabulary: int, draws: Sequence[Draw] = ()) -> list[Continuation]:
+        """Continue each prompt with ids below `vocabulary`, until one of them is in `stop`: the likeliest, or sampled.
+
+        Sampling adds Gumbel noise that follows from the row's seed alone. So the batch changes no draw, and two
+        prompts under one seed get the same token for as long as their predictions are close.
+        """
         network = self._network
+        generators = [np.random.default_rng(draw.seed) for draw in draws]
         ids: list[list[int]] = [[] for _ in self._prompts]
         seen: list[list[Tensor]] = [[] for _ in self._prompts]
         rows, states = self._start()
@@ -48,6 +62,10 @@ class Batch:
                     break
                 rows, states = self._step(running)
             logits = network.logits(states)[:, :vocabulary]
+            if draws:
+                waits = np.stack([generators[row].standard_exponential(logits.shape[1], np.float32) for row in rows])
+                temperatures = torch.tensor([draws[row].temperature for row in rows])[:, None]
+                logits = logits.float().cpu() - temperatures * torch.from_numpy(waits).clamp(min=1e-20).log()
             best, chosen = logits.max(-1)
             if best.isnan().any():
                 raise FloatingPointError(f"the model's logits are NaN in {network.dtype}")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from .._internal.errors import InputError
 from .tokenizer import Tokenizer, Tokens, Unspaced
@@ -81,16 +82,23 @@ def template_around(tokenizer: Tokenizer, before: str, after: str) -> tuple[str,
     """Return the public texts on either side of a private one, with the chat template if there is one."""
     if not tokenizer.hf.chat_template:
         return before, after
-    turn, template = [{"role": "user", "content": before + _SLOT + after}], tokenizer.hf.get_chat_template()
+    text = templated(tokenizer, [{"role": "user", "content": before + _SLOT + after}])
+    if text.count(_SLOT) != 1:
+        raise InputError(f"The chat template shows the user's turn {text.count(_SLOT)} times, not once.")
+    head, tail = text.split(_SLOT)
+    return head, tail
+
+
+def templated(tokenizer: Tokenizer, messages: list[dict[str, Any]], tools: list[Any] | None = None) -> str:
+    """Apply the chat template, up to where the answer begins. Reasoning is off, and the date is fixed."""
+    template = tokenizer.hf.get_chat_template(tools=tools)
     text = tokenizer.hf.apply_chat_template(
-        turn,
+        messages,
+        tools=tools,
         tokenize=False,
         add_generation_prompt=True,
         enable_thinking=False,
         date_string=_DATE,
         chat_template=_undated(template),
     )
-    if text.count(_SLOT) != 1:
-        raise InputError(f"The chat template shows the user's turn {text.count(_SLOT)} times, not once.")
-    head, tail = text.split(_SLOT)
-    return head, _past_reasoning(tail, template)
+    return _past_reasoning(text, template)

@@ -19,7 +19,7 @@ from .._internal.settings import DEFAULT_MODEL, split_revision
 from .._internal.shared_tensors import SharedTensors
 from .._internal.storage import ANSWERS, digest
 from .._internal.tensor_files import cached_tensors
-from .batches import Batch, open_batch, runs, similar_rows
+from .batches import Batch, Draw, open_batch, runs, similar_rows
 from .files import ModelFiles
 from .generation import Frame
 from .network import Network, load_pretrained
@@ -202,6 +202,22 @@ class Model:
         for rows in self._grouped(prompts, new_tokens):
             found = self.batch([prompts[row] for row in rows], new_tokens).generate(stops, len(self.tokenizer))
             generated |= {row: continuation.ids for row, continuation in zip(rows, found, strict=True)}
+        return [generated[row] for row in range(len(prompts))]
+
+    def sample(self, prompts: Sequence[Tensor], new_tokens: int, draws: Sequence[Draw]) -> list[list[int]]:
+        """Continue each of the embedded `prompts` by its own draw. A tensor that is given again is read only once."""
+        rows_of: dict[int, list[int]] = {}
+        for row, prompt in enumerate(prompts):
+            rows_of.setdefault(id(prompt), []).append(row)
+        copies = list(rows_of.values())
+        distinct = [prompts[rows[0]] for rows in copies]
+        generated: dict[int, list[int]] = {}
+        for places in self._grouped(distinct, new_tokens):
+            batch = self.batch([distinct[place] for place in places], new_tokens)
+            for turn in range(max(len(copies[place]) for place in places)):
+                rows = [copies[place][turn % len(copies[place])] for place in places]
+                found = batch.generate(self.stop_tokens, len(self.tokenizer), [draws[row] for row in rows])
+                generated |= {row: continuation.ids for row, continuation in zip(rows, found, strict=True)}
         return [generated[row] for row in range(len(prompts))]
 
     @torch.no_grad()

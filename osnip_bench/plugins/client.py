@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from .._internal.flag import Flag
 from ..alignment import Rewrite
 from ..data.conversations import Conversation
 from ..data.prompts import Prompt
@@ -103,6 +104,8 @@ class Exchange:
     """The message that the application ends up with."""
     streamed: bool = False
     """Whether the defense got the message in pieces. Only a proxy does: `finish` takes it whole."""
+    truncated: bool = False
+    """The request did not fit the local model's context, and was cut."""
 
 
 Answering = Callable[[dict[str, Any]], dict[str, Any]]
@@ -132,6 +135,8 @@ class Client(ABC):
     kind: Kind
     reads: Reads
     setup_seconds: float
+    is_control: bool = False
+    """Whether its defense is `none`."""
 
     @abstractmethod
     def send(self, texts: Sequence[str]) -> list[Message]:
@@ -149,6 +154,27 @@ class Client(ABC):
         """
 
     @abstractmethod
+    def chat(
+        self, chats: Sequence[str | Conversation], new_tokens: int, temperature: float = 0, seeds: Sequence[int] = ()
+    ) -> list[Exchange | None]:
+        """Have the server answer each prompt, or each conversation's last request. One that a proxy blocks gets None.
+
+        With a `temperature`, give a seed below 2**31 for each. A defense of vectors takes only prompts, and its
+        exchanges have an empty `sent`.
+        """
+
+    @abstractmethod
+    def undefended(self, is_public: bool = False) -> Client:
+        """Return a client that sends text as it is, by the same way to the same server.
+
+        If all that it gets `is_public`, the local model's answers are kept in the cache folder.
+        """
+
+    def flags(self) -> list[Flag]:
+        """List what a reader should know of a remote server, such as the model that its replies name."""
+        return []
+
+    @abstractmethod
     def generate(
         self,
         texts: Sequence[str],
@@ -160,7 +186,8 @@ class Client(ABC):
         """Generate greedy answers. Only `texts` are protected: the chat template, `before` and `after` are public.
 
         `opening` is public too. The answers go on from it, and do not hold it. `after` and `opening` may be lists,
-        with one for each text: one large batch is much faster than several small ones.
+        with one for each text: one large batch is much faster than several small ones. A chat server is asked to
+        begin with the opening, and gets more tokens for it.
         """
 
     @abstractmethod

@@ -126,6 +126,11 @@ class SuiteRun:
                 plan = plan.with_defenses([defense for defense in named if defense not in waiting])
             if flags != (flags := (plan.settings.device, plan.settings.dtype)):
                 loaded, hardware = executor.load(model, plan.settings)
+            if plan.settings.server and plan.benchmarks:
+                from ..serving.remote import with_server_api
+
+                served = [defense for other in (*self._plans, plan) if other.benchmarks for defense in other.defenses]
+                plan.settings = with_server_api(plan.settings, served)
             context = plan.context(loaded)
             context.hardware = hardware
             yield part, plan, context

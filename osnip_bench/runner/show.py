@@ -15,7 +15,7 @@ from ..plugins.client import Answer, Message
 from ..records.schema import Flag, Record
 from ..registry.calls import blaming
 from ..registry.loading import label
-from ..serving.remote import check_server
+from ..serving.remote import check_server, with_server_api
 from .executor import Runner
 from .plan import Plan
 
@@ -44,6 +44,7 @@ def follow(
     plan = Plan(defenses, attacks, (), Settings(**settings, out=None, save_samples=True), prompts)
     if new_tokens:
         check_server(plan.settings, own_text=True)
+        plan.settings = with_server_api(plan.settings, plan.defenses)
     with running_plugins():
         note_reading(prompts)
         context = plan.context(model)

@@ -9,15 +9,20 @@ from .._internal.errors import NotApplicable
 from ..alignment import Rewrite
 from ..data.conversations import Conversation
 from ..data.prompts import Prompt
+from ..model.batches import Draw
 from ..model.generation import Frame
 from ..model.tokenizer import Tokens
 from ..plugins.client import Answer, Answering, Client, Exchange, Message, Question, Scores, Timing
 from ..plugins.defense import Request
+from ..records.schema import CONTROL, Flag
 from ..registry.calls import blaming
+from ..registry.loading import name_of
+from .chats import answer_chats
 from .choices import score_choices
 from .reading import read_through
-from .server import Server, Turn
+from .server import Server, Turn, said
 from .stopwatch import time_request
+from .text_wire import TextWire
 from .wire import Wire
 
 
@@ -28,6 +33,7 @@ class DefendedClient(Client):
         self.model = wire.model
         self.kind, self.reads = wire.defense.kind, wire.defense.reads
         self.setup_seconds = wire.setup_seconds
+        self.is_control = name_of(wire.pristine) == CONTROL
 
     def send(self, texts: Sequence[str]) -> list[Message]:
         if self._wire.layer is not None:
@@ -40,6 +46,33 @@ class DefendedClient(Client):
     def exchange(self, chat: str | Conversation, answer: Answering, stream: bool = False) -> Exchange | None:
         return self._wire.exchange(chat, self._key_number, answer, stream)
 
+    def chat(
+        self, chats: Sequence[str | Conversation], new_tokens: int, temperature: float = 0, seeds: Sequence[int] = ()
+    ) -> list[Exchange | None]:
+        if temperature and len(seeds) != len(chats):
+            raise ValueError(f"With a temperature, give a seed for each of the {len(chats)} chats.")
+        draws = [Draw(temperature, seed) for seed in seeds] if temperature else []
+        if isinstance(self._wire, TextWire):
+            return answer_chats(self._wire, self._server(), self._key_number, chats, new_tokens, draws)
+        if self.is_control:
+            return self.undefended().chat(chats, new_tokens, temperature, seeds)
+        texts = [chat for chat in chats if isinstance(chat, str)]
+        if len(texts) < len(chats):
+            raise NotApplicable("It sends whole conversations, and a defense of vectors takes single prompts.")
+        return [
+            Exchange({}, said(answer.raw), said(answer.text), truncated=answer.truncated)
+            for answer in self._generate(texts, new_tokens, "", "", "", draws)
+        ]
+
+    def undefended(self, is_public: bool = False) -> Client:
+        wire = TextWire(TextWire.undefended(), self._wire.model)
+        client = DefendedClient(wire, server=(self._given or wire.server()).caching(is_public))
+        client.model = self.model
+        return client
+
+    def flags(self) -> list[Flag]:
+        return self._given.flags() if self._given else []
+
     def positions(self, text: str) -> int:
         is_split = self._wire.layer is not None
         return len(self.model.tokenizer.encode(text) if is_split else self.send([text])[0].embeddings)
@@ -51,6 +84,17 @@ class DefendedClient(Client):
         before: str = "",
         after: str | Sequence[str] = "",
         opening: str | Sequence[str] = "",
+    ) -> list[Answer]:
+        return self._generate(texts, new_tokens, before, after, opening, ())
+
+    def _generate(
+        self,
+        texts: Sequence[str],
+        new_tokens: int,
+        before: str,
+        after: str | Sequence[str],
+        opening: str | Sequence[str],
+        draws: Sequence[Draw],
     ) -> list[Answer]:
         afters, openings = ([given] * len(texts) if isinstance(given, str) else given for given in (after, opening))
         if not len(texts) == len(afters) == len(openings):
@@ -69,7 +113,7 @@ class DefendedClient(Client):
             sent = self._wire.send([fitted[row] for row in rows], self._key_number, numbers, turn.frame.head)
             by_row |= dict(zip(rows, sent, strict=True))
         messages = [by_row[row] for row in range(len(texts))]
-        generated = self._server(fitted).answer(messages, turns, new_tokens)
+        generated = self._server(fitted).answer(messages, turns, new_tokens, draws)
         answers = []
         for text, kept, turn, message, raw in zip(texts, fitted, turns, messages, generated, strict=True):
             request = Request(before + kept + turn.after, message.rewrite, new_tokens)

@@ -4,13 +4,16 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..model.batches import Batch
+from .._internal.flag import Flag
+from .._internal.storage import digest
+from ..model.batches import Batch, Draw
+from ..model.chat_template import Chat, ChatTemplate, content_of
 from ..model.generation import Frame
 from ..model.network import Network
 from ..model.served import Model
@@ -33,6 +36,18 @@ class Turn:
     """How many tokens the private text may have."""
 
 
+class Reply(NamedTuple):
+    """Holds the assistant's message, and whether its request was cut to fit."""
+
+    message: dict[str, Any]
+    truncated: bool = False
+
+
+def said(text: str) -> dict[str, Any]:
+    """Make the assistant's message that holds only this text."""
+    return {"role": "assistant", "content": text}
+
+
 class Server:
     """The whole model, in this process."""
 
@@ -53,31 +68,78 @@ class Server:
         private = self.inputs(message.tokens.ids, message.embeddings)[:room]
         return torch.cat([self.model.embed(head), private, self.model.embed(tail)])
 
-    def answer(self, messages: Sequence[Message], turns: Sequence[Turn], new_tokens: int) -> list[str]:
-        """The greedy answer to each message, after the opening of its turn."""
+    def answer(
+        self, messages: Sequence[Message], turns: Sequence[Turn], new_tokens: int, draws: Sequence[Draw] = ()
+    ) -> list[str]:
+        """The answer to each message, after the opening of its turn. Without `draws` it is greedy."""
         prompts = [
             self.framed(message, turn.frame.head, turn.frame.tail, turn.room)
             for message, turn in zip(messages, turns, strict=True)
         ]
-        return [self.model.tokenizer.decode(ids, skip_special=True) for ids in self._generate(prompts, new_tokens)]
+        return self._decoded(prompts, new_tokens, draws)
 
-    def _generate(self, prompts: Sequence[Tensor], new_tokens: int) -> list[list[int]]:
-        return self.model.generate(prompts, new_tokens)
+    def reply(self, chats: Sequence[Chat], new_tokens: int, draws: Sequence[Draw] = ()) -> list[Reply]:
+        """Answer whole requests. Without `draws` the answers are greedy."""
+        names = [digest(chat) for chat in chats]
+        fitted = {name: self._fitted(chat, new_tokens) for name, chat in dict(zip(names, chats, strict=True)).items()}
+        texts = self._decoded([fitted[name][0] for name in names], new_tokens, draws)
+        return [Reply(said(text), fitted[name][1]) for name, text in zip(names, texts, strict=True)]
+
+    def caching(self, is_public: bool) -> "Server":
+        """Return the same server, with its answers kept if it can keep them."""
+        return CachingServer(self._model, is_public)
+
+    def flags(self) -> list[Flag]:
+        """List what a reader should know of the server that answered."""
+        return []
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        return ChatTemplate(self._model.tokenizer)
+
+    def _fitted(self, chat: Chat, new_tokens: int) -> tuple[Tensor, bool]:
+        """Return a request's inputs, and whether they were cut.
+
+        A lone prompt keeps its beginning, as its vectors would. A conversation loses its middle.
+        """
+        model, first = self.model, chat["messages"][0]
+        if len(chat["messages"]) == 1 and first["role"] == "user" and not chat.get("tools"):
+            frame = self._frame
+            ids = model.tokenizer.after(frame.head).encode(content_of(first))
+            room = frame.room(model.context_length, new_tokens)
+            return model.embed([*frame.head, *ids[:room], *frame.tail]), len(ids) > room
+        ids, room = self._template.encode(chat), Frame([], []).room(model.context_length, new_tokens)
+        return model.embed(ids[: room // 4] + ids[room // 4 - room :] if len(ids) > room else ids), len(ids) > room
+
+    @cached_property
+    def _frame(self) -> Frame:
+        return Frame.around(self._model.tokenizer)
+
+    def _decoded(self, prompts: Sequence[Tensor], new_tokens: int, draws: Sequence[Draw]) -> list[str]:
+        generated = self._generate(prompts, new_tokens, draws)
+        return [self.model.tokenizer.decode(ids, skip_special=True) for ids in generated]
+
+    def _generate(self, prompts: Sequence[Tensor], new_tokens: int, draws: Sequence[Draw]) -> list[list[int]]:
+        return self.model.sample(prompts, new_tokens, draws) if draws else self.model.generate(prompts, new_tokens)
 
 
 class CachingServer(Server):
-    """The whole model, which keeps its answers in the cache folder. It must get public text alone.
+    """The whole model, which keeps its answers to public text in the cache folder, and else the last in memory.
 
     An entry holds a whole batch under the hash of its inputs, so it is what the model would generate again.
     """
 
-    def _generate(self, prompts: Sequence[Tensor], new_tokens: int) -> list[list[int]]:
+    def __init__(self, model: Model, is_public: bool = True) -> None:
+        super().__init__(model)
+        self._is_public = is_public
+
+    def _generate(self, prompts: Sequence[Tensor], new_tokens: int, draws: Sequence[Draw]) -> list[list[int]]:
         def build() -> dict[str, Tensor]:
-            generated = self.model.generate(prompts, new_tokens)
+            generated = Server._generate(self, prompts, new_tokens, draws)
             return {str(row): torch.tensor(ids, dtype=torch.long) for row, ids in enumerate(generated)}
 
         hashes = [hashlib.sha256(prompt.numpy().tobytes()).hexdigest() for prompt in prompts]
-        found = self.model.cached(["generate", hashes, new_tokens], build)
+        found = self.model.cached(["generate", hashes, new_tokens, *draws], build, self._is_public)
         return [found[str(row)].tolist() for row in range(len(prompts))]
 
 

@@ -28,4 +28,6 @@ class TextClient(Client):
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise PluginError("A benchmark that declares uses_model = False has only the client's rewrites and exchange.")
 
-    send = generate = predict = positions = answer_alone = score = time = log_probabilities = _refuse
+    send = generate = chat = undefended = predict = positions = answer_alone = score = time = log_probabilities = (
+        _refuse
+    )

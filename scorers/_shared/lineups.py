@@ -1,6 +1,5 @@
 """What the scorers of meaning share: a reader that picks the true value from a lineup."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -9,12 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from osnip_bench import InputError, Prompt, Scorer, ScorerContext, load_prompts
-from osnip_bench._unstable import seeded_generator, undone
+from osnip_bench import Prompt, Scorer, ScorerContext, load_prompts
+from osnip_bench._unstable import Encoder, default_encoder, fetch_encoder, seeded_generator, undone
 
-from .encoder import Encoder
-
-DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CANDIDATES = 16
 MARGIN = 1e-5
 """A smaller lead is a tie that rounding decided, and picks nobody."""
@@ -32,7 +28,7 @@ class LineupScorer(Scorer):
 
     chance: ClassVar[float | None] = 1 / CANDIDATES
 
-    encoder: str = Field(default_factory=lambda: os.environ.get("OSNIP_BENCH_ENCODER") or DEFAULT_ENCODER)
+    encoder: str = Field(default_factory=default_encoder)
     """The sentence encoder that reads: a Hub id[@REV] or a folder (default: OSNIP_BENCH_ENCODER, if that is set)."""
 
     def fingerprint(self) -> dict[str, str]:
@@ -77,16 +73,4 @@ class LineupScorer(Scorer):
         return set(filter(is_picked, lineups))
 
     def _fetched(self) -> Any:
-        from osnip_bench import Model
-
-        try:
-            model = Model(self.encoder, "cpu", "float32")
-            model.files.require("tokenizer.json")
-            model.files.fetch_weights()
-        except InputError as error:
-            raise InputError(
-                f"The rate '{next(iter(self.rates))}' needs the sentence encoder {self.encoder}. {error} To get the "
-                f"default one, run `hf download {DEFAULT_ENCODER} --include '*.json' --include model.safetensors` on "
-                "a machine with a network. Elsewhere, set OSNIP_BENCH_ENCODER to a copy of its folder."
-            ) from None
-        return model
+        return fetch_encoder(self.encoder, f"The rate '{next(iter(self.rates))}'")

@@ -22,6 +22,7 @@ def parts(tmp_path_factory):
         folder, cnn_dailymail.TEST, [{"article": text, "highlights": text[:30]} for text in tiny.SENTENCES]
     )
     return folder, {
+        "agree": {"new_tokens": 4, "temperature": 0.05},
         "cnn_dailymail": {"scorer": str(tiny_bert.build(folder / "bert")), "layer": 2, "new_tokens": 4},
         "fidelity": {"tokens": 4},
         "kept": {"tokens": 4},

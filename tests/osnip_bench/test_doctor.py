@@ -23,10 +23,10 @@ from osnip_bench.defenses._shared.lexicon import DEFAULT_SOURCE
 from osnip_bench.defenses.cape import Cape
 from osnip_bench.defenses.dp_mlm import DpMlm
 from osnip_bench.defenses.dp_prompt import DpPrompt
+from osnip_bench.model.encoder import DEFAULT_ENCODER
 from osnip_bench.registry.arguments import Auto
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner.auto import contestants
-from osnip_bench.scorers._shared.lineups import DEFAULT_ENCODER
 
 TOKEN = "made-up-for-this-test"
 

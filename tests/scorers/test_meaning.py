@@ -13,9 +13,9 @@ from click.testing import CliRunner
 import osnip_bench as ob
 from osnip_bench.cli import main
 from osnip_bench.keys import seeded_generator
+from osnip_bench.model.encoder import Encoder
 from osnip_bench.plugins.base import attach
 from osnip_bench.report.tables.verdict import verdicts
-from osnip_bench.scorers._shared.encoder import Encoder
 from osnip_bench.scorers.fact import Fact
 from osnip_bench.scorers.inferred import Inferred
 from osnip_bench.testing import check_scorer

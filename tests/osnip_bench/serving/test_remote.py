@@ -1,8 +1,5 @@
 """`--server`, against a real `transformers serve` and a stand-in for vLLM. Both are on loopback."""
 
-import base64
-import io
-import json
 import logging
 import os
 import socket
@@ -10,75 +7,42 @@ import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 import tiny
-import torch
 from click.testing import CliRunner
+from server_stand_in import KEY, chat_completion, completion, serving
 
-from osnip_bench import Benchmark, InputError, PluginError, audit, check, run, update_baseline
+from osnip_bench import (
+    Benchmark,
+    Conversation,
+    InputError,
+    Model,
+    PluginError,
+    TextDefense,
+    audit,
+    check,
+    run,
+    update_baseline,
+)
 from osnip_bench._internal.settings import Settings
 from osnip_bench.cli import main
+from osnip_bench.data.conversations import Part
 from osnip_bench.document import render
 from osnip_bench.runner.plan import Plan
-from osnip_bench.serving import remote
+from osnip_bench.serving import connection, remote
 
-KEY = "sk-never-shown"
 ELSEWHERE = "https://server.invalid/v1"
-
-
-class StandIn(BaseHTTPRequestHandler):
-    """vLLM's rules for `prompt_embeds`. `server.fault` may give a status, or a reply, for the request of a number."""
-
-    def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        with server.lock:
-            server.seen.append(body | {"path": self.path, "key": self.headers["Authorization"]})
-            server.headers = str(self.headers)
-            number, server.running = len(server.seen), server.running + 1
-            server.most = max(server.most, server.running)
-        reply = server.fault(number) or self.complete(body)
-        status = reply if isinstance(reply, int) else 200
-        content = json.dumps(reply if status == 200 else {"error": {"message": str(server.seen[-1])}}).encode()
-        with server.lock:
-            server.running -= 1
-        self.send_response(status)
-        headers = {"Content-Type": "application/json", "Retry-After-Ms": "1", "Location": "/moved", "Echo": KEY}
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
-
-    def complete(self, body):
-        if "prompt_embeds" not in body:
-            return completion(body["prompt"])
-        vectors = torch.load(io.BytesIO(base64.b64decode(body["prompt_embeds"], validate=True)), weights_only=True)
-        is_valid = vectors.ndim == 2 and vectors.is_floating_point() and vectors.shape[1] == tiny.WIDTH
-        is_clone = vectors.untyped_storage().nbytes() == vectors.nbytes
-        if not (is_valid and is_clone) or body.get("prompt") or body.keys() & {"echo", "prompt_logprobs"}:
-            return 400
-        with self.server.lock:
-            (ids,) = self.server.model.generate([vectors], body["max_tokens"])
-        return completion(self.server.model.tokenizer.decode(ids, skip_special=True), len(vectors))
-
-    def log_message(self, *_):
-        pass
-
-
-def completion(text, tokens=1, reason="stop"):
-    return {"choices": [{"text": text, "finish_reason": reason}], "usage": {"prompt_tokens": tokens}}
 
 
 @pytest.fixture
 def server(tiny_model, monkeypatch):
     monkeypatch.setenv("OSNIP_BENCH_SERVER_KEY", KEY)
-    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as own:
-        own.model, own.lock, own.seen, own.running, own.most = tiny_model, threading.Lock(), [], 0, 0
-        own.fault, own.url = lambda number: None, f"http://127.0.0.1:{own.server_port}/v1"
-        threading.Thread(target=own.serve_forever, args=[0.01]).start()
+    monkeypatch.setattr(connection, "PAUSES", (0.001,) * len(connection.PAUSES))
+    with serving(tiny_model) as own:
         yield own
-        own.shutdown()
 
 
 @pytest.fixture
@@ -88,9 +52,22 @@ def usual(tiny_model, tmp_path):
     return {"model": tiny_model, "data": data, "secrets": "auto", "out": tmp_path / "out", "progress": False}
 
 
-def answers(model, defense, texts=tiny.SENTENCES[:3], **settings):
-    context = Plan([defense], (), ["lookup"], Settings(**settings)).context(model)
-    return [each.raw for each in context.client(context.defenses[-1]).generate(texts, 6, "Text:\n", "\nWho?", "It is")]
+def client_of(model, defense, **settings):
+    plan = Plan([defense], (), ["lookup"], Settings(**settings))
+    plan.settings = remote.with_server_api(plan.settings, plan.defenses)
+    context = plan.context(model)
+    return context.client(context.defenses[-1])
+
+
+def answers(model, defense, texts=tiny.SENTENCES[:3], opening="It is", **settings):
+    return [each.raw for each in client_of(model, defense, **settings).generate(texts, 6, "Text:\n", "\nWho?", opening)]
+
+
+def conversation(*texts, **beside):
+    roles = ["system", *["user", "assistant"] * len(texts)]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+    parts = [Part(text, roles[place], ("messages", place, "content")) for place, text in enumerate(texts)]
+    return Conversation({"messages": messages, **beside}, tuple(parts))
 
 
 def test_a_real_server_gives_the_local_answers(tiny_model, tiny_folder, tmp_path):
@@ -112,7 +89,13 @@ def test_a_real_server_gives_the_local_answers(tiny_model, tiny_folder, tmp_path
         for defense in ("none", "drop"):
             local = answers(tiny_model, defense)
             assert len(set(local)) == 3
-            assert answers(tiny_model, defense, server=url) == local
+            assert answers(tiny_model, defense, server=url, server_api="completions") == local
+            chats = [conversation("Be brief.", text, "Yes.", "And then?") for text in tiny.SENTENCES[:3]]
+            here, there = (
+                [exchange.final["content"] for exchange in client_of(tiny_model, defense, server=at).chat(chats, 6)]
+                for at in (None, url)
+            )
+            assert here == there and len(set(here)) > 1
         with pytest.raises(PluginError, match=r"HTTP 422.*--enable-prompt-embeds"):
             answers(tiny_model, "gaussian", server=url)
     finally:
@@ -130,7 +113,9 @@ def test_the_control_goes_as_text_and_past_any_proxy(tiny_model, server, monkeyp
         monkeypatch.setenv(name, server.url.removesuffix("/v1"))  # a proxy would get the whole URL as the path
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    (echoed,) = answers(tiny_model, "none", ["Ivo owes €9."], server=server.url, server_model="theirs")
+    (echoed,) = answers(
+        tiny_model, "none", ["Ivo owes €9."], server=server.url, server_model="theirs", server_api="completions"
+    )
     assert "Text:\nIvo owes €9.\nWho?" in echoed and echoed.startswith(tiny.START) and echoed.endswith("It is")
     (seen,) = server.seen
     assert (seen["path"], seen["model"], seen["key"]) == ("/v1/completions", "theirs", f"Bearer {KEY}")
@@ -146,8 +131,9 @@ def test_requests_run_side_by_side_up_to_the_limit(tiny_model, server):
 @pytest.mark.parametrize(
     ("reply", "tries", "message"),
     [
-        (429, 4, "HTTP 429 in 4 tries"),
-        (503, 4, "HTTP 503 in 4 tries"),
+        (429, 7, "HTTP 429 in 7 tries"),
+        (503, 7, "HTTP 503 in 7 tries"),
+        (409, 1, r"HTTP 409\. "),
         (401, 1, "OSNIP_BENCH_SERVER_KEY"),
         (307, 1, "redirects"),
         ({"choices": []}, 1, "not one completion"),
@@ -164,13 +150,12 @@ def test_a_fault_is_no_answer(tiny_model, server, caplog, reply, tries, message)
     assert KEY not in caplog.text + str(caught.value)
 
 
-def test_a_time_out_is_retried_and_then_fails(tiny_model, server, monkeypatch):
-    monkeypatch.setattr(remote, "RETRIES", 1)
-    server.fault = lambda _: time.sleep(0.2)
+def test_a_time_out_is_retried_and_then_fails(tiny_model, server):
+    server.fault = lambda _: time.sleep(1)
     server.handle_error = lambda *_: None
-    with pytest.raises(PluginError, match="timed out in 2 tries"):
-        answers(tiny_model, "none", ["Ivo"], server=server.url, server_timeout=0.05)
-    assert len(server.seen) == 2
+    with pytest.raises(PluginError, match="timed out in 3 tries"):
+        answers(tiny_model, "none", ["Ivo"], server=server.url, server_timeout=0.4)
+    assert len(server.seen) == 3
 
 
 def test_a_failed_cell_stores_no_secret_and_resumes(server, usual, caplog):
@@ -219,20 +204,24 @@ def test_only_benchmarks_name_the_server_and_tables_keep_them_apart(server, usua
     local, served = (run("drop", "knn", "lookup", **usual, server=url) for url in (None, server.url))
     for one, other in zip(local, served, strict=True):
         assert "server" not in one.to_dict()["spec"] and (one.id == other.id) == bool(one.spec.attack)
-    assert served[-1].spec.server == {"url": server.url, "model": usual["model"].name}
+    assert served[-1].spec.server == {"url": server.url, "model": usual["model"].name, "api": "chat"}
     assert render([*local, *served], "markdown").count("lookup (measured)") == 2
     assert f"--server={server.url}" in render(served, "html")
 
 
 def test_an_audit_joins_the_answers_with_the_attacks(server, usual, monkeypatch):
     from osnip_bench import auditing
-    from osnip_bench.suites.suite import Part, Suite
+    from osnip_bench.suites import suite
 
-    parts = [Part("attacks", [], ["knn"], [], {}), Part("utility", [], [], ["kept", "lookup"], {})]
-    monkeypatch.setattr(auditing, "load_suite", lambda _: Suite(parts))
-    verdict = " ".join(str(audit("gaussian", server=server.url, **usual)).split())
+    tasks = [(["knn"], []), ([], ["kept", "agree", "lookup"]), ([], ["latency:prompts=data"])]
+    monkeypatch.setattr(
+        auditing, "load_suite", lambda _: suite.Suite([suite.Part("", [], *row, {"scorer": ()}) for row in tasks])
+    )
+    monkeypatch.setattr(auditing, "drops", lambda *_: ["drop:share=0.5,by=random"])
+    found = audit("gaussian", server=server.url, **usual | {"out": None})
+    verdict = " ".join(str(found).split())
     assert all(
-        part in verdict for part in ("Questions on a secret answered", "kept does not apply", "[server]: A server gave")
+        part in verdict for part in ("meaning kept", "Questions on a secret answered", "[server]: A server gave")
     )
 
 
@@ -248,7 +237,7 @@ def test_a_baseline_names_no_destination(server, usual, tmp_path):
 
 
 def test_own_prompts_stay_here_unless_allowed(usual, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote.RemoteServer, "_connect", lambda _: pytest.fail("It connected."))
+    monkeypatch.setattr(connection.Connection, "_post", lambda *_: pytest.fail("It connected."))
     with pytest.raises(InputError, match="--allow-cleartext"):
         run("drop", benchmark="lookup", server=ELSEWHERE, **usual)
     shown = CliRunner().invoke(main, ["show", "Ivo", "--server", ELSEWHERE])
@@ -316,9 +305,164 @@ def test_a_bad_url_is_refused_and_not_quoted(url):
     assert KEY not in str(caught.value)
 
 
-def test_what_is_missing_is_named(monkeypatch):
-    with pytest.raises(InputError, match="--server-model needs --server"):
-        remote.check_server(Settings(server_model="theirs"))
-    monkeypatch.setattr(remote, "find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"osnip-bench\[server\]"):
-        remote.check_server(Settings(server=ELSEWHERE))
+@pytest.mark.parametrize("setting", [{"server_model": "theirs"}, {"server_api": "chat"}])
+def test_what_is_missing_is_named(setting):
+    with pytest.raises(InputError, match=r"--server-\w+ needs --server"):
+        remote.check_server(Settings(**setting))
+
+
+def only_chats(request):
+    return None if request["path"] == "/v1/chat/completions" else 404
+
+
+def test_a_server_that_only_chats_is_asked_for_the_opening_which_is_taken_off_again(tiny_model, server):
+    server.refuses, server.fault = (
+        only_chats,
+        lambda number: chat_completion(["it is Ivo.", "Ivo, I think."][number - 1]),
+    )
+    assert answers(tiny_model, "none", ["Ivo"] * 2, server=server.url, server_requests=1) == [" Ivo.", "Ivo, I think."]
+    assert server.seen[0]["messages"] == [
+        {"role": "user", "content": 'Text:\nIvo\nWho?\n\nBegin your answer with "It is".'}
+    ]
+    assert server.seen[0]["max_tokens"] > 6 + remote.PREAMBLE_TOKENS
+
+
+def test_a_conversation_goes_whole_and_its_tool_calls_come_back_finished(tiny_model, server):
+    class Masks(TextDefense):
+        def rewrite(self, text, key):
+            return text.replace("Ivo", "X1")
+
+        def finish(self, answer, request):
+            return answer.replace("X1", "Ivo")
+
+    tools = [{"type": "function", "function": {"name": "mail"}}]
+    call = {"id": "a", "type": "function", "function": {"name": "mail", "arguments": '{"to": "X1"}'}}
+    server.fault = lambda _: chat_completion(None, tool_calls=[call])
+    chat = conversation("Serve Ivo.", "I am Ivo.", "Hello Ivo.", "Mail me.", tools=tools, metadata={"a": "b"}, n=3)
+    (exchange,) = client_of(tiny_model, Masks(), server=server.url).chat([chat], 6, 0.5, [7])
+    (seen,) = server.seen
+    assert [turn["content"] for turn in seen["messages"]] == ["Serve X1.", "I am X1.", "Hello X1.", "Mail me."]
+    assert (seen["tools"], seen["temperature"], seen["seed"]) == (tools, 0.5, 7) and not seen.keys() & {"metadata", "n"}
+    assert exchange.final["tool_calls"][0]["function"]["arguments"] == '{"to": "Ivo"}'
+
+
+@pytest.mark.parametrize(("defenses", "path"), [(["drop"], "chat/completions"), (["drop", "gaussian"], "completions")])
+def test_the_control_goes_the_same_way_as_the_defenses(server, usual, defenses, path):
+    records = run(defenses, benchmark=["lookup", "agree:new_tokens=2"], server=server.url, **usual)
+    assert {(record.status, record.spec.server["api"]) for record in records} == {("ok", path.split("/")[0])}
+    assert {request["path"] for request in server.seen} == {f"/v1/{path}"}
+
+
+def test_vectors_cannot_go_as_a_chat(server, usual):
+    with pytest.raises(InputError, match="gaussian sends vectors"):
+        run("gaussian", benchmark="lookup", server=server.url, server_api="chat", **usual)
+
+
+def test_a_base_model_gets_completions_unless_the_server_runs_another(tiny_folder, server):
+    model = Model(tiny_folder, "cpu", "float32")
+    model.tokenizer.hf.chat_template = None
+    for name in (None, "theirs"):
+        answers(model, "none", ["Ivo"], server=server.url, server_model=name)
+    assert [request["path"] for request in server.seen] == ["/v1/completions", "/v1/chat/completions"]
+
+
+@pytest.mark.parametrize(
+    "habit", [{"template": "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"}, {"context": 9}]
+)
+def test_completions_that_get_a_second_template_or_are_cut_fail(tiny_model, server, habit):
+    vars(server).update(habit)
+    with pytest.raises(PluginError, match=r"read \d+ tokens of a prompt that has \d+.*Ollama"):
+        answers(tiny_model, "none", server=server.url, server_api="completions")
+
+
+@pytest.mark.parametrize("chat", ["word " * 300, conversation("Hi.", "word " * 150, "word " * 100, "word " * 50)])
+def test_a_chat_that_the_server_cuts_fails_whatever_its_tokenizer(tiny_model, server, chat):
+    client = client_of(tiny_model, "none", server=server.url)
+    server.context = 290
+    with pytest.raises(PluginError, match="cuts long requests"):
+        client.chat(["Short.", chat], 4)
+    server.context, server.seen = 400, []
+    assert all(client.chat([chat], 4) + client.chat([chat], 4)) and len(server.seen) == 3
+
+
+def test_the_model_that_answers_is_recorded_without_the_key_and_must_not_change(server, usual):
+    server.name = f"fallback-{KEY}"
+    (record,) = run(benchmark="lookup", server=server.url, server_model="theirs", **usual)
+    assert "name the model fallback-[key], not the one asked for" in " ".join(flag.message for flag in record.flags)
+    server.fault = lambda _: chat_completion("Ivo") | {"model": "third"}
+    (record,) = run(benchmark="lookup", server=server.url, server_model="theirs", **usual)
+    assert record.status == "failed" and "more than one model" in record.reason
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [set(), {"repetition_penalty", "repeat_penalty", "chat_template_kwargs"}, {"max_tokens", "temperature", "top_p"}],
+    ids=["vllm", "strict", "reasoning"],
+)
+def test_a_models_own_penalties_are_turned_off_by_every_field_that_the_server_takes(server, usual, refused):
+    server.refuses = lambda request: 400 if request.keys() & refused else None
+    (record,) = run(benchmark="lookup", server=server.url, batch_size=1, **usual)
+    wanted = {"repetition_penalty": 1, "repeat_penalty": 1, "frequency_penalty": 0, "temperature": 0, "top_p": 1}
+    taken = {name: value for name, value in wanted.items() if name not in refused}
+    assert len(server.seen) == 4 and all(request.items() >= taken.items() for request in server.seen)
+    assert all(request.keys() & {"max_tokens", "max_completion_tokens"} for request in server.seen)
+    assert record.value("lookup") == 1 and len(server.probes) <= (12 if refused else 1)
+    assert any("refuses a temperature" in flag.message for flag in record.flags) == ("temperature" in refused)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (chat_completion("", reason="length", reasoning="Let me"), "on reasoning"),
+        (chat_completion("", reason="content_filter"), "filtered"),
+        (chat_completion(None, tool_calls=["mail"]), "not one completion"),
+        (completion("Ivo"), "not one completion"),
+        (404, "--server-api completions"),
+        (400, "too long for its context"),
+    ],
+)
+def test_a_chats_fault_is_no_answer_and_ends_the_batch(tiny_model, server, reply, message):
+    server.fault = lambda _: reply
+    with pytest.raises(PluginError, match=message):
+        answers(tiny_model, "none", server=server.url, server_requests=1)
+    assert len(server.seen) == 1
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that were to be waited, with no waiting. `pauses.then` runs in their place."""
+
+    class Pauses(list):
+        then = staticmethod(lambda: None)
+
+    class Event(threading.Event):
+        def wait(self, seconds):
+            asked.append(seconds)
+            asked.then()
+
+    asked = Pauses()
+    monkeypatch.setattr(connection, "threading", SimpleNamespace(Event=Event))
+    return asked
+
+
+def test_the_pauses_outlast_a_restart_and_follow_retry_after(tiny_model, pauses):
+    with serving(tiny_model) as first:
+        client = client_of(tiny_model, "none", server=first.url)
+        first.fault, first.sends = lambda number: 503 if number == 1 else None, {"Retry-After": "7"}
+        assert client.chat(["Ivo"], 4) and pauses == [7]
+    pauses.clear()
+    with ExitStack() as later:
+        pauses.then = lambda: sum(pauses) > 45 and later.enter_context(serving(tiny_model, first.server_port))
+        assert client.chat(["Ivo"], 4)[0].final["content"] == "Ivo"
+    pauses.clear()
+    with pytest.raises(PluginError, match="could not be reached in 3 tries"):  # it has never answered this client
+        answers(tiny_model, "none", server=first.url)
+
+
+def test_a_loopback_server_may_forward_and_the_user_is_told(server, usual, caplog):
+    for name in ("gpt-oss:120b-cloud", "gemma4:cloud"):
+        with pytest.raises(InputError, match=r"its cloud.*--allow-cleartext"):
+            run(benchmark="lookup", server=server.url, server_model=name, **usual)
+    assert not server.seen + server.probes
+    run("drop", benchmark="lookup", server=server.url, server_model="cloudy:7b", **usual)
+    assert caplog.text.count("sends the text on") == 1

@@ -1,15 +1,41 @@
-"""A sentence encoder, which reads a text and picks the candidate that is closest to it in meaning."""
+"""A sentence encoder, whose vectors are close for texts that are close in meaning."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._internal.errors import InputError
+
+DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 WINDOW, OVERLAP = 128, 32
 """In tokens. Sentence encoders are trained on no longer texts."""
 TOKENS_AT_ONCE = 1024
 REMEMBERED = 50_000
+
+
+def default_encoder() -> str:
+    """Name the encoder that is used unless an option names another."""
+    return os.environ.get("OSNIP_BENCH_ENCODER") or DEFAULT_ENCODER
+
+
+def fetch_encoder(name: str, who: str) -> Any:
+    """Return the encoder's `Model` with its files at hand, or raise an InputError that says `who` needs it."""
+    from .served import Model
+
+    try:
+        model = Model(name, "cpu", "float32")
+        model.files.require("tokenizer.json")
+        model.files.fetch_weights()
+    except InputError as error:
+        raise InputError(
+            f"{who} needs the sentence encoder {name}. {error} To get the default one, run `hf download "
+            f"{DEFAULT_ENCODER} --include '*.json' --include model.safetensors` on a machine with a network. "
+            "Elsewhere, set OSNIP_BENCH_ENCODER to a copy of its folder."
+        ) from None
+    return model
 
 
 class Encoder:
@@ -38,7 +64,7 @@ class Encoder:
     def _from_cache(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         import torch
 
-        from osnip_bench import cached_tensors
+        from .._internal.tensor_files import cached_tensors
 
         def build() -> dict[str, torch.Tensor]:
             encoded = self._encoded(texts)
