@@ -74,6 +74,7 @@ from .report.comparison import compare as compare
 from .report.results import Results as Results
 from .report.results import load_records as load_records
 from .search import Index as Index
+from .serving.protection import Chat as Chat
 from .serving.protection import Protector as Protector
 from .serving.protection import protect as protect
 from .training.batches import Batch as Batch

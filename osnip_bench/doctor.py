@@ -25,6 +25,7 @@ BUILT_IN_MODELS = {
     "google-bert/bert-base-uncased": "cape",
     "FacebookAI/roberta-base": "dp-mlm",
     "google/flan-t5-base": "dp-prompt",
+    "dslim/bert-base-NER-uncased": "surrogate",
     "openai-community/gpt2": "the lexicon of word-level defenses",
     "FacebookAI/roberta-large": "cnn_dailymail",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "audit, for fact and inferred",

@@ -11,7 +11,7 @@ from osnip_bench._unstable import suggest
 
 from .finding import Glossary, everywhere, values
 from .patterns import PATTERNS, matches
-from .reading import ATOM, Reading, Span, with_atoms
+from .reading import Reading, Span, with_atoms
 from .restoring import Restorer
 from .stand_ins import Inventor
 from .tagger import load_tagger
@@ -92,9 +92,8 @@ class Surrogate(TextDefense):
         reading, restorer, pairs = Reading(rewrite.original), Restorer(), []
         for start, end, kind in everywhere(reading, self._find([reading])[0], Glossary(), self.kept):
             value = reading.text[start:end]
-            atoms = (reading.raw_span(*atom.span()) for atom in ATOM.finditer(reading.text, start, end))
-            sent = with_atoms(value, [rewrite.text[slice(*rewrite.follow(*atom))] for atom in atoms])
-            pairs.append((kind, value, sent))
+            atoms = [rewrite.text[slice(*rewrite.follow(*atom))] for atom in reading.raw_atoms(start, end)]
+            pairs.append((kind, value, with_atoms(value, atoms)))
         restorer.note(pairs)
         return restorer.restore(answer)
 
@@ -106,9 +105,9 @@ class Surrogate(TextDefense):
         edits, pairs = [], []
         for start, end, kind in everywhere(reading, [*found, *clashes], memory.known, self.kept):
             value = reading.text[start:end]
-            stand_in = memory.inventor.stand_in(kind, value)
-            edits += reading.edits(start, end, stand_in)
-            pairs.append((kind, value, stand_in))
+            atoms = memory.inventor.stand_in(kind, value)
+            edits += reading.edits(start, end, atoms)
+            pairs.append((kind, value, with_atoms(value, atoms)))
         memory.restorer.note(pairs)
         return edits
 
@@ -121,8 +120,8 @@ class Surrogate(TextDefense):
         tagged = [tagger.spans(texts, self.threshold) for tagger in self.taggers]
         for number, (raw, reading) in enumerate(fresh.items()):
             by_tagger = [span for spans in tagged for span in spans[number]]
-            names_somebody = any(span.kind == "name" for span in by_tagger)
-            found[raw] = values(reading, matches(reading.text, self.threshold, names_somebody), by_tagger)
+            has_names = bool(values(reading, [], by_tagger))
+            found[raw] = values(reading, matches(reading.text, self.threshold, has_names), by_tagger)
             if not self.has_warned and self._is_unread(reading.text):
                 self.has_warned = True
                 log.warning("The defense 'surrogate' was given %s", _UNREAD)

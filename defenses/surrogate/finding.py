@@ -86,14 +86,16 @@ def _extend(reading: Reading, owners: list[tuple[int, str] | None], foreign: Col
             if gap == " " and owner[1] in ("place", "address") and known.istitle() and not is_year:
                 owners[target] = (-1, "address")
         elif word.istitle() and known.istitle() and fold(word) not in words.TITLES and fold(word) not in foreign:
-            opens = target < source and not regex.search(r"(?r)[\w,] \Z", text, endpos=atoms[target][0])
+            opens = target < source and not regex.search(r"[\w,] \Z", text[: atoms[target][0]][-2:])
             is_rare = not words.is_common(fold(word)) and (not opens or fold(word) in words.given_names())
             if gap in ("-", "'", "’") or (gap == " " and is_rare):
                 owners[target] = owner
 
 
 def _trimmed(text: str, span: Span) -> Span | None:
-    """Take titles and possessives off a name, and drop one that points to nobody."""
+    """Take titles and possessives off a name, and drop one that points to nobody. Take empty cents off an amount."""
+    if span.kind == "amount" and (cents := regex.search(r"(?<=\d)[.,]00?\Z", text[span.start : span.end])):
+        return span._replace(end=span.start + cents.start())
     if span.kind not in NAMES:
         return span
     atoms = list(ATOM.finditer(text, span.start, span.end))
@@ -184,6 +186,8 @@ def learn(known: Glossary[str], kind: str, value: str) -> None:
         known.add(value, kind, exact=kind in WORDY and (len(name) < 3 or words.is_common(name)))
     if kind == "phone" and (national := regex.fullmatch(r"\d{1,3}\W+(\d(?:\W*\d){8,})", value)):
         known.add(national[1], kind)
+    if kind == "amount" and len(name) > 1:  # as a tool's arguments would write it
+        known.add(regex.sub(r"(?<=^\d+)[kK]$", "000", regex.sub(r"(?<=[.,]\d)0$", "", value)), kind)
     if kind not in WORDY or kind == "url":
         return
     for atom in ATOM.findall(value.partition("@")[0]):

@@ -6,7 +6,7 @@ Only atoms are ever replaced. Every sign stays where it is, so JSON, CSV and cod
 import json
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 import regex
@@ -16,7 +16,8 @@ from osnip_bench import Edit
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 """In these scripts a name touches the words around it, so each character is an atom."""
 ATOM = regex.compile(
-    rf"(?V1)[{UNSPACED}&&\p{{L}}]\p{{M}}*|\d\d(?=T\d\d:)|[[\p{{L}}\p{{N}}]--{UNSPACED}][[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]*"
+    rf"(?V1)[{UNSPACED}&&\p{{L}}]\p{{M}}*|\d\d(?=T\d\d:)"
+    rf"|[[\p{{L}}\p{{N}}]--{UNSPACED}][[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]*"
 )
 _JSON = regex.compile(r'"\s*:\s*[-"\\\d\[{tfn]|\A\s*\[?\s*"')
 _ESCAPE = regex.compile(r'\\u[dD][89abAB]\p{AHex}{2}\\u[dD][c-fC-F]\p{AHex}{2}|\\u\p{AHex}{4}|\\["\\/bfnrt]')
@@ -50,6 +51,11 @@ def with_atoms(value: str, atoms: list[str]) -> str:
     return ATOM.sub(lambda _: next(rest), value)
 
 
+def cut_like(atoms: list[str], characters: str) -> list[str]:
+    """Cut `characters` into pieces as long as the atoms."""
+    return [characters[end - len(atom) : end] for atom, end in zip(atoms, accumulate(map(len, atoms)), strict=True)]
+
+
 def cased_like(model: str, word: str) -> str:
     return word.upper() if model.isupper() else word.lower() if model.islower() else word[:1].upper() + word[1:]
 
@@ -79,13 +85,12 @@ class Reading:
     def raw_span(self, start: int, end: int) -> tuple[int, int]:
         return self._offsets[start], self._offsets[end]
 
-    def edits(self, start: int, end: int, new: str) -> Iterator[Edit]:
-        """Edit the raw text so that `[start:end]` reads `new`."""
-        olds, news = list(ATOM.finditer(self.text, start, end)), ATOM.findall(new)
-        if len(olds) != len(news):
-            yield Edit(*self.raw_span(start, end), new)
-            return
-        yield from (Edit(*self.raw_span(*old.span()), atom) for old, atom in zip(olds, news, strict=True))
+    def raw_atoms(self, start: int, end: int) -> list[tuple[int, int]]:
+        return [self.raw_span(*atom.span()) for atom in ATOM.finditer(self.text, start, end)]
+
+    def edits(self, start: int, end: int, atoms: list[str]) -> list[Edit]:
+        """Edit the raw text so that the atoms of `[start:end]` are these."""
+        return [Edit(*span, atom) for span, atom in zip(self.raw_atoms(start, end), atoms, strict=True)]
 
     def _structure(self) -> set[int]:
         if not (opening := regex.search(r"[\[{]", self.text)):
@@ -99,7 +104,10 @@ class Reading:
         position = 0
         for found in _ESCAPE.finditer(self.text):
             character = json.loads(f'"{found[0]}"')
-            pieces += [self.text[position : found.start()], "\ufffd" if "\ud800" <= character <= "\udfff" else character]
+            pieces += [
+                self.text[position : found.start()],
+                "\ufffd" if "\ud800" <= character <= "\udfff" else character,
+            ]
             offsets += self._offsets[position : found.start() + 1]
             position = found.end()
         self.text, self._offsets = "".join([*pieces, self.text[position:]]), offsets + self._offsets[position:]

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import regex
 
+from osnip_bench import Edit
+
 from . import words
 from .finding import WORDY, Glossary
-from .reading import ATOM, Reading, cased_like, fold, identity, with_atoms
-from .stand_ins import DOMAIN, date_roles, laid, ordinal
+from .reading import ATOM, Reading, cased_like, cut_like, fold, identity, with_atoms
+from .stand_ins import DOMAIN, date_roles, ordinal
 
 _LONGEST_PART = 4
 
@@ -31,7 +33,9 @@ class Restorer:
         """Replace in one pass, so that a true value is never taken for a stand-in."""
         reading, pieces, position = Reading(answer), [], 0
         for start, end, stand_in, (kind, value) in self.glossary.find(reading):
-            for edit in reading.edits(start, end, _as_written(reading.text[start:end], stand_in, kind, value)):
+            true = _as_written(reading.text[start:end], stand_in, kind, value)
+            fits = len(atoms := ATOM.findall(true)) == len(reading.raw_atoms(start, end))
+            for edit in reading.edits(start, end, atoms) if fits else [Edit(*reading.raw_span(start, end), true)]:
                 pieces += [answer[position : edit.start], edit.text]
                 position = edit.end
         return "".join([*pieces, answer[position:]])
@@ -46,7 +50,7 @@ def _as_written(found: str, stand_in: str, kind: str, value: str) -> str:
         rows = zip(written, sent, true, strict=True)
         return with_atoms(found, [atom if new == old else _recased(new, atom) for new, old, atom in rows])
     if len("".join(written)) == len("".join(true)):
-        return laid(found, "".join(true))
+        return with_atoms(found, cut_like(written, "".join(true)))
     return "".join(true) if len(written) == 1 else value
 
 
@@ -71,10 +75,7 @@ def _other_forms(kind: str, value: str, stand_in: str) -> Iterator[tuple[str, st
             for last in range(first, min(first + _LONGEST_PART, len(true))):
                 if any(telling[first : last + 1]):
                     yield part(first, last)
-    elif kind == "amount":
-        if len(true) > 1 and regex.fullmatch(r"00?|\p{L}+", true[-1][0]) and len(identity(part(0, -2)[1])) > 2:
-            yield part(0, -2)
-    elif len(identity(value)) > 9 and identity(value).isdigit():
+    elif kind != "amount" and len(identity(value)) > 9 and identity(value).isdigit():
         if len(true) > 1 and len(identity(part(1, -1)[1])) > 6:  # a phone number without its first code
             yield part(1, -1)
         if len(identity(value)) > 13:  # "the card ending in"

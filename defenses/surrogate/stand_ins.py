@@ -13,13 +13,14 @@ from stdnum import iban, luhn
 
 from . import words
 from .finding import WORDY
-from .reading import ATOM, UNSPACED, cased_like, fold, identity, with_atoms
+from .reading import ATOM, UNSPACED, cased_like, cut_like, fold, identity
 
 PATIENCE = 40
 """After so many stand-ins that were taken, values of that shape count as used up, and the next ones are longer."""
 DOMAIN = "example"
 """Nobody can register a name that ends in it, so no invented address is somebody's."""
 _ORDINAL = regex.compile(r"(?i)(\d+)(st|nd|rd|th|er|º)?")
+_COUNTRY = r"\d{1,3}\b(?=(?:\W*\d){9})|0(?=.)"
 _T = TypeVar("_T")
 
 
@@ -30,22 +31,23 @@ class Inventor:
         self._secret = secret
         self._shown = ""
         self._owners: dict[str, str] = {}
-        self._spelt: dict[str, str] = {}
+        self._spelt: dict[str, list[str]] = {}
         self._words: dict[str, str] = {}
 
     def avoid(self, text: str) -> None:
         self._shown += f" {identity(text)}"
 
-    def stand_in(self, kind: str, value: str) -> str:
+    def stand_in(self, kind: str, value: str) -> list[str]:
+        """Give what takes the place of each atom of the value."""
         if value not in self._spelt:
             drafts = (self._draft(kind, value, attempt) for attempt in count())
             self._spelt[value] = self._first_free(value, drafts)
         return self._spelt[value]
 
-    def _first_free(self, value: str, drafts: Iterator[str]) -> str:
+    def _first_free(self, value: str, drafts: Iterator[list[str]]) -> list[str]:
         owner = identity(value)
         for draft in drafts:
-            name = identity(draft)
+            name = identity(" ".join(draft))
             # A stand-in that a later text happens to hold stays its value's. That occurrence gets one of its own.
             if self._owners.get(name) == owner or (name not in self._owners and name not in self._shown):
                 self._owners[name] = owner
@@ -58,7 +60,7 @@ class Inventor:
     def _other(self, options: Sequence[_T], true: object, *about: object) -> _T:
         return self._pick([option for option in options if option != true], *about)
 
-    def _draft(self, kind: str, value: str, attempt: int) -> str:
+    def _draft(self, kind: str, value: str, attempt: int) -> list[str]:
         atoms, seed = ATOM.findall(value), (identity(value), attempt)
         if kind == "date" and not regex.fullmatch(r"(?!(?:19|20)\d\d$)\d+(?:\.\d+)?", value):
             new = self._date(value, atoms, attempt)
@@ -72,18 +74,18 @@ class Inventor:
         for extra in range(attempt // PATIENCE + (len(seed[0]) == 1)):
             last = next((place for place in reversed(range(len(new))) if new[place] != atoms[place]), 0)
             new[last] += self._character(new[last][-1], extra, seed, "more")
-        return with_atoms(value, new)
+        return new
 
     def _word(self, atom: str) -> str:
         """Give a name for a word, the same wherever the word stands: so Ann follows Ann Lee."""
         if (word := fold(atom)) not in self._words:
             names = words.names_in(words.script_of(atom))
 
-            def draft(attempt: int) -> str:
+            def draft(attempt: int) -> list[str]:
                 parts = (self._pick(names, word, attempt, part) for part in range(1 + attempt // PATIENCE))
-                return "".join(parts).capitalize()
+                return ["".join(parts).capitalize()]
 
-            self._words[word] = self._first_free(atom, map(draft, count()))
+            self._words[word] = self._first_free(atom, map(draft, count()))[0]
         return cased_like(atom, self._words[word])
 
     def _phrase(self, kind: str, value: str, atoms: list[str], attempt: int) -> list[str]:
@@ -107,7 +109,7 @@ class Inventor:
             elif (ordinal := _ORDINAL.fullmatch(atom)) and ordinal[2]:
                 new.append(_numbered(self._other(range(2, 100), int(ordinal[1][-9:]), seed), atom))
             elif regex.search(r"\d", atom) and len(atom) > 3 and len(atoms) > 1:
-                new.append(self.stand_in("id", atom))
+                new.append("".join(self.stand_in("id", atom)))
             elif regex.search(rf"\d|{UNSPACED}", atom) or len(word) == 1 or (len(word) == 2 and atom.isupper()):
                 new.append("".join(self._character(old, index, seed) for index, old in enumerate(_letters(atom))))
             else:
@@ -135,15 +137,14 @@ class Inventor:
             if members := next((members[:size] for members, size in families if fold(atom) in members), None):
                 new.append(cased_like(atom, self._other(members, fold(atom), seed, left)))
                 continue
-            is_cents = kind == "amount" and new and regex.fullmatch("00?", atom)
             drawn = (
                 old
-                if kind == "amount" and (is_cents or not old.isdecimal())
+                if kind == "amount" and not old.isdecimal()
                 else self._character(old, left + len(atom) - place, seed, hexadecimal=is_hexadecimal)
                 for place, old in enumerate(_letters(atom))
             )
             new.append("".join(drawn))
-        return ATOM.findall(_well_formed(kind, value, with_atoms(value, new)))
+        return _well_formed(kind, value, new)
 
     def _date(self, value: str, atoms: list[str], attempt: int) -> list[str]:
         """A day has the same stand-in however it is written, if its month can be told from its day."""
@@ -205,22 +206,15 @@ def date_roles(value: str) -> list[str]:
     return ["year" if place in years[:1] else role for place, role in enumerate(roles)]
 
 
-def _well_formed(kind: str, value: str, draft: str) -> str:
+def _well_formed(kind: str, value: str, atoms: list[str]) -> list[str]:
     """Make a draft pass the checks that the true value passes, so that a model or a tool does not reject it."""
-    compact = "".join(ATOM.findall(value))
+    true, draft = "".join(ATOM.findall(value)), "".join(atoms)
     if regex.fullmatch(r"\d{1,3}(?:\.\d{1,3}){3}", value) and kind != "amount":
-        return regex.sub(r"\d(\d\d)", r"1\1", draft)
-    if regex.fullmatch(r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}", compact) and iban.is_valid(compact, check_country=False):
-        draft = value[:2] + draft[2:]
-        return laid(draft, value[:2] + iban.calc_check_digits(identity(draft).upper()) + "".join(ATOM.findall(draft))[4:])
-    if regex.fullmatch("[0-9]{14,19}", compact) and luhn.is_valid(compact):
-        digits = "4" + identity(draft)[1:-1]
-        return laid(draft, digits + luhn.calc_check_digit(digits))
-    start = regex.match(r"0x|0(?=.)" if kind != "phone" else r"\d{1,3}\b(?=(?:\W*\d){9})|0", value)
-    return start[0] + draft[start.end() :] if start and kind != "credential" else draft
-
-
-def laid(shape: str, characters: str) -> str:
-    """Put characters into the places of the letters and digits of `shape`."""
-    rest = iter(characters)
-    return ATOM.sub(lambda atom: "".join(next(rest) for _ in atom[0]), shape)
+        return [f"1{atom[1:]}" if len(atom) == 3 else atom for atom in atoms]
+    if regex.fullmatch(r"[A-Z]{2}[0-9]{2}[A-Z0-9]{11,30}", true) and iban.is_valid(true, check_country=False):
+        draft = true[:2] + iban.calc_check_digits(true[:2] + draft[2:]) + draft[4:]
+    elif regex.fullmatch("[0-9]{14,19}", true) and luhn.is_valid(true):
+        draft = f"4{draft[1:-1]}{luhn.calc_check_digit(f'4{draft[1:-1]}')}"
+    elif kind != "credential" and (start := regex.match(_COUNTRY if kind == "phone" else r"0x(?=.)|0(?=.)", value)):
+        draft = start[0] + draft[start.end() :]
+    return cut_like(atoms, draft)

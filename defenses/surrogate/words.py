@@ -53,7 +53,7 @@ FAMILIES = {
         (_split("via viale piazza corso"), 4),
     ],
     "organization": [(LEGAL_FORMS, 5), (INSTITUTIONS, 4)],
-    "number": [(DIGITS, 9), (TEENS, 10), (TENS, 8), (ORDINALS, 9)],
+    "number": [(DIGITS, 9), (TEENS, 10), (TENS, 8), (ORDINALS, 9), (_split("thousand million billion"), 3)],
 }
 """Such a word says what a value is, so another of its family takes its place: one of the first so many."""
 JOINERS = frozenset(_split("of the and for at dot de del la le les des du da das do dos di der den van von box po"))
@@ -66,24 +66,24 @@ django flask node numpy pandas pytorch tensorflow excel powerpoint outlook chrom
 mysql sqlite redis mongodb bash powershell markdown latex wifi bluetooth internet ai iphone ipad gmail whatsapp"""
 _REGIONS = """earth mars moon sun europe asia africa america north_america south_america oceania us usa uk eu england
 scotland wales britain great_britain united_states russia korea south_korea iran vietnam syria english french german
-spanish dutch greek latin hindi chinese japanese italian russian american british european mercury venus jupiter saturn
-uranus neptune monday tuesday wednesday thursday friday saturday sunday january february march july september october
-november december christmas easter thanksgiving halloween celsius fahrenheit"""
+spanish dutch greek latin hindi chinese japanese italian russian american british european mercury venus jupiter
+saturn uranus neptune monday tuesday wednesday thursday friday saturday sunday january february march july september
+october november december christmas easter thanksgiving halloween celsius fahrenheit"""
 _FIELDS = """ssn dob mrn iban bic swift pin cvv cvc vin id nhs ni vat dni cpf pan otp hr ceo cfo cto ip url tel fax
 email admin root info support sales noreply contact hello mail www user test login guest patient customer client
-password username subject re fwd mom mum dad team sir madam everyone folks guys assistant none null true false pls plz thx lol
-btw tbh idk omg asap fyi passport"""
+password username subject re fwd mom mum dad team sir madam everyone folks guys assistant none null true false pls plz
+thx lol btw tbh idk omg asap fyi passport grandma grandpa gp"""
 GREETINGS = _split(
     "hi hey hello dear thanks hallo bitte danke liebe lieber bonjour salut merci hola gracias olá oi obrigado obrigada"
     " ciao buongiorno grazie hoi beste cześć merhaba hej привет здравствуйте"
 )
-_NOT_ONLY_NAMES = """walker wright carter turner cooper brooks foster sanders butler fisher griffin tucker freeman porter
-hunter weaver pierce knight carpenter wheeler bishop fuller fields bowman brewer holland powers chambers graves barber
-manning potter cannon waters french sparks shepherd summers flowers skinner bridges singleton christian garrison
-shields savage sawyer golden tanner english prince winters bullock meadows browning gentry sellers spears valentine
-herring rivers cherry archer riddle holder gamble bender harper barker parsons proctor kaiser hooper booker washington
-jordan jackson kennedy hamilton franklin jefferson newton houston austin santiago montgomery alexander valencia durham
-richmond marshall johnson"""
+_NOT_ONLY_NAMES = """walker wright carter turner cooper brooks foster sanders butler fisher griffin tucker freeman
+porter hunter weaver pierce knight carpenter wheeler bishop fuller fields bowman brewer holland powers chambers graves
+barber manning potter cannon waters french sparks shepherd summers flowers skinner bridges singleton christian
+garrison shields savage sawyer golden tanner english prince winters bullock meadows browning gentry sellers spears
+valentine herring rivers cherry archer riddle holder gamble bender harper barker parsons proctor kaiser hooper booker
+washington jordan jackson kennedy hamilton franklin jefferson newton houston austin santiago montgomery alexander
+valencia durham richmond marshall johnson"""
 
 
 def provider(topic: str, locale: str) -> Any:
@@ -152,7 +152,9 @@ def script_of(word: str) -> str:
 def names_in(script: str) -> list[str]:
     """Give the names from which stand-ins are drawn. Those in Latin letters are surnames, which have no gender."""
     if script in ("Hiragana", "Katakana"):
-        return list("かきくけこさしすせそたちつみむめら" if script == "Hiragana" else "カキクケコサシスセソタチツミムメラ")
+        return list(
+            "かきくけこさしすせそたちつみむめら" if script == "Hiragana" else "カキクケコサシスセソタチツミムメラ"
+        )
     if script == "Latin":
         # An answer that uses one of them as a word, or for somebody famous, would get a true value in its place.
         others = set(_split(_NOT_ONLY_NAMES))

@@ -19,6 +19,7 @@ from ..model.served import Model
 from ..plugins.base import Context, attach
 from ..plugins.defense import Defense, Request, Turn
 from ..registry import loading
+from .proxy_wire import ProxyWire
 from .text_wire import NEW_TOKENS, TextWire
 from .wires import connect
 
@@ -78,6 +79,8 @@ class Protector:
         """
         if not isinstance(self._wire, TextWire):
             raise InputError(f"{self._wire.who} sends vectors, and a chat needs one that sends text.")
+        if isinstance(self._wire, ProxyWire):
+            raise InputError(f"{self._wire.who} measures a proxy. An application sends its requests to that proxy.")
         if not isinstance(name, str | None) or not is_unicode(name or ""):
             raise InputError("A chat's name is a text, such as the id of its thread.")
         return Chat(self._wire, os.urandom(32) if name is None else _derived(self._secret, f"chat {name}"))
@@ -93,7 +96,7 @@ class Chat:
         self._last = Rewrite("", "")
 
     def protect(self, text: str, position: str = "user") -> str:
-        """Return what to send for the next text. One that comes again, as the history does, is sent as it was before."""
+        """Return what to send for the next text. One that comes again, as the history does, is sent as before."""
         _check(text)
         if position not in POSITIONS:
             raise InputError(f"A text has no position '{position}'. {suggest(str(position), POSITIONS)}")

@@ -125,10 +125,13 @@ class TextWire(Wire):
         key, rewrites = self.key(conversation.digest, key_number, copy), []
         for number, part in enumerate(conversation.parts, start=first):
             turn = replace(turn, position=part.position)
-            with self.draws.watching(), blaming(self.who, f"on prompt {number}"):
-                change = self.defense.rewrite_turn(part.text, key, turn)
-            rewrites.append(self._checked(part.text, change, number))
+            rewrites.append(self.rewrite_turn(part.text, key, turn, number))
         return rewrites, turn
+
+    def rewrite_turn(self, text: str, key: Key, turn: Turn, number: int) -> Rewrite:
+        with self.draws.watching(), blaming(self.who, f"on prompt {number}"):
+            change = self.defense.rewrite_turn(text, key, turn)
+        return self._checked(text, change, number)
 
     def exchange(self, chat: str | Conversation, key_number: int, answer: Answering, stream: bool) -> Exchange | None:
         conversation, turn = Conversation.of(chat) if isinstance(chat, str) else chat, None

@@ -27,6 +27,7 @@ def small_parts(tmp_path_factory, tiny_folder, mirror):
         "stained-glass": {"checkpoint": str(transform)},
         "split": {"noise": 0.5},
         "presidio": {"ner": str(tiny_spacy.build(folder / "spacy"))},
+        "surrogate": {"tagger": str(tiny_bert.build_tagger(folder / "tagger"))},
         "cape": {"local_model": str(tiny_bert.build(folder / "bert")), "context": 16, "epsilon": 1},
         "dp-mlm": {"local_model": str(tiny_rewriters.build_roberta(folder / "roberta"))},
         "dp-prompt": {"local_model": str(tiny_rewriters.build_t5(folder / "t5"))},
