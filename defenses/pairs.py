@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from osnip_bench import Context, Flag, InputError, Key, NotApplicable, file_digest, read_rows
+from osnip_bench import Context, Flag, InputError, Key, NotApplicable, Turn, file_digest, read_rows
+from osnip_bench._unstable import request_texts
 
 from ._shared.sanitizer import Sanitizer
 
@@ -48,6 +49,17 @@ def _column(names: Sequence[str], option: str, wanted: Sequence[str]) -> str:
     raise InputError(f"no column '{wanted[0]}'. Name it with {option}=.")
 
 
+def _aligned(original: object, sanitized: object) -> list[tuple[str, str, str]] | None:
+    """Give each text of a request with its position and its rewrite, if both are requests with the same texts."""
+    try:
+        before, after = request_texts(original), request_texts(sanitized)
+    except InputError:
+        return None
+    if before is None or after is None or [part.path for part in before] != [part.path for part in after]:
+        return None
+    return [(part.position, _plain(part.text), sent.text) for part, sent in zip(before, after, strict=True)]
+
+
 class Pairs(Sanitizer):
     """A file of prompts and what your sanitizer made of them. It cannot run on new text."""
 
@@ -74,19 +86,34 @@ class Pairs(Sanitizer):
 
     def setup(self, context: Context) -> None:
         self.pairs: dict[str, str] = {}
+        rewrites: dict[tuple[str, str], dict[str, None]] = {}
         columns: list[str] = []
         for place, row in self._rows():
             if list(row) != (columns := columns or list(row)):
                 raise InputError(f"{place}: other columns than above hold the pair. Name them alike in every row.")
+            aligned = _aligned(*row.values())
+            for position, text, sent in aligned or ():
+                for where in (position, ""):
+                    rewrites.setdefault((where, text), {})[sent] = None
             if not all(isinstance(cell, str) for cell in row.values()):
-                raise InputError(f"{place}: the prompt or its rewrite is no text. Write both as strings.")
+                if aligned is not None:
+                    continue
+                raise InputError(
+                    f"{place}: the prompt or its rewrite is no text. Write both as strings, or as two requests with "
+                    "the same messages, parts and fields."
+                )
             original, sanitized = _plain(row[columns[0]]), row[columns[1]]
             if not unicodedata.is_normalized("NFC", row[columns[0]]):  # so it is the file's form, not the sanitizer's
                 sanitized = unicodedata.normalize("NFC", sanitized)
             if original and not sanitized.strip() and not self.allow_empty:
                 raise InputError(f"{place}: the rewrite is empty. If the prompt was deleted, add allow_empty=true.")
-            if self.pairs.setdefault(original, sanitized) != sanitized:
+            if self.pairs.setdefault(original, sanitized) != sanitized and aligned is None:
                 raise InputError(f"{place}: an earlier line gives this prompt another rewrite. Keep one of them.")
+        # A text with several rewrites is scored by all of them, as the file cannot say which conversation asks.
+        self.by_position = {key: "\n".join(sent) for key, sent in rewrites.items()}
+        self.pairs = {text: sent for (where, text), sent in self.by_position.items() if not where} | self.pairs
+        if several := sum(len(sent) > 1 for (where, _), sent in rewrites.items() if where):
+            logger.warning("%s: texts with several rewrites in one position are scored by all: %d.", self.file, several)
         self.originals = sorted(self.pairs)
         if columns and not (self.original and self.sanitized):
             logger.warning("%s: the prompts are the column %r, and what was sent is %r.", self.file, *columns)
@@ -108,6 +135,9 @@ class Pairs(Sanitizer):
             raise NotApplicable("It needs a text that the file of pairs lacks, and a file cannot run on new text.")
         is_decomposed = not unicodedata.is_normalized("NFC", text) and unicodedata.is_normalized("NFD", text)
         return unicodedata.normalize("NFD", self.pairs[original]) if is_decomposed else self.pairs[original]
+
+    def rewrite_turn(self, text: str, key: Key, turn: Turn) -> str:
+        return self.by_position.get((turn.position, _plain(text))) or self.rewrite(text, key)
 
     def flags(self, prompts: Sequence[str]) -> list[Flag]:
         message = (

@@ -7,12 +7,15 @@ from typing import Any
 import click
 
 from .._internal.errors import InputError, OsnipBenchError, suggest
-from .._internal.printable import printable
-from .._internal.settings import Settings, default_data_dir
+from .._internal.printable import counted, printable
+from .._internal.settings import FILE_OPTIONS, Settings, default_data_dir
 from .._internal.storage import require_writable
 from ..data import hub
+from ..data.conversations import POSITIONS
 from ..data.corpora import ALPACA, ARC, SCIQ, WIKITEXT_103
 from ..data.hub import Split, is_hub_name, split_named
+from ..data.prompt_sets import load_prompts
+from ..data.readers.rows import FORMATS
 from ..registry.entry_points import installed
 from ..report.formats.terminal import plain_console, print_tables
 from ..report.tables.table import Entry, Table
@@ -28,20 +31,27 @@ _LARGE = (
 Needs = dict[Split, list[str]]
 
 
-@click.command("data", short_help="List the datasets that are needed, or write a mirror.")
+@click.command("data", short_help="Show how a file is read, list the datasets, or write a mirror.")
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--write", metavar="DIR", help="Write a mirror there, from the Hub or from --data-dir.")
-@flags_of(Settings, only=("data_dir",))
+@flags_of(Settings, only=("data_dir", *FILE_OPTIONS))
 @reporting_failures
-def command(names: tuple[str, ...], write: str | None, data_dir: str | None) -> None:
+def command(names: tuple[str, ...], write: str | None, data_dir: str | None, **reading: Any) -> None:
     """Show which datasets are needed and whether they are there, or write a mirror for use offline.
 
     A NAME is a benchmark, with any options, or alpaca, composite, train or hf:OWNER/NAME. Without one, it
-    covers all that are built in.
+    covers all that are built in. For a prompt file, builtin or builtin-chats, it counts what is read.
 
     \b
     osnip-bench data --write mirror closed latency
+    osnip-bench data requests.jsonl
     """
+    if files := [name for name in names if _is_prompts(name)]:
+        if write or len(files) < len(names):
+            raise InputError(f"{files[0]} holds prompts, and needs no mirror. Name it without --write or a dataset.")
+        return print_tables([_read(name, reading) for name in files], plain_console())
+    if flag := next((name for name, value in reading.items() if value), None):
+        raise InputError(f"--{flag.replace('_', '-')} describes a prompt file, and none is named. Drop it.")
     source = Path(data_dir).expanduser() if data_dir else default_data_dir()
     target = None if write is None else Path(write).expanduser()
     if source and target and source.resolve() == target.resolve():
@@ -58,6 +68,28 @@ def command(names: tuple[str, ...], write: str | None, data_dir: str | None) -> 
         _write(list(needs), target, source, notes)
     else:
         print_tables([_table(needs, source, notes)], plain_console())
+
+
+def _is_prompts(name: str) -> bool:
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    is_file = any(suffix in suffixes for suffixes in FORMATS) and not is_hub_name(name) and "=" not in name
+    return is_file or name in ("builtin", "builtin-chats")
+
+
+def _read(name: str, reading: dict[str, Any]) -> Table:
+    """Count the texts and the marks in each position. The table quotes nothing."""
+    data = load_prompts(name, warn=False, **reading)
+    conversations = data.description.get("conversations")
+    held = counted(len(data.prompts), "text") + f" in {counted(conversations, 'conversation')}" if conversations else ""
+    notes = [f"[{flag.name}] {flag.message}" for flag in data.flags]
+    columns = ["Position", "Texts", "Characters", "Marks"]
+    table = Table(name, held or counted(len(data.prompts), "prompt"), columns, labels=1, notes=notes)
+    for position in POSITIONS if conversations else ["user"]:
+        found = [prompt for prompt in data.prompts if prompt.position == position]
+        marks = sum(len({(secret.start, secret.end) for secret in prompt.secrets}) for prompt in found)
+        counts = len(found), sum(len(prompt.text) for prompt in found), marks
+        table.rows.append([Entry(position), *(Entry(f"{count:,}") for count in counts)])
+    return table
 
 
 def _needs(names: Sequence[str]) -> tuple[Needs, list[str]]:

@@ -8,6 +8,8 @@ from typing import Literal
 from .._internal.errors import InputError
 
 BYTES = 500_000_000
+STREAMED_BYTES = 20_000_000_000
+"""For JSON Lines that are read one by one. Of a log, only what is not repeated stays in memory."""
 ROWS = 5_000_000
 CELLS = 50_000_000
 ID_CHARACTERS = 200
@@ -23,9 +25,10 @@ PACKED_FREELY = 100_000_000
 Layout = Literal["lines", "json", "json lines", "table", "binary"]
 
 
-def require_within(source: object, *, size: int = 0, rows: int = 0, cells: int = 0) -> None:
+def require_within(source: object, *, size: int = 0, rows: int = 0, cells: int = 0, is_streamed: bool = False) -> None:
     """Refuse a source that is over a limit. `size` is in bytes, once unpacked."""
-    for count, limit, unit in ((size, BYTES, "bytes, unpacked"), (rows, ROWS, "rows"), (cells, CELLS, "cells")):
+    most = STREAMED_BYTES if is_streamed else BYTES
+    for count, limit, unit in ((size, most, "bytes, unpacked"), (rows, ROWS, "rows"), (cells, CELLS, "cells")):
         if count > limit:
             raise InputError(f"{source} is over the limit of {limit:,} {unit}. Put a sample of it in a smaller file.")
 
@@ -44,7 +47,9 @@ def require_parsable(source: object, weight: int, size: int) -> None:
         )
 
 
-def blocks_within(source: object, stream: io.BufferedIOBase, layout: Layout, stored: int) -> Iterator[bytes]:
+def blocks_within(
+    source: object, stream: io.BufferedIOBase, layout: Layout, stored: int, is_streamed: bool = False
+) -> Iterator[bytes]:
     """Yield the blocks of a file that takes `stored` bytes on disk, and stop at a limit before any parsing."""
     size = weight = piece = line = 0
     seen: Counter[str] = Counter()
@@ -53,7 +58,7 @@ def blocks_within(source: object, stream: io.BufferedIOBase, layout: Layout, sto
         size, text = size + len(block), block.decode("latin-1")
         seen.update({mark: text.count(mark) for mark in counted if mark in text})
         rows, cells = (max(seen[mark] for mark in marks) for marks in ("\n\r", ",;\t|"))
-        require_within(source, size=size, rows=rows, cells=cells)
+        require_within(source, size=size, rows=rows, cells=cells, is_streamed=is_streamed)
         if layout == "json lines" and ("\n" in text or "\r" in text):
             weight = piece = 0
         elif layout in ("json", "json lines"):

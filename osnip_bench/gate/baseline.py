@@ -131,6 +131,7 @@ def settings_of(record: Record, folder: Path) -> dict[str, Any]:
     return {
         **{name: spec.data.get(name) for name in ("limit", *FILE_OPTIONS)},
         **{name: local_path(str(value), folder) for name, value in files.items() if value is not None},
+        "roles": spec.data.get("roles") or "user",  # a record that names none holds only what users said
         "secrets": spec.data.get("secrets") or "none",  # a record that names none ran without patterns
         **{name: spec.model[name] for name in ("dtype", "wire_dtype") if record.has_model},
         **{name: getattr(spec, name) for name in ("seed", "keys", "key_scope", "known", "sends")},

@@ -181,7 +181,9 @@ def _compare_inputs(comparison: Comparison, old: Record, new: Record) -> None:
             comparison.changes.append(f"{what} changed: its hash was {_short(before)} and is {_short(after)}.")
 
     data, model = old.spec.data, old.spec.model
-    if len({data.get("content"), new.spec.data.get("content")} - {None}) > 1:  # its hash would confirm a guess at it
+    if "conversations" in new.spec.data.keys() - data.keys():
+        comparison.changes.append(f"The data {data['name']} is now read as conversations. --update records that.")
+    elif len({data.get("content"), new.spec.data.get("content")} - {None}) > 1:  # its hash would confirm a guess at it
         comparison.changes.append(f"The data {data['name']} changed.")
     differs(f"The revision of the model {model['name']}", model["revision"], new.spec.model["revision"])
     for name, what in (("stopwords", "The stop list"), ("public_data", "The public text")):

@@ -12,6 +12,7 @@ from .._internal.printable import counted, printable
 from .._internal.settings import FILE_OPTIONS
 from .._internal.storage import require_writable
 from ..assessment.selection import age
+from ..data.readers.chats import roles_in_effect
 from ..records.schema import Record, missing_reading_options
 from ..registry import loading
 from ..registry.arguments import parse
@@ -197,6 +198,7 @@ def _identity(record: Record) -> str:
     plugins = {role: [plugin.name, chosen_options(record, role)] for role, plugin in plugins_of(record).items()}
     data = {name: spec.data.get(name) for name in ("name", "limit", *FILE_OPTIONS, "stopwords")}
     data["secrets"] = spec.data.get("secrets") or "none"
+    data["roles"] = roles_in_effect(spec.data.get("roles") or "user")
     data["public_data"] = spec.data.get("public_data", "public")
     model = [spec.model[name] for name in ("name", "dtype", "wire_dtype")]
     model += [spec.server.get("model")] if spec.server else []

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._internal.errors import NotApplicable, PluginError
+from .._internal.errors import InputError, NotApplicable, PluginError
 from .._internal.plugin_process import GlobalDraws
 from .._internal.progress import progress_bar
 from .._internal.settings import FILE_OPTIONS, Settings
@@ -233,8 +233,14 @@ class RunContext:
     def require_known(self, defense: Defense) -> None:
         """A defense that takes no new text must know every prompt, as it was before any cut."""
         if not defense.takes_new_text:
+            prompts = self.texts.prompt_set.prompts
+            asked = [prompt.text for prompt in prompts if prompt.position == "user"]
             with blaming(self.wire(defense).who, "in require"):
-                defense.require([prompt.text for prompt in self.texts.prompt_set.prompts])
+                try:
+                    defense.require([prompt.text for prompt in prompts])
+                except InputError as error:
+                    defense.require(asked)
+                    raise InputError(f"{error} It has the user's turns: --roles user measures those alone.") from None
 
     def reset(self, defense: Defense) -> None:
         """Reset a defense, so that its next cell sets it up anew, and finds nothing that it computed before."""

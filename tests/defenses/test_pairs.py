@@ -1,11 +1,14 @@
 """A file of pairs is read as `--data` is, and its rewrite's column is never a guess."""
 
 import gzip
+import json
 import unicodedata
 
 import pytest
+from click.testing import CliRunner
 
-from osnip_bench import InputError, NotApplicable
+from osnip_bench import InputError, NotApplicable, Turn
+from osnip_bench.cli import main
 from osnip_bench.data import limits
 from osnip_bench.defenses.pairs import Pairs
 
@@ -78,3 +81,27 @@ def test_a_bad_file_is_refused_without_quoting_a_cell(pairs, monkeypatch, name, 
     with pytest.raises(InputError, match=message) as caught:
         pairs(content, name)
     assert "Corbel" not in str(caught.value)
+
+
+def request(said, argument):
+    call = {"id": "c", "function": {"name": "book", "arguments": json.dumps({"who": argument})}}
+    return {"messages": [{"role": "user", "content": said}, {"role": "assistant", "tool_calls": [call]}]}
+
+
+def test_whole_requests_are_paired_text_by_text(pairs):
+    rows = [{"original": request("Corbel", "Corbel"), "sanitized": request(sent, "Corbel")} for sent in ("<1>", "<2>")]
+    defense = pairs("\n".join(map(json.dumps, rows)), "p.jsonl")
+    sent = [defense.rewrite_turn("Corbel", None, Turn(position, "c", {})) for position in ("user", "tool-call")]
+    assert sent == ["<1>\n<2>", "Corbel"]
+    rows[0]["sanitized"]["messages"].append({"role": "user", "content": "Corbel"})
+    with pytest.raises(InputError, match=r"line 1: .*the same messages"):
+        pairs(json.dumps(rows[0]), "p.jsonl")
+
+
+def test_pairs_of_the_users_turns_alone_offer_roles(tmp_path):
+    (data := tmp_path / "chat.jsonl").write_text(json.dumps(request("Book for Corbel", "Corbel")))
+    (file := tmp_path / "p.csv").write_text("prompt,sanitized\nBook for Corbel,Book for X")
+    flags = ["run", "--defense", f"pairs:file={file}", "--attack", "read", "--data", str(data), "--out", str(tmp_path)]
+    refused = CliRunner().invoke(main, flags)
+    assert refused.exit_code == 2 and "--roles user" in " ".join(refused.output.split())
+    assert CliRunner().invoke(main, [*flags, "--roles", "user"]).exit_code == 0

@@ -17,7 +17,8 @@ def read_text(file: PromptFile) -> Iterator[Row]:
 
 
 def read_json_lines(file: PromptFile, text: str | None = None) -> Iterator[Row]:
-    for row in _lines(file, text or file.text()):
+    streamed = (row for row in file.numbered(file.lines or ()) if row.value.strip())
+    for row in streamed if file.lines else _lines(file, text or file.text()):
         with at(row.place):
             if row.value.strip() in ("[", "{"):
                 raise InputError("a JSON list or indented JSON. Name the file .json, or write one value on each line.")

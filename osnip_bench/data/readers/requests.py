@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from ..._internal.errors import InputError
 from ..conversations import Part, Path
 from ..prompts import is_unicode
-from .chats import fields_of
+from .chats import chat_in, chat_of, fields_of
 from .mark_fields import FACTS, SECRET_FIELDS
-from .messages import Aside, as_text
+from .messages import Aside, as_text, converted
 from .source import Fields, parse_json, parsed
 
 Origin = TypeVar("Origin")
@@ -160,6 +160,19 @@ def parts_of(message: Fields, number: int, is_secret: Callable[[str], bool]) -> 
             yield Part(function["name"], "tool-call", (*at, "name"))
         for steps, text in _arguments(function["arguments"], is_secret):
             yield Part(text, "tool-call", (*at, "arguments", *steps))
+
+
+def request_texts(value: object) -> list[Part] | None:
+    """Return every string that may be a text of a request in any shape, or None if `value` is no request."""
+    if not chat_in(parsed(value)):
+        return None
+    chat = chat_of(value)
+    parts = [Part(str(text), "other", path) for path, text in leaves(beside_messages(chat.fields, None)[0])]
+    messages = paired((message, None) for raw in chat.messages for message in converted(raw).messages)
+    for number, (message, _) in enumerate(messages):
+        parts += parts_of(message, number, lambda name: False)
+        parts += parts_of(message, number, lambda name: True)
+    return list(dict.fromkeys(parts))
 
 
 def _arguments(written: str, is_secret: Callable[[str], bool]) -> list[tuple[Path, str]]:

@@ -1,9 +1,10 @@
 """The first step: from a file to its rows. A format is a function in `FORMATS`."""
 
+import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,8 +83,22 @@ def _read_dataset(file: PromptFile) -> Iterator[Row]:
     return file.numbered(split_named(str(file.path)).read(file.data_dir, limited=True))
 
 
+def _is_utf8(blocks: Iterable[bytes]) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        return not any("\0" in decoder.decode(block) for block in blocks) and not decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return False
+
+
+def _lines(path: Path, is_packed: bool) -> Iterator[str]:
+    with gzip.open(path, "rt", encoding="utf-8") if is_packed else path.open(encoding="utf-8") as lines:
+        # Files joined by `cat` keep their byte-order marks.
+        yield from (line.removeprefix("\ufeff").removesuffix("\n") for line in lines)
+
+
 def _load(file: PromptFile) -> _Format:
-    """Fill in the file's content, and return its format."""
+    """Fill in the file's content or its lines, and return its format."""
     path = Path(file.path).expanduser()
     suffix = (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix.lower()
     try:
@@ -96,9 +111,17 @@ def _load(file: PromptFile) -> _Format:
                     " If it is one of these, rename it, with the format before .gz if it is packed."
                 )
             read, layout = _SUFFIXES[suffix]
-            limits.require_within(path, size=(size := path.stat().st_size))
+            may_stream = layout == "json lines" and file.encoding is None and path.is_file()
+            limits.require_within(path, size=(size := path.stat().st_size), is_streamed=may_stream)
             # By the bytes, as a browser may unpack a download and keep its name.
-            unpacked = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+            is_packed = stream.peek(2).startswith(b"\x1f\x8b")
+            unpacked = gzip.GzipFile(fileobj=stream) if is_packed else stream
+            if may_stream:
+                refuse_lfs_pointer(path, unpacked.peek(1024))
+                if _is_utf8(limits.blocks_within(path, unpacked, layout, size, is_streamed=True)):
+                    file.lines = _lines(path, is_packed)
+                    return read, layout
+                unpacked.seek(0)
             content = io.BytesIO()
             content.writelines(limits.blocks_within(path, unpacked, layout, size or limits.BYTES))
     except FileNotFoundError:

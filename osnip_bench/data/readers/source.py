@@ -66,6 +66,8 @@ class PromptFile:
     """Names that show a table's header, in place of `column` and the customary ones."""
     unit: str = "line"
     content: bytes = field(default=b"", repr=False)
+    lines: Iterator[str] | None = field(default=None, repr=False)
+    """In place of the content, for a file that is read line by line."""
     _doubts: dict[tuple[Doubt, str, str], list[str]] = field(default_factory=dict, init=False)
     warnings: dict[str, list[str]] = field(default_factory=dict, init=False)
     """The places of each problem that blocks no pass."""

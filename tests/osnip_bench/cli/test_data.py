@@ -92,3 +92,13 @@ def test_a_users_own_hub_dataset_can_be_mirrored(tmp_path, monkeypatch):
     monkeypatch.setattr(Split, "_download", lambda split, *_: [{"text": str(split)}])
     assert data("--write", tmp_path, "hf:org/logs:main:test").exit_code == 0
     assert Split("org/logs", "main", "test").read(tmp_path) == [{"text": "org/logs/main/test"}]
+
+
+def test_a_prompt_file_is_counted_by_position_and_not_quoted(tmp_path):
+    messages = '[{"role": "user", "content": "Hi"}, {"role": "tool", "content": "mira@example.org"}]'
+    (path := tmp_path / "log.jsonl").write_text(f"{messages}\n{messages}")
+    result = data(path)
+    assert "2 texts in 1 conversation" in result.output and "mira" not in result.output
+    assert line(result, "tool-result").split() == ["tool-result", "1", "16", "1"]
+    assert "[unread-marks]" in data(path, "--roles", "user").output
+    assert data("alpaca", "--roles", "user").exit_code == 2

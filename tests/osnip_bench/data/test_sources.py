@@ -74,7 +74,7 @@ def test_patterns_change_only_the_marks_and_the_description(logs):
     plain, marked = (load_prompts("hf:acme/logs:chat:test", data_dir=logs, limit=3, secrets=s) for s in ("none", None))
     assert [prompt.text for prompt in plain.prompts] == [prompt.text for prompt in marked.prompts]
     assert [len(prompt.secrets) for prompt in plain.prompts + marked.prompts] == [0, 0, 0, 1, 1, 1]
-    assert set(plain.description) == {"name", "limit", "count", "content", "secrets"}
+    assert set(plain.description) == {"name", "limit", "count", "content", "secrets", "roles", "conversations"}
     assert plain.description["secrets"] == "none"
     assert marked.description["secrets"] == "auto" and marked.description["content"] != plain.description["content"]
 
