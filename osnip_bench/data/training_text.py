@@ -29,7 +29,7 @@ def load_training_text(data: str | Path, data_dir: Path | None, **reading: Any) 
         train, validation = _paper_mix(corpora, "train"), _paper_mix(corpora, "validation")
         description: dict[str, Any] = {"name": "80% Alpaca, 20% ARC and SciQ", "partial": corpora.partial}
     else:
-        prompts = read_prompts(data, data_dir=data_dir, **{"roles": "user"} | reading)
+        prompts = read_prompts(data, data_dir=data_dir, roles=reading.pop("roles", None) or "user", **reading)
         texts = {text_hash(prompt.text): prompt.text for prompt in prompts}
         if len(texts) < 10:
             raise InputError(

@@ -75,7 +75,9 @@ class BenchmarkData:
             "content": content,
         }
         if not benchmark.datasets():
-            self.description |= settings.file_options()
+            self.description |= {name: value for name, value in settings.file_options().items() if name != "roles"}
+        if self.prompt_set and "roles" in self.prompt_set.description:
+            self.description |= {name: self.prompt_set.description[name] for name in ("roles", "conversations")}
         self.stop_words = None if allowed.stop_list is None else context.texts.stop_words_digest
         if self.stop_words:
             self.description["stopwords"] = str(settings.stopwords)

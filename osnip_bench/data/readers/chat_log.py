@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -43,6 +42,7 @@ class ChatLog:
         self._turns: dict[bytes, Turn] = {}
         self._histories: dict[tuple[History, Turn], History] = {}
         self._shared: dict[bytes, Any] = {}
+        self._besides: dict[object, Fields] = {}
         self._places: Counter[str] = Counter()
         self._by_pattern = lru_cache(4096)(found_by_pattern if file.patterns else lambda text: ())
         self._dateless = lru_cache(4096)(lambda text: _DATE.sub("", text))
@@ -63,9 +63,11 @@ class ChatLog:
         except InputError as error:
             raise InputError(f"message {number} {error}".replace(" the prompt ", " ")) from None
         content = [own | {"content": texts_in(own)} for own in sent.messages]
-        turn, fields = Turn(sent, key_of((sent.role, content)), _NOTHING), fields_of(message)
+        texts = tuple(text for own in content for text in own["content"])
+        turn, fields = Turn(sent, key_of((sent.role, content)), texts, _NOTHING), fields_of(message)
         self.file.keep(len(repr(content)))
-        if sent.has_media and self.roles & {position_of(sent.role), sent.role}:
+        roles = {sent.role, *(own["role"] for own in sent.messages)} if sent.has_media else set()
+        if self.roles & {*roles, *map(position_of, roles)}:
             cause = "Messages with a part that is not text, such as an image or a file, which is not scored"
             remedy = "Write it as a text part, or pass --accept unread-text if it holds nothing private."
             self.file.doubt("unread-text", place, cause, remedy)
@@ -77,7 +79,12 @@ class ChatLog:
         return turn
 
     def add(
-        self, chat: Chat, turns: list[Turn], row: tuple[int, str, str | None, str | None], marks: list[Mark], facts: Any
+        self,
+        chat: Chat,
+        turns: list[Turn],
+        row: tuple[int, str, str | None, str | None],
+        marks: list[Mark],
+        facts: tuple[str, ...],
     ) -> None:
         """Note a request. `row` is its order, its place, its id and its group."""
         order, place, row_id, group = row
@@ -87,12 +94,9 @@ class ChatLog:
             if (step := (history, turn)) not in self._histories:
                 self._histories[step] = history.then(turn)
             history = self._histories[step]
-        if (key := key_of({name: chat.fields.get(name) for name in SENT_FIELDS})) not in self._shared:
-            fields, has_left_out = beside_messages(chat.fields, self.file.secrets_column)
-            self._shared[key] = {name: self._once(value) for name, value in fields.items()}
-            if has_left_out:
-                self.file.warn(place, "metadata that is named like a credential or a mark is not sent or scored. Rows")
-        beside, texts = self._shared[key], [text for turn in system for text in turn.texts]
+        beside = self._fields(place, chat.fields, SENT_FIELDS[0]) | self._fields(place, chat.fields, SENT_FIELDS[1])
+        beside = self._besides.setdefault(tuple((name, id(value)) for name, value in beside.items()), beside)
+        texts = [text for turn in system for text in turn.texts]
         dateless = list(map(self._dateless, texts))
         secrets = {found for text in (*dateless, *_values(beside)) for found in self._by_pattern(text)}
         setting = self._once(key_of((dateless, beside.get("user"), sorted(secrets))))
@@ -100,6 +104,19 @@ class ChatLog:
         notes = self._once(self._notes(place, marks, chosen, facts))
         place = place.rpartition(", ")[2]
         self.requests.append(Request(order, place, system, chat.first, history, beside, setting, notes, row_id, group))
+
+    def _fields(self, place: str, fields: Fields, names: Sequence[str]) -> Fields:
+        """Convert some of the fields beside a request's messages, unless an earlier row had the same."""
+        if not (given := {name: fields[name] for name in names if name in fields}):
+            return given
+        if (key := key_of(given)) not in self._shared:
+            beside, has_left_out = beside_messages(given, self.file.secrets_column)
+            self._shared[key] = {name: self._once(value) for name, value in beside.items()}
+            if has_left_out:
+                cause = "Rows with metadata that is named like a credential or a mark, and is neither sent nor scored"
+                remedy = "Rename it, or pass --accept unread-text if your application does not send it."
+                self.file.doubt("unread-text", place, cause, remedy)
+        return dict(self._shared[key])
 
     def _has_row_offsets(self, turn: Turn) -> bool:
         """Tell whether a row's offsets may count in this turn: the user's, unless --roles leaves those out."""
@@ -118,7 +135,7 @@ class ChatLog:
         values = [Mark(mark.parts, False) for mark in marks if "start" not in mark.parts]
         spans = []
         if len(values) < len(marks):
-            said = [turn.texts for turn in turns if turn.texts] or [[""]]
+            said = [turn.texts for turn in turns if turn.texts] or [("",)]
             texts, start = said[0], 0
             offsets = [mark for mark in marks if "start" in mark.parts]
             secrets = sorted(marked(["\n".join(turn) for turn in said], offsets)[0][0])
@@ -129,7 +146,8 @@ class ChatLog:
                 spans += [(text, s) for s in cut if s.start < s.end and text[s.start : s.end].strip()]
                 start += len(text) + 1
         if values and (key := key_of(values)) not in self._shared:
-            self._shared[key] = marked([""], values) and None  # which raises if one is faulty
+            marked([""], values)  # which raises if one is faulty
+            self._shared[key] = None
         values += [Mark({"text": text[s.start : s.end], "type": s.type}, False) for text, s in spans]
         return Notes(tuple(values), tuple(spans), facts) if values or facts else _NOTHING
 
@@ -154,7 +172,11 @@ class ChatLog:
         def secrets_in(text: str) -> set[str]:
             return finder.held_by(text) | {value for value, _ in self._by_pattern(text)}
 
-        system, beside = self._with_replaced(requests, secrets_in)
+        system, beside = self._with_replaced(requests, finder, secrets_in)
+        if any(map(secrets_in, metadata := beside.get("metadata", {}))):
+            keyed = enumerate(metadata.items(), start=1)
+            pairs = ((f"key_{n}", f"{key}: {text}") if secrets_in(key) else (key, text) for n, (key, text) in keyed)
+            beside = beside | {"metadata": dict(pairs)}
         placed = paired((message, origin) for origin in system + thread.turns for message in origin[0].sent.messages)
         found: list[tuple[Part, Origin | None]] = [(part, None) for part in self._beside(beside, finder)]
         for number, (message, origin) in enumerate(placed):
@@ -182,16 +204,24 @@ class ChatLog:
         own = {fact for facts in of_turns.values() for fact in facts}
         whole = tuple(dict.fromkeys(fact for notes in noted for fact in notes.facts if fact not in own))
         by = {self.file.by: last.group or EMPTY} if self.file.by else None
-        told = {row: of_turns.pop(id(origin[0].notes), ()) for row in rows if (origin := found[row][1])}
+        told = {row: of_turns.pop(id(at[0].notes), ()) for row in rows if (at := found[row][1])}
         whole += tuple(fact for facts in of_turns.values() for fact in facts)
         for index, row in enumerate(rows):
-            part, origin = found[row]
-            place = f"{origin[1].place}, turn {origin[2]}" if origin else f"{last.place}, {part.path[0]}"
+            part, at = found[row]
+            place = f"{at[1].place}, turn {at[2]}" if at else f"{last.place}, {part.path[0]}"
             self._places[place] += 1
             place += f", text {self._places[place]}" if self._places[place] > 1 else ""
-            prompt = Prompt(part.text, tuple(sorted(secrets[row])), "", last.id, place, (), by, told.get(row, ()))
-            prompt = replace(prompt, conversation=conversation, part=index)
-            yield replace(prompt, unplaced=unplaced, facts=prompt.facts + whole) if row == first else prompt
+            yield Prompt(
+                part.text,
+                tuple(sorted(secrets[row])),
+                id=last.id,
+                place=place,
+                unplaced=unplaced if row == first else (),
+                fields=by,
+                facts=told.get(row, ()) + (whole if row == first else ()),
+                conversation=conversation,
+                part=index,
+            )
 
     def _placed(
         self, thread: Thread, texts: list[str], is_read: list[bool], marks: list[Mark], noted: list[Notes]
@@ -222,7 +252,7 @@ class ChatLog:
         return secrets, tuple(unplaced)
 
     def _with_replaced(
-        self, requests: Sequence[Request], secrets_in: Callable[[str], set[str]]
+        self, requests: Sequence[Request], finder: Finder, secrets_in: Callable[[str], set[str]]
     ) -> tuple[list[Origin], Fields]:
         """Return the last request's system messages and fields, with what earlier ones sent in their place.
 
@@ -235,7 +265,7 @@ class ChatLog:
         for origin in (earlier[key] for key in sorted(earlier)):
             text, texts = "\n".join(origin[0].texts), ["\n".join(turn.texts) for turn, _, _ in system]
             alike = [other for other in texts if self._dateless(other) == self._dateless(text)]
-            if not alike or secrets_in(" ".join(_DATE.findall(text))).difference(*map(secrets_in, alike)):
+            if not alike or finder.held_by(text).difference(*map(finder.held_by, alike)):
                 system.insert(len(system) - len(last.system), origin)
         others = {id(request.beside): request.beside for request in requests if request.beside is not beside}
         if not others:
@@ -247,7 +277,7 @@ class ChatLog:
                 if name in fields and fields[name] is not beside.get(name):
                     replaced |= {text for _, text in self._definitions(_Same(fields[name]))[0]}
                     texts += [text for _, text in self._definitions(_Same(beside.get(name)))[0]]
-        held, added = set[str]().union(*map(secrets_in, set(texts))), {}
+        held, added = set[str]().union(*map(secrets_in, set(texts))), dict[str, str]()
         for text in sorted(replaced - set(texts)):
             if new := secrets_in(text) - held:
                 held |= new

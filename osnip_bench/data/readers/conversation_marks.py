@@ -44,6 +44,8 @@ class Finder:
 
     def held_by(self, text: str) -> set[str]:
         """Return the values that are whole words of the text."""
+        if not self._spellings:
+            return set()
         if text not in self._held:
             self._held[text] = {value for value, spans in self.spans_in([text], only_whole=True).items() if spans}
         return self._held[text]

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TypeVar
 
 from ..prompts import Secret
-from .messages import Converted, texts_in
+from .messages import Converted
 from .secrets import Mark
 from .source import Fields
 
@@ -16,7 +16,8 @@ TELLING_USER, TELLING_TEXT = 20, 200
 """Messages with so many characters of the user's, or in all, are unlikely to be the same by chance."""
 MOST_BRANCHES = 5
 """A history that more requests continue in different ways is a template, such as a few worked examples."""
-Item, Key = TypeVar("Item"), TypeVar("Key")
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 def key_of(value: object) -> bytes:
@@ -41,11 +42,8 @@ class Turn:
     sent: Converted
     key: bytes
     """A hash of what it sends, which its marks and the form of its content do not change."""
+    texts: tuple[str, ...]
     notes: Notes
-
-    @property
-    def texts(self) -> list[str]:
-        return [text for message in self.sent.messages for text in texts_in(message)]
 
 
 @dataclass(eq=False, slots=True)
@@ -135,7 +133,9 @@ def _unrepeated(requests: Sequence[Request], longer: Sequence[Thread]) -> list[T
     new: dict[Hashable, Thread] = {}
     for request in requests:
         hosts = by_id.get(request.id) if request.id else None
-        hosts = hosts or by_marks.get((request.setting, repr(request.notes)), [])[:1] or by_setting.get(request.setting)
+        if not hosts and request.notes.marks:
+            hosts = by_marks.get((request.setting, repr(request.notes)), [])[:1]
+        hosts = hosts or by_setting.get(request.setting)
         if not hosts and len(longer) <= MOST_BRANCHES and _is_telling(request.history.turns()):
             is_same_user = (thread for thread in longer if thread.last.beside.get("user") == request.beside.get("user"))
             hosts = list(is_same_user)
@@ -152,10 +152,12 @@ def _unrepeated(requests: Sequence[Request], longer: Sequence[Thread]) -> list[T
 def _holding(threads: Sequence[Thread], request: Request) -> Sequence[Thread]:
     """Choose among the threads that begin alike: those that hold what the request marks, or else any one."""
     if threads[1:]:
-        notes = [request.notes, *(turn.notes for turn in request.history.turns())]
-        if values := [mark.parts["text"] for note in notes for mark in note.marks]:
+        history = request.history
+        is_repeated = not history.length or threads[0].steps[history.length - 1] is history  # with its turns' marks
+        notes = [request.notes, *(() if is_repeated else (turn.notes for turn in history.turns()))]
+        if values := [mark.parts["text"].casefold() for note in notes for mark in note.marks]:
             sent = ((thread, repr([turn.sent.messages for turn, _, _ in thread.turns])) for thread in threads)
-            return [thread for thread, text in sent if all(value in text for value in values)] or threads[:1]
+            return [thread for thread, text in sent if all(map(text.casefold().__contains__, values))] or threads[:1]
     return threads[:1]
 
 

@@ -21,6 +21,7 @@ _OUTPUTS = ("output", "outputs", "results", "error")
 _NO_TEXT = {
     *("type", "content_type", "id", "call_id", "tool_call_id", "tool_use_id", "toolcallid", "tooluseid", "index"),
     *("name", "toolname", "status", "is_error", "cache_control", "signature", "encrypted_content"),
+    *("media_type", "thoughtsignature", "thought_signature"),
 }
 """The fields by which an API keeps its books."""
 
@@ -65,7 +66,9 @@ def converted(message: Any) -> Converted:
         sent.part(content)
     sent.beside(fields)
     own = sent.message(role, fields, is_list=isinstance(content, list) and any(map(_is_typed_text, content)))
-    return Converted(role, sent.results + own, sent.has_media)
+    is_unread = not (own or sent.results or any(name in message for name in _CONTENT))
+    is_unread = is_unread and any(_strings({name: fields[name] for name in fields.keys() - {"role", "from"}}))
+    return Converted(role, sent.results + own, sent.has_media or is_unread)
 
 
 def texts_in(message: Fields) -> list[str]:
@@ -118,6 +121,7 @@ class _Sent:
             inside := [fields[name] for name in ("text", "content", "parts", "refusal") if name in fields]
         ):
             self.part(inside[0])
+            self.has_media |= not kind and len(fields.keys() - _NO_TEXT - {"role", "thought"}) > 1
             self.texts += map(Aside, _strings(fields.get("citations")))
         elif kind != "redacted_thinking" and not _TEXT.fullmatch(kind):  # which only its provider can read
             self.has_media = True
@@ -141,7 +145,8 @@ class _Sent:
                 self.calls[-1]["result"] = "\n".join(outputs)
 
     def result(self, fields: Fields) -> None:
-        content = _first(fields, *_CONTENT)
+        content = _first(fields, "response", *_CONTENT)
+        self.has_media |= bool(fields.get("response") and fields.get("parts"))
         if content is None:
             content = {name: value for name, value in fields.items() if name not in {*_NO_TEXT, "role", "from"}} or ""
         if isinstance(content, dict) and "content_type" in content and "parts" in content:
@@ -247,5 +252,4 @@ def _strings(value: object) -> Iterator[str]:
         for inner in value:
             yield from _strings(inner)
     elif isinstance(value, dict) and not _is_media(value) and _kind(value) != "redacted_thinking":
-        skipped = {*_NO_TEXT, "media_type", "thoughtsignature", "thought_signature"}
-        yield from _strings([inner for name, inner in fields_of(value).items() if name not in skipped])
+        yield from _strings([inner for name, inner in fields_of(value).items() if name not in _NO_TEXT])

@@ -19,26 +19,36 @@ DEFINITIONS = ("tools", "response_format")
 _USER = ("user", "safety_identifier", "prompt_cache_key")
 _AS_METADATA = ("prediction", "web_search_options", "prompt", "stop", "stop_sequences")
 _TOOLS = ("tools", "functions", "gen_ai.tool.definitions")
-SENT_FIELDS = (*_TOOLS, *_USER, *_AS_METADATA, "response_format", "metadata", "config")
-_NOT_SENT = re.compile(rf"(?i).*(api.?key|authorization|cookie).*|headers|{'|'.join(SECRET_FIELDS)}|{FACTS}")
+_STEADY, _CHANGING = (*_TOOLS, "response_format", "config"), (*_USER, *_AS_METADATA, "metadata")
+SENT_FIELDS = _STEADY, _CHANGING
+"""The fields that are sent beside the messages. Those of the first group are long, and seldom differ between rows."""
+_NOT_SENT = re.compile(rf"(?i).*api.?key.*|authorization(_token)?|cookie|headers|{'|'.join(SECRET_FIELDS)}|{FACTS}")
 _PLAIN_KEY = re.compile(r"[A-Za-z_$][A-Za-z_.-]{0,40}(\d{1,3}[A-Za-z_.-]{0,20})?")
 
 
 def beside_messages(request: Fields, marks: str | None) -> tuple[Fields, bool]:
-    """Convert the fields beside the messages, and tell whether metadata was left out, as credentials or `marks`."""
-    given = {name: parsed(value) for name, value in request.items() if name in SENT_FIELDS and value not in ("", None)}
+    """Convert the fields beside the messages, and tell whether metadata was left out that `marks` does not name."""
+    given = {
+        name: parsed(value)
+        for name, value in request.items()
+        if name in _STEADY + _CHANGING and value not in ("", None)
+    }
     given = (fields_of(config) if isinstance(config := given.get("config"), dict) else {}) | given
     beside: Fields = {name: as_text(given[name]) for name in _USER if name in given}
     if tools := [tool for name in _TOOLS for tool in _tools(given.get(name))]:
         beside["tools"] = tools
     if isinstance(given.get("response_format"), dict):
         beside["response_format"] = _without_nulls(given["response_format"])
+    if not isinstance(given.get("prompt"), dict):  # which has the variables of a template
+        given.pop("prompt", None)
     metadata = given.get("metadata") or {}
     metadata = metadata if isinstance(metadata, dict) else {"metadata": metadata}
     flat, has_left_out = dict[str, str](), False
     for path, value in leaves(metadata | {name: given[name] for name in _AS_METADATA if name in given}):
         names = [str(step) for step in path]
-        if any(map(_NOT_SENT.fullmatch, names)) or (marks and f"metadata.{names[0]}" in marks):
+        if marks and f"metadata.{names[0]}" in marks:
+            continue
+        if any(map(_NOT_SENT.fullmatch, names)):
             has_left_out = True
         elif all(_PLAIN_KEY.fullmatch(step) for step in path if isinstance(step, str)):
             flat[".".join(names)] = as_text(value)

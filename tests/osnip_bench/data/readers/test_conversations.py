@@ -185,10 +185,12 @@ def test_calls_and_results_are_paired_however_the_log_has_them(load):
     assert [(names[m["tool_call_id"]], m["content"]) for m in request["messages"][2:4]] == [("b", "b"), ("a", "a")]
 
 
-def test_credentials_and_marks_in_metadata_are_not_sent(load, caplog):
+def test_credentials_and_marks_in_metadata_are_not_sent(load):
     data = load(chat(ASKED, metadata={"user_api_key": "k1", "pii": [NAME], "team": 7}), secrets_column="metadata.pii")
     assert data.prompts[0].conversation.request["metadata"] == {"team": "7"} and marks(data) == [("user", NAME)]
-    assert "like a credential or a mark" in caplog.text
+    assert [flag.name for flag in data.flags] == ["unread-text"] and "like a credential" in data.flags[0].message
+    keyed = load(chat("Hi", metadata={"Varga": "vip"}, secrets=["Varga"]))
+    assert marks(keyed) == [("other", "Varga")] and texts(keyed)[0] == ("other", "Varga: vip")
 
 
 @pytest.mark.parametrize(
