@@ -30,7 +30,7 @@ def tool_texts(request: Mapping[str, Any]) -> dict[tuple[str, int], object]:
     calls = [call for message in messages for call in message.get("tool_calls") or ()]
     arguments = [_at(call, ("function", "arguments"), {}) for call in calls]
     results = [_content(message) for message in messages if message.get("role") in ("tool", "function")]
-    kinds = {"call": arguments, "result": results}
+    kinds: dict[str, Sequence[object]] = {"call": arguments, "result": results}
     return {(kind, number): text for kind, texts in kinds.items() for number, text in enumerate(texts)}
 
 

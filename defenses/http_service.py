@@ -101,6 +101,9 @@ class Http(AskedSanitizer):
             self.require_success(values["$reply"], self.endpoints["first_url"].who)
         return self._post("url", usual, values)
 
+    def finishes(self) -> bool:
+        return bool(self.restore_url) or self.stand_ins in self._ways_back
+
     def restores(self, dialogue: Dialogue) -> bool:
         return bool(self.restore_url)
 

@@ -145,8 +145,9 @@ def _capped(suite: Suite, limit: int | None, all_prompts: bool) -> Suite:
 def _suited(suite: Suite, defenses: Sequence[Defense], has_server: bool) -> Suite:
     """Measure `agree` where `kept` cannot stand for usefulness, and what each sanitizer breaks."""
     attacks, utility, latency = suite.parts
-    finishing = [type(defense).finish is not Defense.finish for defense in defenses]
-    omitted = "kept" if all(finishing) else "" if any(finishing) or has_server else "agree"
+    # Whether a program restores its stand-ins shows only in its replies, so it gets both.
+    may_finish = any(type(defense).finish is not Defense.finish for defense in defenses)
+    omitted = "kept" if all(defense.finishes() for defense in defenses) else "" if may_finish or has_server else "agree"
     parts = [attacks, replace(utility, benchmarks=[name for name in utility.benchmarks if name != omitted])]
     if sanitizers := [defense for defense in defenses if defense.kind == "text" and defense.aim == "secrets"]:
         limit = min(attacks.settings.get("limit") or BREAKS_PROMPTS, BREAKS_PROMPTS)

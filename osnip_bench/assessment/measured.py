@@ -173,7 +173,7 @@ class Measured:
     @property
     def finishes(self) -> bool:
         """Tell whether the defense has a last step of its own on the answer."""
-        return self.newest.labels.finishes
+        return any(record.labels.finishes for record in (*self.attacks, *self.benchmarks))
 
     @property
     def ignores_key(self) -> bool:

@@ -11,7 +11,7 @@ from .searches import is_search
 from .secrets import SECRET_RATES, newly_out
 
 _GOOD_DIRECTION = {
-    **dict.fromkeys(("acc", "acc_norm", "agreement", "kept", "lookup"), 1),
+    **dict.fromkeys(("acc", "acc_norm", "agree", "agreement", "kept", "lookup"), 1),
     **dict.fromkeys(("rouge_l", "bertscore", "bertscore_rescaled"), 1),
     **dict.fromkeys(("kl", "ppl", "empty", "truncated"), -1),
     **dict.fromkeys(AT_LEAST, 1),

@@ -360,7 +360,7 @@ def _under(subject: Assessment, name: str, limit: float) -> str | None:
         rates = ", ".join(f"{benchmark}/{key}" for key, other in record.metrics.items() if other.unit == "rate")
         return f"{name} is no rate that was measured. {record.reason or f'Its rates are: {rates or None}.'}"
     if subject.finishes and (benchmark in ("kept", "fidelity") or record.labels.has_floor):
-        return f"{name} does not see the defense's last step on the answer. Limit lookup in its place."
+        return f"{name} does not see the defense's last step on the answer. Limit agree or lookup in its place."
     if (lowest := min(metric.seeds or [metric.value or 0])) < limit:
         return f"{name} is {number(lowest)}%, {under}."
     if limit < 1 and (metric.low or 0) < limit:

@@ -190,7 +190,9 @@ def _settings(record: Record, folder: Path, machine: dict[str, Any]) -> Settings
     server = record.spec.server
     if server and not machine.get("server"):
         raise InputError("A server answered some of the baseline's cells. Give its URL with --server.")
-    served = {"server_model": server.get("model")} if server else {"server": None}
+    served: dict[str, Any] = {"server": None}
+    if server:  # a cell that names no API went as completions
+        served = {"server_model": server.get("model"), "server_api": server.get("api", "completions")}
     lists_secrets = record.value("secret") is not None and not record.is_control
     # Only saved samples say which of a prompt's secrets got out. They never leave this process.
     return Settings(**settings_of(record, folder), **machine | served, out=None, save_samples=lists_secrets)

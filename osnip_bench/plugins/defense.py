@@ -96,6 +96,10 @@ class Defense(Plugin):
         """Turn the server's answer into the one that the user sees."""
         return answer
 
+    def finishes(self) -> bool:
+        """Tell whether `finish` may change an answer. Override it if that depends on options, or on replies so far."""
+        return type(self).finish is not Defense.finish
+
     def answer_alone(self, request: Request) -> str | None:
         """Return the answer that needs no server, if `finish` uses a local model that sees the raw prompt."""
         return None

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from ..assessment.assess import Assessment
 from ..assessment.deleting import ways_of_deleting
+from ..assessment.measured import USEFULNESS
 from ..records.schema import Estimate
 from .lettering import Name, write_names
 from .tables.breaks import BREAKS, REMOVED
@@ -20,6 +21,7 @@ from .tables.verdict import short_name
 
 UTILITIES = {
     "kept": "Prompt's effect on the answer kept (%)",
+    "agree": "Answers' meaning kept (%)",
     "lookup": "Right answers on a secret kept (%)",
     "agreement": "Agreement (%)",
     "retained": "Accuracy retained (%)",
@@ -28,8 +30,6 @@ UTILITIES = {
 """The measures that can give the horizontal axis, with its title."""
 _REMOVED_AXIS = "Harmless words removed (%)"
 """A chart of its own has this axis, on which less is better."""
-USEFULNESS = ("kept", "lookup")
-"""Those that an assessment ranks by. Without them, the one that most defenses have gives the axis."""
 RATES = {"leaked": "words", "secret": "secrets", "fact": "facts"}
 """The rates that can give the vertical axis, and what each counts."""
 COLOURS = {"dim": "#565f6e", "rule": "#d9dde4", "accent": "#1f57b8", "page": "#fffffe"}

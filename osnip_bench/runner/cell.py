@@ -124,7 +124,7 @@ class Cell(ABC):
             kind=self.defense.kind,
             role=ROLES.get(name_of(self.defense), "defense"),
             aim=self.context.settings.aim or self.defense.aim,
-            finishes=type(self.defense).finish is not Defense.finish,
+            finishes=self.defense.finishes(),
             short=self.short,
         )
 

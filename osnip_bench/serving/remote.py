@@ -214,7 +214,7 @@ class RemoteServer(Server):
         def read(body: Json, reply: Json) -> str:
             if not isinstance(text := _choice(reply).get("text"), str):
                 raise PluginError(_NO_COMPLETION)
-            counted, expected = _prompt_tokens(reply), counts[body.get("prompt_embeds", body["prompt"])]
+            counted, expected = _prompt_tokens(reply), counts[body.get("prompt_embeds") or body["prompt"]]
             if "prompt_embeds" in body and counted != expected:
                 raise PluginError(
                     f"The server's count of prompt tokens does not show that it read the vectors. {VECTORS}"

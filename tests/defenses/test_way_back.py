@@ -178,3 +178,19 @@ def test_a_restore_that_fails_or_writes_its_own_answer_is_an_error(started, rest
 def test_only_stand_ins_may_change(answer, restored, is_allowed):
     (dialogue := Dialogue(False)).note("I am Ann Lee", "I am <NAME_1>", [])
     assert dialogue.only_restores(answer, restored) == is_allowed
+
+
+@pytest.mark.parametrize(
+    ("reply", "finishes"),
+    [
+        ("{'text': text.replace('4821', '#')}", False),
+        ("{'text': text.replace('4821', '<ID>'), 'stand_ins': {'<ID>': '4821'}}", True),
+        ("{'text': text, 'restore': 1}", True),
+    ],
+)
+def test_only_a_program_with_a_way_back_has_a_last_step(started, reply, finishes):
+    """`kept` goes on standing for the usefulness of any other, and `--min kept` for its limit."""
+    wire = started(reply)
+    assert not wire.defense.finishes()
+    round_trip(wire, "My PIN is 4821")
+    assert wire.defense.finishes() == finishes

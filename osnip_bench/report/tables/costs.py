@@ -209,9 +209,11 @@ def cost_columns(records: Sequence[Record], defenses: Collection[str]) -> dict[s
     perplexity = runs_of(records, "wikitext", lambda record: change(record, "ppl"))
     perturbing = runs_of(records, "latency", lambda record: metric_entry(record, "perturb_ms"))
     kept = runs_of(records, "kept", lambda record: metric_entry(record, "kept"))
+    agree = runs_of(records, "agree", lambda record: metric_entry(record, "agree"))
     lookup = runs_of(records, "lookup", lambda record: metric_entry(record, "lookup"))
     columns = {
         "kept": column("Kept", "% of the prompt's effect on the answer that survives", kept, defenses),
+        "agree": column("Agree", "% of the finished answer's meaning that survives", agree, defenses),
         "lookup": column("Lookup", "% of questions for a secret that the user gets answered", lookup, defenses),
         "agreement": column("Agreement", "% of next tokens that match the non-private ones", agreement, defenses),
         "ppl_change": column("PPL Δ%", "change in perplexity", perplexity, defenses),

@@ -1,5 +1,6 @@
 """`--server`, against a real `transformers serve` and a stand-in for vLLM. Both are on loopback."""
 
+import json
 import logging
 import os
 import socket
@@ -234,6 +235,18 @@ def test_a_baseline_names_no_destination(server, usual, tmp_path):
     assert not server.seen
     assert check(path, progress=False, server=server.url).passed
     assert {each["model"] for each in server.seen} == {"theirs"}
+
+
+def test_a_baseline_is_checked_by_the_api_that_it_was_made_with(server, usual, tmp_path):
+    path, settings = tmp_path / "baseline.json", usual | {"model": usual["model"].name}
+    update_baseline(path, "drop", benchmark="lookup", server=server.url, server_api="completions", **settings)
+    baseline = json.loads(path.read_text())
+    for record in baseline["records"]:
+        del record["spec"]["server"]["api"]  # as release 09757a3 wrote it
+    path.write_text(json.dumps(baseline))
+    server.seen.clear()
+    assert check(path, progress=False, server=server.url).passed
+    assert server.seen and not any("messages" in body for body in server.seen)
 
 
 def test_own_prompts_stay_here_unless_allowed(usual, tmp_path, monkeypatch):
