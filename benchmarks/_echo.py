@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from osnip_bench import Rewrite
-from osnip_bench._unstable import fold
+from osnip_bench._unstable import fold, unescaped
 
 from ._placeholders import PLACEHOLDER
 from ._stand_ins import SentText, Span, StandIn, key_of, stretches
@@ -18,7 +18,15 @@ Outcomes = dict[tuple[int, Span], bool]
 
 
 def _other_case(stand_in: str) -> str:
-    return stand_in.lower() if stand_in == stand_in.upper() else stand_in.upper()
+    """An escape is read first, as its own letters have one case only."""
+    read = unescaped(stand_in)
+    changed = read.lower() if read == read.upper() else read.upper()
+    return stand_in if changed == read else changed
+
+
+def _spelling(text: str) -> list[str]:
+    """Give what is left of a value without its escapes, its spacing and its case. The capital of ı is that of i."""
+    return fold(unescaped(text).upper()).split()
 
 
 def _without_brackets(stand_in: str) -> str:
@@ -103,6 +111,9 @@ class Echo:
         back, right = Rewrite(original, piece), set()
         sent = set(key_of(text.rewrite.text).split())
         for span, image, marks in stretches(back, list(stand_ins)):
+            if _spelling(original[slice(*span)]) == _spelling(piece[slice(*image)]):
+                right.update(marks)
+                continue
             before, after = key_of(original[slice(*span)]), key_of(piece[slice(*image)])
             added = Counter(after.split()) - Counter(before.split())
             if not (sent.issuperset(added) and self._secret_words.isdisjoint(added)):
@@ -110,7 +121,7 @@ class Echo:
             for stand_in in map(stand_ins.__getitem__, marks):
                 returned = piece[slice(*back.follow(*stand_in.mark))]
                 is_left = bool(added) and stand_in.key in after and stand_in.key not in before
-                if fold(returned).split() == fold(stand_in.value).split() and not is_left:
+                if _spelling(returned) == _spelling(stand_in.value) and not is_left:
                     right.add(stand_in.mark)
         return right
 

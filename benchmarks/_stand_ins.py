@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from osnip_bench import Prompt, Rewrite
-from osnip_bench._unstable import Spans, folded_words, holds
+from osnip_bench._unstable import Spans, folded_words, holds, unescaped
 
 from ._placeholders import PLACEHOLDER
 
@@ -36,6 +36,7 @@ class StandIn:
 
 def key_of(text: str) -> str:
     """Give the form in which texts are compared: their words between spaces, or the signs of one that has none."""
+    text = unescaped(text)
     pieces = folded_words(text) or text.split()
     return f" {' '.join(pieces)} " if pieces else ""
 

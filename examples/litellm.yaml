@@ -12,5 +12,6 @@ guardrails:
       mode: pre_call
       default_on: true
       output_parse_pii: true # puts the values back into the answer
+      presidio_filter_scope: input # by default it masks the answer too, and with it the values that it put back
       presidio_analyzer_api_base: http://127.0.0.1:5002
       presidio_anonymizer_api_base: http://127.0.0.1:5001

@@ -5,6 +5,7 @@ from ._internal.storage import digest as digest
 from .alignment import Spans as Spans
 from .data.corpora import ALPACA as ALPACA
 from .data.corpora import text_hash as text_hash
+from .data.escapes import unescaped as unescaped
 from .data.readers.requests import request_texts as request_texts
 from .data.words import UNSPACED as UNSPACED
 from .data.words import fold as fold

@@ -21,6 +21,7 @@ from .registry.entry_points import ROLES, installed, is_built_in, owner
 
 LITTLE_SPACE = 2e9
 TIMEOUT_SECONDS = 5
+_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BUILT_IN_MODELS = {
     "google-bert/bert-base-uncased": "cape",
     "FacebookAI/roberta-base": "dp-mlm",
@@ -28,7 +29,7 @@ BUILT_IN_MODELS = {
     "dslim/bert-base-NER-uncased": "surrogate",
     "openai-community/gpt2": "the lexicon of word-level defenses",
     "FacebookAI/roberta-large": "cnn_dailymail",
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "audit, for fact and inferred",
+    _ENCODER: "audit, for fact, inferred and agree",
 }
 """The models that built-in plug-ins load. Other runs do without them, so lacking one is a warning."""
 _MODULES = {
@@ -193,7 +194,7 @@ class _Hub:
         try:
             utils.validate_repo_id(name)
             if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
-                _open(str(Path(config).parent))
+                _open(str(Path(config).parent), has_own_tokenizer=name == _ENCODER)
                 return None
             state = "not cached"
         except errors.HFValidationError:
@@ -225,14 +226,17 @@ class _Hub:
         return f"offline ({constants.ENDPOINT}: {self.silence})", remedy
 
 
-def _open(folder: str) -> None:
+def _open(folder: str, has_own_tokenizer: bool = False) -> None:
     """Find a folder's weights and load its tokenizer, as a run does. Nothing is fetched for a folder."""
     from .model.files import ModelFiles
     from .model.tokenizer import Tokenizer
 
     files = ModelFiles(folder)
     files.fetch_weights()
-    Tokenizer(files)
+    if has_own_tokenizer:  # the encoder reads this file by itself, and fetches none that transformers would need
+        files.require("tokenizer.json")
+    else:
+        Tokenizer(files)
 
 
 def _guarded(section: Iterator[Finding]) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ defenses:
   - split
   - stained-glass
   - presidio
+  - surrogate
 runs:
   - name: every defense
     attacks: [knn, "vocab-match:layer=1"]

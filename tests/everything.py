@@ -43,6 +43,7 @@ class Everything:
             "context": "words=500",
             "channel": "tokens=128,width=1",
             "sequence": "tokens=256,hidden=4,steps=2",
+            "agree": "new_tokens=3",
             "kept": "tokens=3",
             "lookup": "new_tokens=2",
             "echo": "budget=0.5",
@@ -58,6 +59,8 @@ class Everything:
     def spec(self, name):
         if name == "presidio":  # only when asked for, as spaCy is slow to import
             return f"presidio:ner={tiny_spacy.build(self.folder / 'spacy')}"
+        if name == "surrogate":
+            return f"surrogate:tagger={tiny_bert.build_tagger(self.folder / 'tagger')}"
         if name in tiny_rewriters.BUILDERS:
             return f"{name}:local_model={tiny_rewriters.BUILDERS[name](self.folder / name)}"
         return f"{name}:{self.options[name]}" if name in self.options else name

@@ -190,6 +190,12 @@ def test_no_command_leaves_a_trace_of_a_prompt(cli):
     for suffix in FORMATS:
         cli(f"compare gaussian drop --out shared/comparison{suffix}")
     cli("compare gaussian drop")
+    call = {"id": "c", "type": "function", "function": {"name": "send", "arguments": json.dumps({"body": MARKED})}}
+    messages = [{"role": "user", "content": WHOLE}, {"role": "assistant", "content": None, "tool_calls": [call]}]
+    Path("chats.jsonl").write_text(json.dumps({"messages": messages, "secrets": [SECRET]}))
+    cli.allow()
+    cli(f"run --data chats.jsonl --defense drop --attack read --benchmark breaks --out chats {REPORTS}")
+    cli("report chats --leaks --out shared/chats.html")
 
     cli(f"check baseline.json --update {OWN} --defense mine.py:Quoting --attack knn")
     cli(f"check baseline.json {REPORTS}")

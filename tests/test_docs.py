@@ -94,7 +94,7 @@ def _tiny_world(tmp_path_factory):
     bert, gpt2 = tiny_bert.build(root / "bert", layers=17), tiny.build(root / "gpt2", "gpt2")
     folders = {DEFAULT_MODEL: tiny.build(root / "default", max_position_embeddings=1024), "gpt2": gpt2}
     folders |= {"openai-community/gpt2": gpt2, "google-bert/bert-base-uncased": bert, "FacebookAI/roberta-large": bert}
-    folders["dslim/bert-base-NER"] = bert
+    folders |= {"dslim/bert-base-NER": bert, "dslim/bert-base-NER-uncased": tiny_bert.build_tagger(root / "tagger")}
     mirror = tiny_tasks.build(tiny.build_mirror(root / "mirror"))
     articles = [{"article": text, "highlights": text[:30]} for text in tiny.SENTENCES]
     tiny.write_split(mirror, cnn_dailymail.TEST, articles)
@@ -103,7 +103,7 @@ def _tiny_world(tmp_path_factory):
         patch.setattr(
             ModelFiles, "__init__", lambda files, name: real(files, str(folders.get(name.split("@")[0], name)))
         )
-        patch.setattr(presidio, "build_analyzer", lambda ner, real=presidio.build_analyzer: real("none"))
+        patch.setattr(presidio, "Analyzer", lambda ner, language, real=presidio.Analyzer: real("none", language))
         patch.setattr(trainer, "VALIDATION_TOKENS", 128)
         patch.setenv("OSNIP_BENCH_DATA", str(mirror))
         train("osnip", root / "one.safetensors", steps=21, dtype="float32", progress=False)
@@ -165,6 +165,12 @@ def test_the_commands_work(project, page):
     project(ROOT / "docs")
     for line in commands(page):
         execute(line)
+
+
+def test_the_worked_example_of_surrogate_hides_and_restores(project, capsys):
+    names = program(ROOT / "docs" / "defenses.md")
+    assert not any(value in names["sent"] + names["result"] for value in ("Ann", "4539"))
+    assert "I am Ann Lee, and my card 4539 1488 0343 6467" in capsys.readouterr().out
 
 
 def no_longer_shown(page):

@@ -95,7 +95,7 @@ def test_an_error_before_any_prompt_keeps_its_text():
 def test_a_librarys_exception_keeps_its_text_only_on_public_data(monkeypatch):
     monkeypatch.setattr(AttackCell, "contents", lambda cell: int(toys.MARK))
     private = run("")
-    assert "Error: ValueError at " in private and toys.MARK not in private
+    assert "ValueError at " in private and toys.MARK not in private
     assert toys.MARK in run("", "builtin")
 
 

@@ -158,7 +158,10 @@ class Glossary(Generic[_T]):
 
 
 def _is_in_number(text: str, start: int, end: int) -> bool:
-    before = regex.fullmatch(r"\d[.:]" if end - start < 3 else r"\d[.,]", text[max(start - 2, 0) : start])
+    # A comma after more than three digits divides two fields, as in CSV, and not thousands.
+    before = regex.search(
+        r"\d[.:]\Z" if end - start < 3 else r"(?:\d\.|(?<!\d)\d{1,3},)\Z", text[max(start - 5, 0) : start]
+    )
     return bool(before or regex.match(r"[.:](?!00?(?!\d))\d|,\d{3}(?!\d)", text[end : end + 5]))
 
 

@@ -300,3 +300,26 @@ def test_the_words_of_public_data_are_listed_without_saving_samples(tmp_path):
     records = run(Replaces(old="email", new="<ID>"), benchmark="breaks", out=tmp_path)
     assert re.search(r"email +id +\d+", render(records, "table", removed=True))
     assert re.search(r"Harmless words removed +removed +0\.\d", render(records, "table"))
+
+
+@pytest.mark.parametrize(
+    ("text", "marked", "back"),
+    [
+        ('{"holder": "J\\u00fcrgen Wei\\u00df"}', "J\\u00fcrgen Wei\\u00df", "Jürgen Weiß"),
+        ("Merhaba, ben Karadağlı burada", "Karadağlı", "Karadağlı"),
+        ("These are Liesel's eggs", "Liesel", "Liesel"),
+    ],
+)
+@pytest.mark.parametrize("wrong", ["", "x"])
+def test_a_value_is_back_without_its_escapes_and_in_the_case_of_its_stand_in(breaks, text, marked, back, wrong):
+    class Recasing(TextDefense):
+        uses_model = False
+
+        def rewrite(self, text, key):
+            return text.replace(marked, "Vincent")
+
+        def finish(self, answer, request):
+            return answer.replace("Vincent", wrong + back).replace("VINCENT", wrong + back.upper())
+
+    record = breaks(Recasing(), {"text": text, "secrets": [marked]})
+    assert counts(record, "restored", "restored/case") == [(not wrong, 1)] * 2

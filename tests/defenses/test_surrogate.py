@@ -246,3 +246,9 @@ def test_the_default_tagger_finds_names_in_any_case_also_beyond_its_window():
     sent, restore = send(made(), text := f"{filler}then oluwaseun adeyemi flew to Duluth for Halvorsen.")
     assert sent.startswith(filler) and not re.search("oluwaseun|adeyemi|Duluth|Halvorsen", sent)
     assert restore(sent) == text
+
+
+def test_an_amount_returns_in_a_row_of_csv(defense):
+    text = "name,phone,owed\nAnn Lee,202-555-0114,177.00"
+    sent, finish = send(defense, text)
+    assert "177" not in sent and finish(sent) == text

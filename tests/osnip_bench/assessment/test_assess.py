@@ -172,7 +172,7 @@ def test_a_defense_beats_deleting_words_only_if_it_is_no_worse_on_the_secrets_an
 
 def test_a_defense_that_finishes_the_answer_is_ranked_by_its_finished_answers():
     records = [*CONTROL, *audited("a", 4, 4, 1.0, finishes=True), *audited("b", 8, 8, 0.7)]
-    assert column(leaderboards(records)[0], "Rank") == "no Lookup"
+    assert column(leaderboards(records)[0], "Rank") == "no Agree"
     ruined, sound = ([*records, utility("a", "lookup", value, 0.6, finishes=True)] for value in (0, 0.54))
     assert [column(leaderboards(each)[0], "Rank") for each in (ruined, sound)] == ["too lossy", "1"]
     assert "no answer is right" in verdicts(ruined)[0].title

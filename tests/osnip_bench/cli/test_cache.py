@@ -1,6 +1,7 @@
 import gzip
 import os
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -22,7 +23,9 @@ def cache(*arguments):
 
 
 def files():
-    return {path for path in cache_folder().rglob("*") if path.is_file() and path.suffix != ".lock"}
+    """Unlike `rglob`, `walk` bears with a worker's folder that its cleaner removes meanwhile."""
+    paths = (Path(folder, name) for folder, _, names in os.walk(cache_folder()) for name in names)
+    return {path for path in paths if path.suffix != ".lock"}
 
 
 def table(name):

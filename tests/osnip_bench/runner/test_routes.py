@@ -195,5 +195,5 @@ def test_a_servers_key_never_goes_over_remote_plain_http(usual, monkeypatch):
 def test_a_protector_needs_no_consent(tiny_model, monkeypatch):
     from osnip_bench.defenses.http_service import Http
 
-    monkeypatch.setattr(Http, "_post", lambda *_: (SimpleNamespace(status=200), b'{"text": "Hello you"}'))
+    monkeypatch.setattr(Http, "_post", lambda *_: {"text": "Hello you"})
     assert Protector(HTTP, model=tiny_model)("Hello Ivo") == "Hello you"

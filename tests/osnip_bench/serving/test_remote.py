@@ -218,7 +218,7 @@ def test_an_audit_joins_the_answers_with_the_attacks(server, usual, monkeypatch)
     monkeypatch.setattr(
         auditing, "load_suite", lambda _: suite.Suite([suite.Part("", [], *row, {"scorer": ()}) for row in tasks])
     )
-    monkeypatch.setattr(auditing, "drops", lambda *_: ["drop:share=0.5,by=random"])
+    monkeypatch.setattr(auditing, "drops", lambda *_, **__: ["drop:share=0.5,by=random"])
     found = audit("gaussian", server=server.url, **usual | {"out": None})
     verdict = " ".join(str(found).split())
     assert all(
