@@ -24,6 +24,7 @@ ADVISORY = frozenset(
         *("beats-knn", "lengths", "moved", "untouched", "ignores-key", "global-randomness", "shortlist"),
         *("no-new-text", "few-decoys", "few-candidates", "keyed", "few-prompts", "other-contest", "partial"),
         *("overlap", "missed-target", "no-openings", "server", "other-data", "finish", "long-lived-key"),
+        "unread-script",
     }
 )
 """The doubts that block no pass. Any other does, a plug-in's own flag too.

@@ -1,0 +1,53 @@
+"""The table of several defenses, and `agree` as usefulness. The records are built by hand."""
+
+from test_assess import CONTROL, attack, audited, of, utility
+
+from osnip_bench import Flag, over_limits
+from osnip_bench.report.plot import charts
+from osnip_bench.report.tables.decision import conclusion
+from osnip_bench.report.tables.frontier import frontiers
+from osnip_bench.report.tables.leaderboard import leaderboards
+
+
+def sanitizer(name, secrets, agree, **more):
+    labels = {"aim": "secrets", "finishes": True} | more
+    return [attack(name, "knn", 36, secrets, contest={"knn": 1}, **labels), utility(name, "agree", agree, **labels)]
+
+
+def decided(*records):
+    (table,) = conclusion([*CONTROL, *records], None)
+    return table
+
+
+def test_it_names_the_one_that_lets_out_least_and_gives_each_a_column():
+    table = decided(*sanitizer("a", 18, 0.9), *sanitizer("b", 1, 0.8))
+    assert table.title == "b lets out the fewest secrets: 2.5%."
+    rows = {row[0].text: dict(zip(table.columns, (cell.text for cell in row), strict=True)) for row in table.rows}
+    assert rows["Secrets that get out"]["a"].startswith("45") and rows["Answers' meaning kept"]["b"].startswith("80")
+
+
+def test_a_lead_within_the_intervals_is_said_to_be_unclear():
+    assert "but not clearly fewer than a" in decided(*sanitizer("a", 3, 0.9), *sanitizer("b", 1, 0.8)).title
+
+
+def test_neither_a_lossy_nor_a_doubted_defense_is_named():
+    doubted = sanitizer("doubted", 0, 0.9)
+    doubted[0].flags.append(Flag("blocked", "It refused half."))
+    title = decided(*sanitizer("lossy", 0, 0.2), *doubted, *sanitizer("sound", 2, 0.8)).title
+    assert "sound lets out the fewest" in title and "lossy" not in title and "doubted" not in title
+    assert decided(*sanitizer("lossy", 0, 0.2), *doubted).title.startswith("None can be recommended")
+
+
+def test_agree_ranks_plots_and_limits_a_defense_with_a_last_step():
+    records = [*CONTROL, *sanitizer("a", 2, 0.8), utility("a", "kept", 0.3, aim="secrets", finishes=True)]
+    assert of(records).usefulness.measure == "agree"
+    assert "Agree" in leaderboards(records)[0].columns
+    assert [chart.utility for chart in charts(frontiers(records))] == ["agree"]
+    assert over_limits(records, {}, least={"agree": 0.7}) == []
+    assert "under the limit" in over_limits(records, {}, least={"agree": 0.9})[0]
+
+
+def test_a_last_step_counts_if_any_record_saw_it():
+    """A program offers its way back only in its replies."""
+    records = [*CONTROL, *audited("a", 4, 4, 0.3), utility("a", "agree", 0.8, finishes=True)]
+    assert of(records).usefulness.measure == "agree" and of(records[:-1]).usefulness.measure == "kept"
