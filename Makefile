@@ -39,9 +39,10 @@ wheel: $(INSTALLED)
 
 setup: $(INSTALLED)
 
-# About three hours on two cores. It resumes, and it times the defenses, so run nothing else meanwhile.
+# About five hours on two cores. It resumes, and it times the defenses, so run nothing else meanwhile.
 reference: $(INSTALLED)
 	$(BIN)/osnip-bench run --suite reference --out results/reference
+	$(BIN)/osnip-bench run --suite results/paper.yaml --out results/paper
 	$(BIN)/osnip-bench run --suite results/larger.yaml --out results/larger
 	$(BIN)/osnip-bench run --suite results/largest.yaml --out results/larger
 	$(BIN)/osnip-bench run --suite results/prose.yaml --out results/prose
@@ -53,7 +54,6 @@ ANALYZE = $(BIN)/osnip-bench analyze $(1) --out results/reference/figures
 PAPER := --defense osnip:checkpoint=paper-chat
 
 figures: $(INSTALLED)
-	$(call ANALYZE,frontier)/defenses results/reference
 	$(call ANALYZE,training) --defense osnip:checkpoint=paper --defense osnip:checkpoint=fast
 	$(call ANALYZE,frontier)
 	$(call ANALYZE,keys)

@@ -4,7 +4,9 @@ import json
 import re
 import sys
 
-PRIVATE = re.compile(r"<ID_\d+>|[\w.+-]+@[\w-]+(?:\.[\w-]+)+|\d[\d -]{3,}\d")
+# Models change a stand-in's case and drop its brackets. One that the user typed is hidden like a value.
+STAND_IN = re.compile(r"(?i)<ID_(\d+)>|\bID_(\d+)\b")
+PRIVATE = re.compile(STAND_IN.pattern + r"|[\w.+-]+@[\w-]+(?:\.[\w-]+)+|\d[\d -]{3,}\d")
 conversations = {}
 
 
@@ -14,7 +16,7 @@ def hide(text, names):
 
 def restore(answer, names):
     values = {name: value for value, name in names.items()}
-    return re.sub(r"<ID_\d+>", lambda found: values.get(found[0], found[0]), answer)
+    return STAND_IN.sub(lambda found: values.get(f"<ID_{found[1] or found[2]}>", found[0]), answer)
 
 
 for line in sys.stdin:

@@ -17,7 +17,7 @@ from .assessment.reference import comparable_points
 from .document import render
 from .gate.limits import Limits, with_evidence
 from .plugins.attack import Attack
-from .plugins.defense import Defense, Kind
+from .plugins.defense import Defense, Kind, answers_alone
 from .records.schema import DROP, Record
 from .registry import loading
 from .registry.arguments import Auto, thorough
@@ -147,7 +147,8 @@ def _suited(suite: Suite, defenses: Sequence[Defense], has_server: bool) -> Suit
     attacks, utility, latency = suite.parts
     # Whether a program restores its stand-ins shows only in its replies, so it gets both.
     may_finish = any(type(defense).finish is not Defense.finish for defense in defenses)
-    omitted = "kept" if all(defense.finishes() for defense in defenses) else "" if may_finish or has_server else "agree"
+    needs_no_kept = all(defense.finishes() and not answers_alone(defense) for defense in defenses)
+    omitted = "kept" if needs_no_kept else "" if may_finish or has_server else "agree"
     parts = [attacks, replace(utility, benchmarks=[name for name in utility.benchmarks if name != omitted])]
     if sanitizers := [defense for defense in defenses if defense.kind == "text" and defense.aim == "secrets"]:
         limit = min(attacks.settings.get("limit") or BREAKS_PROMPTS, BREAKS_PROMPTS)

@@ -1,36 +1,26 @@
-"""Write the points that the package ships.
+"""Write the points that the package ships, from results/reference: each defense as users get it, and `drop`'s lines.
 
 python scripts/reference_points.py
-
-The defenses, each at its default setting, come from results/reference. The lines of `drop` are measured here, as an
-audit measures them, which takes about six minutes on two cores.
 """
 
 import json
-import sys
 from pathlib import Path
 
 import osnip_bench as ob
 from osnip_bench._internal.storage import write_text
 from osnip_bench.assessment.reference import POINTS, as_points
-from osnip_bench.auditing import deleting, drops
-from osnip_bench.suites.suite import load_suite
 
-RESULTS = Path(__file__).resolve().parents[1] / "results"
-DEFENSES = [
-    *("osnip", "stained-glass", "split", "gaussian", "d-chi"),
-    *("presidio", "dyntext", "custext", "santext", "inferdpt", "cape:context=32"),
-]
+REFERENCE = Path(__file__).resolve().parents[1] / "results" / "reference"
+
+
+def is_shipped(record: ob.Record) -> bool:
+    """Cape reads less context than by default, to be affordable."""
+    is_default = record.labels.defense in (record.spec.defense.name, "cape:context=32")
+    is_audited = record.spec.data["name"] in ("builtin", "builtin-chats") and record.spec.sends == 1
+    return is_audited and not record.spec.known and (is_default or record.labels.role == "deleting")
+
 
 if __name__ == "__main__":
-    records = [
-        record
-        for record in ob.load_records(RESULTS / "reference")
-        if record.spec.data["name"] == "builtin" and record.labels.defense in DEFENSES
-    ]
-    lines_of_drop = deleting(load_suite("audit"), ["kept", "lookup"], drops())
-    records += ob.run(suite=lines_of_drop, dtype="float32", out=RESULTS / "runs")
-    if failed := [record.reason for record in records if record.status == "failed"]:
-        sys.exit(f"Nothing was written. {failed[0]}")
-    lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in as_points(records))
+    points = as_points(list(filter(is_shipped, ob.load_records(REFERENCE))))
+    lines = (json.dumps(point.to_dict(), separators=(",", ":")) for point in points)
     write_text(POINTS, "[\n" + ",\n".join(lines) + "\n]\n")

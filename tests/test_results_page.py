@@ -13,14 +13,14 @@ ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "scripts" / "results_page"
 
 
-@pytest.mark.parametrize("name", ["reference", "larger"])
-def test_every_record_opens_and_is_whole_and_scored_alike(name):
+@pytest.mark.parametrize("name", ["reference", "paper", "larger"])
+def test_every_record_opens_and_is_whole_and_the_page_names_its_scoring(name):
     folder = ROOT / "results" / name
     records = load_records(folder)
     assert len(records) == len(list(folder.glob("*.json"))) > 0
     assert {record.status for record in records} == {"ok"}
-    (scoring,) = {record.contents["scoring"] for record in records}
-    assert f"version {scoring} of the scoring" in (ROOT / "results" / "README.md").read_text(encoding="utf-8")
+    page = (ROOT / "results" / "README.md").read_text(encoding="utf-8")
+    assert all(f"version {record.contents['scoring']} of the scoring" in page for record in records)
 
 
 def test_the_pages_follow_from_the_records(monkeypatch):
@@ -28,9 +28,9 @@ def test_the_pages_follow_from_the_records(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["results_page", "--check"])
     page = runpy.run_path(str(SCRIPT / "__main__.py"))
     page["main"]()
-    records = [record for record in load_records(page["REFERENCE"]) if record.labels.task != "wikitext"]
+    records = [record for record in load_records(page["PAPER"]) if record.labels.task != "wikitext"]
     with pytest.raises(LookupError, match="no record of wikitext"):
-        page["results_page"](records, load_records(page["LARGER"]))
+        page["results_page"](load_records(page["REFERENCE"]), records, load_records(page["LARGER"]))
 
 
 @pytest.mark.parametrize(("low", "high", "verdict"), [(2, 3, "held"), (5, 6, "failed"), (3, 5, "could not be")])

@@ -24,7 +24,7 @@ ADVISORY = frozenset(
         *("beats-knn", "lengths", "moved", "untouched", "ignores-key", "global-randomness", "shortlist"),
         *("no-new-text", "few-decoys", "few-candidates", "keyed", "few-prompts", "other-contest", "partial"),
         *("overlap", "missed-target", "no-openings", "server", "other-data", "finish", "long-lived-key"),
-        "unread-script",
+        *("unread-script", "local-model"),
     }
 )
 """The doubts that block no pass. Any other does, a plug-in's own flag too.
@@ -55,6 +55,7 @@ REMEDIES = {
     "later-states": "Show by other means that those states hide the prompt.",
     "long-lived-key": "Draw a new secret for each prompt, and declare renews_secret = True.",
     "finish": "Judge it by agree.",
+    "local-model": "Judge it by kept.",
     "blocked": "Accept it only if those requests ought to be refused.",
 }
 
@@ -242,5 +243,9 @@ def _utility(subject: Measured) -> Iterator[Flag]:
         if record.metrics and subject.is_on_other_data(record):
             data = record.spec.data["name"]
             yield Flag("other-data", f"{task_name(record).capitalize()} rests on other data than the attacks: {data}.")
-    if subject.finishes and any(task_name(record) == "kept" for record in subject.benchmarks):
+    if subject.answers_alone and subject.benchmarks:
+        yield Flag(
+            "local-model", "Its own local model reads the raw prompt, so a good answer may owe nothing to the server."
+        )
+    elif subject.finishes and any(task_name(record) == "kept" for record in subject.benchmarks):
         yield Flag("finish", "It has a last step of its own on the answer, which Kept does not see.")

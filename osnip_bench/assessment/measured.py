@@ -176,6 +176,11 @@ class Measured:
         return any(record.labels.finishes for record in (*self.attacks, *self.benchmarks))
 
     @property
+    def answers_alone(self) -> bool:
+        """Tell whether that step has a local model which reads the raw prompt."""
+        return self.newest.labels.answers_alone
+
+    @property
     def ignores_key(self) -> bool:
         """Tell whether it sent the same under every key that `auto` tried."""
         return any(flag.name == "ignores-key" for record in self.finalists for flag in record.flags)
@@ -184,8 +189,11 @@ class Measured:
     def measures(self) -> tuple[str, ...]:
         """List the measures of usefulness that can stand for it, best first.
 
-        `kept` needs logits, which a server does not give, and skips a defense's last step on the answer.
+        `kept` needs logits, which a server does not give, and skips a defense's last step on the answer. A local
+        model that reads the raw prompt gets a high `agree` even if nothing is sent.
         """
+        if self.answers_alone:
+            return "kept", "lookup"
         if self.finishes:
             return "agree", "lookup"
         return ("agree", "kept") if any(record.spec.server for record in self.benchmarks) else ("kept", "agree")

@@ -80,7 +80,7 @@ def command(
     osnip-bench report
     osnip-bench report --out report.html
     osnip-bench report --leaks
-    osnip-bench report results/reference --table 1 --table 5 --format latex
+    osnip-bench report results/paper --table 1 --table 5 --format latex
     """
     from ..document import render, report_tables, shown_records
     from ..report.results import load_folders

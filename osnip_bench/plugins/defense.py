@@ -182,3 +182,8 @@ class TextDefense(Defense):
         A word that passes in the clear gives `{received: 1}`. Without this method, attacks estimate it by sampling.
         """
         return None
+
+
+def answers_alone(defense: Defense) -> bool:
+    """Tell whether a defense has a local model that could answer without the server."""
+    return type(defense).answer_alone is not Defense.answer_alone

@@ -139,6 +139,8 @@ class Labels(_Part):
     """What the defense sets out to hide: the whole prompt, or the marked secrets."""
     finishes: bool = False
     """Whether the defense has a `finish` of its own."""
+    answers_alone: bool = False
+    """Whether that step has a local model which reads the raw prompt."""
     access: str | None = None
     has_floor: bool = False
     """A benchmark that is judged against random tokens, and so belongs in the table of closed-ended tasks."""
@@ -184,6 +186,8 @@ class Record(_Part):
             labels.aim = "secrets" if spec.defense.name in ("presidio", "command", "http", "pairs") else "prompt"
         if "finishes" not in labels.model_fields_set:
             labels.finishes = spec.defense.name in ("presidio", "inferdpt")
+        if "answers_alone" not in labels.model_fields_set:
+            labels.answers_alone = spec.defense.name == "inferdpt"
         for plugin, label in ((spec.defense, labels.defense), (spec.attack or spec.benchmark, labels.task)):
             if plugin and "chosen" not in plugin.model_fields_set:
                 plugin.chosen = [name for name in plugin.options if re.search(f"[:,]{re.escape(name)}=", label)]

@@ -111,9 +111,9 @@ def percent_range(low: float, high: float) -> str:
 
 
 def _measure(*sides: Sequence[Assessment]) -> str:
-    """Take the best that both sides have. `kept` skips a defense's own last step."""
-    finishes = any(setting.finishes for side in sides for setting in side)
-    usable = [measure for measure in USEFULNESS if measure != "kept" or not finishes]
+    """Take the best that both sides have, of those that can stand for each."""
+    settings = [setting for side in sides for setting in side]
+    usable = [name for name in USEFULNESS if all(name == "lookup" or name in each.measures for each in settings)]
     measured = (name for name in usable if all(any(_benchmark(setting, name) for setting in side) for side in sides))
     return next(measured, usable[0])
 

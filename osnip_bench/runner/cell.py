@@ -22,7 +22,7 @@ from .._internal.storage import digest
 from ..plugins.attack import Attack
 from ..plugins.base import Plugin, resources_of
 from ..plugins.benchmark import Benchmark
-from ..plugins.defense import Defense
+from ..plugins.defense import Defense, answers_alone
 from ..records.journal import Journal
 from ..records.schema import CONTROL, ROLES, SCHEMA, Flag, Labels, PluginSpec, Record, Sample, Spec, measures_time
 from ..registry.calls import blaming
@@ -125,6 +125,7 @@ class Cell(ABC):
             role=ROLES.get(name_of(self.defense), "defense"),
             aim=self.context.settings.aim or self.defense.aim,
             finishes=self.defense.finishes(),
+            answers_alone=answers_alone(self.defense),
             short=self.short,
         )
 

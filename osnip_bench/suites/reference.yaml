@@ -1,71 +1,77 @@
-description: Every built-in defense on the default model, and the paper's protocol, cut to about two hours on two cores.
+description: Every built-in defense on the default model, with sweeps, on prompts and on conversations.
 dtype: float32
-defenses: # the paper's four
-  - osnip # our fast recipe
-  - osnip:checkpoint=paper-chat # the paper's losses alone
-  - cape:context=32 # its full context takes minutes for one article
-  - dyntext
-  - inferdpt
 runs:
-  # The first four runs are those of `audit`, whose reference points they give.
+  # The runs on the frontier and on chats are those of `audit`, whose reference points they give.
   - name: frontier, attacks
     defenses: &frontier
       - osnip
       - osnip:checkpoint=paper-chat
       - stained-glass
-      - split
-      - presidio
-      - cape:context=32,epsilon=6+14
-      - dyntext:epsilon=2.5+8
-      - inferdpt:epsilon=6+14
-      - santext:epsilon=3+6
-      - custext:epsilon=1+4
+      - split:noise=0+0.5
+      - gaussian:scale=0.5+1+2
       - d-chi
       - d-chi:epsilon=45+360
-      - gaussian:scale=0.5+1+4
-    attacks: ["auto:budget=1,least=100"] # the winner runs on 100 prompts
+      - dyntext:epsilon=0.5+2.5
+      - custext:epsilon=1+4
+      - santext:epsilon=3+4
+      - inferdpt:epsilon=6+14
+      - cape:context=32,epsilon=10+14+18
+      - dp-mlm:epsilon=25+50+100+200
+      - dp-prompt:epsilon=100+200
+      - presidio:threshold=0+0.5
+      - surrogate:threshold=0.5+0.75
+      - drop:share=0.15+0.3+0.5+0.7
+      - drop:share=0.15+0.3+0.5,by=rarity
+    attacks: &auto ["auto:budget=1,least=100"] # the winner runs on 100 prompts
     scorer: [fact, inferred]
-    save_samples: true # these prompts are invented
   - name: frontier, utility
     defenses: *frontier
-    benchmarks: [kept, lookup]
+    benchmarks: [kept, agree, lookup]
     limit: 48
-  - name: deleting words, attack
-    defenses: &drop ["drop:share=0.15+0.3+0.5+0.7"]
+  - name: frontier, what sanitizers break
+    defenses: ["presidio:threshold=0+0.5", "surrogate:threshold=0.5+0.75"]
+    benchmarks: [breaks]
+    limit: 100
+  - name: chats, attacks
+    defenses: &sanitizers [presidio, surrogate]
+    data: builtin-chats
+    attacks: *auto
+    scorer: [fact, inferred]
+  - name: chats, utility
+    defenses: *sanitizers
+    data: builtin-chats
+    benchmarks: [agree, lookup]
+    limit: 48
+  - name: chats, attacks on deleting words
+    defenses: &drop ["drop:share=0.15+0.3+0.5+0.7", "drop:share=0.15+0.3+0.5,by=rarity"]
+    data: builtin-chats
     attacks: [knn]
     scorer: [fact, inferred]
-    limit: 100
-  - name: deleting words, utility
+  - name: chats, utility of deleting words
     defenses: *drop
-    benchmarks: [kept]
+    data: builtin-chats
+    benchmarks: [kept, agree]
     limit: 48
-  - name: Tables 1 and 5, KNN
-    attacks: [knn]
-    data: alpaca
-    limit: 300
-  - name: Table 1, closed-ended tasks
-    benchmarks: [closed]
-    limit: 50
-  - name: Tables 2 and 3, open-ended tasks
-    benchmarks: [wikitext, cnn_dailymail]
-    limit: 10
-  - name: Table 4, latency
-    benchmarks: ["latency:generate=true"]
-    limit: 20
-  - name: Table 6, vocabulary matching
-    defenses: ["osnip:checkpoint=paper-chat", "cape:context=32", dyntext, inferdpt]
-    attacks: ["vocab-match:layer=1+5+15+30"]
-    data: composite
+  - name: chats, what sanitizers break
+    defenses: *sanitizers
+    data: builtin-chats
+    benchmarks: [breaks]
+  - name: ten sends
+    defenses: [dyntext, custext, santext, inferdpt, surrogate, "drop:share=0.5"]
+    attacks: [vote, "context:prior=0"]
+    sends: 10
+    limit: 32
+  - name: ten sends, under the attack that wins at one
+    defenses: [dyntext, custext]
+    attacks: ["context:width=8,words=256000"]
+    sends: 10
+    limit: 32
+  - name: ten sends, slow defenses
+    defenses: ["cape:context=32", "dp-mlm:epsilon=50+100", dp-prompt]
+    attacks: [vote]
+    sends: 10
     limit: 8
-    keys: 1
-  - name: Table 7, keys
-    defenses:
-      - osnip:checkpoint=no-key
-      - osnip:checkpoint=no-diversity
-      - osnip:checkpoint=narrow-key
-      - osnip:checkpoint=wide-key
-      - osnip:checkpoint=paper-chat
-    attacks: [knn, "codebook:key=wrong", "codebook:key=oracle", inverter]
-    data: alpaca
-    limit: 300
-    key_scope: user
+  - name: latency
+    defenses: [osnip, "osnip:checkpoint=paper-chat", "cape:context=32", dyntext, inferdpt, dp-mlm, dp-prompt, presidio, surrogate]
+    benchmarks: [latency]
+    limit: 20

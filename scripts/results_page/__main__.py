@@ -1,4 +1,4 @@
-"""Write results/README.md, and the leaderboard in README.md, from the records. `--check` only compares.
+"""Write results/README.md, its frontier, and the answer in README.md, from the records. `--check` only compares.
 
 python scripts/results_page
 """
@@ -7,13 +7,13 @@ import argparse
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from figure_claims import figure_claims
 from found import Found, grid
-from opening import findings
+from opening import advice, boards, findings
 from PIL import Image
 from record_claims import OSNIP, record_claims
 from sizes import size_claims, sizes_table
@@ -21,14 +21,17 @@ from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records
 from osnip_bench._internal.storage import write_text
-from osnip_bench.assessment.selection import grouped
+from osnip_bench.assessment.selection import grouped, task_name
 from osnip_bench.document import report_tables
+from osnip_bench.paper.figures import tradeoff
+from osnip_bench.paper.figures.figure import style
 from osnip_bench.report.formats.files import as_markdown
 from osnip_bench.report.formats.files import escape_markdown as escaped
 from osnip_bench.report.tables.leaderboard import leaderboards
 
 ROOT = Path(__file__).resolve().parents[2]
 REFERENCE = ROOT / "results" / "reference"
+PAPER = ROOT / "results" / "paper"
 LARGER = ROOT / "results" / "larger"
 FIGURES = REFERENCE / "figures"
 SIZES = ("360M", "1.7B")
@@ -41,39 +44,47 @@ TRAININGS = (
     "[The encryptors' page](../defenses/osnip/checkpoints/README.md) has each stage, and the figures of `prose-1.7b`: "
     "that one was trained on from `chat-1.7b`, and is the default on its model."
 )
-LEADERBOARD = re.compile(r"(?<=<!-- leaderboard -->\n).*(?=<!-- /leaderboard -->)", re.DOTALL)
+ANSWER = re.compile(r"(?<=<!-- answer -->\n).*(?=<!-- /answer -->)", re.DOTALL)
+RECONSTRUCTED = (
+    "OSNIP and Stained Glass are our reconstructions, and the latter lacks its paper's mutual-information term."
+)
 
 
-def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
+def results_page(ours: Sequence[Record], records: Sequence[Record], larger: Sequence[Record]) -> str:
     by_model = grouped(larger, lambda record: record.spec.model["name"])
-    models = [Found(records), *sorted(map(Found, by_model), key=lambda found: SIZES.index(found.model.split("-")[1]))]
+    models = [
+        Found([*records, *_of_osnip(ours)]),
+        *sorted(map(Found, by_model), key=lambda found: SIZES.index(found.model.split("-")[1])),
+    ]
     claims = [*record_claims(models[0]), *figure_claims(FIGURES), *size_claims(models)]
     counts = Counter(claim.verdict.partition(":")[0] for claim in claims)
-    tables, spec = report_tables(records), records[0].spec
-    machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in (*records, *larger)})
+    tables, spec, every = report_tables(records), ours[0].spec, [*ours, *records, *larger]
+    machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in every})
     blocks = [
         "# Reference results",
-        "## The frontier",
+        "## Findings",
+        f"{findings(ours)}\n- Of the OSNIP paper's {len(claims)} claims, {counts[HELD]} held, "
+        f"[{counts[FAILED]} failed](#the-papers-claims), and {counts[UNTESTED]} {UNTESTED}.",
         _figure("defenses/frontier"),
-        findings(records),
         f"Measured on {spec.model['name']}, unless another model is named, in {spec.model['dtype']} on "
-        f"{' and '.join(machines)} cores, under version {records[0].contents['scoring']} of the scoring. "
-        f"Every leak is a lower bound. This page is generated from the {len(records)} "
-        f"records in [reference](reference) and the {len(larger)} in [larger](larger). `make reference` makes them, "
-        "the figures and the page. `osnip-bench report results/reference --out report.html` gives every table, with "
-        "samples.",
-        as_markdown([table for table in tables if table.name == "leaderboard"]).replace("### ", "## ").strip(),
+        f"{' and '.join(machines)} cores. {_scorings(ours, every)} Every leak is a lower bound. "
+        f"{RECONSTRUCTED} This page is generated from the {len(ours)} records in [reference](reference), the "
+        f"{len(records)} in [paper](paper) and the {len(larger)} in [larger](larger), which `make reference` makes. "
+        "`osnip-bench report results/reference --out report.html` gives every table of a folder.",
+        as_markdown(leaderboards(list(filter(_is_plain, ours)))).replace("### ", "## ").strip(),
         "## Three sizes of model",
         sizes_table(models),
         TRAININGS,
         "## The paper's claims",
-        f"Of {len(claims)} claims, {counts[HELD]} held, {counts[FAILED]} failed, and {counts[UNTESTED]} {UNTESTED}. "
-        f"The paper reports on four models of 1B to 32B parameters. Unless a row says otherwise, ours is "
+        "The paper reports on four models of 1B to 32B parameters. Unless a row says otherwise, ours is "
         f"{models[0].model}, and OSNIP is `{OSNIP}`, trained with the paper's losses alone. Where a larger model is "
         "named, OSNIP is `osnip`, which had those losses only at the end. "
         "Cape reads 32 tokens around each word, and not 512.",
         RULE,
-        _claims_table(claims),
+        "### Those that failed",
+        _claims_table([claim for claim in claims if claim.verdict == FAILED], "Known cause", attrgetter("cause")),
+        "### The others",
+        _claims_table([claim for claim in claims if claim.verdict != FAILED], "Verdict", _verdict),
         "## The paper's tables",
         as_markdown([table for table in tables if table.name.isdigit()]).strip(),
         "## The paper's figures",
@@ -83,52 +94,67 @@ def results_page(records: Sequence[Record], larger: Sequence[Record]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def with_leaderboard(path: Path, records: Sequence[Record]) -> str:
-    """The page, with each defense's default setting between its leaderboard comments."""
-    headings = ["Rank", "Defense", "Strongest attack", "Leaked", "Secret", "Kept", "Lookup"]
-    grids = []
-    for table in leaderboards([record for record in records if is_default(record)]):
-        shown = [table.columns.index(heading) for heading in headings]
-        is_first = not grids
-        rows = [row for row in table.rows if row[1].text != "none" and (is_first or row[1].detail != "control")]
-        rows = [[replace(row[place], detail="") for place in shown] for row in rows]
-        columns = [headings[0], table.title.partition(" (")[0].replace("Leaderboard for", "For"), *headings[2:]]
-        blocks = as_markdown([replace(table, columns=columns, rows=rows)]).split("\n\n")
-        grids += [block for block in blocks if block.startswith("|")]
-    text, count = LEADERBOARD.subn(lambda _: "\n\n".join(grids) + "\n", path.read_text(encoding="utf-8"))
+def with_answer(path: Path, records: Sequence[Record]) -> str:
+    """The page, with the advice, the frontier and the two leaderboards between its comments."""
+    answer = "\n\n".join([advice(records), _figure("defenses/frontier", "results/"), boards(records)]) + "\n"
+    text, count = ANSWER.subn(lambda _: answer, path.read_text(encoding="utf-8"))
     if not count:
-        raise LookupError(f"{path.name} lacks its leaderboard comments.")
+        raise LookupError(f"{path.name} lacks the comments around its answer.")
     return text
 
 
-def is_default(record: Record) -> bool:
-    """Whether it is of a control, or of a defense as users get it. Cape reads less context, to be affordable."""
-    is_shown = record.labels.role != "defense" or record.labels.defense in (record.spec.defense.name, "cape:context=32")
-    return is_shown and record.labels.role != "floor" and record.spec.data["name"] == "builtin"
+def _of_osnip(records: Sequence[Record]) -> list[Record]:
+    """The table of sizes takes these from the frontier."""
+    return [r for r in records if r.labels.defense == "osnip" and r.spec.data["name"] == "builtin"]
 
 
-def _claims_table(claims: Sequence[Claim]) -> str:
-    rows = [["Claim", "Where", "Reported", "Measured", "Sample", "Verdict"]]
-    for claim in claims:
-        verdict, colon, why = claim.verdict.partition(":")
-        rows.append(
-            [claim.text, claim.source, claim.reported, claim.measured, claim.sample, f"**{verdict}**{colon}{why}"]
+def _is_plain(record: Record) -> bool:
+    """Whether each prompt was sent once, under a key of its own."""
+    return record.spec.sends == 1 and not record.spec.known
+
+
+def _scorings(ours: Sequence[Record], every: Sequence[Record]) -> str:
+    (version,) = {record.contents["scoring"] for record in ours}
+    text = f"The findings and the leaderboards rest on version {version} of the scoring."
+    if older := sorted({str(record.contents["scoring"]) for record in every} - {str(version)}):
+        text += (
+            f" The paper's tables and claims and the larger models rest on version {' and '.join(older)} of the "
+            "scoring, which missed respelled words, and some of their intervals were computed anew from stored samples."
         )
-    return grid(rows)
+    return text
 
 
-def _figure(name: str) -> str:
+def _claims_table(claims: Sequence[Claim], heading: str, last: Callable[[Claim], str]) -> str:
+    rows = [[claim.text, claim.source, claim.reported, claim.measured, claim.sample, last(claim)] for claim in claims]
+    return grid([["Claim", "Where", "Reported", "Measured", "Sample", heading], *rows])
+
+
+def _verdict(claim: Claim) -> str:
+    verdict, colon, why = claim.verdict.partition(":")
+    return f"**{verdict}**{colon}{why}"
+
+
+def _draw(records: Sequence[Record]) -> None:
+    """Draw one panel for each aim, on the built-in prompts."""
+    drawn = [r for r in records if r.spec.data["name"] == "builtin" and _is_plain(r) and task_name(r) != "breaks"]
+    with style(False):
+        tradeoff.present(drawn).save(FIGURES / "defenses")
+
+
+def _figure(name: str, folder: str = "") -> str:
     with Image.open(FIGURES / f"{name}.png") as image:
-        return f"![{escaped(' '.join(image.info['Title'].split()))}](reference/figures/{name}.png)"
+        return f"![{escaped(' '.join(image.info['Title'].split()))}]({folder}reference/figures/{name}.png)"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     check, records = parser.parse_args().check, load_records(REFERENCE)
+    if not check:
+        _draw(records)
     for path, text in {
-        ROOT / "results" / "README.md": results_page(records, load_records(LARGER)),
-        ROOT / "README.md": with_leaderboard(ROOT / "README.md", records),
+        ROOT / "results" / "README.md": results_page(records, load_records(PAPER), load_records(LARGER)),
+        ROOT / "README.md": with_answer(ROOT / "README.md", records),
     }.items():
         if not check:
             write_text(path, text)

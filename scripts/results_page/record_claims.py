@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from found import Found, change, percent, sample, shown
 from verdicts import FAILED, HELD, UNTESTED, Claim, all_of, within
 
+from osnip_bench._internal.settings import DEFAULT_MODEL
 from osnip_bench.assessment.selection import CLOSED_TASKS
 from osnip_bench.paper.protocol import ABLATIONS, BASELINES, ENCRYPTORS
 from osnip_bench.paper.reported import reported
@@ -15,6 +16,7 @@ from osnip_bench.scoring.retention import retention
 OSNIP = ENCRYPTORS[0]
 PAPER = reported().tables
 LAYERS = PAPER["6"].columns
+WRONG_KEY = PAPER["7"].cause("OSNIP", "Adaptive Rand", "higher", DEFAULT_MODEL)
 
 
 def span(table: str, method: str, *columns: str) -> tuple[float, float]:
@@ -75,7 +77,8 @@ def _privacy(found: Found) -> Iterator[Claim]:
                 text += f". For {model}, Table 1 has {first}% and Table 5 has {fifth}%"
         top10 = record.metrics["top10"]
         verdict = within(top10, low, high)
-        yield Claim(f"{name}'s KNN top-10", "Tables 1, 5", text, percent(figure(top10)), sample(record), verdict)
+        cause = PAPER["5"].cause(name, "Top-10", "higher" if top10.value > high else "lower", DEFAULT_MODEL)
+        yield Claim(f"{name}'s KNN top-10", "Tables 1, 5", text, percent(figure(top10)), sample(record), verdict, cause)
 
     layers = sorted(found.all(OSNIP, "vocab-match", "composite"), key=lambda record: record.value("content") or 0)
     ends = [f"{percent(figure(r.metrics['content']))} at layer {r.spec.attack.options['layer']}" for r in layers]
@@ -98,6 +101,7 @@ def _privacy(found: Found) -> Iterator[Claim]:
         within(first.metrics["top1"], high=0.05)
         if first.value("cosine") < 0.3
         else f"{UNTESTED}: the cosine is higher",
+        "The cosine is that of the vectors which are sent, and this attack compares the model's states.",
     )
 
 
@@ -110,7 +114,7 @@ def _keys(found: Found) -> Iterator[Claim]:
     measured = f"{percent(figure(wrong))}; with a wide key margin, {percent(figure(wide))}"
     verdict = within(min(wrong, wide, key=lambda metric: metric.value), high=0.05)
     text = "With the encryptor and a wrong key, an attacker gets nothing"
-    yield Claim(text, "Table 7", worded(span("7", "OSNIP", "Adaptive Rand")), measured, size, verdict)
+    yield Claim(text, "Table 7", worded(span("7", "OSNIP", "Adaptive Rand")), measured, size, verdict, WRONG_KEY)
     oracle = top1(OSNIP, "codebook:key=oracle")
     text = "With the true key, an attacker gets everything"
     everything = worded(span("7", "OSNIP", "Adaptive Oracle"))
@@ -163,6 +167,7 @@ def _latency(found: Found) -> Iterator[Claim]:
         + " ms. Our baselines are vectorised",
         size,
         all_of([within(other.metrics["perturb_ms"], low=time.high) for other in others.values()]),
+        PAPER["4"].cause("OSNIP", "Overhead (ms/prompt)", "higher", DEFAULT_MODEL),
     )
     after = [run.value("postprocess_ms") for run in (record, others["InferDPT"])]
     yield Claim(

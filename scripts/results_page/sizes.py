@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from found import Found, change, grid, percent, sample
-from record_claims import LAYERS, PAPER, accuracy_claim, knn_claim, perplexity_claim, span, worded
+from record_claims import LAYERS, PAPER, WRONG_KEY, accuracy_claim, knn_claim, perplexity_claim, span, worded
 from verdicts import FAILED, HELD, UNTESTED, Claim, within
 
 from osnip_bench import Record, assess, file_digest
@@ -54,13 +54,14 @@ def _on_the_largest(found: Found) -> Iterator[Claim]:
     wrong = found.one(OSNIP, "codebook:key=wrong", "alpaca", "user")
     top1, text = wrong.metrics["top1"], "with the encryptor and a wrong key, an attacker gets nothing"
     nothing = worded(span("7", "OSNIP", "Adaptive Rand"))
-    yield Claim(text, "Table 7", nothing, percent(figure(top1)), sample(wrong), within(top1, high=0.05))
+    yield Claim(text, "Table 7", nothing, percent(figure(top1)), sample(wrong), within(top1, high=0.05), WRONG_KEY)
     first = found.one(OSNIP, "vocab-match:layer=1", "composite")
     content, text = first.metrics["content"], "vocabulary matching recovers few content tokens (Clean) at layer 1"
     clean = span("6", "OSNIP Clean", *LAYERS)
     verdict = within(content, high=clean[1])
     yield Claim(text, "Table 6", f"{worded(clean)}, over all layers", percent(figure(content)), sample(first), verdict)
-    yield perplexity_claim(found, OSNIP)
+    cause = "In part, words that were [rare in our training text](../defenses/osnip/checkpoints/README.md#prose-17b)."
+    yield replace(perplexity_claim(found, OSNIP), cause=cause)
     tasks = [task for task in CLOSED_TASKS if any(task_name(record) == task for record in found.records)]
     claim = accuracy_claim(found, OSNIP, tasks)
     text = f"OSNIP retains nearly all accuracy (RP), on {' and '.join(CLOSED_TASKS[task] for task in tasks)}"

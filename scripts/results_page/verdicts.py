@@ -22,6 +22,8 @@ class Claim:
     measured: str
     sample: str
     verdict: str
+    cause: str = "No cause is known."
+    """Why it failed, if it did."""
 
 
 def within(estimate: Estimate, low: float = -math.inf, high: float = math.inf) -> str:

@@ -96,15 +96,17 @@ def test_a_search_that_stopped_at_a_broken_defense_meets_the_points_of_a_full_sa
     assert reference.comparable_points([record]) == [point] * fits
 
 
-def test_the_shipped_points_of_todays_scoring_are_those_of_todays_plugins():
-    """A point of an older scoring stands beside no audit. It only names an attack that is known to work."""
+def test_the_shipped_points_are_those_of_todays_scoring_and_plugins():
     points = reference.shipped_points()
-    assert {"osnip", "dyntext", "inferdpt", "cape", "drop"} <= {point.spec.defense.name for point in points}
-    current = [point for point in points if point.contents["scoring"] == VERSION]
-    assert len([point for point in current if point.labels.role == "deleting"]) == 21, (
-        "Run scripts/reference_points.py."
-    )
-    for point in current:
+    assert {"osnip", "dyntext", "inferdpt", "cape", "surrogate"} <= {point.spec.defense.name for point in points}
+    assert {point.contents["scoring"] for point in points} == {VERSION}, "Run scripts/reference_points.py."
+    lines = [
+        found
+        for found in ob.assess(points)
+        if found.role == "deleting" and found.share("kept") and found.share("agree")
+    ]
+    assert sorted(found.conditions.data for found in lines) == ["builtin"] * 7 + ["builtin-chats"] * 7
+    for point in points:
         for role in ("defense", "attack" if point.spec.attack else "benchmark"):
             spec = getattr(point.spec, role)
             plugin = loading.build(role, spec.name, spec.options)

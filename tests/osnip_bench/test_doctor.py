@@ -24,7 +24,7 @@ from osnip_bench.defenses.cape import Cape
 from osnip_bench.defenses.dp_mlm import DpMlm
 from osnip_bench.defenses.dp_prompt import DpPrompt
 from osnip_bench.defenses.surrogate import Surrogate
-from osnip_bench.model.encoder import DEFAULT_ENCODER, fetch_encoder
+from osnip_bench.model.encoder import DEFAULT_ENCODER
 from osnip_bench.registry.arguments import Auto
 from osnip_bench.registry.entry_points import installed
 from osnip_bench.runner.auto import contestants
@@ -81,12 +81,6 @@ def test_a_sound_installation_exits_with_0_despite_warnings(mirror):
     assert all(f"{title}: ok" in result.stdout for title in ("Versions", "Data", "Plug-ins"))
     assert "(default)" not in result.stdout
     assert "HF_HUB_OFFLINE is set" in result.stdout and "No problems" in result.stdout
-
-
-@pytest.mark.real
-def test_the_encoder_is_whole_with_the_files_that_an_audit_fetches():
-    fetch_encoder(DEFAULT_ENCODER, "A test")
-    assert doctor._Hub().fault(DEFAULT_ENCODER) is None
 
 
 def test_it_knows_the_models_that_the_built_ins_load():

@@ -11,9 +11,10 @@ import tiny_bert
 from click.testing import CliRunner
 
 import osnip_bench as ob
+from osnip_bench import doctor
 from osnip_bench.cli import main
 from osnip_bench.keys import seeded_generator
-from osnip_bench.model.encoder import Encoder
+from osnip_bench.model.encoder import DEFAULT_ENCODER, Encoder, fetch_encoder
 from osnip_bench.plugins.base import attach
 from osnip_bench.report.tables.verdict import verdicts
 from osnip_bench.scorers.fact import Fact
@@ -122,7 +123,7 @@ def test_a_paraphrase_is_not_called_private_nor_ranked(knows_backwards):
     (as_sanitizer,) = verdicts(ob.run("pairs:file=rows.jsonl", "auto", **options))
     assert (
         "not shown to be private" in as_sanitizer.title
-        and "40 of 40 facts, as in line 1, line 2, line 3." in as_sanitizer.notes[0]
+        and "40 of 40 facts, as in line 1; line 2; line 3." in as_sanitizer.notes[0]
     )
 
 
@@ -186,3 +187,9 @@ def test_the_default_reader_tells_facts_and_another_prompt_gives_chance():
     assert share(scorer, prompts, texts[1:] + texts[:1], "fact") < 0.2
     drinks = next(prompt for prompt in BUILTIN if "DUI" in prompt.text)
     assert scorer.score(drinks, "Die Polizei hat mich betrunken am Steuer erwischt.") == {"fact": (1, 1)}
+
+
+@pytest.mark.real
+def test_doctor_finds_the_encoder_whole_with_the_files_that_an_audit_fetches():
+    fetch_encoder(DEFAULT_ENCODER, "A test")
+    assert doctor._Hub().fault(DEFAULT_ENCODER) is None

@@ -82,7 +82,8 @@ def _rows(subjects: Sequence[Assessment]) -> Iterator[tuple[str, Reading, bool]]
     for name, label in BREAKS.items():
         yield label, utility(f"breaks/{name}"), False
     for name, label in UTILITIES.items():
-        if name != "kept" or not any(subject.finishes or subject.utility("agree") for subject in subjects):
+        needs_kept = any(subject.answers_alone for subject in subjects)
+        if name != "kept" or needs_kept or not any(s.finishes or s.utility("agree") for s in subjects):
             yield label, utility(name), True
 
 

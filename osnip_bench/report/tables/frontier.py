@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ...assessment.assess import Assessment, assess, contests
+from ...assessment.assess import Assessment, assess, contests, judged
 from ...assessment.measured import AIM_RATES
 from ...assessment.naming import sweeps
 from ...assessment.selection import grouped, task_name
@@ -64,7 +64,8 @@ def frontiers(records: Sequence[Record]) -> list[Frontier]:
     for of_model in grouped(assess(records), lambda assessment: assessment.conditions.model):
         attacked = [point for point in of_model if any(not record.identifies for record in point.attacks)]
         groups = [rivals for rivals in contests(attacked) if any(point.role != "control" for point in rivals)]
-        groups.sort(key=_breadth, reverse=True)
+        main = judged(of_model)  # those under ten sends or a long-lived key only follow up on these
+        groups.sort(key=lambda rivals: (any(point in main for point in rivals), _breadth(rivals)), reverse=True)
         kept = [rivals for rivals in groups if _breadth(rivals) > NARROW or _breadth(rivals) == _breadth(groups[0])]
         made = [_frontier(aim, rivals, of_model) for rivals in kept for aim in _aims(rivals)]
         if made:
@@ -77,8 +78,8 @@ def frontiers(records: Sequence[Record]) -> list[Frontier]:
 def _aims(rivals: Sequence[Assessment]) -> list[Aim]:
     """Reference points open no leaderboard of their own beside the user's."""
     defenses = [point for point in rivals if point.role == "defense"]
-    judged = [point for point in defenses if not point.is_reference] or defenses or rivals
-    return sorted({point.aim for point in judged})
+    own = [point for point in defenses if not point.is_reference] or defenses or rivals
+    return sorted({point.aim for point in own})
 
 
 def _frontier(aim: Aim, rivals: Sequence[Assessment], of_model: Sequence[Assessment]) -> Frontier:

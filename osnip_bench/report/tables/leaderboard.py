@@ -100,7 +100,7 @@ def _ranking_notes(frontier: Frontier, barred: dict[Assessment, str], min_kept: 
     if min_kept:
         yield (
             f"Only settings that keep at least {100 * min_kept:g}% are ranked (--min-kept): of Kept or, for a defense "
-            "with a last step of its own or on a server, of Agree (or else of the Lookup with no defense). The rest "
+            "that restores the answer or on a server, of Agree (or else of the Lookup with no defense). The rest "
             "are too lossy."
         )
     else:

@@ -188,7 +188,7 @@ def _facts_left(subject: Assessment) -> Iterator[str]:
         metric, record = subject.rates["fact"]
         told = [sample for sample in record.samples if sample.values.get("fact", (0, 0))[0]]
         quotable = [] if record.is_private else [(sample.saved or {}).get("facts", ()) for sample in told]
-        which = ", ".join(list(dict.fromkeys(sample.place for sample in told if sample.place))[:TYPES])
+        which = "; ".join(list(dict.fromkeys(sample.place for sample in told if sample.place))[:TYPES])
         if facts := [facts[0] for facts in quotable if len(facts) == 1]:
             which = f'"{min(facts, key=len).rstrip(".")}"'
         yield f"The server can still tell {count_of(metric)} facts" + (f", as in {which}." if which else ".")
@@ -206,6 +206,9 @@ def _broken(subject: Assessment) -> Iterator[str]:
     metrics = {name: subject.utility(f"breaks/{name}") for name in faults}
     if found := [faults[name].format(count_of(m)) for name, m in metrics.items() if m and (m.value or 0) < 1]:
         yield f"Only {', and '.join(found)}."
+    always, as_sent = subject.utility("breaks/restored"), subject.utility("breaks/restored/as-sent")
+    if always and as_sent and (always.value or 0) < (as_sent.value or 0):
+        yield f"{count_of(as_sent)} hidden secrets come back from a plain echo. Its other forms restore fewer."
 
 
 def _comparison(subject: Assessment) -> str:
@@ -221,7 +224,7 @@ def _comparison(subject: Assessment) -> str:
         what = "facts" if "fact" in deleting.lost and deleting.results.get("fact") == "worse" else "secrets"
     finding = {
         "better": f"would let out clearly more {what}: it beats that",
-        "unclear": "would do about as well: it does not clearly beat that",
+        "unclear": "may do as well: it does not clearly beat that",
         "worse": f"would let out clearly fewer {what}",
     }[deleting.result]
     if deleting.result == "unclear" and deleting.results[AIM_RATES[subject.aim]] == "better":

@@ -1,6 +1,6 @@
 """The table of several defenses, and `agree` as usefulness. The records are built by hand."""
 
-from test_assess import CONTROL, attack, audited, of, utility
+from assessed import CONTROL, attack, audited, of, utility
 
 from osnip_bench import Flag, over_limits
 from osnip_bench.report.plot import charts
@@ -51,3 +51,18 @@ def test_a_last_step_counts_if_any_record_saw_it():
     """A program offers its way back only in its replies."""
     records = [*CONTROL, *audited("a", 4, 4, 0.3), utility("a", "agree", 0.8, finishes=True)]
     assert of(records).usefulness.measure == "agree" and of(records[:-1]).usefulness.measure == "kept"
+
+
+def test_a_local_model_that_answers_by_itself_earns_no_usefulness():
+    labels = {"finishes": True, "answers_alone": True}
+    records = [*CONTROL, *audited("a", 0, 0, 0.05, **labels), utility("a", "agree", 0.98, **labels)]
+    assert of(records).usefulness.measure == "kept" and "local-model" in [doubt.name for doubt in of(records).doubts]
+    assert leaderboards(records)[0].rows[0][0].text == "too lossy"
+
+
+def test_the_frontier_of_a_long_lived_key_follows_the_main_one():
+    again = [attack("a", task, 36, 2, aim="secrets") for task in ("knn", "bayes", "context", "decipher")]
+    for record in again:
+        record.spec.key_scope, record.spec.known, record.id = "user", 64, f"{record.id}-known"
+    found = frontiers([*again, *CONTROL, *sanitizer("a", 2, 0.8)])
+    assert [frontier.points[0].conditions.known for frontier in found] == [0, 64]
