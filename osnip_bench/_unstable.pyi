@@ -24,4 +24,5 @@ from .plugins.base import attach as attach
 from .scoring.secrets import holds as holds
 from .scoring.told import secrets_out as secrets_out
 from .scoring.undoing import undone as undone
+from .serving.connection import quiet_http as quiet_http
 from .training.batches import with_random_tokens as with_random_tokens

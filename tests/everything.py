@@ -43,7 +43,7 @@ class Everything:
             "context": "words=500",
             "channel": "tokens=128,width=1",
             "sequence": "tokens=256,hidden=4,steps=2",
-            "agree": "new_tokens=3",
+            "agree": "new_tokens=3,temperature=0",
             "kept": "tokens=3",
             "lookup": "new_tokens=2",
             "echo": "budget=0.5",

@@ -1,14 +1,13 @@
 """The application's side of a gateway: it sends one request, and says what came back in none of the gateway's words."""
 
 import asyncio
-import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import openai
+
+from osnip_bench._unstable import quiet_http
 
 REFUSALS = (400, 403, 406, 412, 413, 422, 424, 446, 451)
 """The statuses with which guardrails refuse a request's content."""
@@ -50,7 +49,7 @@ class Application:
     async def models(self, timeout: float) -> list[str]:
         """List the gateway's models. If it cannot, the first request shows why."""
         try:
-            with _quiet():
+            with quiet_http():
                 async with asyncio.timeout(timeout):
                     listing: Any = await self._client.get("/models", cast_to=object)
             return [str(model["id"]) for model in listing["data"]]
@@ -60,7 +59,7 @@ class Application:
     async def ask(self, request: dict[str, Any]) -> Reply:
         """Send a request, and wait until it is answered or cancelled."""
         try:
-            with _quiet():
+            with quiet_http():
                 message, ending = await (self._streamed(request) if request.get("stream") else self._whole(request))
         except openai.APIConnectionError:
             return Reply(fault="could not be reached, or hung up. Check that it runs at url=")
@@ -109,17 +108,3 @@ def _fault(status: int) -> str:
     if status < 400:
         return f"redirects (HTTP {status}), which is never followed. Give the final address as url="
     return f"answered HTTP {status}. {_ADVICE.get(status, 'Its own log has the reason')}"
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Below warnings, these libraries log the URL, the prompts and the headers."""
-    loggers = map(logging.getLogger, ("openai", "httpx", "httpx2", "httpcore", "httpcore2"))
-    levels = {logger: logger.level for logger in loggers}
-    try:
-        for logger in levels:
-            logger.setLevel(logging.WARNING)
-        yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)

@@ -42,10 +42,11 @@ def against_deleting(subject: Measured, rivals: Sequence[Measured], is_trusted: 
         return None
     share = useful.share
     ends = [share.value or 0, share.low or 0, 1 if share.high is None else share.high]
+    controls = [rival for rival in rivals if rival.role == "control"]
     rates: dict[str, float] = {}
     results: dict[str, Result] = {}
     for rate in ("leaked", "secret", "exposed", *subject.scored):
-        found, lines = subject.rates.get(rate), _lines(drops, useful.measure, rate)
+        found, lines = subject.rates.get(rate), _lines(drops, controls, useful.measure, rate)
         if found and lines and not found.record.identifies:  # the lines have not met the swap test
             rates[rate], at_least, at_most = np.min([np.interp(ends, *np.array(line).T) for line in lines], 0).tolist()
             low, high = found.metric.low or 0, 1 if found.metric.high is None else found.metric.high
@@ -72,7 +73,9 @@ def way_of(drop: Measured) -> str:
     return str(drop.newest.spec.defense.options.get("by", "random"))
 
 
-def _lines(drops: Sequence[Measured], measure: str, rate: str) -> list[Line]:
+def _lines(drops: Sequence[Measured], controls: Sequence[Measured], measure: str, rate: str) -> list[Line]:
+    """Each runs from deleting everything to deleting nothing, which is no defense."""
+    undefended = max((point.value(rate) or 0 for point in (*drops, *controls)), default=0)
     lines = []
     for way in ways_of_deleting([drop for drop in drops if _has_own_data(drop, measure)]):
         points = [
@@ -84,7 +87,7 @@ def _lines(drops: Sequence[Measured], measure: str, rate: str) -> list[Line]:
             continue
         # A scorer guesses right by chance, and misses some of what is there even if nothing is deleted.
         chances = [drop.rates[rate].metric.floor or 0.0 for drop in way if rate in drop.rates and rate in drop.scored]
-        least, most = (max(chances), max(leak for _, leak in points)) if chances else (0.0, 1.0)
+        least, most = (max(chances), undefended) if chances else (0.0, 1.0)
         lines.append(sorted([(0.0, least), *points, (1.0, most)]))
     return lines
 

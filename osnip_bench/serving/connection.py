@@ -83,7 +83,7 @@ class Connection:
         def attempt(length: str, fields: Json) -> Terms:
             return Terms(length, fields, self._post({"model": self.model, length: _PROBE_TOKENS, **asked, **fields}))
 
-        with _quiet():
+        with quiet_http():
             with suppress(_Refused):
                 return attempt("max_tokens", wanted)
             try:
@@ -130,7 +130,7 @@ class Connection:
                 self._given_up.set()
 
         try:
-            with _quiet(), ThreadPoolExecutor(self._settings.server_requests) as pool:
+            with quiet_http(), ThreadPoolExecutor(self._settings.server_requests) as pool:
                 try:
                     results = list(pool.map(one, bodies))
                 finally:  # an interrupt must not wait for the pauses
@@ -219,7 +219,7 @@ class Connection:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_http() -> Iterator[None]:
     """Below warnings, these libraries log the URL, the prompts and the server's headers."""
     levels = {
         (logger := logging.getLogger(name)): logger.level

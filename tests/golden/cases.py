@@ -79,6 +79,7 @@ CASES = [
     Case("attack", "norm", ("gaussian:scale=3,renorm=true",), wire_dtype="bfloat16"),
     Case("attack", "vocab-match:layer=1,search=exact", ("gaussian:scale=0.4",)),
     Case("attack", "vocab-match:layer=2,audit=1", ("gaussian:scale=0.4",)),
+    Case("benchmark", "agree:new_tokens=4,temperature=0,encoder=bert", ("gaussian:scale=0.3", WORDS)),
     Case("benchmark", "breaks", ("drop", WORDS), secrets=True),
     Case("benchmark", "cnn_dailymail:scorer=bert,layer=2,new_tokens=8"),
     Case("benchmark", "lookup:new_tokens=3", ("./telling.py:Telling",), secrets=True),

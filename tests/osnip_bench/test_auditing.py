@@ -114,6 +114,7 @@ def test_the_shipped_points_are_those_of_todays_scoring_and_plugins():
         if contest := point.contents.get("auto"):
             entrants = [each for each in auto.contestants(Auto()).attacks if not isinstance(each, ob.IdentifyingAttack)]
             suited = [each for each in entrants if point.labels.kind in each.kinds and not each.fallback]
+            suited = [each for each in suited if each.needs != "copies"]
             assert contest["attacks"] == {loading.label(each): each.result_version for each in suited}
 
 

@@ -3,6 +3,7 @@
 from assessed import CONTROL, attack, audited, of, utility
 
 from osnip_bench import Flag, over_limits
+from osnip_bench.records.schema import Metric, PluginSpec, Score
 from osnip_bench.report.plot import charts
 from osnip_bench.report.tables.decision import conclusion
 from osnip_bench.report.tables.frontier import frontiers
@@ -66,3 +67,19 @@ def test_the_frontier_of_a_long_lived_key_follows_the_main_one():
         record.spec.key_scope, record.spec.known, record.id = "user", 64, f"{record.id}-known"
     found = frontiers([*again, *CONTROL, *sanitizer("a", 2, 0.8)])
     assert [frontier.points[0].conditions.known for frontier in found] == [0, 64]
+
+
+def test_deleting_nothing_lets_out_what_no_defense_does():
+    """So a defense that changes nothing is not worse than deleting words on a scorer's rate."""
+
+    def scored(records, fact):
+        records[0].metrics["fact"] = Metric(value=fact, low=fact - 0.05, high=fact + 0.05, n=40, floor=0.0625)
+        records[0].scores["fact"] = Score(
+            scorer=PluginSpec(name="fact"), rates={"fact": "Facts"}, contents={}, inputs=""
+        )
+        return records
+
+    control = scored([attack("none", "knn", 40, 40)], 0.75)
+    drop = scored(audited("drop:share=0.5", 20, 20, 0.5), 0.3)
+    found = of([*control, *drop, *scored(audited("a", 40, 40, 1.0), 0.75)]).against_deleting
+    assert (found.rates["fact"], found.result) == (0.75, "unclear")
