@@ -102,7 +102,7 @@ class Http(AskedSanitizer):
         return self._post("url", usual, values)
 
     def finishes(self) -> bool:
-        return bool(self.restore_url) or self.stand_ins in self._ways_back
+        return bool(self.restore_url) or super().finishes()
 
     def restores(self, dialogue: Dialogue) -> bool:
         return bool(self.restore_url)

@@ -22,6 +22,9 @@ class AskedSanitizer(LiveSanitizer):
     stand_ins: str = "stand_ins"
     """Where a reply may map stand-ins to their values, in JMESPath: an object, or a list of pairs."""
 
+    _has_way_back: bool = False
+    """Whether any text so far could have its answer restored."""
+
     @field_validator("stand_ins")
     @classmethod
     def _require_expression(cls, expression: str) -> str:
@@ -63,7 +66,7 @@ class AskedSanitizer(LiveSanitizer):
         return self._rewrite(text, turn.position, turn.state["dialogue"])
 
     def finishes(self) -> bool:
-        return bool(self._ways_back)
+        return self._has_way_back
 
     def finish(self, answer: str, request: Request) -> str:
         """Put the values back, if the sanitizer gave a way back for this prompt or conversation."""
@@ -88,11 +91,6 @@ class AskedSanitizer(LiveSanitizer):
         """The way back of each plain prompt that has one. `forget` keeps it, as a rewrite may be answered later."""
         return {}
 
-    @cached_property
-    def _ways_back(self) -> set[str]:
-        """The fields in which a reply has offered a way back."""
-        return set()
-
     def _beside(self, text: str, fields: dict[str, Any]) -> dict[str, Any]:
         fields.pop(self.input.partition(".")[0], None)
         return self.asked(text, fields)
@@ -106,9 +104,7 @@ class AskedSanitizer(LiveSanitizer):
         dialogue.reply = reply
         if isinstance(reply, dict) and (state := reply.get("restore")) is not None and state is not False:
             dialogue.state = state
-            self._ways_back.add("restore")
-        if dialogue.values:
-            self._ways_back.add(self.stand_ins)
+        self._has_way_back |= bool(dialogue.values) or self.restores(dialogue)
         return sent
 
     def _stand_ins_in(self, reply: Any) -> list[tuple[str, str]]:

@@ -81,9 +81,10 @@ def _rows(subjects: Sequence[Assessment]) -> Iterator[tuple[str, Reading, bool]]
     yield "Facts it can still tell", rate("fact"), False
     for name, label in BREAKS.items():
         yield label, utility(f"breaks/{name}"), False
+    goes_by_agree = any(subject.finishes or subject.utility("agree") for subject in subjects)
+    shows_kept = not goes_by_agree or any(subject.answers_alone for subject in subjects)
     for name, label in UTILITIES.items():
-        needs_kept = any(subject.answers_alone for subject in subjects)
-        if name != "kept" or needs_kept or not any(s.finishes or s.utility("agree") for s in subjects):
+        if name != "kept" or shows_kept:
             yield label, utility(name), True
 
 
