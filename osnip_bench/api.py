@@ -95,7 +95,7 @@ def preview(
     hardware of a timed cell are this machine's.
     """
     ray_options(executor, ray_address)
-    with showing_progress(progress), running_plugins():
+    with showing_progress(progress, logs=False), running_plugins():  # the lines would tell of work that is not done
         return list_steps(SuiteRun(defense, attack, benchmark, model, suite, settings))
 
 

@@ -1,8 +1,15 @@
-description: More of the paper's claims, on the model that is as wide as the paper's smallest.
+description: The paper's claims, on the model that is as wide as the paper's smallest, with the encryptor that `reproduce` uses.
 model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 dtype: float32
-defenses: [osnip]
+defenses: ["osnip:checkpoint=chat-1.7b"]
 runs:
+  - name: Table 5, KNN
+    attacks: [knn]
+    data: alpaca
+    limit: 300
+  - name: Table 2, perplexity
+    benchmarks: [wikitext]
+    limit: 10
   - name: Table 7, a wrong key
     attacks: ["codebook:key=wrong"]
     data: alpaca

@@ -21,13 +21,13 @@ _lines: ContextVar[tuple[float, list[str]] | None] = ContextVar("lines", default
 
 
 @contextmanager
-def showing_progress(enabled: bool = True) -> Iterator[None]:
-    """Draw the bars that are opened inside, if stderr is a terminal or a notebook. Otherwise log the lines."""
+def showing_progress(enabled: bool = True, *, logs: bool = True) -> Iterator[None]:
+    """Draw the bars that are opened inside, if stderr is a terminal or a notebook. Otherwise log lines, if `logs`."""
     if not enabled or _display.get() is not None or _lines.get() is not None:
         yield
         return
     if not (stderr.is_terminal or stderr.is_jupyter):
-        lines = _lines.set((time.monotonic(), []))
+        lines = _lines.set((time.monotonic(), []) if logs else None)
         try:
             yield
         finally:

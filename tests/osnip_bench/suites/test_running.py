@@ -100,6 +100,13 @@ def test_a_dry_run_picks_no_winner_before_the_trials(tiny_model):
     }
 
 
+def test_a_long_dry_run_logs_no_trials(tiny_model, caplog, monkeypatch):
+    caplog.set_level("INFO", "osnip_bench")
+    monkeypatch.setattr("osnip_bench._internal.progress.QUIET_SECONDS", 0)
+    assert osnip_bench.preview("gaussian", "auto:access=table,prompts=2", model=tiny_model, data="prompts.txt")
+    assert not [line for line in caplog.messages if "trial" in line]
+
+
 def test_a_suite_trains_its_encryptors_first_and_once(tiny_folder, mirror):
     Path("suite.yaml").write_text(TRAINED)
     arguments = {"suite": "suite.yaml", "model": tiny_folder, "data_dir": mirror, "dtype": "float32"}
