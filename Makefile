@@ -41,11 +41,11 @@ setup: $(INSTALLED)
 
 # About five hours on two cores. It resumes, and it times the defenses, so run nothing else meanwhile.
 reference: $(INSTALLED)
+	$(BIN)/osnip-bench run --suite results/elsewhere.yaml --out results/elsewhere
 	$(BIN)/osnip-bench run --suite reference --out results/reference
 	$(BIN)/osnip-bench run --suite results/paper.yaml --out results/paper
 	$(BIN)/osnip-bench run --suite results/larger.yaml --out results/larger
 	$(BIN)/osnip-bench run --suite results/largest.yaml --out results/larger
-	$(BIN)/osnip-bench run --suite results/prose.yaml --out results/prose
 	$(MAKE) figures
 	$(BIN)/python scripts/reference_points.py
 	$(BIN)/python scripts/results_page

@@ -6,7 +6,7 @@ runs:
   - name: KNN
     attacks: [knn]
     data: alpaca
-    limit: 300
+    limit: 1000
   - name: utility
     benchmarks: [kept, lookup]
     limit: 48

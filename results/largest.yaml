@@ -6,14 +6,14 @@ runs:
   - name: Table 5, KNN
     attacks: [knn]
     data: alpaca
-    limit: 300
+    limit: 1000
   - name: Table 2, perplexity
     benchmarks: [wikitext]
     limit: 10
   - name: Table 7, a wrong key
     attacks: ["codebook:key=wrong"]
     data: alpaca
-    limit: 100
+    limit: 1000
     key_scope: user
   - name: Table 6, layer 1
     attacks: ["vocab-match:layer=1"]

@@ -10,7 +10,7 @@ runs:
   - name: Tables 1 and 5, KNN
     attacks: [knn]
     data: alpaca
-    limit: 300
+    limit: 1000
   - name: Table 1, closed-ended tasks
     benchmarks: [closed]
     limit: 50
@@ -35,5 +35,5 @@ runs:
       - osnip:checkpoint=paper-chat
     attacks: [knn, "codebook:key=wrong", "codebook:key=oracle", inverter]
     data: alpaca
-    limit: 300
+    limit: 1000
     key_scope: user

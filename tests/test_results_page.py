@@ -8,19 +8,19 @@ import pytest
 
 from osnip_bench import load_records
 from osnip_bench.records.schema import Estimate
+from osnip_bench.scoring.recovery import VERSION
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = ROOT / "scripts" / "results_page"
 
 
-@pytest.mark.parametrize("name", ["reference", "paper", "larger"])
-def test_every_record_opens_and_is_whole_and_the_page_names_its_scoring(name):
+@pytest.mark.parametrize("name", ["reference", "elsewhere", "paper", "larger"])
+def test_every_record_opens_and_is_whole_and_of_todays_scoring(name):
     folder = ROOT / "results" / name
     records = load_records(folder)
     assert len(records) == len(list(folder.glob("*.json"))) > 0
     assert {record.status for record in records} == {"ok"}
-    page = (ROOT / "results" / "README.md").read_text(encoding="utf-8")
-    assert all(f"version {record.contents['scoring']} of the scoring" in page for record in records)
+    assert {record.contents["scoring"] for record in records} == {VERSION}
 
 
 def test_the_pages_follow_from_the_records(monkeypatch):
@@ -28,9 +28,11 @@ def test_the_pages_follow_from_the_records(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["results_page", "--check"])
     page = runpy.run_path(str(SCRIPT / "__main__.py"))
     page["main"]()
-    records = [record for record in load_records(page["PAPER"]) if record.labels.task != "wikitext"]
+    ours, others, paper, larger = (load_records(page[name]) for name in ("REFERENCE", "ELSEWHERE", "PAPER", "LARGER"))
     with pytest.raises(LookupError, match="no record of wikitext"):
-        page["results_page"](load_records(page["REFERENCE"]), records, load_records(page["LARGER"]))
+        page["results_page"](ours, others, [record for record in paper if record.labels.task != "wikitext"], larger)
+    with pytest.raises(LookupError, match="no record of osnip on alpaca"):
+        page["Elsewhere"](ours, [record for record in others if record.labels.defense != "osnip"])
 
 
 @pytest.mark.parametrize(("low", "high", "verdict"), [(2, 3, "held"), (5, 6, "failed"), (3, 5, "could not be")])

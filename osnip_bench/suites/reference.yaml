@@ -45,7 +45,7 @@ runs:
   - name: chats, attacks on deleting words
     defenses: &drop ["drop:share=0.15+0.3+0.5+0.7", "drop:share=0.15+0.3+0.5,by=rarity"]
     data: builtin-chats
-    attacks: [knn]
+    attacks: *auto
     scorer: [fact, inferred]
   - name: chats, utility of deleting words
     defenses: *drop
@@ -56,6 +56,17 @@ runs:
     defenses: *sanitizers
     data: builtin-chats
     benchmarks: [breaks]
+  # auto attacks the control on a few prompts only, which hold too few facts.
+  - name: frontier, no defense
+    defenses: [none]
+    attacks: [knn]
+    scorer: [fact, inferred]
+    limit: 100
+  - name: chats, no defense
+    defenses: [none]
+    data: builtin-chats
+    attacks: [knn]
+    scorer: [fact, inferred]
   - name: ten sends
     defenses: [dyntext, custext, santext, inferdpt, surrogate, "drop:share=0.5"]
     attacks: [vote, "context:prior=0"]

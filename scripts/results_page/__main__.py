@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
+from elsewhere import Elsewhere
 from figure_claims import figure_claims
 from found import Found, grid
 from opening import advice, boards, findings
 from PIL import Image
 from record_claims import OSNIP, record_claims
-from sizes import size_claims, sizes_table
+from sizes import LARGEST, size_claims, sizes_table
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
 from osnip_bench import Record, load_records
@@ -32,17 +33,15 @@ from osnip_bench.report.tables.leaderboard import leaderboards
 ROOT = Path(__file__).resolve().parents[2]
 REFERENCE = ROOT / "results" / "reference"
 PAPER = ROOT / "results" / "paper"
+ELSEWHERE = ROOT / "results" / "elsewhere"
 LARGER = ROOT / "results" / "larger"
 FIGURES = REFERENCE / "figures"
 SIZES = ("360M", "1.7B")
 TRAININGS = (
-    "**These encryptors were not trained alike, so size is not all that differs.** The 135M model's had 6,588 steps "
-    "on a GPU and 1,617 on a CPU, at an `epsilon` of 0.05. The 360M model's had 2,468 steps at 0.08, and the 1.7B "
-    "model's 1,238, which ended at 0.125; both in small batches on a CPU. Only their last 50 and 10 steps used the "
-    "paper's losses. The largest encryptor had the fewest steps, so what it costs in utility, here and in the claims "
-    "below, may reflect our budget and not the method. "
-    "[The encryptors' page](../defenses/osnip/checkpoints/README.md) has each stage, and the figures of `prose-1.7b`: "
-    "that one was trained on from `chat-1.7b`, and is the default on its model."
+    "**These encryptors were not trained alike, so size is not all that differs.** They had other budgets, text and "
+    "values of `epsilon`, so what one costs in utility may reflect its training and not the method. The last stage of "
+    "`prose-1.7b` was added after its perplexity on these windows had been seen. "
+    "[The encryptors' page](../defenses/osnip/checkpoints/README.md) has each stage."
 )
 ANSWER = re.compile(r"(?<=<!-- answer -->\n).*(?=<!-- /answer -->)", re.DOTALL)
 RECONSTRUCTED = (
@@ -50,7 +49,9 @@ RECONSTRUCTED = (
 )
 
 
-def results_page(ours: Sequence[Record], records: Sequence[Record], larger: Sequence[Record]) -> str:
+def results_page(
+    ours: Sequence[Record], others: Sequence[Record], records: Sequence[Record], larger: Sequence[Record]
+) -> str:
     by_model = grouped(larger, lambda record: record.spec.model["name"])
     models = [
         Found([*records, *_of_osnip(ours)]),
@@ -58,27 +59,31 @@ def results_page(ours: Sequence[Record], records: Sequence[Record], larger: Sequ
     ]
     claims = [*record_claims(models[0]), *figure_claims(FIGURES), *size_claims(models)]
     counts = Counter(claim.verdict.partition(":")[0] for claim in claims)
-    tables, spec, every = report_tables(records), ours[0].spec, [*ours, *records, *larger]
+    tables, spec, every = report_tables(records), ours[0].spec, [*ours, *others, *records, *larger]
+    (scoring,), elsewhere = {record.contents["scoring"] for record in every}, Elsewhere(ours, others)
     machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in every})
     blocks = [
         "# Reference results",
         "## Findings",
-        f"{findings(ours)}\n- Of the OSNIP paper's {len(claims)} claims, {counts[HELD]} held, "
+        f"{findings(ours)}\n- {elsewhere.finding()}\n- Of the OSNIP paper's {len(claims)} claims, {counts[HELD]} held, "
         f"[{counts[FAILED]} failed](#the-papers-claims), and {counts[UNTESTED]} {UNTESTED}.",
         _figure("defenses/frontier"),
         f"Measured on {spec.model['name']}, unless another model is named, in {spec.model['dtype']} on "
-        f"{' and '.join(machines)} cores. {_scorings(ours, every)} Every leak is a lower bound. "
+        f"{' and '.join(machines)} cores, with version {scoring} of the scoring. Every leak is a lower bound. "
         f"{RECONSTRUCTED} This page is generated from the {len(ours)} records in [reference](reference), the "
+        f"{len(others)} in [elsewhere](elsewhere), the "
         f"{len(records)} in [paper](paper) and the {len(larger)} in [larger](larger), which `make reference` makes. "
         "`osnip-bench report results/reference --out report.html` gives every table of a folder.",
         as_markdown(leaderboards(list(filter(_is_plain, ours)))).replace("### ", "## ").strip(),
+        "## On prompts that are not ours",
+        elsewhere.tables(),
         "## Three sizes of model",
         sizes_table(models),
         TRAININGS,
         "## The paper's claims",
         "The paper reports on four models of 1B to 32B parameters. Unless a row says otherwise, ours is "
-        f"{models[0].model}, and OSNIP is `{OSNIP}`, trained with the paper's losses alone. Where a larger model is "
-        "named, OSNIP is `osnip`, which had those losses only at the end. "
+        f"{models[0].model}, and OSNIP is `{OSNIP}`, trained with the paper's losses alone. In the rows on 1.7B, "
+        f"it is `{LARGEST}`, which had those losses only at the end. The row on sizes rests on the table above. "
         "Cape reads 32 tokens around each word, and not 512.",
         RULE,
         "### Those that failed",
@@ -113,17 +118,6 @@ def _is_plain(record: Record) -> bool:
     return record.spec.sends == 1 and not record.spec.known
 
 
-def _scorings(ours: Sequence[Record], every: Sequence[Record]) -> str:
-    (version,) = {record.contents["scoring"] for record in ours}
-    text = f"The findings and the leaderboards rest on version {version} of the scoring."
-    if older := sorted({str(record.contents["scoring"]) for record in every} - {str(version)}):
-        text += (
-            f" The paper's tables and claims and the larger models rest on version {' and '.join(older)} of the "
-            "scoring, which missed respelled words, and some of their intervals were computed anew from stored samples."
-        )
-    return text
-
-
 def _claims_table(claims: Sequence[Claim], heading: str, last: Callable[[Claim], str]) -> str:
     rows = [[claim.text, claim.source, claim.reported, claim.measured, claim.sample, last(claim)] for claim in claims]
     return grid([["Claim", "Where", "Reported", "Measured", "Sample", heading], *rows])
@@ -153,7 +147,7 @@ def main() -> None:
     if not check:
         _draw(records)
     for path, text in {
-        ROOT / "results" / "README.md": results_page(records, load_records(PAPER), load_records(LARGER)),
+        ROOT / "results" / "README.md": results_page(records, *map(load_records, (ELSEWHERE, PAPER, LARGER))),
         ROOT / "README.md": with_answer(ROOT / "README.md", records),
     }.items():
         if not check:

@@ -32,16 +32,24 @@ class Contest:
         (found,) = (subject for subject in self.defenses if subject.argument == argument)
         return found
 
+    def best_settings(self) -> list[Assessment]:
+        """Rank the defenses of the whole prompt, each at its best setting."""
+        sweeps = grouped(self.of("prompt"), lambda subject: subject.newest.spec.defense.name)
+        return sorted(map(_best, sweeps), key=lambda subject: (not is_useful(subject), subject.value("leaked")))
+
+    def sanitizers(self) -> list[Assessment]:
+        return sorted(map(self.named, (RECOMMENDED, RIVAL)), key=lambda subject: subject.value("secret"))
+
 
 def advice(records: Sequence[Record]) -> str:
     """Say what protects what, what it costs, and what nothing protects."""
     contest = Contest(records)
     ours, rival = contest.named(RECOMMENDED), contest.named(RIVAL)
-    if ours.rates["secret"].metric.high >= rival.rates["secret"].metric.low or not _is_useful(ours):
+    if ours.rates["secret"].metric.high >= rival.rates["secret"].metric.low or not is_useful(ours):
         raise LookupError(f"The records no longer show that {RECOMMENDED} is the better sanitizer. Reword the advice.")
-    best = min(filter(_is_useful, contest.of("prompt")), key=lambda subject: subject.value("leaked"))
+    best = min(filter(is_useful, contest.of("prompt")), key=lambda subject: subject.value("leaked"))
     vectors = [subject for subject in contest.of("prompt") if subject.newest.labels.sends_vectors]
-    least_facts = min(subject.value("fact") for subject in contest.defenses if _is_useful(subject))
+    least_facts = min(subject.value("fact") for subject in contest.defenses if is_useful(subject))
     conditions = ours.worst("secret/condition").metric
     share = conditions.value * conditions.n / (ours.value("secret") * ours.rates["secret"].metric.n)
     milliseconds = ours.utility("latency/perturb_ms").value
@@ -49,11 +57,11 @@ def advice(records: Sequence[Record]) -> str:
         [
             f"- **To hide names and numbers, use [`{RECOMMENDED}`](docs/defenses.md#{RECOMMENDED}):** it lets out "
             f"{ours.value('secret'):.0%} of the secrets ({share:.0%} of those are medical conditions) where Presidio "
-            f"lets out {rival.value('secret'):.0%}, keeps {_useful(ours):.0%} of the answers' meaning, and adds "
+            f"lets out {rival.value('secret'):.0%}, keeps {useful(ours):.0%} of the answers' meaning, and adds "
             f"{milliseconds:.0f} ms to a request on a CPU.",
             f"- **Hiding the wording costs the answer:** of the settings that keep half of its usefulness, the best "
             f"(`{best.defense}`) still leaks {best.value('leaked'):.0%} of the words, and OSNIP and all others that "
-            f"send vectors leak {_down(min(s.value('leaked') for s in vectors if _is_useful(s)))} or more.",
+            f"send vectors leak {_down(min(s.value('leaked') for s in vectors if is_useful(s)))} or more.",
             f"- **Nothing here hides what a prompt is about:** under each of those settings, sanitizers included, the "
             f"server picks the writer's private fact from 16 at least {_down(least_facts)} of the time, against "
             f"{contest.control.value('fact'):.0%} with no defense and 6% by chance.",
@@ -64,20 +72,19 @@ def advice(records: Sequence[Record]) -> str:
 def boards(records: Sequence[Record]) -> str:
     """Build a short leaderboard for each aim. A defense of the whole prompt stands at its best useful setting."""
     contest = Contest(records)
-    sweeps = grouped(contest.of("prompt"), lambda subject: subject.newest.spec.defense.name)
-    best = sorted(map(_best, sweeps), key=lambda subject: (not _is_useful(subject), subject.value("leaked")))
+    best = contest.best_settings()
     whole = [
         ["To hide the whole prompt", "Words out", "Facts out", "Useful", "Against deleting words"],
-        *([_name(s), *_shares(s.value("leaked"), s.value("fact"), _useful(s)), _against(s)] for s in best),
+        *([_name(s), *_shares(s.value("leaked"), s.value("fact"), useful(s)), _against(s)] for s in best),
     ]
     secrets = [
         ["To hide names and numbers", "Secrets out", "Facts out", "Useful", "Harmless words removed", "Restored"],
         *(
             [
                 _name(s),
-                *_shares(s.value("secret"), s.value("fact"), _useful(s), *map(_breaks(s), ("removed", "restored"))),
+                *_shares(s.value("secret"), s.value("fact"), useful(s), *map(_breaks(s), ("removed", "restored"))),
             ]
-            for s in sorted(map(contest.named, (RECOMMENDED, RIVAL)), key=lambda subject: subject.value("secret"))
+            for s in contest.sanitizers()
         ),
     ]
     return f"{grid(secrets)}\n\n{grid(whole)}"
@@ -115,17 +122,17 @@ def findings(records: Sequence[Record]) -> str:
 
 def _best(sweep: Sequence[Assessment]) -> Assessment:
     """Take the useful setting that leaks least, and of equals the most useful. If none is useful, the nearest."""
-    if useful := list(filter(_is_useful, sweep)):
-        return min(useful, key=lambda subject: (round(subject.value("leaked"), 2), -_useful(subject)))
-    return max(sweep, key=_useful)
+    if fit := list(filter(is_useful, sweep)):
+        return min(fit, key=lambda subject: (round(subject.value("leaked"), 2), -useful(subject)))
+    return max(sweep, key=useful)
 
 
-def _useful(subject: Assessment) -> float:
+def useful(subject: Assessment) -> float:
     return subject.usefulness.share.value
 
 
-def _is_useful(subject: Assessment) -> bool:
-    return _useful(subject) >= MIN_KEPT
+def is_useful(subject: Assessment) -> bool:
+    return useful(subject) >= MIN_KEPT
 
 
 def _breaks(subject: Assessment) -> Callable[[str], float]:
@@ -133,7 +140,7 @@ def _breaks(subject: Assessment) -> Callable[[str], float]:
 
 
 def _name(subject: Assessment) -> str:
-    return f"`{subject.defense}`" + ("" if _is_useful(subject) else " (too lossy)")
+    return f"`{subject.defense}`" + ("" if is_useful(subject) else " (too lossy)")
 
 
 def _against(subject: Assessment) -> str:
@@ -158,6 +165,6 @@ def _after(subjects: Sequence[Assessment]) -> str:
 def _listed(subjects: Iterable[Assessment]) -> str:
     return ", ".join(
         f"`{subject.defense}` (leaks {subject.headline.value:.0%} of the "
-        f"{'words' if subject.aim == 'prompt' else 'secrets'}, keeps {_useful(subject):.0%})"
+        f"{'words' if subject.aim == 'prompt' else 'secrets'}, keeps {useful(subject):.0%})"
         for subject in subjects
     )

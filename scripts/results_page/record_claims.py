@@ -16,6 +16,10 @@ from osnip_bench.scoring.retention import retention
 OSNIP = ENCRYPTORS[0]
 PAPER = reported().tables
 LAYERS = PAPER["6"].columns
+STATES_RETURN = (
+    "In part: one block brings our encryptors' states back near the clean ones ([the figure of states]"
+    "(#the-papers-figures), on 135M), and this attack compares states. Why it fails in the paper is not known."
+)
 WRONG_KEY = PAPER["7"].cause("OSNIP", "Adaptive Rand", "higher", DEFAULT_MODEL)
 
 
@@ -90,6 +94,7 @@ def _privacy(found: Found) -> Iterator[Claim]:
         f"From {ends[0]} to {ends[-1]}",
         sample(layers[0]),
         all_of([within(record.metrics["content"], high=clean[1]) for record in layers]),
+        STATES_RETURN,
     )
     first = found.one(OSNIP, "vocab-match:layer=1", "composite")
     yield Claim(

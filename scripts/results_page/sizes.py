@@ -4,7 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from found import Found, change, grid, percent, sample
-from record_claims import LAYERS, PAPER, WRONG_KEY, accuracy_claim, knn_claim, perplexity_claim, span, worded
+from record_claims import (
+    LAYERS,
+    PAPER,
+    STATES_RETURN,
+    WRONG_KEY,
+    accuracy_claim,
+    knn_claim,
+    perplexity_claim,
+    span,
+    worded,
+)
 from verdicts import FAILED, HELD, UNTESTED, Claim, within
 
 from osnip_bench import Record, assess, file_digest
@@ -13,7 +23,7 @@ from osnip_bench.defenses.osnip.defense import SHIPPED
 from osnip_bench.records.schema import Estimate
 from osnip_bench.report.tables.table import figure, share
 
-OSNIP = "osnip"
+OSNIP, LARGEST = "osnip", "osnip:checkpoint=chat-1.7b"
 
 
 def sizes_table(models: Sequence[Found]) -> str:
@@ -50,20 +60,21 @@ def size_claims(models: Sequence[Found]) -> Iterator[Claim]:
 
 
 def _on_the_largest(found: Found) -> Iterator[Claim]:
-    yield knn_claim(found, OSNIP)
-    wrong = found.one(OSNIP, "codebook:key=wrong", "alpaca", "user")
+    yield knn_claim(found, LARGEST)
+    wrong = found.one(LARGEST, "codebook:key=wrong", "alpaca", "user")
     top1, text = wrong.metrics["top1"], "with the encryptor and a wrong key, an attacker gets nothing"
     nothing = worded(span("7", "OSNIP", "Adaptive Rand"))
     yield Claim(text, "Table 7", nothing, percent(figure(top1)), sample(wrong), within(top1, high=0.05), WRONG_KEY)
-    first = found.one(OSNIP, "vocab-match:layer=1", "composite")
+    first = found.one(LARGEST, "vocab-match:layer=1", "composite")
     content, text = first.metrics["content"], "vocabulary matching recovers few content tokens (Clean) at layer 1"
     clean = span("6", "OSNIP Clean", *LAYERS)
     verdict = within(content, high=clean[1])
-    yield Claim(text, "Table 6", f"{worded(clean)}, over all layers", percent(figure(content)), sample(first), verdict)
+    reported = f"{worded(clean)}, over all layers"
+    yield Claim(text, "Table 6", reported, percent(figure(content)), sample(first), verdict, STATES_RETURN)
     cause = "In part, words that were [rare in our training text](../defenses/osnip/checkpoints/README.md#prose-17b)."
-    yield replace(perplexity_claim(found, OSNIP), cause=cause)
+    yield replace(perplexity_claim(found, LARGEST), cause=cause)
     tasks = [task for task in CLOSED_TASKS if any(task_name(record) == task for record in found.records)]
-    claim = accuracy_claim(found, OSNIP, tasks)
+    claim = accuracy_claim(found, LARGEST, tasks)
     text = f"OSNIP retains nearly all accuracy (RP), on {' and '.join(CLOSED_TASKS[task] for task in tasks)}"
     yield replace(claim, text=text, reported=f"{claim.reported}, on ten tasks")
 

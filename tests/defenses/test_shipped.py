@@ -23,8 +23,7 @@ def model():
 def test_each_fits_its_model_and_has_its_log_and_its_line_in_the_card(path, model):
     facts = load_tensors(path)[1]
     if path.stem in LARGER:  # too large to download for a test, so a record of that model speaks for it
-        results = Path(__file__).parents[2] / "results"
-        records = [record for folder in ("larger", "prose") for record in osnip_bench.load_records(results / folder)]
+        records = osnip_bench.load_records(Path(__file__).parents[2] / "results" / "larger")
         models = {r.spec.model["name"] for r in records if r.contents["defense"].get("checkpoint") == file_digest(path)}
         assert models == {facts["model"]["name"]} == {f"HuggingFaceTB/SmolLM2-{LARGER[path.stem]}-Instruct"}
     else:
