@@ -39,7 +39,8 @@ wheel: $(INSTALLED)
 
 setup: $(INSTALLED)
 
-# About five hours on two cores. It resumes, and it times the defenses, so run nothing else meanwhile.
+# About four hours on two cores, estimated from runs of its parts. It resumes, and it times the defenses, so run nothing
+# else meanwhile. results/elsewhere.yaml names one file that you must fetch first.
 reference: $(INSTALLED)
 	$(BIN)/osnip-bench run --suite results/elsewhere.yaml --out results/elsewhere
 	$(BIN)/osnip-bench run --suite reference --out results/reference

@@ -17,7 +17,7 @@ from ..report.tables.table import Table, number
 from ..scoring.gaffke import prompts_needed
 from ..scoring.intervals import estimate
 from ..scoring.recovery import VERSION
-from ..scoring.worst import HIDDEN, Worst, is_trial, readings, worst
+from ..scoring.worst import HIDDEN, Worst, highest, is_trial, readings, worst
 from .breaks import fault_of, grounds_of
 from .limits import OF_NAMED_ATTACKS, OF_TOKENS, Limits, scorer_of
 from .outputs import Case
@@ -226,15 +226,15 @@ def _without(record: Record, rate: str, entry: str, exempt: Sequence[str]) -> Re
 def _over(subject: Assessment, name: str, limit: float, found: Sequence[Worst]) -> str | None:
     """Any attack that shows a rate over the limit fails it. Those that a pass rests on must also rule that out."""
     rate, over = name.partition("/")[0], f"over the limit of {100 * limit:g}%"
-    if (highest := max(found, key=lambda reading: reading.value, default=None)) and highest.value > limit:
-        if highest.record.identifies and rate == "exposed":
+    if (top := highest(found)) and top.value > limit:
+        if top.record.identifies and rate == "exposed":
             return (
-                f"{name} is {number(highest.value)}% in the swap test, {over}: what is sent tells the secrets apart "
+                f"{name} is {number(top.value)}% in the swap test, {over}: what is sent tells the secrets apart "
                 "from look-alikes. If that takes a key or table which the server lacks, declare it with keyed=true."
             )
         entry = _as_stored(subject, name.partition("/")[2])
-        where = out_in_conversations(highest.record, rate, entry) if rate in SECRET_RATES else ""
-        return f"{name} is {number(highest.value)}% under {highest.record.labels.task}, {over}. {where}".rstrip()
+        where = out_in_conversations(top.record, rate, entry) if rate in SECRET_RATES else ""
+        return f"{name} is {number(top.value)}% under {top.record.labels.task}, {over}. {where}".rstrip()
     if fault := _lack_of_evidence(subject, rate):
         return fault
     judged = [reading for reading in found if reading.record.identifies == (rate == "identified")]

@@ -37,7 +37,11 @@ def worst(records: Iterable[Record], rate: str) -> Worst | None:
     `records` are of one defense, under one set of conditions and one seed. A tie goes to the larger sample, and then
     to the attack that needs less access.
     """
-    return min(readings(records, rate), key=_precedence, default=None)
+    return highest(readings(records, rate))
+
+
+def highest(found: Iterable[Worst]) -> Worst | None:
+    return min(found, key=_precedence, default=None)
 
 
 def readings(records: Iterable[Record], rate: str) -> list[Worst]:
@@ -99,6 +103,10 @@ def _extends(larger: Worst, smaller: Worst) -> bool:
 
 def _precedence(reading: Worst) -> tuple[object, ...]:
     record = reading.record
+    return -reading.value, -reading.metric.n, *tie_order(record)
+
+
+def tie_order(record: Record) -> tuple[int, bool, float, str]:
+    """Order attacks that recovered as much, so that every table and message names the same, plainest one."""
     level = FAIR_LEVELS.index(record.labels.access) if record.labels.access in FAIR_LEVELS else 0
-    top1 = record.value("top1") or 0
-    return -reading.value, -reading.metric.n, level, not is_finalist(record), -top1, record.labels.task
+    return level, not is_finalist(record), -(record.value("top1") or 0), record.labels.task

@@ -99,9 +99,10 @@ def results_page(
     return "\n\n".join(blocks) + "\n"
 
 
-def with_answer(path: Path, records: Sequence[Record]) -> str:
+def with_answer(path: Path, records: Sequence[Record], others: Sequence[Record]) -> str:
     """The page, with the advice, the frontier and the two leaderboards between its comments."""
-    answer = "\n\n".join([advice(records), _figure("defenses/frontier", "results/"), boards(records)]) + "\n"
+    figure, elsewhere = _figure("defenses/frontier", "results/"), Elsewhere(records, others).summary()
+    answer = "\n\n".join([advice(records), figure, boards(records), elsewhere]) + "\n"
     text, count = ANSWER.subn(lambda _: answer, path.read_text(encoding="utf-8"))
     if not count:
         raise LookupError(f"{path.name} lacks the comments around its answer.")
@@ -143,12 +144,12 @@ def _figure(name: str, folder: str = "") -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
-    check, records = parser.parse_args().check, load_records(REFERENCE)
+    check, records, others = parser.parse_args().check, load_records(REFERENCE), load_records(ELSEWHERE)
     if not check:
         _draw(records)
     for path, text in {
-        ROOT / "results" / "README.md": results_page(records, *map(load_records, (ELSEWHERE, PAPER, LARGER))),
-        ROOT / "README.md": with_answer(ROOT / "README.md", records),
+        ROOT / "results" / "README.md": results_page(records, others, load_records(PAPER), load_records(LARGER)),
+        ROOT / "README.md": with_answer(ROOT / "README.md", records, others),
     }.items():
         if not check:
             write_text(path, text)

@@ -7,8 +7,9 @@ from found import grid
 from opening import Contest, is_useful, useful
 from scipy.stats import spearmanr
 
-from osnip_bench import Assessment, Record, assess
+from osnip_bench import Assessment, Record, assess, compare
 from osnip_bench.assessment.assess import judged
+from osnip_bench.assessment.measured import AIM_RATES
 from osnip_bench.report.tables.table import figure, number
 
 FILE = "results/synth_dataset_v2.json"
@@ -38,41 +39,59 @@ class Elsewhere:
         self.sanitizers = [row(subject, FILE) for subject in contest.sanitizers()]
 
     def finding(self) -> str:
-        return " ".join([*(self._order(data) for data in ("alpaca", FILE)), self._sanitizers()])
+        first, second = self.sanitizers
+        side = {-1: "clearly fewer than", 0: "not clearly apart from", 1: "clearly more than"}
+        return "\n  - ".join(
+            [
+                "[On prompts that are not ours](#on-prompts-that-are-not-ours):",
+                *map(self._order, ("alpaca", FILE)),
+                f"{DATA[FILE]}: {_name(first)} lets out {first[FILE].headline.value:.0%} of the secrets, "
+                f"{side[_side(first[FILE], second[FILE])]} the {second[FILE].headline.value:.0%} of {_name(second)}.",
+            ]
+        )
+
+    def summary(self) -> str:
+        """For the README."""
+        return (
+            "On [Alpaca and Presidio's own test file](results/README.md#on-prompts-that-are-not-ours), the second "
+            f"table's order has a rank correlation of {self._correlation('alpaca'):.2f} and "
+            f"{self._correlation(FILE):.2f} with this one. Its best there is {self._best('alpaca')} on the one, and "
+            f"{self._best(FILE)} on the other. That is by words alone, as those sets list no facts."
+        )
 
     def tables(self) -> str:
         return "\n\n".join([_table(self.sanitizers, "secrets out"), _table(self.whole, "words out"), METHOD])
 
-    def _order(self, data: str) -> str:
-        ours, theirs = ([row[name].headline.value for row in self.whole] for name in ("builtin", data))
-        swaps = [
-            f"{_name(one)} and {_name(other)}"
-            for one, other in combinations(self.whole, 2)
-            if _side(one["builtin"], other["builtin"]) * _side(one[data], other[data]) < 0
-        ]
+    def _correlation(self, data: str) -> float:
+        return spearmanr(*([row[name].headline.value for row in self.whole] for name in ("builtin", data)))[0]
+
+    def _best(self, data: str) -> str:
         best = min((row for row in self.whole if is_useful(row[data])), key=lambda row: row[data].headline.value)
-        changes = f"{'; '.join(swaps)} clearly change" if swaps else "no pair clearly changes"
+        return f"{_name(best)} (leaks {best[data].headline.value:.0%}, keeps {useful(best[data]):.0%})"
+
+    def _order(self, data: str) -> str:
+        swaps = [
+            f"{_name(one)} with {_name(other)}"
+            for one, other in combinations(self.whole, 2)
+            if _gap(one["builtin"], other["builtin"]) * _gap(one[data], other[data]) < 0
+            and all(_side(one[name], other[name]) for name in ("builtin", data))
+        ]
+        better = [_name(row) for row in self.whole if row[data].against_deleting.result == "better"]
         return (
-            f"On {DATA[data]}, the order by words out has a rank correlation of {spearmanr(ours, theirs)[0]:.2f} with "
-            f"ours, and {changes} places; the best that keeps half is {_name(best)} (leaks "
-            f"{best[data].headline.value:.0%}, keeps {useful(best[data]):.0%})."
+            f"{DATA[data]}: the order by words out has a rank correlation of {self._correlation(data):.2f} with "
+            f"ours. Pairs that clearly change places: {'; '.join(swaps) or 'none'}. The best that keeps half is "
+            f"{self._best(data)}. Clearly better than deleting words: {', '.join(better) or 'none'}."
         )
 
-    def _sanitizers(self) -> str:
-        first, second = self.sanitizers
-        side = {-1: "clearly fewer", 0: "not clearly fewer or more", 1: "clearly more"}[
-            _side(first[FILE], second[FILE])
-        ]
-        return (
-            f"There {_name(first)} lets out {first[FILE].headline.value:.0%} of the secrets and {_name(second)} "
-            f"{second[FILE].headline.value:.0%}, which is {side} on 100 texts."
-        )
+
+def _gap(one: Assessment, other: Assessment) -> float:
+    return one.headline.value - other.headline.value
 
 
 def _side(one: Assessment, other: Assessment) -> int:
-    """The first lets out clearly more (1), clearly less (-1), or neither, as their intervals overlap."""
-    a, b = one.headline.metric, other.headline.metric
-    return (a.low > b.high) - (a.high < b.low)
+    """Paired by prompt, the first lets out clearly more (1), clearly less (-1), or neither."""
+    row = compare(one.defense, other.defense, [*one.attacks, *other.attacks])[AIM_RATES[one.aim]]
+    return (row.difference.low > 0) - (row.difference.high < 0)
 
 
 def _name(row: Row) -> str:

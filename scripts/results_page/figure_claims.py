@@ -77,4 +77,6 @@ def _nullspace(folder: Path) -> Iterator[Claim]:
         "or more. The condition is sufficient, not necessary",
         f"{len(tokens)} tokens, {rate.directions:,.0f} directions",
         within(Estimate(value=rate.alpha, low=rate.low, high=rate.high), low=bound),
+        "In part, the width: the bound falls exponentially with d, which is 576 here and at least 2,048 in the paper. "
+        "α was not measured on a wider model.",
     )

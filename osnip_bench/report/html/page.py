@@ -87,7 +87,14 @@ def _judged(records: Sequence[Record], ranked: Sequence[Frontier]) -> list[Recor
     """Without the narrow contests of a defense that faced a broader one: a verdict on knn alone would flatter it."""
     contests = [frontier.points[0].conditions for frontier in ranked]
     unranked = {name for frontier in ranked for name in frontier.left_out}
-    return [r for r in records if not r.spec.attack or Conditions.of(r) in contests or r.labels.defense in unranked]
+    return [
+        record
+        for record in records
+        if not record.spec.attack
+        or record.labels.role == "control"
+        or Conditions.of(record) in contests
+        or record.labels.defense in unranked
+    ]
 
 
 def _template() -> Template:

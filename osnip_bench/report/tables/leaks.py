@@ -10,7 +10,7 @@ from ...assessment.assess import Assessment, assess, contests, without_control
 from ...data.conversations import POSITIONS
 from ...data.prompts import at_position, position_in
 from ...records.schema import Estimate, Metric, Record, Sample
-from ...scoring.worst import Worst
+from ...scoring.worst import Worst, tie_order
 from .attacks import HEADINGS, heading
 from .notes import defense_entry, doubt_notes, pattern_notes, setting, status_notes, warnings_last
 from .table import MISSING, Entry, Table, count_of, figure
@@ -164,7 +164,7 @@ def _leak_table(assessment: Assessment) -> Table:
 
 def _prompts(records: Sequence[Record]) -> list[_Leak]:
     found: dict[object, _Leak] = {}
-    for record in sorted(records, key=lambda record: -record.spec.data["count"]):
+    for record in sorted(records, key=lambda record: (-record.spec.data["count"], tie_order(record))):
         for sample in record.samples:
             # A place is the same under every limit. The sizes tell apart most prompts that an edit put in one place.
             sizes = [sample.values.get(name, (0, 0))[1] for name in ("leaked", "secret")]

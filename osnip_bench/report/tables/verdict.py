@@ -160,7 +160,8 @@ def _rows(subject: Assessment, control: Assessment | None) -> Iterator[list[Entr
     for name, label in UTILITIES.items():
         if metric := subject.utility(name):
             is_equal = deleting is not None and deleting.measure == name
-            yield _row(label, metric, metric.baseline, metric.value if is_equal else None, "")
+            # The line of deleting words ends at 0, where all is deleted.
+            yield _row(label, metric, metric.baseline, max(metric.value or 0, 0) if is_equal else None, "")
     if added := added_time(subject):
         yield [Entry(text) for text in (*added, "", "", "", "")]
 

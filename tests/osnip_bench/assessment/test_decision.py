@@ -1,6 +1,6 @@
 """The table of several defenses, and `agree` as usefulness. The records are built by hand."""
 
-from assessed import CONTROL, attack, audited, of, utility
+from assessed import CONTROL, DELETING, attack, audited, of, utility
 
 from osnip_bench import Flag, over_limits
 from osnip_bench.records.schema import Metric, PluginSpec, Score
@@ -83,3 +83,9 @@ def test_deleting_nothing_lets_out_what_no_defense_does():
     drop = scored(audited("drop:share=0.5", 20, 20, 0.5), 0.3)
     found = of([*control, *drop, *scored(audited("a", 40, 40, 1.0), 0.75)]).against_deleting
     assert (found.rates["fact"], found.result) == (0.75, "unclear")
+
+
+def test_deleting_words_is_not_said_to_keep_less_than_nothing():
+    table = decided(*DELETING, *audited("a", 40, 40, -0.5))
+    (kept,) = (row for row in table.rows if "kept" in row[0].text)
+    assert (kept[1].text[:3], kept[table.columns.index("Deleting words")].text) == ("-50", "0%")

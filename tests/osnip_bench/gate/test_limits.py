@@ -10,7 +10,7 @@ import pytest
 import toys
 from click.testing import CliRunner
 
-from osnip_bench import EmbeddingDefense, Flag, Recovery, TextDefense, over_limits, run
+from osnip_bench import EmbeddingDefense, Flag, Recovery, TextDefense, over_limits, render, run
 from osnip_bench.attacks.knn import Knn
 from osnip_bench.cli import main
 from osnip_bench.registry import loading
@@ -419,3 +419,11 @@ def test_a_command_whose_pseudonyms_are_keyed_passes_only_on_that_word(gate, mar
     failed, passed = gate(f"--defense={defense}", *flags), gate(f"--defense={defense},keyed=true", *flags)
     assert failed.exit_code == 1 and "keyed=true" in failed.stdout
     assert passed.exit_code == 0 and "key" in passed.stdout.partition("Passed")[2].partition("rests on")[2]
+
+
+def test_of_attacks_that_tie_the_failure_and_the_list_of_leaks_name_the_one_that_needs_least(measure):
+    records = measure(Masks(spare="100"), THOROUGH, "bayes")
+    for ordered in (records, records[::-1]):
+        assert " under knn, " in over_limits(ordered, {"secret": 0})[0]
+        (row,) = (line for line in render(ordered, "markdown", leaks=True).splitlines() if "| line 1 " in line)
+        assert " knn " in row

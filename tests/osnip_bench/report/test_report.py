@@ -161,6 +161,13 @@ def test_a_narrow_contest_yields_to_a_broad_one_of_the_same_model():
     assert any(note.startswith("! b [not-ranked]") for note in boards[0].notes)
 
 
+def test_the_page_keeps_the_control_of_a_contest_that_it_does_not_rank():
+    broad = [attack("a", task, 0.5) for task in ("knn", "norm", "codebook")]
+    narrow = [attack(name, "knn", rate, data="other") for name, rate in (("b", 0.1), ("c", 0.2), ("none", 0.83))]
+    page = render([*broad, attack("none", "knn", 1), *narrow], "html")
+    assert "83%" in page[page.index("No defense") :].partition("</table>")[0]
+
+
 def test_utility_from_other_samples_is_marked():
     records = [attack("a", "knn", 0.1), attack("b", "knn", 0.2), benchmark("a", "wikitext", {"ppl": 22}, baseline=20)]
     (board,) = leaderboards([*records, benchmark("b", "wikitext", {"ppl": 9}, baseline=10, count=5)])
