@@ -53,17 +53,22 @@ class Elsewhere:
     def summary(self) -> str:
         """For the README."""
         return (
-            "On [Alpaca and Presidio's own test file](results/README.md#on-prompts-that-are-not-ours), the second "
-            f"table's order has a rank correlation of {self._correlation('alpaca'):.2f} and "
-            f"{self._correlation(FILE):.2f} with this one. Its best there is {self._best('alpaca')} on the one, and "
-            f"{self._best(FILE)} on the other. That is by words alone, as those sets list no facts."
+            "On [other people's prompts](results/README.md#on-prompts-that-are-not-ours), the best of the second table "
+            f"is {self._best('alpaca')} for Alpaca, and {self._best(FILE)} for Presidio's own test file. That is by "
+            "words alone, as those sets list no facts."
         )
 
     def tables(self) -> str:
         return "\n\n".join([_table(self.sanitizers, "secrets out"), _table(self.whole, "words out"), METHOD])
 
-    def _correlation(self, data: str) -> float:
-        return spearmanr(*([row[name].headline.value for row in self.whole] for name in ("builtin", data)))[0]
+    def _correlation(self, data: str) -> str:
+        """Those that send vectors leak all on any data, which alone makes the correlation high."""
+        of_text = [row for row in self.whole if not row[data].newest.labels.sends_vectors]
+        whole, text = (
+            spearmanr(*([row[name].headline.value for row in rows] for name in ("builtin", data)))[0]
+            for rows in (self.whole, of_text)
+        )
+        return f"{whole:.2f} ({text:.2f} among the {len(of_text)} that send text)"
 
     def _best(self, data: str) -> str:
         best = min((row for row in self.whole if is_useful(row[data])), key=lambda row: row[data].headline.value)
@@ -78,8 +83,8 @@ class Elsewhere:
         ]
         better = [_name(row) for row in self.whole if row[data].against_deleting.result == "better"]
         return (
-            f"{DATA[data]}: the order by words out has a rank correlation of {self._correlation(data):.2f} with "
-            f"ours. Pairs that clearly change places: {'; '.join(swaps) or 'none'}. The best that keeps half is "
+            f"{DATA[data]}: the rank correlation of the words out with ours is {self._correlation(data)}. "
+            f"Pairs that clearly change places: {'; '.join(swaps) or 'none'}. The best that keeps half is "
             f"{self._best(data)}. Clearly better than deleting words: {', '.join(better) or 'none'}."
         )
 
