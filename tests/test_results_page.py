@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from osnip_bench import load_records
+from osnip_bench import assess, load_records
 from osnip_bench.records.schema import Estimate
 from osnip_bench.scoring.recovery import VERSION
 
@@ -29,10 +29,12 @@ def test_the_pages_follow_from_the_records(monkeypatch):
     page = runpy.run_path(str(SCRIPT / "__main__.py"))
     page["main"]()
     ours, others, paper, larger = (load_records(page[name]) for name in ("REFERENCE", "ELSEWHERE", "PAPER", "LARGER"))
+    contest, lacking = page["Contest"](assess(ours)), [record for record in paper if record.labels.task != "wikitext"]
+    elsewhere = page["Elsewhere"](contest, others)
     with pytest.raises(LookupError, match="no record of wikitext"):
-        page["results_page"](ours, others, [record for record in paper if record.labels.task != "wikitext"], larger)
+        page["results_page"](ours, "", elsewhere, lacking, larger)
     with pytest.raises(LookupError, match="no record of osnip on alpaca"):
-        page["Elsewhere"](ours, [record for record in others if record.labels.defense != "osnip"])
+        page["Elsewhere"](contest, [record for record in others if record.labels.defense != "osnip"])
 
 
 @pytest.mark.parametrize(("low", "high", "verdict"), [(2, 3, "held"), (5, 6, "failed"), (3, 5, "could not be")])

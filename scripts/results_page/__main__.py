@@ -14,13 +14,13 @@ from pathlib import Path
 from elsewhere import Elsewhere
 from figure_claims import figure_claims
 from found import Found, grid
-from opening import advice, boards, findings
+from opening import Contest, advice, boards, findings
 from PIL import Image
 from record_claims import OSNIP, record_claims
 from sizes import LARGEST, size_claims, sizes_table
 from verdicts import FAILED, HELD, RULE, UNTESTED, Claim
 
-from osnip_bench import Record, load_records
+from osnip_bench import Record, assess, load_records
 from osnip_bench._internal.storage import write_text
 from osnip_bench.assessment.selection import grouped, task_name
 from osnip_bench.document import report_tables
@@ -50,7 +50,7 @@ RECONSTRUCTED = (
 
 
 def results_page(
-    ours: Sequence[Record], others: Sequence[Record], records: Sequence[Record], larger: Sequence[Record]
+    ours: Sequence[Record], opening: str, elsewhere: Elsewhere, records: Sequence[Record], larger: Sequence[Record]
 ) -> str:
     by_model = grouped(larger, lambda record: record.spec.model["name"])
     models = [
@@ -59,19 +59,19 @@ def results_page(
     ]
     claims = [*record_claims(models[0]), *figure_claims(FIGURES), *size_claims(models)]
     counts = Counter(claim.verdict.partition(":")[0] for claim in claims)
-    tables, spec, every = report_tables(records), ours[0].spec, [*ours, *others, *records, *larger]
-    (scoring,), elsewhere = {record.contents["scoring"] for record in every}, Elsewhere(ours, others)
+    tables, spec, every = report_tables(records), ours[0].spec, [*ours, *elsewhere.records, *records, *larger]
+    (scoring,) = {record.contents["scoring"] for record in every}
     machines = sorted({record.environment["hardware"].rpartition(",")[0] for record in every})
     blocks = [
         "# Reference results",
         "## Findings",
-        f"{findings(ours)}\n- {elsewhere.finding()}\n- Of the OSNIP paper's {len(claims)} claims, {counts[HELD]} held, "
+        f"{opening}\n- {elsewhere.finding()}\n- Of the OSNIP paper's {len(claims)} claims, {counts[HELD]} held, "
         f"[{counts[FAILED]} failed](#the-papers-claims), and {counts[UNTESTED]} {UNTESTED}.",
         _figure("defenses/frontier"),
         f"Measured on {spec.model['name']}, unless another model is named, in {spec.model['dtype']} on "
         f"{' and '.join(machines)} cores, with version {scoring} of the scoring. Every leak is a lower bound. "
         f"{RECONSTRUCTED} This page is generated from the {len(ours)} records in [reference](reference), the "
-        f"{len(others)} in [elsewhere](elsewhere), the "
+        f"{len(elsewhere.records)} in [elsewhere](elsewhere), the "
         f"{len(records)} in [paper](paper) and the {len(larger)} in [larger](larger), which `make reference` makes. "
         "`osnip-bench report results/reference --out report.html` gives every table of a folder.",
         as_markdown(leaderboards(list(filter(_is_plain, ours)))).replace("### ", "## ").strip(),
@@ -99,10 +99,10 @@ def results_page(
     return "\n\n".join(blocks) + "\n"
 
 
-def with_answer(path: Path, records: Sequence[Record], others: Sequence[Record]) -> str:
+def with_answer(path: Path, contest: Contest, elsewhere: Elsewhere) -> str:
     """The page, with the advice, the frontier and the two leaderboards between its comments."""
-    figure, elsewhere = _figure("defenses/frontier", "results/"), Elsewhere(records, others).summary()
-    answer = "\n\n".join([advice(records), figure, boards(records), elsewhere]) + "\n"
+    figure = _figure("defenses/frontier", "results/")
+    answer = "\n\n".join([advice(contest), figure, boards(contest), elsewhere.summary()]) + "\n"
     text, count = ANSWER.subn(lambda _: answer, path.read_text(encoding="utf-8"))
     if not count:
         raise LookupError(f"{path.name} lacks the comments around its answer.")
@@ -144,12 +144,18 @@ def _figure(name: str, folder: str = "") -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
-    check, records, others = parser.parse_args().check, load_records(REFERENCE), load_records(ELSEWHERE)
+    check, records = parser.parse_args().check, load_records(REFERENCE)
+    assessments = assess(records)
+    contest = Contest(assessments)
+    opening = findings(contest, Contest(assessments, "builtin-chats"))
+    elsewhere = Elsewhere(contest, load_records(ELSEWHERE))
     if not check:
         _draw(records)
     for path, text in {
-        ROOT / "results" / "README.md": results_page(records, others, load_records(PAPER), load_records(LARGER)),
-        ROOT / "README.md": with_answer(ROOT / "README.md", records, others),
+        ROOT / "results" / "README.md": results_page(
+            records, opening, elsewhere, load_records(PAPER), load_records(LARGER)
+        ),
+        ROOT / "README.md": with_answer(ROOT / "README.md", contest, elsewhere),
     }.items():
         if not check:
             write_text(path, text)

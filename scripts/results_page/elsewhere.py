@@ -26,8 +26,8 @@ Row = dict[str, Assessment]
 
 
 class Elsewhere:
-    def __init__(self, ours: Sequence[Record], records: Sequence[Record]) -> None:
-        contest, others = Contest(ours), judged(assess(records))
+    def __init__(self, contest: Contest, records: Sequence[Record]) -> None:
+        self.records, others = records, judged(assess(records))
 
         def row(subject: Assessment, *names: str) -> Row:
             found = {s.conditions.data: s for s in others if s.argument == subject.argument and s.usefulness}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from found import grid
 
-from osnip_bench import Assessment, Record, assess
+from osnip_bench import Assessment
 from osnip_bench.assessment.assess import judged
 from osnip_bench.assessment.measured import MIN_KEPT
 from osnip_bench.assessment.selection import grouped
@@ -17,9 +17,9 @@ RECOMMENDED, RIVAL = "surrogate", "presidio"
 class Contest:
     """Holds the assessments of one dataset, at one send."""
 
-    def __init__(self, records: Sequence[Record], data: str = "builtin") -> None:
-        every = [subject for subject in assess(records) if subject.conditions.data == data]
-        self.defenses = [subject for subject in judged(every) if subject.role == "defense"]
+    def __init__(self, assessments: Sequence[Assessment], data: str = "builtin") -> None:
+        every = [subject for subject in assessments if subject.conditions.data == data]
+        self.defenses = judged(every)
         self.deleting = [subject for subject in every if subject.role == "deleting" and subject.conditions.sends == 1]
         self.control = next(s for s in every if s.role == "control" and s.conditions.sends == 1 and s.rates)
         if lacking := [subject.defense for subject in self.defenses if not subject.against_deleting]:
@@ -41,9 +41,8 @@ class Contest:
         return sorted(map(self.named, (RECOMMENDED, RIVAL)), key=lambda subject: subject.value("secret"))
 
 
-def advice(records: Sequence[Record]) -> str:
+def advice(contest: Contest) -> str:
     """Say what protects what, what it costs, and what nothing protects."""
-    contest = Contest(records)
     ours, rival = contest.named(RECOMMENDED), contest.named(RIVAL)
     if ours.rates["secret"].metric.high >= rival.rates["secret"].metric.low or not is_useful(ours):
         raise LookupError(f"The records no longer show that {RECOMMENDED} is the better sanitizer. Reword the advice.")
@@ -69,9 +68,8 @@ def advice(records: Sequence[Record]) -> str:
     )
 
 
-def boards(records: Sequence[Record]) -> str:
+def boards(contest: Contest) -> str:
     """Build a short leaderboard for each aim. A defense of the whole prompt stands at its best useful setting."""
-    contest = Contest(records)
     best = contest.best_settings()
     whole = [
         ["To hide the whole prompt", "Words out", "Facts out", "Useful", "Against deleting words"],
@@ -90,8 +88,7 @@ def boards(records: Sequence[Record]) -> str:
     return f"{grid(secrets)}\n\n{grid(whole)}"
 
 
-def findings(records: Sequence[Record]) -> str:
-    contest, chats = Contest(records), Contest(records, "builtin-chats")
+def findings(contest: Contest, chats: Contest) -> str:
     whole = contest.of("prompt")
     better, unclear, worse = (
         [subject for subject in whole if subject.against_deleting.result == result]
